@@ -1,0 +1,180 @@
+//! Settings, each remembering the file and line that it came from.
+
+mod files;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::Value;
+
+/// A config file or setting that cannot be used. It names both, and never quotes a secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+/// The settings of a master. Names that nothing asks for are accepted and ignored.
+///
+/// Every typed getter reads a null as unset, and takes a quoted number or boolean for a plain one.
+#[derive(Clone, Default)]
+pub struct Config {
+    main_file: PathBuf,
+    settings: HashMap<String, Setting>,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Setting {
+    value: Value,
+    origin: Origin,
+}
+
+#[derive(Clone)]
+enum Origin {
+    File { path: Arc<Path>, line: usize },
+    Argument,
+}
+
+impl Config {
+    /// Loads `file`, then `master.d/*.conf` beside it, then whatever it names under `include`.
+    /// A file that does not exist is an empty one, as in Salt.
+    pub fn load_master(file: &Path) -> Result<Self, ConfigError> {
+        files::load(file, "master.d/*.conf")
+    }
+
+    /// Sets `name`, whatever the files say.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        let (value, origin) = (value.into(), Origin::Argument);
+        self.settings.insert(name.into(), Setting { value, origin });
+    }
+
+    /// What was odd, but not wrong, about the files.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// An error about the setting `name`, which says where it was set.
+    pub fn error(&self, name: &str, problem: impl fmt::Display) -> ConfigError {
+        let place = match self.settings.get(name).map(|setting| &setting.origin) {
+            Some(Origin::File { path, line }) => format!("{}, line {line}: ", path.display()),
+            Some(Origin::Argument) => String::new(),
+            None if self.main_file.as_os_str().is_empty() => String::new(),
+            None => format!("{}: ", self.main_file.display()),
+        };
+        ConfigError(format!("{place}{name}: {problem}"))
+    }
+
+    /// The setting as it was loaded, a null included.
+    pub fn value(&self, name: &str) -> Option<&Value> {
+        self.settings.get(name).map(|setting| &setting.value)
+    }
+
+    /// A scalar setting, as text.
+    pub fn text(&self, name: &str) -> Result<Option<String>, ConfigError> {
+        match self.value(name) {
+            None | Some(Value::Null) => Ok(None),
+            Some(Value::Str(text)) if text.starts_with("sdb://") => {
+                Err(self.error(name, "sdb:// lookups are not supported; write the value"))
+            }
+            Some(value) => match value.scalar_text() {
+                None => Err(self.error(name, "expected a single value, not a list or a map")),
+                text => Ok(text),
+            },
+        }
+    }
+
+    /// A setting that is `True` or `False`.
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, ConfigError> {
+        self.parsed(name, "True or False", |text| {
+            match text.to_lowercase().as_str() {
+                "true" | "yes" | "on" | "1" => Some(true),
+                "false" | "no" | "off" | "0" => Some(false),
+                _ => None,
+            }
+        })
+    }
+
+    /// A numeric setting within `range`.
+    pub fn number<N>(&self, name: &str, range: RangeInclusive<N>) -> Result<Option<N>, ConfigError>
+    where
+        N: std::str::FromStr + PartialOrd + fmt::Display,
+    {
+        let expected = format!("a number from {} to {}", range.start(), range.end());
+        self.parsed(name, &expected, |text| {
+            text.parse().ok().filter(|number| range.contains(number))
+        })
+    }
+
+    /// A setting that is one of a few words.
+    pub fn choice<T: Copy>(
+        &self,
+        name: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, ConfigError> {
+        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+        self.parsed(name, &format!("one of {}", words.join(", ")), |text| {
+            let (_, choice) = choices.iter().find(|(word, _)| *word == text)?;
+            Some(*choice)
+        })
+    }
+
+    /// Where the master keeps its cache.
+    pub fn cachedir(&self) -> Result<PathBuf, ConfigError> {
+        self.under_root_dir("cachedir", "/var/cache/salt/master")
+    }
+
+    /// Where the master keeps its minions' keys. The masters of a cluster share one place.
+    pub fn pki_dir(&self) -> Result<PathBuf, ConfigError> {
+        match (self.text("cluster_id")?, self.text("cluster_pki_dir")?) {
+            (Some(_), Some(shared)) => Ok(shared.into()),
+            _ => self.under_root_dir("pki_dir", "/etc/salt/pki/master"),
+        }
+    }
+
+    fn parsed<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, ConfigError> {
+        let Some(text) = self.text(name)? else {
+            return Ok(None);
+        };
+        // The value is left out: a mis-indented line can fold a password into it.
+        let parsed = parse(text.trim());
+        (parsed.map(Some)).ok_or_else(|| self.error(name, format_args!("expected {expected}")))
+    }
+
+    /// Salt moves even an absolute path under `root_dir`, unless it is there already.
+    fn under_root_dir(&self, name: &str, default: &str) -> Result<PathBuf, ConfigError> {
+        let path = PathBuf::from(self.text(name)?.unwrap_or_else(|| default.into()));
+        let root = self.root_dir()?;
+        let is_argument =
+            matches!(self.settings.get(name), Some(s) if matches!(s.origin, Origin::Argument));
+        if is_argument || path.starts_with(&root) {
+            return Ok(path);
+        }
+        Ok(root.join(path.strip_prefix("/").unwrap_or(&path)))
+    }
+
+    fn root_dir(&self) -> Result<PathBuf, ConfigError> {
+        let mut root = PathBuf::from(self.text("root_dir")?.unwrap_or_else(|| "/".into()));
+        if self.flag("root_dir_from_config")?.unwrap_or(false) {
+            root = self.main_file.with_file_name(root);
+        }
+        std::path::absolute(Path::new(".").join(root))
+            .map_err(|error| self.error("root_dir", error))
+    }
+}
+
+/// Names only, because the values include passwords.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.settings.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,29 @@
+//! Salt's data, read the way Salt reads it.
+//!
+//! Text becomes a [`Value`] through [`yaml`] or [`args`]. Stored data stays in its msgpack form, a
+//! [`Packed`], and is looked at in place through a [`View`].
+//!
+//! ```
+//! use salt_rs_model::{python, yaml};
+//!
+//! let grains = yaml::load("{os: Debian, efi: yes, mode: 0644}")?.pack()?;
+//! assert_eq!(grains.view().get("os").and_then(|os| os.as_str()), Some("Debian"));
+//! assert_eq!(python::repr(grains.view()), "{'os': 'Debian', 'efi': True, 'mode': 644}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod args;
+mod config;
+mod minion_id;
+mod msgpack;
+pub mod python;
+mod value;
+pub mod yaml;
+
+pub use config::{Config, ConfigError};
+pub use minion_id::{InvalidMinionId, MinionId};
+pub use msgpack::{Constant, DateTime, Entries, Items, MsgpackError, Node, Packed, View};
+pub use value::{Map, Value};
+
+/// The deepest nesting of lists and maps in any document, msgpack or YAML.
+pub const MAX_DEPTH: usize = 128;
