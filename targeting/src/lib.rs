@@ -1,0 +1,42 @@
+//! Salt's target language, and the one matcher.
+//!
+//! A target means here what it means on a Python minion, quirks included, because such minions
+//! match each job themselves. This crate does no I/O, so no caller can get a different answer for
+//! the same data.
+//!
+//! ```
+//! use salt_rs_model::{MinionId, yaml};
+//! use salt_rs_targeting::{Parser, Source, TargetKind, Verdict};
+//!
+//! let target = Parser::default().parse(TargetKind::Compound, "web* and G@os:debian")?;
+//! let web1 = MinionId::new("web1")?;
+//!
+//! let mut evidence = target.no_evidence();
+//! assert_eq!(target.verdict(&web1, &evidence)?, Verdict::Unknown);
+//!
+//! let grains = yaml::load("os: Debian")?.pack()?;
+//! target.examine(Source::Grains, grains.view(), &mut evidence)?;
+//! assert_eq!(target.verdict(&web1, &evidence)?, Verdict::Yes);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod compound;
+mod error;
+mod glob;
+mod hint;
+mod lookup;
+mod nodegroups;
+mod parser;
+mod pattern;
+mod regex;
+mod subnet;
+mod target;
+mod term;
+mod verdict;
+
+pub use error::TargetError;
+pub use hint::{Hint, HintSearch};
+pub use parser::Parser;
+pub use target::{Evidence, Source, Target};
+pub use term::TargetKind;
+pub use verdict::Verdict;

@@ -1,0 +1,55 @@
+//! Comparing one grain or pillar value with the end of a term.
+
+use std::borrow::Cow;
+
+use crate::error::Problem;
+use crate::glob::Glob;
+use crate::regex::Regex;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Syntax {
+    Glob,
+    Regex,
+    Exact,
+}
+
+/// Salt lower-cases both sides, even a regex, so `\D` behaves as `\d`.
+#[derive(Debug)]
+pub(crate) enum Pattern {
+    Literal(String),
+    Glob(Glob),
+    Regex(Regex),
+    /// Not an error until it is applied: `os:(?:a|b)` also splits into `os:(?` and `a|b)`.
+    Invalid(Problem),
+}
+
+impl Pattern {
+    pub(crate) fn new(syntax: Syntax, text: &str) -> Self {
+        let text = text.to_lowercase();
+        match syntax {
+            Syntax::Regex => Regex::new(&text).map_or_else(Self::Invalid, Self::Regex),
+            Syntax::Glob if !Glob::is_literal(&text) => Self::Glob(Glob::new(&text)),
+            Syntax::Glob | Syntax::Exact => Self::Literal(text),
+        }
+    }
+
+    pub(crate) fn matches(&self, text: &str) -> Result<bool, Problem> {
+        match self {
+            Self::Literal(literal) if text.is_ascii() => Ok(literal.eq_ignore_ascii_case(text)),
+            Self::Literal(literal) => Ok(*literal == lowercase(text)),
+            Self::Glob(glob) => Ok(glob.matches(&lowercase(text))),
+            Self::Regex(regex) => regex.matches(&lowercase(text)),
+            Self::Invalid(problem) => Err(problem.clone()),
+        }
+    }
+}
+
+fn lowercase(text: &str) -> Cow<'_, str> {
+    if text
+        .bytes()
+        .all(|b| b.is_ascii() && !b.is_ascii_uppercase())
+    {
+        return text.into();
+    }
+    text.to_lowercase().into()
+}

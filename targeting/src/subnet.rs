@@ -1,0 +1,93 @@
+//! Matching an address or a network against the `ipv4` and `ipv6` grains.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use salt_rs_model::{Node, View};
+
+use crate::error::{Problem, quoted};
+
+#[derive(Debug)]
+pub(crate) struct Subnet {
+    base: IpAddr,
+    test: Test,
+}
+
+#[derive(Debug)]
+enum Test {
+    /// Salt looks for a lone address by its canonical text, without parsing the grain.
+    Listed(String),
+    Within {
+        host_bits: u32,
+    },
+}
+
+impl Subnet {
+    pub(crate) fn new(text: &str) -> Result<Self, Problem> {
+        let bad = |why: &str| Problem::new(format!("{} {why}", quoted(text)));
+        let (address, mask) = split_at_first(text, '/');
+        let base = parse_address(address).ok_or_else(|| bad("is not an IP address or network"))?;
+        let Some(mask) = mask else {
+            let zone = address.find('%').map_or("", |at| &address[at..]);
+            let test = Test::Listed(format!("{base}{zone}"));
+            return Ok(Self { base, test });
+        };
+        let host_bits = host_bits(base, mask).ok_or_else(|| bad("has an invalid netmask"))?;
+        if bits(base).trailing_zeros() < host_bits {
+            return Err(bad("has host bits set; use the network's first address"));
+        }
+        let test = Test::Within { host_bits };
+        Ok(Self { base, test })
+    }
+
+    pub(crate) fn matches(&self, grains: View<'_>) -> bool {
+        let Some(grain) = grains.get(if self.base.is_ipv4() { "ipv4" } else { "ipv6" }) else {
+            return false;
+        };
+        match (&self.test, grain.node()) {
+            (Test::Listed(text), Node::List(mut items)) => items.any(|item| item.is_text(text)),
+            (Test::Listed(text), Node::Str(grain)) => grain.contains(text),
+            (Test::Listed(text), _) => grain.get(text).is_some(),
+            (Test::Within { host_bits }, Node::List(items)) => self.holds_any(*host_bits, items),
+            (Test::Within { host_bits }, _) => self.holds_any(*host_bits, [grain]),
+        }
+    }
+
+    /// A minion gives up at the first entry that is not an address.
+    fn holds_any<'a>(&self, host_bits: u32, items: impl IntoIterator<Item = View<'a>>) -> bool {
+        (items.into_iter())
+            .map_while(|item| parse_address(item.as_str()?))
+            .filter(|address| address.is_ipv4() == self.base.is_ipv4())
+            .any(|address| (bits(address) ^ bits(self.base)).unbounded_shr(host_bits) == 0)
+    }
+}
+
+fn split_at_first(text: &str, separator: char) -> (&str, Option<&str>) {
+    (text.split_once(separator)).map_or((text, None), |(head, tail)| (head, Some(tail)))
+}
+
+/// An IPv6 address may carry a zone, as in `fe80::1%eth0`.
+fn parse_address(text: &str) -> Option<IpAddr> {
+    let (address, zone) = split_at_first(text, '%');
+    let address: IpAddr = address.parse().ok()?;
+    (zone.is_none_or(|zone| address.is_ipv6() && !zone.is_empty())).then_some(address)
+}
+
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(v4) => v4.to_bits().into(),
+        IpAddr::V6(v6) => v6.to_bits(),
+    }
+}
+
+/// Reads a prefix length or, for IPv4, a netmask or a hostmask.
+fn host_bits(base: IpAddr, mask: &str) -> Option<u32> {
+    if mask.bytes().all(|b| b.is_ascii_digit()) {
+        let width: u32 = if base.is_ipv4() { 32 } else { 128 };
+        return width.checked_sub(mask.parse().ok()?);
+    }
+    let mask = mask.parse::<Ipv4Addr>().ok().filter(|_| base.is_ipv4())?;
+    [mask.to_bits(), !mask.to_bits()]
+        .into_iter()
+        .find(|mask| mask.leading_ones() + mask.trailing_zeros() == 32)
+        .map(u32::trailing_zeros)
+}
