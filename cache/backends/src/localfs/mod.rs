@@ -1,0 +1,132 @@
+//! Salt's default cache: the file `<cachedir>/<bank>/<key>.p`, with its mtime as the write time.
+
+mod tree;
+
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use futures_util::TryStreamExt;
+use salt_rs_cache::{
+    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched,
+    Listing, Location, Record, Timestamp, Unreadable, async_trait,
+};
+use salt_rs_model::{Config, ConfigError};
+
+use crate::blocking;
+use tree::Tree;
+
+pub(crate) struct LocalFs(Arc<Tree>);
+
+impl LocalFs {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self(Arc::new(Tree::new(config.cachedir()?))))
+    }
+
+    async fn with<A: Send + 'static, T: Send + 'static>(
+        &self,
+        argument: A,
+        work: impl FnOnce(&Tree, &A) -> Result<T, CacheError> + Send + 'static,
+    ) -> Result<T, CacheError> {
+        let tree = self.0.clone();
+        blocking::run(self.location(), move || work(&tree, &argument)).await
+    }
+}
+
+#[async_trait]
+impl CacheBackend for LocalFs {
+    fn location(&self) -> &Location {
+        &self.0.location
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.max_key_bytes = Some(tree::MAX_KEY_BYTES);
+        capabilities.keeps_timestamps = true;
+        capabilities
+    }
+
+    async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
+        // The file keeps its own mtime, which is finer than a timestamp.
+        (self.with(address.clone(), move |tree, address| {
+            tree.write(address, &value, None)
+        }))
+        .await
+    }
+
+    async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
+        self.with(address.clone(), Tree::read).await
+    }
+
+    async fn updated(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
+        self.with(address.clone(), Tree::modified).await
+    }
+
+    async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
+        self.with(address.clone(), Tree::remove).await
+    }
+
+    async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        self.with(bank.clone(), Tree::remove_bank).await
+    }
+
+    async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
+        (self.with(bank.cloned(), |tree, bank| tree.list(bank.as_ref()))).await
+    }
+
+    async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        self.with(bank.clone(), Tree::holds_entries).await
+    }
+
+    fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {
+        let (tree, bank) = (self.0.clone(), bank.clone());
+        blocking::stream(self.location(), move |send| tree.walk(&bank, send))
+    }
+
+    fn fetch_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, Fetched> {
+        let tree = self.0.clone();
+        let read = move |start, chunk: &[Address]| tree.read_each(start, chunk);
+        let mut batches = blocking::in_parallel(self.location(), addresses, read);
+        Box::pin(try_stream! {
+            // One forbidden file costs one entry. If all are, the user has no access to the cache.
+            let (mut any_allowed, mut denied) = (false, None);
+            while let Some(batch) = batches.try_next().await? {
+                let fetched = batch.into_iter().map(|(index, value)| {
+                    match &value {
+                        Err(error) if error.kind() == ErrorKind::Denied => {
+                            denied = Some(error.clone());
+                        }
+                        _ => any_allowed = true,
+                    }
+                    (index, value.map_err(Unreadable::new))
+                });
+                yield fetched.collect();
+            }
+            denied.filter(|_| !any_allowed).map_or(Ok(()), Err)?;
+        })
+    }
+
+    fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
+        let tree = self.0.clone();
+        blocking::in_parallel(self.location(), addresses, move |start, chunk| {
+            let mut times = Vec::new();
+            for (index, address) in (start..).zip(chunk) {
+                times.extend(tree.modified(address)?.map(|time| (index, time)));
+            }
+            Ok(times)
+        })
+    }
+
+    async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
+        let write_all = |tree: &Tree, records: &Vec<Record>| {
+            (records.iter()).try_for_each(|r| tree.write(&r.address, &r.value, Some(r.updated)))
+        };
+        self.with(records.to_vec(), write_all).await
+    }
+
+    async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
+        let remove_all = |tree: &Tree, addresses: &Vec<Address>| {
+            (addresses.iter()).try_for_each(|address| tree.remove(address).map(drop))
+        };
+        self.with(addresses.to_vec(), remove_all).await
+    }
+}

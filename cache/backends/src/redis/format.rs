@@ -1,0 +1,81 @@
+//! What Salt's three Redis formats have in common.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use redis::Pipeline;
+use salt_rs_cache::{Address, Bank, Batches, CacheError, Record, async_trait};
+use salt_rs_model::{Config, ConfigError, Value};
+
+use super::connection::Connection;
+
+/// How many entries one request carries. Redis serves nobody else while it builds a reply.
+pub(super) const BATCH: usize = 256;
+const BATCHES_IN_FLIGHT: usize = 3;
+
+/// The half of an entry that a read asks for.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Value,
+    Time,
+}
+
+/// One way of laying banks out in Redis.
+#[async_trait]
+pub(super) trait Format: Send + Sync {
+    /// Adds commands whose array replies, joined, hold one element for each address.
+    fn queue_read(&self, pipeline: &mut Pipeline, part: Part, addresses: &[Address]);
+
+    /// Adds the commands that store a record and index it.
+    fn queue_store(&self, pipeline: &mut Pipeline, record: &Record);
+
+    /// Removes up to [`BATCH`] entries, and says how many existed.
+    async fn remove(&self, redis: &Connection, addresses: &[Address]) -> Result<usize, CacheError>;
+
+    /// Removes a bank and all below it, and says whether it held an entry.
+    async fn remove_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError>;
+
+    /// Every address in `bank`, or in all banks.
+    fn walk<'a>(&'a self, redis: &'a Connection, bank: Option<&'a Bank>) -> Batches<'a, Address>;
+
+    async fn contains_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError>;
+}
+
+/// One part of each of `addresses` that has it, by position.
+pub(super) fn read<'a>(
+    format: &'a dyn Format,
+    redis: &'a Connection,
+    part: Part,
+    addresses: &'a [Address],
+) -> Batches<'a, (usize, Vec<u8>)> {
+    let reads = stream::iter((0..addresses.len()).step_by(BATCH)).map(move |start| async move {
+        let mut pipeline = redis::pipe();
+        let batch = &addresses[start..addresses.len().min(start + BATCH)];
+        format.queue_read(&mut pipeline, part, batch);
+        let replies: Vec<Vec<Option<Vec<u8>>>> = redis.pipeline(&pipeline).await?;
+        let found = (start..start + batch.len()).zip(replies.into_iter().flatten());
+        Ok(found.filter_map(|(at, bytes)| Some((at, bytes?))).collect())
+    });
+    Box::pin(reads.buffered(BATCHES_IN_FLIGHT))
+}
+
+/// Whether a walk finds anything.
+pub(super) async fn any(mut walk: Batches<'_, Address>) -> Result<bool, CacheError> {
+    while let Some(batch) = walk.try_next().await? {
+        if !batch.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A prefix setting joined to the separator.
+pub(super) fn prefix(config: &Config, name: &str, default: &str) -> Result<String, ConfigError> {
+    let piece = |name: &str, default: &str| {
+        let name = format!("cache.redis.{name}");
+        match config.value(&name) {
+            // The manual's `bank_prefix: #BANK` is a comment, so Salt's keys start with `None`.
+            Some(Value::Null) => Ok("None".into()),
+            _ => Ok(config.text(&name)?.unwrap_or_else(|| default.into())),
+        }
+    };
+    Ok(piece(name, default)? + &piece("separator", "_")?)
+}

@@ -1,0 +1,199 @@
+//! The format of Salt 3008: a hash of values and a hash of times for each bank, and one sorted set
+//! that names every hash of values.
+
+use async_stream::try_stream;
+use futures_util::TryStreamExt;
+use redis::{Pipeline, cmd};
+use salt_rs_cache::{Address, Bank, Batches, CacheError, Key, Record, async_trait};
+use salt_rs_model::{Config, ConfigError};
+
+use super::connection::Connection;
+use super::format::{BATCH, Format, Part, prefix};
+use crate::stamp;
+
+pub(super) struct Hashes {
+    index: String,
+    values: String,
+    times: String,
+}
+
+impl Hashes {
+    pub(super) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self {
+            index: prefix(config, "banks_prefix", "$BANKS")?,
+            values: prefix(config, "keys_prefix", "$KEYS")?,
+            times: prefix(config, "timestamp_prefix", "$TSTAMP")?,
+        })
+    }
+
+    pub(super) async fn has_index(&self, redis: &Connection) -> Result<bool, CacheError> {
+        redis.command(cmd("EXISTS").arg(&self.index)).await
+    }
+
+    fn hash(&self, part: Part, bank: &Bank) -> String {
+        let prefix = match part {
+            Part::Value => &self.values,
+            Part::Time => &self.times,
+        };
+        [prefix, bank.as_str(), "/"].concat()
+    }
+
+    /// The indexed banks at or below `bank`, a page at a time. An evicted one may be among them.
+    fn banks<'a>(&'a self, redis: &'a Connection, bank: Option<&'a Bank>) -> Batches<'a, Bank> {
+        Box::pin(try_stream! {
+            let (mut from, to) = match bank {
+                // `0` is the character after `/`.
+                Some(bank) => {
+                    let stem = [&self.values, bank.as_str()].concat();
+                    (format!("[{stem}/").into_bytes(), format!("({stem}0"))
+                }
+                None => (b"-".to_vec(), "+".into()),
+            };
+            loop {
+                let mut range = cmd("ZRANGEBYLEX");
+                range.arg(&self.index).arg(&from).arg(&to).arg(("LIMIT", 0, BATCH));
+                let page: Vec<Vec<u8>> = redis.command(&range).await?;
+                let paths = page.iter().filter_map(|name| str::from_utf8(name).ok());
+                let paths = paths.filter_map(|name| name.strip_prefix(&self.values));
+                yield paths.filter_map(|path| Bank::new(path).ok()).collect();
+                match page.get(BATCH - 1) {
+                    Some(last) => from = [b"(", last.as_slice()].concat(),
+                    None => break,
+                }
+            }
+        })
+    }
+
+    /// Takes empty `banks` out of the index, and puts back any that a writer has just refilled.
+    /// A script could do it in one step, but restricted users may not run scripts.
+    async fn unindex(&self, redis: &Connection, banks: &[&Bank]) -> Result<(), CacheError> {
+        let hashes: Vec<_> = banks
+            .iter()
+            .map(|bank| self.hash(Part::Value, bank))
+            .collect();
+        let (mut remove, mut restore) = (redis::pipe(), redis::pipe());
+        for hash in &hashes {
+            remove.cmd("ZREM").arg(&self.index).arg(hash).ignore();
+            remove.cmd("EXISTS").arg(hash);
+        }
+        let refilled: Vec<bool> = redis.pipeline(&remove).await?;
+        for (hash, _) in hashes
+            .iter()
+            .zip(refilled)
+            .filter(|(_, refilled)| *refilled)
+        {
+            restore
+                .cmd("ZADD")
+                .arg(&self.index)
+                .arg(0)
+                .arg(hash)
+                .ignore();
+        }
+        redis.pipeline(&restore).await
+    }
+}
+
+#[async_trait]
+impl Format for Hashes {
+    fn queue_read(&self, pipeline: &mut Pipeline, part: Part, addresses: &[Address]) {
+        for run in addresses.chunk_by(|a, b| a.bank() == b.bank()) {
+            pipeline.cmd("HMGET").arg(self.hash(part, run[0].bank()));
+            for address in run {
+                pipeline.arg(address.key().as_str());
+            }
+        }
+    }
+
+    fn queue_store(&self, pipeline: &mut Pipeline, record: &Record) {
+        let (bank, key) = (record.address.bank(), record.address.key().as_str());
+        let (values, times) = (self.hash(Part::Value, bank), self.hash(Part::Time, bank));
+        pipeline.cmd("ZADD").arg(&self.index).arg(0).arg(&values);
+        pipeline
+            .cmd("HSET")
+            .arg(values)
+            .arg(key)
+            .arg(&*record.value);
+        pipeline
+            .cmd("HSET")
+            .arg(times)
+            .arg(key)
+            .arg(stamp::encode(record.updated));
+    }
+
+    async fn remove(&self, redis: &Connection, addresses: &[Address]) -> Result<usize, CacheError> {
+        let mut pipeline = redis::pipe();
+        pipeline.atomic();
+        for address in addresses {
+            let (bank, key) = (address.bank(), address.key().as_str());
+            pipeline
+                .cmd("HDEL")
+                .arg(self.hash(Part::Time, bank))
+                .arg(key)
+                .ignore();
+            pipeline
+                .cmd("HDEL")
+                .arg(self.hash(Part::Value, bank))
+                .arg(key);
+            pipeline.cmd("HLEN").arg(self.hash(Part::Value, bank));
+        }
+        let counts: Vec<usize> = redis.pipeline(&pipeline).await?;
+        let (counts, _) = counts.as_chunks();
+        let emptied = (addresses.iter().zip(counts)).filter(|(_, [_, left])| *left == 0);
+        let emptied: Vec<_> = emptied.map(|(address, _)| address.bank()).collect();
+        self.unindex(redis, &emptied).await?;
+        Ok(counts.iter().map(|[removed, _]| removed).sum())
+    }
+
+    async fn remove_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError> {
+        let (mut pages, mut existed) = (self.banks(redis, Some(bank)), false);
+        while let Some(page) = pages.try_next().await? {
+            let mut pipeline = redis::pipe();
+            pipeline.atomic();
+            for bank in &page {
+                let values = self.hash(Part::Value, bank);
+                pipeline.cmd("ZREM").arg(&self.index).arg(&values).ignore();
+                pipeline
+                    .cmd("UNLINK")
+                    .arg(self.hash(Part::Time, bank))
+                    .ignore();
+                pipeline.cmd("UNLINK").arg(values);
+            }
+            existed |= redis
+                .pipeline::<Vec<bool>>(&pipeline)
+                .await?
+                .contains(&true);
+        }
+        Ok(existed)
+    }
+
+    fn walk<'a>(&'a self, redis: &'a Connection, bank: Option<&'a Bank>) -> Batches<'a, Address> {
+        Box::pin(self.banks(redis, bank).and_then(move |page| async move {
+            let mut pipeline = redis::pipe();
+            for bank in &page {
+                pipeline.cmd("HKEYS").arg(self.hash(Part::Value, bank));
+            }
+            let names: Vec<Vec<Vec<u8>>> = redis.pipeline(&pipeline).await?;
+            let addresses = page.iter().zip(&names).flat_map(|(bank, names)| {
+                let keys = names
+                    .iter()
+                    .filter_map(|name| Key::new(str::from_utf8(name).ok()?).ok());
+                keys.map(|key| bank.at(key))
+            });
+            Ok(addresses.collect())
+        }))
+    }
+
+    async fn contains_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError> {
+        let mut pages = self.banks(redis, Some(bank));
+        while let Some(page) = pages.try_next().await? {
+            let hashes: Vec<_> = page
+                .iter()
+                .map(|bank| self.hash(Part::Value, bank))
+                .collect();
+            if !hashes.is_empty() && redis.command::<usize>(cmd("EXISTS").arg(hashes)).await? > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

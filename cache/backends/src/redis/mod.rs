@@ -1,0 +1,237 @@
+//! Redis, in any of the three formats that Salt's drivers have used.
+
+mod connection;
+mod format;
+mod hashes;
+mod strings;
+
+use std::sync::Arc;
+
+use futures_util::{TryFutureExt, TryStreamExt};
+use salt_rs_cache::bulk::Census;
+use salt_rs_cache::{
+    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched,
+    Listing, Location, Record, Timestamp, async_trait,
+};
+use salt_rs_model::{Config, ConfigError};
+use tokio::sync::OnceCell;
+
+use crate::stamp;
+use connection::Connection;
+use format::{BATCH, Format, Part};
+use hashes::Hashes;
+use strings::Strings;
+
+const FORMAT: &str = "cache.redis.format";
+
+#[derive(Clone, Copy)]
+enum FormatName {
+    Salt3006,
+    Saltext,
+    Salt3008,
+}
+
+pub(crate) struct Redis {
+    connection: Arc<Connection>,
+    formats: Arc<Formats>,
+    in_force: OnceCell<FormatName>,
+    when_empty: FormatName,
+}
+
+struct Formats {
+    salt_3006: Strings,
+    saltext: Strings,
+    salt_3008: Hashes,
+}
+
+impl Redis {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let choices = [
+            ("auto", None),
+            ("3006", Some(FormatName::Salt3006)),
+            ("saltext", Some(FormatName::Saltext)),
+            ("3008", Some(FormatName::Salt3008)),
+        ];
+        let salt_3006 = Strings::from_config(config)?;
+        Ok(Self {
+            connection: Arc::new(Connection::from_config(config)?),
+            formats: Arc::new(Formats {
+                saltext: salt_3006.as_saltext(),
+                salt_3006,
+                salt_3008: Hashes::from_config(config)?,
+            }),
+            in_force: OnceCell::new_with(config.choice(FORMAT, &choices)?.flatten()),
+            // No Python Salt reads the 3006 layout in the 3008 format.
+            when_empty: match config.text("cache.layout")?.as_deref() {
+                Some("3006") => FormatName::Salt3006,
+                _ => FormatName::Salt3008,
+            },
+        })
+    }
+
+    async fn format(&self) -> Result<&dyn Format, CacheError> {
+        Ok(
+            match self.in_force.get_or_try_init(|| self.detect()).await? {
+                FormatName::Salt3006 => &self.formats.salt_3006,
+                FormatName::Saltext => &self.formats.saltext,
+                FormatName::Salt3008 => &self.formats.salt_3008,
+            },
+        )
+    }
+
+    async fn detect(&self) -> Result<FormatName, CacheError> {
+        let (redis, old) = (&*self.connection, &self.formats.salt_3006);
+        let (has_new, seems_old, seems_saltext) = tokio::try_join!(
+            self.formats.salt_3008.has_index(redis),
+            old.seems_present(redis),
+            old.seems_saltext(redis),
+        )?;
+        let (old_format, old_name) = match seems_saltext {
+            true => (FormatName::Saltext, "saltext"),
+            false => (FormatName::Salt3006, "3006"),
+        };
+        if has_new && !seems_old {
+            return Ok(FormatName::Salt3008);
+        }
+        // An index outlives its data, so only values decide.
+        if !format::any(old.walk(redis, None)).await? {
+            return Ok(if has_new {
+                FormatName::Salt3008
+            } else {
+                self.when_empty
+            });
+        }
+        let new_census = self.census(FormatName::Salt3008).await?;
+        if new_census.is_empty() {
+            return Ok(old_format);
+        }
+        let problem = format!(
+            "it holds data in two formats\n  {old_name}: {}\n  3008: {new_census}\n\
+             Add the one in use to the master config: '{FORMAT}: {old_name}' or '{FORMAT}: 3008'",
+            self.census(old_format).await?,
+        );
+        Err(self.location().error(ErrorKind::Misconfigured, problem))
+    }
+
+    fn census(
+        &self,
+        format: FormatName,
+    ) -> futures_util::future::BoxFuture<'_, Result<Census, CacheError>> {
+        let fixed = Self {
+            connection: self.connection.clone(),
+            formats: self.formats.clone(),
+            in_force: format.into(),
+            when_empty: format,
+        };
+        Box::pin(async move {
+            let addresses = fixed.walk_from(None).try_concat().await?;
+            Census::of(&fixed, &addresses).await
+        })
+    }
+
+    fn walk_from<'a>(&'a self, bank: Option<&'a Bank>) -> Batches<'a, Address> {
+        let walk = self
+            .format()
+            .map_ok(move |format| format.walk(&self.connection, bank));
+        Box::pin(walk.try_flatten_stream())
+    }
+
+    fn read<'a>(&'a self, part: Part, addresses: &'a [Address]) -> Batches<'a, (usize, Vec<u8>)> {
+        let read = move |format| format::read(format, &self.connection, part, addresses);
+        Box::pin(self.format().map_ok(read).try_flatten_stream())
+    }
+
+    async fn read_one(&self, part: Part, address: &Address) -> Result<Option<Vec<u8>>, CacheError> {
+        let mut found = self
+            .read(part, std::slice::from_ref(address))
+            .try_concat()
+            .await?;
+        Ok(found.pop().map(|(_, bytes)| bytes))
+    }
+}
+
+#[async_trait]
+impl CacheBackend for Redis {
+    fn location(&self) -> &Location {
+        &self.connection.location
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.keeps_timestamps = true;
+        capabilities
+    }
+
+    async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
+        self.store_many(&[Record::new(address.clone(), value)])
+            .await
+    }
+
+    async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
+        Ok(self.read_one(Part::Value, address).await?.map(Bytes::from))
+    }
+
+    async fn updated(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
+        let time = self.read_one(Part::Time, address).await?;
+        Ok(time.and_then(|time| stamp::decode(&time)))
+    }
+
+    async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
+        let (format, address) = (self.format().await?, std::slice::from_ref(address));
+        Ok(format.remove(&self.connection, address).await? > 0)
+    }
+
+    async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        self.format()
+            .await?
+            .remove_bank(&self.connection, bank)
+            .await
+    }
+
+    async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
+        Ok(Listing::of(bank, self.walk_from(bank).try_concat().await?))
+    }
+
+    async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        self.format()
+            .await?
+            .contains_bank(&self.connection, bank)
+            .await
+    }
+
+    fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {
+        self.walk_from(Some(bank))
+    }
+
+    fn fetch_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, Fetched> {
+        let readable = |(at, value): (usize, Vec<u8>)| (at, Ok(value.into()));
+        let values = self.read(Part::Value, addresses);
+        Box::pin(values.map_ok(move |batch| batch.into_iter().map(readable).collect()))
+    }
+
+    fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
+        let decoded = |(at, time): (usize, Vec<u8>)| Some((at, stamp::decode(&time)?));
+        let times = self.read(Part::Time, addresses);
+        Box::pin(times.map_ok(move |batch| batch.into_iter().filter_map(decoded).collect()))
+    }
+
+    async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
+        let format = self.format().await?;
+        for batch in records.chunks(BATCH) {
+            let mut pipeline = redis::pipe();
+            for record in batch {
+                format.queue_store(pipeline.atomic(), record);
+            }
+            self.connection.pipeline::<()>(&pipeline).await?;
+        }
+        Ok(())
+    }
+
+    async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
+        let format = self.format().await?;
+        for batch in addresses.chunks(BATCH) {
+            format.remove(&self.connection, batch).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! From the name in a config to a backend inside its layers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_cache::CacheBackend;
+use salt_rs_cache::layers::{Memoized, Retry, Timeout};
+use salt_rs_model::{Config, ConfigError};
+
+use crate::{consul::Consul, localfs::LocalFs, redis::Redis, sqlite::Sqlite};
+
+type Opened = Result<Arc<dyn CacheBackend>, ConfigError>;
+type Constructor = dyn Fn(&Config) -> Opened + Send + Sync;
+
+/// The backends that the `cache` setting can name.
+pub struct Registry(BTreeMap<String, Box<Constructor>>);
+
+impl Registry {
+    /// The four that come with salt-rs.
+    pub fn builtin() -> Self {
+        Self(BTreeMap::new())
+            .with("consul", Consul::from_config)
+            .with("localfs", LocalFs::from_config)
+            .with("redis", Redis::from_config)
+            .with("sqlite", Sqlite::from_config)
+    }
+
+    /// Adds a backend, or replaces the one of that name. The constructor checks its own settings.
+    pub fn with<B: CacheBackend + 'static>(
+        mut self,
+        name: &str,
+        constructor: impl Fn(&Config) -> Result<B, ConfigError> + Send + Sync + 'static,
+    ) -> Self {
+        let erased = move |config: &Config| -> Opened { Ok(Arc::new(constructor(config)?)) };
+        self.0.insert(name.into(), Box::new(erased));
+        self
+    }
+
+    /// The backend that `config` names, inside the layers that it asks for. Nothing is contacted.
+    pub fn open(&self, config: &Config) -> Result<Arc<dyn CacheBackend>, ConfigError> {
+        let name = config.text("cache")?.unwrap_or_else(|| "localfs".into());
+        let constructor = self.0.get(&name).ok_or_else(|| {
+            let known = Vec::from_iter(self.0.keys().map(String::as_str)).join(", ");
+            let name = name.split_whitespace().next().unwrap_or_default();
+            config.error(
+                "cache",
+                format!("no backend is called '{name}'; there are {known}"),
+            )
+        })?;
+        let retries = config.number("cache.retries", 0..=100)?.unwrap_or(2);
+        let retrying = Arc::new(Retry::new(constructor(config)?, retries));
+        let timed = Arc::new(Timeout::new(retrying, timeout(config)?));
+
+        let lifetime = config.number("memcache_expire_seconds", 0..=u32::MAX)?;
+        let max_entries = config.number("memcache_max_items", 0..=u32::MAX)?;
+        Ok(match lifetime {
+            None | Some(0) => timed,
+            Some(seconds) => {
+                let lifetime = Duration::from_secs(seconds.into());
+                Arc::new(Memoized::new(
+                    timed,
+                    lifetime,
+                    max_entries.unwrap_or(1024).into(),
+                ))
+            }
+        })
+    }
+}
+
+/// How long a backend may stay silent.
+pub(crate) fn timeout(config: &Config) -> Result<Duration, ConfigError> {
+    let seconds = config.number("cache.timeout", 0.1..=3600.0)?;
+    Ok(Duration::from_secs_f64(seconds.unwrap_or(5.0)))
+}

@@ -1,0 +1,234 @@
+//! An embedded cache in one SQLite file. Salt has no such driver, so the format is our own.
+
+mod database;
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use salt_rs_cache::{
+    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Fetched, Listing,
+    Location, Record, Timestamp, async_trait,
+};
+use salt_rs_model::{Config, ConfigError};
+
+use crate::blocking;
+use database::{Database, WhenMissing};
+
+const VALUE: &str = "SELECT value FROM entries WHERE bank = ?1 AND key = ?2";
+const UPDATED: &str = "SELECT updated FROM entries WHERE bank = ?1 AND key = ?2";
+/// A bank and all below it. `0` is the character after `/`; `LIKE` would ignore case.
+const WITHIN: &str = "(bank = ?1 OR (bank >= ?1 || '/' AND bank < ?1 || '0'))";
+
+pub(crate) struct Sqlite(Arc<Database>);
+
+impl Sqlite {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let file = config.text("cache.sqlite.path")?;
+        let path = (config.cachedir()?).join(file.as_deref().unwrap_or("cache.sqlite3"));
+        let database = Database::new(path, crate::registry::timeout(config)?);
+        Ok(Self(Arc::new(database)))
+    }
+
+    async fn read<T: Default + Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, CacheError> {
+        let database = self.0.clone();
+        blocking::run(self.location(), move || database.read(query)).await
+    }
+
+    async fn write<T: Default + Send + 'static>(
+        &self,
+        when_missing: WhenMissing,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, CacheError> {
+        let database = self.0.clone();
+        blocking::run(self.location(), move || {
+            database.write(when_missing, change)
+        })
+        .await
+    }
+
+    /// Says how many of `addresses` existed.
+    async fn delete(&self, addresses: Vec<Address>) -> Result<usize, CacheError> {
+        let delete_each = move |db: &Connection| {
+            let mut delete =
+                db.prepare_cached("DELETE FROM entries WHERE bank = ?1 AND key = ?2")?;
+            (addresses
+                .iter()
+                .map(|address| delete.execute(names(address))))
+            .sum()
+        };
+        self.write(WhenMissing::DoNothing, delete_each).await
+    }
+
+    fn select_many<'a, T: Send + 'static>(
+        &'a self,
+        sql: &'static str,
+        addresses: &'a [Address],
+        column: fn(&Row<'_>) -> rusqlite::Result<Option<T>>,
+    ) -> Batches<'a, (usize, T)> {
+        let database = self.0.clone();
+        blocking::in_parallel(self.location(), addresses, move |start, chunk| {
+            database.read(|db| {
+                let mut found = Vec::with_capacity(chunk.len());
+                for (index, address) in (start..).zip(chunk) {
+                    found.extend(select(db, sql, address, column)?.map(|item| (index, item)));
+                }
+                Ok(found)
+            })
+        })
+    }
+}
+
+fn names(address: &Address) -> [&str; 2] {
+    [address.bank().as_str(), address.key().as_str()]
+}
+
+fn select<T>(
+    db: &Connection,
+    sql: &str,
+    address: &Address,
+    column: fn(&Row<'_>) -> rusqlite::Result<Option<T>>,
+) -> rusqlite::Result<Option<T>> {
+    let found = db.prepare_cached(sql)?.query_row(names(address), column);
+    Ok(found.optional()?.flatten())
+}
+
+fn value(row: &Row<'_>) -> rusqlite::Result<Option<Bytes>> {
+    Ok(Some(row.get::<_, Vec<u8>>(0)?.into()))
+}
+
+fn time(row: &Row<'_>) -> rusqlite::Result<Option<Timestamp>> {
+    Ok(Timestamp::from_unix_seconds(row.get(0)?))
+}
+
+/// Shows `visit` each address at or below `bank`, until it returns false.
+fn each_within(
+    db: &Connection,
+    bank: &Bank,
+    mut visit: impl FnMut(Address) -> bool,
+) -> rusqlite::Result<()> {
+    let mut query = db.prepare_cached(&format!("SELECT bank, key FROM entries WHERE {WITHIN}"))?;
+    let mut rows = query.query([bank.as_str()])?;
+    while let Some(row) = rows.next()? {
+        let address = Address::new(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_str()?);
+        if address.is_ok_and(|address| !visit(address)) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl CacheBackend for Sqlite {
+    fn location(&self) -> &Location {
+        &self.0.location
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.keeps_timestamps = true;
+        capabilities
+    }
+
+    async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
+        self.store_many(&[Record::new(address.clone(), value)])
+            .await
+    }
+
+    async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
+        let address = address.clone();
+        self.read(move |db| select(db, VALUE, &address, value))
+            .await
+    }
+
+    async fn updated(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
+        let address = address.clone();
+        self.read(move |db| select(db, UPDATED, &address, time))
+            .await
+    }
+
+    async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
+        Ok(self.delete(vec![address.clone()]).await? > 0)
+    }
+
+    async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        let (sql, bank) = (format!("DELETE FROM entries WHERE {WITHIN}"), bank.clone());
+        let delete = move |db: &Connection| db.execute(&sql, [bank.as_str()]);
+        Ok(self.write(WhenMissing::DoNothing, delete).await? > 0)
+    }
+
+    async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
+        if let Some(bank) = bank {
+            let addresses = salt_rs_cache::bulk::addresses(self, bank).await?;
+            return Ok(Listing::of(Some(bank), addresses));
+        }
+        let top_level = |db: &Connection| {
+            let mut listing = Listing::default();
+            let mut query = db.prepare("SELECT DISTINCT bank FROM entries")?;
+            for path in query.query_map([], |row| row.get::<_, String>(0))? {
+                if let Ok(bank) = Bank::new(&path?) {
+                    listing.add_branch(None, &bank);
+                }
+            }
+            Ok(listing)
+        };
+        self.read(top_level).await
+    }
+
+    async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        let (sql, bank) = (
+            format!("SELECT 1 FROM entries WHERE {WITHIN}"),
+            bank.clone(),
+        );
+        (self.read(move |db| db.prepare_cached(&sql)?.exists([bank.as_str()]))).await
+    }
+
+    fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {
+        let (database, bank) = (self.0.clone(), bank.clone());
+        blocking::stream(self.location(), move |send| {
+            let mut batch = Vec::new();
+            let visit = |address| {
+                batch.push(address);
+                batch.len() < 1024 || send(std::mem::take(&mut batch))
+            };
+            database.read(|db| each_within(db, &bank, visit))?;
+            send(batch);
+            Ok(())
+        })
+    }
+
+    fn fetch_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, Fetched> {
+        self.select_many(VALUE, addresses, |row| Ok(value(row)?.map(Ok)))
+    }
+
+    fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
+        self.select_many(UPDATED, addresses, time)
+    }
+
+    async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
+        let records = records.to_vec();
+        let upsert_each = move |db: &Connection| {
+            let mut upsert = db.prepare_cached(
+                "INSERT INTO entries (bank, key, updated, value) VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT DO UPDATE SET updated = excluded.updated, value = excluded.value",
+            )?;
+            for record in &records {
+                let [bank, key] = names(&record.address);
+                upsert.execute(params![
+                    bank,
+                    key,
+                    record.updated.unix_seconds(),
+                    &*record.value
+                ])?;
+            }
+            Ok(())
+        };
+        self.write(WhenMissing::Create, upsert_each).await
+    }
+
+    async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
+        self.delete(addresses.to_vec()).await.map(drop)
+    }
+}

@@ -1,0 +1,12 @@
+//! Behaviour that wraps any backend and keeps its promises.
+//!
+//! The usual order, from the outside in, is [`Memoized`], [`Timeout`], [`Retry`], so that one
+//! deadline covers all the attempts.
+
+mod memoized;
+mod retry;
+mod timeout;
+
+pub use memoized::Memoized;
+pub use retry::Retry;
+pub use timeout::Timeout;

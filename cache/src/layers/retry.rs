@@ -1,0 +1,146 @@
+use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_stream::try_stream;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+
+use crate::{
+    Address, Bank, Batches, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched, Listing,
+    Location, Record, Timestamp,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// Tries again when a store is [`Unavailable`](ErrorKind::Unavailable), after a growing pause.
+///
+/// A bulk read that breaks off starts again, and passes on only what it has not passed on before.
+pub struct Retry {
+    inner: Arc<dyn CacheBackend>,
+    retries: u32,
+}
+
+impl Retry {
+    /// Tries each operation on `inner` up to `retries` more times.
+    pub fn new(inner: Arc<dyn CacheBackend>, retries: u32) -> Self {
+        Self { inner, retries }
+    }
+
+    /// Waits before the next attempt, or gives `error` back if there should be none.
+    async fn pause(&self, error: CacheError, failures: &mut u32) -> Result<(), CacheError> {
+        if error.kind() != ErrorKind::Unavailable || *failures == self.retries {
+            return Err(error);
+        }
+        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(*failures));
+        // Callers that failed together should not all come back together.
+        let percent = 50 + (RandomState::new().hash_one(()) % 51) as u32;
+        *failures += 1;
+        tokio::time::sleep(pause.min(LONGEST_PAUSE) * percent / 100).await;
+        Ok(())
+    }
+
+    async fn retried<'a, T>(
+        &self,
+        attempt: impl Fn() -> BoxFuture<'a, Result<T, CacheError>>,
+    ) -> Result<T, CacheError> {
+        let mut failures = 0;
+        loop {
+            let error = match attempt().await {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
+            };
+            self.pause(error, &mut failures).await?;
+        }
+    }
+
+    fn resumed<'a, T: Send + 'a, Id: Hash + Eq + Send + 'a>(
+        &'a self,
+        attempt: impl Fn() -> Batches<'a, T> + Send + 'a,
+        identify: fn(&T) -> Id,
+    ) -> Batches<'a, T> {
+        Box::pin(try_stream! {
+            let (mut passed_on, mut failures) = (HashSet::new(), 0);
+            let mut batches = attempt();
+            while let Some(batch) = batches.next().await {
+                match batch {
+                    Ok(mut batch) => {
+                        batch.retain(|item| passed_on.insert(identify(item)));
+                        yield batch;
+                    }
+                    Err(error) => {
+                        self.pause(error, &mut failures).await?;
+                        batches = attempt();
+                    }
+                }
+            }
+        })
+    }
+}
+
+#[async_trait]
+impl CacheBackend for Retry {
+    fn location(&self) -> &Location {
+        self.inner.location()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.inner.capabilities()
+    }
+
+    async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
+        (self.retried(|| self.inner.store(address, value.clone()))).await
+    }
+
+    async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
+        self.retried(|| self.inner.fetch(address)).await
+    }
+
+    async fn updated(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
+        self.retried(|| self.inner.updated(address)).await
+    }
+
+    async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
+        self.retried(|| self.inner.flush(address)).await
+    }
+
+    async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        self.retried(|| self.inner.flush_bank(bank)).await
+    }
+
+    async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
+        self.retried(|| self.inner.list(bank)).await
+    }
+
+    async fn contains(&self, address: &Address) -> Result<bool, CacheError> {
+        self.retried(|| self.inner.contains(address)).await
+    }
+
+    async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
+        self.retried(|| self.inner.contains_bank(bank)).await
+    }
+
+    fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {
+        self.resumed(|| self.inner.walk(bank), Address::clone)
+    }
+
+    fn fetch_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, Fetched> {
+        self.resumed(|| self.inner.fetch_many(addresses), |(index, _)| *index)
+    }
+
+    fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
+        self.resumed(|| self.inner.updated_many(addresses), |(index, _)| *index)
+    }
+
+    async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
+        self.retried(|| self.inner.store_many(records)).await
+    }
+
+    async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
+        self.retried(|| self.inner.flush_many(addresses)).await
+    }
+}
