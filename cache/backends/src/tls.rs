@@ -5,6 +5,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use salt_rs_model::{Config, ConfigError};
 
 /// Both clients take the process's crypto provider. One that is already set is kept.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the alternative has to build AWS-LC"
+)]
 pub(crate) fn install_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -99,7 +99,7 @@ impl Includes {
 }
 
 fn bad(file: &Path, problem: impl Display) -> ConfigError {
-    ConfigError(format!("{}: {problem}", file.display()))
+    ConfigError::in_file(format!("{}: {problem}", file.display()))
 }
 
 fn read(file: &Path, opened: std::io::Result<File>) -> Result<Config, ConfigError> {
@@ -110,7 +110,7 @@ fn read(file: &Path, opened: std::io::Result<File>) -> Result<Config, ConfigErro
         .and_then(|opened| opened.take(limit).read_to_string(&mut text))
         .map_err(|error| bad(file, format!("cannot read it: {error}")))?;
     let (document, lines) = yaml::load_with_lines(&text)
-        .map_err(|error| ConfigError(format!("{}, {error}", file.display())))?;
+        .map_err(|error| ConfigError::in_file(format!("{}, {error}", file.display())))?;
     let mut config = Config::default();
     let map = match document {
         Value::Null => return Ok(config),

@@ -12,8 +12,25 @@ use crate::Value;
 
 /// A config file or setting that cannot be used. It names both, and never quotes a secret.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
+#[error("{message}")]
+pub struct ConfigError {
+    message: String,
+    is_about_override: bool,
+}
+
+impl ConfigError {
+    fn in_file(message: String) -> Self {
+        Self {
+            message,
+            is_about_override: false,
+        }
+    }
+
+    /// Whether the fault is in a value given to [`Config::set`], and so not in any file.
+    pub fn is_about_override(&self) -> bool {
+        self.is_about_override
+    }
+}
 
 /// The settings of a master. Names that nothing asks for are accepted and ignored.
 ///
@@ -34,7 +51,7 @@ struct Setting {
 #[derive(Clone)]
 enum Origin {
     File { path: Arc<Path>, line: usize },
-    Argument,
+    Override,
 }
 
 impl Config {
@@ -46,7 +63,7 @@ impl Config {
 
     /// Sets `name`, whatever the files say.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
-        let (value, origin) = (value.into(), Origin::Argument);
+        let (value, origin) = (value.into(), Origin::Override);
         self.settings.insert(name.into(), Setting { value, origin });
     }
 
@@ -59,11 +76,14 @@ impl Config {
     pub fn error(&self, name: &str, problem: impl fmt::Display) -> ConfigError {
         let place = match self.settings.get(name).map(|setting| &setting.origin) {
             Some(Origin::File { path, line }) => format!("{}, line {line}: ", path.display()),
-            Some(Origin::Argument) => String::new(),
+            Some(Origin::Override) => String::new(),
             None if self.main_file.as_os_str().is_empty() => String::new(),
             None => format!("{}: ", self.main_file.display()),
         };
-        ConfigError(format!("{place}{name}: {problem}"))
+        ConfigError {
+            message: format!("{place}{name}: {problem}"),
+            is_about_override: self.is_override(name),
+        }
     }
 
     /// The setting as it was loaded, a null included.
@@ -133,6 +153,11 @@ impl Config {
         }
     }
 
+    fn is_override(&self, name: &str) -> bool {
+        let setting = self.settings.get(name);
+        setting.is_some_and(|setting| matches!(setting.origin, Origin::Override))
+    }
+
     fn parsed<T>(
         &self,
         name: &str,
@@ -151,9 +176,7 @@ impl Config {
     fn under_root_dir(&self, name: &str, default: &str) -> Result<PathBuf, ConfigError> {
         let path = PathBuf::from(self.text(name)?.unwrap_or_else(|| default.into()));
         let root = self.root_dir()?;
-        let is_argument =
-            matches!(self.settings.get(name), Some(s) if matches!(s.origin, Origin::Argument));
-        if is_argument || path.starts_with(&root) {
+        if self.is_override(name) || path.starts_with(&root) {
             return Ok(path);
         }
         Ok(root.join(path.strip_prefix("/").unwrap_or(&path)))

@@ -52,21 +52,26 @@ fn an_include_is_relative_to_the_file_that_names_it() {
 #[test]
 fn an_include_loop_is_an_error() {
     let (_dir, config) = load(&[("master", "include: a"), ("a", "include: master")]);
-    assert!(config.unwrap_err().0.contains("including itself"));
+    assert!(config.unwrap_err().message.contains("including itself"));
 }
 
 #[test]
 fn errors_name_the_file_the_line_and_the_setting() {
     let (dir, config) = load(&[("master.d/r.conf", "\nport: many")]);
     assert_eq!(
-        config.unwrap().number("port", 1..=9).unwrap_err().0,
+        config.unwrap().number("port", 1..=9).unwrap_err().message,
         format!(
             "{}/master.d/r.conf, line 2: port: expected a number from 1 to 9",
             dir.path().display()
         )
     );
     let (_dir, config) = load(&[("master.d/r.conf", "a: 1\n b: 2")]);
-    assert!(config.unwrap_err().0.contains("r.conf, line 2, column "));
+    assert!(
+        config
+            .unwrap_err()
+            .message
+            .contains("r.conf, line 2, column ")
+    );
 }
 
 #[test]

@@ -1,0 +1,42 @@
+//! The text that follows the flags in `--help`.
+
+use salt_rs_fleet::runners;
+
+pub(crate) const TARGETS: &str = "\
+Examples:
+  salt-rs 'web*'                                      ids that start with web
+  salt-rs -G 'os:Ubuntu'                              by grain
+  salt-rs -C 'G@roles:db and not S@10.16.0.0/12'      by several terms
+  salt-rs -I 'stage:prod' --out=json                  as a sorted JSON array
+  salt-rs run cache.grains 'web1*'                    what is cached about them
+  salt-rs run cache.migrate src_driver=localfs dst_driver=sqlite dry_run=True
+
+Exit status:
+  0 success, 1 failure, 2 nothing matched, 64 bad target or arguments,
+  69 cache or keys unavailable, 78 bad config";
+
+pub(crate) const COMPLETIONS: &str = "\
+Examples:
+  salt-rs completions bash > /etc/bash_completion.d/salt-rs
+  salt-rs completions zsh > ~/.zfunc/_salt-rs
+  salt-rs completions fish > ~/.config/fish/completions/salt-rs.fish";
+
+const RUNNER_EXAMPLES: &str = "\
+Examples:
+  salt-rs run cache.grains '*' --out=json
+  salt-rs run cache.pillar 'roles:db' tgt_type=grain
+  salt-rs run cache.store notes web1 '{owner: platform}'
+  salt-rs run cache.migrate src_driver=localfs dst_driver=redis";
+
+pub(crate) fn runners() -> String {
+    format!("Runners:\n{}\n{RUNNER_EXAMPLES}", describe_runners(""))
+}
+
+/// The usage and the summary of each runner whose name starts with `prefix`.
+pub(crate) fn describe_runners(prefix: &str) -> String {
+    (runners::ALL
+        .iter()
+        .filter(|runner| runner.name().starts_with(prefix)))
+    .map(|runner| format!("  {}\n      {}\n", runner.usage(), runner.summary()))
+    .collect()
+}

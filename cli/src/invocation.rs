@@ -1,0 +1,192 @@
+//! From the program's name and its arguments to one command.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::builder::PossibleValuesParser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use salt_rs_fleet::runners;
+
+use crate::flags::{CommonFlags, RunFlags, TargetFlags};
+use crate::help;
+
+/// Salt's other commands. The names are kept free, as subcommands and as links.
+const NOT_PROVIDED: [&str; 4] = ["key", "call", "master", "minion"];
+
+pub(crate) struct Invocation {
+    pub(crate) common: CommonFlags,
+    pub(crate) command: Command,
+}
+
+pub(crate) enum Command {
+    Preview {
+        target: String,
+        flags: Box<TargetFlags>,
+    },
+    Job,
+    Run(RunFlags),
+    Completions(Shell),
+}
+
+/// Target the minions of a Salt master and query its cache, on localfs, Consul, Redis or SQLite
+#[derive(Parser)]
+#[command(name = "salt-rs", version, args_override_self = true, after_help = help::TARGETS)]
+#[command(disable_help_subcommand = true, arg_required_else_help = true)]
+#[command(override_usage = "salt-rs [OPTIONS] <TARGET>\n       salt-rs [OPTIONS] <COMMAND>")]
+struct SaltRs {
+    #[command(flatten)]
+    target: TargetFlags,
+    #[command(flatten, next_help_heading = None)]
+    common: CommonFlags,
+    #[command(subcommand)]
+    subcommand: Option<Subcommands>,
+}
+
+#[derive(Subcommand)]
+enum Subcommands {
+    /// Call a runner, such as cache.grains
+    #[command(after_help = help::runners())]
+    Run(RunFlags),
+    /// Print a completion script for a shell
+    #[command(after_help = help::COMPLETIONS)]
+    Completions { shell: Shell },
+}
+
+/// Target the minions of a Salt master
+#[derive(Parser)]
+#[command(name = "salt", version, args_override_self = true, after_help = help::TARGETS)]
+struct Salt {
+    #[command(flatten)]
+    target: TargetFlags,
+    #[command(flatten, next_help_heading = None)]
+    common: CommonFlags,
+}
+
+/// Call a runner, such as cache.grains
+#[derive(Parser)]
+#[command(name = "salt-run", version, args_override_self = true, after_help = help::runners())]
+struct SaltRun {
+    #[command(flatten)]
+    run: RunFlags,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+pub(crate) fn parse(arguments: Vec<OsString>) -> Result<Invocation, clap::Error> {
+    let program = arguments
+        .first()
+        .and_then(|path| Path::new(path).file_name()?.to_str());
+    match program.unwrap_or_default() {
+        "salt" => parse_salt(&arguments),
+        "salt-run" => {
+            let SaltRun { run, common } = SaltRun::try_parse_from(&arguments)?;
+            let command = Command::Run(run);
+            Ok(Invocation { common, command })
+        }
+        name if name
+            .strip_prefix("salt-")
+            .is_some_and(|name| NOT_PROVIDED.contains(&name)) =>
+        {
+            let message = format!("salt-rs does not provide {name}; use Python Salt's\n");
+            Err(clap::Error::raw(ErrorKind::InvalidSubcommand, message))
+        }
+        _ => parse_salt_rs(&arguments),
+    }
+}
+
+fn parse_salt(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
+    let Salt { target, common } = Salt::try_parse_from(arguments)?;
+    if target.target.is_some() && target.function.is_none() && !target.preview_target {
+        let message = "a function is missing; to list the minions, add --preview-target";
+        return Err(usage_error::<Salt>(message));
+    }
+    targeted::<Salt>(target, common)
+}
+
+fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
+    // After a target flag, a word such as `run` is a minion's name and not a subcommand.
+    let mut first_word = None;
+    if let Ok(Salt { target, common }) = Salt::try_parse_from(arguments) {
+        if target.kind.chosen().is_some() {
+            return targeted::<SaltRs>(target, common);
+        }
+        first_word = target.target;
+    }
+    let name_clash = |word: &str| format!("to target a minion named '{word}', use -L {word}");
+    if let Some(word) = first_word
+        .as_deref()
+        .filter(|word| NOT_PROVIDED.contains(word))
+    {
+        let message = format!("salt-rs has no '{word}' command; {}", name_clash(word));
+        return Err(usage_error::<SaltRs>(&message));
+    }
+    let parsed =
+        SaltRs::try_parse_from(arguments).map_err(|error| match (error.kind(), &first_word) {
+            (ErrorKind::MissingRequiredArgument, Some(word)) => {
+                usage_error::<SaltRs>(&format!("'{word}' needs an argument; {}", name_clash(word)))
+            }
+            _ => error,
+        })?;
+    let SaltRs {
+        target,
+        common,
+        subcommand,
+    } = parsed;
+    let command = match subcommand {
+        None => return targeted::<SaltRs>(target, common),
+        // A preview must never turn into a runner that changes the cache.
+        Some(_)
+            if target.preview_target
+                || target.target.is_some()
+                || target.kind.chosen().is_some() =>
+        {
+            let word = first_word.unwrap_or_else(|| "run".into());
+            let message = format!("a command takes no target flags; {}", name_clash(&word));
+            return Err(usage_error::<SaltRs>(&message));
+        }
+        Some(Subcommands::Run(run)) => Command::Run(run),
+        Some(Subcommands::Completions { shell }) => Command::Completions(shell),
+    };
+    Ok(Invocation { common, command })
+}
+
+fn targeted<C: CommandFactory>(
+    mut flags: TargetFlags,
+    common: CommonFlags,
+) -> Result<Invocation, clap::Error> {
+    let target = flags
+        .target
+        .take()
+        .ok_or_else(|| usage_error::<C>("a target is missing"))?;
+    let command = match flags.function.is_none() || flags.preview_target {
+        true => Command::Preview {
+            target,
+            flags: Box::new(flags),
+        },
+        false => Command::Job,
+    };
+    Ok(Invocation { common, command })
+}
+
+fn usage_error<C: CommandFactory>(message: &str) -> clap::Error {
+    C::command().error(ErrorKind::InvalidValue, message)
+}
+
+/// The script also offers names that the parser leaves open, in order to give its own errors.
+pub(crate) fn completions(shell: Shell) -> Vec<u8> {
+    let runners = PossibleValuesParser::new(runners::ALL.iter().map(runners::Runner::name));
+    let outputters = PossibleValuesParser::new(crate::output::NAMES.map(|(name, _)| name));
+    let mut command = SaltRs::command()
+        .mut_arg("out", |arg| arg.value_parser(outputters))
+        .mut_subcommand("run", |run| {
+            run.mut_args(|arg| match arg.get_id() == "function" {
+                true => arg.value_parser(runners.clone()),
+                false => arg,
+            })
+        });
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "salt-rs", &mut script);
+    script
+}

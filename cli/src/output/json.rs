@@ -1,0 +1,110 @@
+//! JSON as Python's `json.dumps` writes it. `serde_json` differs in floats, keys and spacing.
+
+use std::io::{self, Write};
+
+use salt_rs_model::{Node, View, python};
+
+use super::{Entry, Indent, Top, sorted, spaces};
+
+pub(super) fn write(out: &mut impl Write, top: Top<'_>, indent: Indent) -> io::Result<()> {
+    let mut json = Json {
+        out,
+        step: match indent {
+            Indent::Default | Indent::Sorted => Some(4),
+            Indent::Spaces(spaces) => Some(spaces.into()),
+            Indent::OneLine => None,
+        },
+        sorts_keys: matches!(indent, Indent::Sorted),
+        depth: 0,
+    };
+    match top {
+        Top::Map(entries) => json.map(entries.into_iter()),
+        Top::Other(value) => json.value(value),
+    }
+}
+
+struct Json<W> {
+    out: W,
+    /// Spaces for each level, or `None` for one line.
+    step: Option<usize>,
+    sorts_keys: bool,
+    depth: usize,
+}
+
+impl<W: Write> Json<W> {
+    fn value(&mut self, value: View<'_>) -> io::Result<()> {
+        match value.node() {
+            Node::Str(text) => self.string(text),
+            Node::Map(entries) => self.map(entries),
+            Node::List(items) => self.bracketed(*b"[]", items, Self::value),
+            other => match literal(&other) {
+                Some(literal) => self.out.write_all(literal.as_bytes()),
+                None => self.string(&python::repr(value)),
+            },
+        }
+    }
+
+    fn map<'a>(&mut self, entries: impl Iterator<Item = Entry<'a>>) -> io::Result<()> {
+        match self.sorts_keys {
+            true => self.bracketed(*b"{}", sorted(entries).into_iter(), Self::entry),
+            false => self.bracketed(*b"{}", entries, Self::entry),
+        }
+    }
+
+    fn entry(&mut self, (key, value): Entry<'_>) -> io::Result<()> {
+        match key.node() {
+            Node::Str(text) => self.string(text)?,
+            other => self.string(&literal(&other).unwrap_or_else(|| python::repr(key)))?,
+        }
+        self.out.write_all(b": ")?;
+        self.value(value)
+    }
+
+    fn bracketed<T>(
+        &mut self,
+        [open, close]: [u8; 2],
+        members: impl Iterator<Item = T>,
+        write_member: impl Fn(&mut Self, T) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.out.write_all(&[open])?;
+        self.depth += 1;
+        let mut is_empty = true;
+        for member in members {
+            if !is_empty {
+                self.out
+                    .write_all(if self.step.is_some() { b"," } else { b", " })?;
+            }
+            self.new_line()?;
+            write_member(self, member)?;
+            is_empty = false;
+        }
+        self.depth -= 1;
+        if !is_empty {
+            self.new_line()?;
+        }
+        self.out.write_all(&[close])
+    }
+
+    fn new_line(&mut self) -> io::Result<()> {
+        let Some(step) = self.step else { return Ok(()) };
+        self.out.write_all(b"\n")?;
+        spaces(&mut self.out, step * self.depth)
+    }
+
+    fn string(&mut self, text: &str) -> io::Result<()> {
+        Ok(serde_json::to_writer(&mut self.out, text)?)
+    }
+}
+
+/// The scalars that go without quotes.
+fn literal(node: &Node<'_>) -> Option<String> {
+    Some(match *node {
+        Node::Null => "null".into(),
+        Node::Bool(flag) => flag.to_string(),
+        Node::Int(number) => number.to_string(),
+        Node::Float(number) => python::float(number)
+            .replace("nan", "NaN")
+            .replace("inf", "Infinity"),
+        _ => return None,
+    })
+}

@@ -1,0 +1,115 @@
+//! YAML through a port of libyaml, which is what Salt uses, so quoting and folding are the same.
+
+use std::io::{self, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
+use salt_rs_model::{Node, View, python, yaml};
+
+use super::{Entry, Indent, Top, sort_comparable};
+
+pub(super) fn write(out: &mut impl Write, top: Top<'_>, indent: Indent) -> io::Result<()> {
+    let mut emitter = Emitter::new();
+    emitter.set_output(out);
+    emitter.set_unicode(true);
+    if let Indent::Spaces(spaces) = indent {
+        emitter.set_indent(spaces.into());
+    }
+    let is_flow = matches!(indent, Indent::OneLine);
+    let mut yaml = Yaml { emitter, is_flow };
+    yaml.emit(Event::stream_start(Encoding::Utf8))?;
+    yaml.emit(Event::document_start(None, &[], true))?;
+    match top {
+        Top::Map(entries) => yaml.map(entries)?,
+        Top::Other(value) => yaml.value(value)?,
+    }
+    yaml.emit(Event::document_end(true))?;
+    yaml.emit(Event::stream_end())
+}
+
+struct Yaml<'w> {
+    emitter: Emitter<'w>,
+    is_flow: bool,
+}
+
+impl Yaml<'_> {
+    fn value(&mut self, value: View<'_>) -> io::Result<()> {
+        match value.node() {
+            Node::Map(entries) => self.map(entries.collect()),
+            Node::List(mut items) => {
+                let style = if self.is_flow {
+                    SequenceStyle::Flow
+                } else {
+                    SequenceStyle::Block
+                };
+                self.emit(Event::sequence_start(None, None, true, style))?;
+                items.try_for_each(|item| self.value(item))?;
+                self.emit(Event::sequence_end())
+            }
+            Node::Str(text) => self.scalar(text, yaml::is_plain_text(text)),
+            Node::Null => self.scalar("null", true),
+            Node::Bool(flag) => self.scalar(&flag.to_string(), true),
+            Node::Float(number) => self.scalar(&float(number), true),
+            Node::Bytes(bytes) => {
+                // 57 bytes fill a line of 76 characters.
+                let text: String = bytes
+                    .chunks(57)
+                    .map(|line| BASE64_STANDARD.encode(line) + "\n")
+                    .collect();
+                let tag = Some("tag:yaml.org,2002:binary");
+                self.emit(Event::scalar(
+                    None,
+                    tag,
+                    &text,
+                    false,
+                    false,
+                    ScalarStyle::Literal,
+                ))
+            }
+            _ => self.scalar(&python::str(value), true),
+        }
+    }
+
+    fn map(&mut self, mut entries: Vec<Entry<'_>>) -> io::Result<()> {
+        sort_comparable(&mut entries);
+        let style = if self.is_flow {
+            MappingStyle::Flow
+        } else {
+            MappingStyle::Block
+        };
+        self.emit(Event::mapping_start(None, None, true, style))?;
+        for (key, value) in entries {
+            self.value(key)?;
+            self.value(value)?;
+        }
+        self.emit(Event::mapping_end())
+    }
+
+    fn scalar(&mut self, text: &str, may_be_plain: bool) -> io::Result<()> {
+        self.emit(Event::scalar(
+            None,
+            None,
+            text,
+            may_be_plain,
+            true,
+            ScalarStyle::Plain,
+        ))
+    }
+
+    fn emit(&mut self, event: Event) -> io::Result<()> {
+        let emitted = self.emitter.emit(event);
+        emitted.map_err(|error| io::Error::try_from(error).unwrap_or_else(io::Error::other))
+    }
+}
+
+/// YAML 1.1 needs a dot in every float.
+fn float(number: f64) -> String {
+    let text = python::float(number)
+        .replace("nan", ".nan")
+        .replace("inf", ".inf");
+    if text.contains('.') {
+        text
+    } else {
+        text.replace('e', ".0e")
+    }
+}

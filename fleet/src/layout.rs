@@ -1,0 +1,192 @@
+//! Where grains, pillar and mine live. No other file builds a bank name for a minion.
+//!
+//! | | 3006 and 3007 | 3008 |
+//! |---|---|---|
+//! | Grains | member `grains` of `minions/<id>`, `data` | `grains`, `<id>` |
+//! | Pillar | member `pillar` of the same record | `pillar`, `<id>` |
+//! | Mine | `minions/<id>`, `mine` | `mine`, `<id>` |
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use salt_rs_cache::bulk::{self, Census};
+use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, ErrorKind, Key};
+use salt_rs_model::{Config, ConfigError, MinionId};
+use salt_rs_targeting::Source;
+
+pub(crate) const SETTING: &str = "cache.layout";
+
+/// A kind of data that is cached for each minion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Grains,
+    Pillar,
+    Mine,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 3] = [Self::Grains, Self::Pillar, Self::Mine];
+
+    pub(crate) fn name(self) -> &'static str {
+        ["grains", "pillar", "mine"][self as usize]
+    }
+
+    pub(crate) fn source(self) -> Option<Source> {
+        [Some(Source::Grains), Some(Source::Pillar), None][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    Salt3006,
+    Salt3008,
+}
+
+const VALID: &str = "constants and minion ids are valid names";
+static MINIONS: LazyLock<[Bank; 1]> = LazyLock::new(|| [Bank::new("minions").expect(VALID)]);
+static BY_KIND: LazyLock<[Bank; 3]> =
+    LazyLock::new(|| Kind::ALL.map(|kind| Bank::new(kind.name()).expect(VALID)));
+
+impl Layout {
+    pub(crate) const CHOICES: [(&str, Option<Self>); 3] = [
+        ("auto", None),
+        ("3006", Some(Self::Salt3006)),
+        ("3008", Some(Self::Salt3008)),
+    ];
+
+    /// `None` for `auto`.
+    pub(crate) fn from_config(config: &Config) -> Result<Option<Self>, ConfigError> {
+        Ok(config.choice(SETTING, &Self::CHOICES)?.flatten())
+    }
+
+    /// The layout that holds data, and 3008 if neither does.
+    pub(crate) async fn detect(cache: &dyn CacheBackend) -> Result<Self, CacheError> {
+        let (old, new) = (Self::Salt3006, Self::Salt3008);
+        let is_denied = |error: &CacheError| error.kind() == ErrorKind::Denied;
+        match tokio::join!(old.seems_used(cache), new.seems_used(cache)) {
+            // A token that cannot read a layout is not the token of a master that writes it.
+            (Ok(true), Err(error)) if is_denied(&error) => return Ok(old),
+            (Err(error), Ok(true)) if is_denied(&error) => return Ok(new),
+            (Err(error), _) | (_, Err(error)) => return Err(error),
+            (Ok(false), Ok(_)) => return Ok(new),
+            (Ok(true), Ok(false)) => return Ok(old),
+            (Ok(true), Ok(true)) => {}
+        }
+        // The banks also hold things that are not minion data, such as uploaded files.
+        let (old_census, new_census) = (old.census(cache).await?, new.census(cache).await?);
+        if old_census.is_empty() || new_census.is_empty() {
+            return Ok(if old_census.is_empty() { new } else { old });
+        }
+        let problem = format!(
+            "it holds minion data in two layouts\n  {old}: {old_census}\n  {new}: {new_census}\n\
+             Add the one in use to the master config: '{SETTING}: {old}' or '{SETTING}: {new}'"
+        );
+        Err(cache.location().error(ErrorKind::Misconfigured, problem))
+    }
+
+    pub(crate) fn other(self) -> Self {
+        match self {
+            Self::Salt3006 => Self::Salt3008,
+            Self::Salt3008 => Self::Salt3006,
+        }
+    }
+
+    /// The record that holds one kind of a minion's data.
+    pub(crate) fn address(self, id: &MinionId, kind: Kind) -> Address {
+        let (bank, key) = match self {
+            Self::Salt3008 => (BY_KIND[kind as usize].clone(), id.as_str()),
+            Self::Salt3006 => {
+                let key = if kind == Kind::Mine { "mine" } else { "data" };
+                (MINIONS[0].child(id.as_str()).expect(VALID), key)
+            }
+        };
+        bank.at(Key::new(key).expect(VALID))
+    }
+
+    /// The member of that record which is the data, unless the whole record is.
+    pub(crate) fn member(self, kind: Kind) -> Option<&'static str> {
+        (self == Self::Salt3006 && kind != Kind::Mine).then(|| kind.name())
+    }
+
+    /// Whether two kinds come in one record.
+    pub(crate) fn shares_record(self, a: Kind, b: Kind) -> bool {
+        a == b || self.member(a).is_some() && self.member(b).is_some()
+    }
+
+    /// Whose record is at `address`, and the first kind of data in it.
+    pub(crate) fn identify(self, address: &Address) -> Option<(MinionId, Kind)> {
+        let (bank, key) = (address.bank(), address.key().as_str());
+        let (id, kind) = match (self, key) {
+            (Self::Salt3008, _) => (key, Kind::ALL[BY_KIND.iter().position(|b| b == bank)?]),
+            (Self::Salt3006, "data") => (bank.below(&MINIONS[0])?, Kind::Grains),
+            (Self::Salt3006, "mine") => (bank.below(&MINIONS[0])?, Kind::Mine),
+            _ => return None,
+        };
+        Some((MinionId::new(id).ok()?, kind))
+    }
+
+    /// Whether the folder holds files that a minion uploaded, which either layout keeps there.
+    pub(crate) fn is_upload(bank: &Bank) -> bool {
+        (bank.below(&MINIONS[0])).is_some_and(|path| path.split('/').nth(1) == Some("files"))
+    }
+
+    /// A cheap test, which other things in the same banks can also pass.
+    pub(crate) async fn seems_used(self, cache: &dyn CacheBackend) -> Result<bool, CacheError> {
+        for bank in self.banks() {
+            if cache.contains_bank(bank).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The address of every record in this layout, sorted.
+    pub(crate) async fn records(
+        self,
+        cache: &dyn CacheBackend,
+    ) -> Result<Vec<Address>, CacheError> {
+        let mut records = Vec::new();
+        for bank in self.banks() {
+            records.extend(bulk::addresses(cache, bank).await?);
+        }
+        records.retain(|address| self.identify(address).is_some());
+        records.sort_unstable();
+        Ok(records)
+    }
+
+    /// Whose pillar for some `pillarenv` this may be: 3008 keeps that under `<id>:<pillarenv>`.
+    /// An id can hold a colon too, but then it has grains among the sorted `records`.
+    pub(crate) fn pillarenv_owners<'a>(
+        self,
+        address: &'a Address,
+        records: &[Address],
+    ) -> impl Iterator<Item = &'a str> + use<'a> {
+        let key = address.key().as_str();
+        let own_grains = || BY_KIND[Kind::Grains as usize].at(address.key().clone());
+        let is_scoped = self == Self::Salt3008
+            && *address.bank() == BY_KIND[Kind::Pillar as usize]
+            && key.contains(':')
+            && records.binary_search(&own_grains()).is_err();
+        (key.match_indices(':').filter(move |_| is_scoped)).map(|(at, _)| &key[..at])
+    }
+
+    fn banks(self) -> &'static [Bank] {
+        match self {
+            Self::Salt3006 => &*MINIONS,
+            Self::Salt3008 => &*BY_KIND,
+        }
+    }
+
+    async fn census(self, cache: &dyn CacheBackend) -> Result<Census, CacheError> {
+        Census::of(cache, &self.records(cache).await?).await
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Salt3006 => "3006",
+            Self::Salt3008 => "3008",
+        })
+    }
+}

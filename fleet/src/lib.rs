@@ -1,0 +1,27 @@
+//! A master's minions: who is accepted, what is cached about them, and whom a target selects.
+//!
+//! ```no_run
+//! use salt_rs_fleet::{Fleet, FleetError, Unknowns};
+//! use salt_rs_targeting::TargetKind;
+//!
+//! async fn debian_hosts(fleet: &Fleet<'_>) -> Result<usize, FleetError> {
+//!     let target = fleet.parser().parse(TargetKind::Grain, "os:Debian")?;
+//!     Ok(fleet.select(&target, Unknowns::Exclude).await?.selected.len())
+//! }
+//! ```
+
+mod envelope;
+mod error;
+mod fleet;
+mod keys;
+mod layout;
+mod migrate;
+mod report;
+pub mod runners;
+mod select;
+mod store;
+
+pub use error::FleetError;
+pub use fleet::{Fleet, OpenCache};
+pub use report::Reporter;
+pub use select::{Selection, Unknowns};

@@ -1,0 +1,190 @@
+//! `cache.migrate`: copying a cache to another backend or layout.
+//!
+//! It keeps no state of its own. Each run compares the two sides and writes what differs, and each
+//! write is atomic, so an interrupted run is finished by running it again.
+
+mod copy;
+mod plan;
+
+use std::collections::BTreeMap;
+
+use salt_rs_cache::Bank;
+use salt_rs_model::{Config, Map, Value};
+
+use crate::layout::{self, Layout};
+use crate::report::{counted, first_few};
+use crate::runners::{Arguments, Outcome, Status};
+use crate::{Fleet, FleetError};
+use copy::{Copier, Fate};
+use plan::Plan;
+
+/// The settings of the source or of the destination.
+struct Side {
+    config: Config,
+    options: Value,
+    /// The `*_layout` argument, which outranks the `cache.layout` setting.
+    layout: Option<Layout>,
+}
+
+impl Side {
+    fn new(master: &Config, arguments: &Arguments<'_>, side: &str) -> Result<Self, FleetError> {
+        let mut config = arguments.config(master)?;
+        let driver = arguments.text(&format!("{side}_driver"))?;
+        config.set("cache", driver.unwrap_or_else(|| "localfs".into()));
+
+        let options = arguments.value(&format!("{side}_options"));
+        let not_settings = || arguments.error(format!("{side}_options must be a map of settings"));
+        match &options {
+            Value::Null => {}
+            Value::Map(settings) => {
+                for (name, value) in settings.iter() {
+                    config.set(name.as_str().ok_or_else(not_settings)?, value.clone());
+                }
+            }
+            _ => return Err(not_settings()),
+        }
+
+        let layout = arguments.text(&format!("{side}_layout"))?;
+        let layout = (Layout::CHOICES.into_iter())
+            .find(|(name, _)| *name == layout.as_deref().unwrap_or("auto"))
+            .ok_or_else(|| arguments.error(format!("{side}_layout must be 3006, 3008 or auto")))?
+            .1;
+        Ok(Self {
+            config,
+            options,
+            layout,
+        })
+    }
+
+    fn chosen_layout(&self) -> Result<Option<Layout>, FleetError> {
+        Ok(self.layout.or(Layout::from_config(&self.config)?))
+    }
+}
+
+pub(crate) async fn run(
+    fleet: &Fleet<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    arguments.required_text("dst_driver")?;
+    let from = Side::new(fleet.config, arguments, "src")?;
+    let mut to = Side::new(fleet.config, arguments, "dst")?;
+    let (dry_run, overwrite) = (arguments.flag("dry_run")?, arguments.flag("overwrite")?);
+    let bank = arguments
+        .text("bank")?
+        .as_deref()
+        .map(Bank::new)
+        .transpose()?;
+    if bank.is_some() && from.layout.or(to.layout).is_some() {
+        return Err(arguments.error("one bank is copied as it is, so it takes no layout"));
+    }
+    let open = |side: &Side| {
+        (fleet.open_cache)(&side.config).map_err(|error| match error.is_about_override() {
+            true => arguments.error(error),
+            false => error.into(),
+        })
+    };
+    let source = open(&from)?;
+    let is_in_place = source.location() == open(&to)?.location() && from.options == to.options;
+
+    let layouts = match (&bank, from.layout, to.layout) {
+        (Some(_), ..) => None,
+        // After an interrupted run both layouts hold data, and only the arguments can tell.
+        (None, None, Some(to)) if is_in_place => Some((to.other(), to)),
+        (None, ..) => {
+            let from = match from.chosen_layout()? {
+                Some(chosen) => chosen,
+                None => Layout::detect(&*source).await?,
+            };
+            Some((from, to.chosen_layout()?.unwrap_or(from)))
+        }
+    };
+    if is_in_place && layouts.is_none_or(|(from, to)| from == to) {
+        let problem = format!(
+            "the source and the destination are both the {}",
+            source.location()
+        );
+        return Err(arguments.error(problem));
+    }
+    if let Some((_, layout)) = layouts {
+        to.config.set(layout::SETTING, layout.to_string());
+    }
+    let destination = open(&to)?;
+
+    let plan = Plan::survey(&*source, bank.as_ref(), layouts).await?;
+    let copier = Copier {
+        source: &*source,
+        destination: &*destination,
+        reporter: fleet.reporter,
+        dry_run,
+        overwrite,
+    };
+    let fates = copier.copy(&plan).await?;
+
+    let mut report = Map::default();
+    report.insert("source", source.location().to_string());
+    report.insert("destination", destination.location().to_string());
+    if let Some((from, to)) = layouts {
+        report.insert("src_layout", from.to_string());
+        report.insert("dst_layout", to.to_string());
+        if !dry_run && to.other().seems_used(&*destination).await.unwrap_or(false) {
+            fleet.reporter.note(&format!(
+                "the destination also holds the {} layout; to use the copy, set '{}: {to}'",
+                to.other(),
+                layout::SETTING
+            ));
+        }
+    }
+    let status = tally(&mut report, fleet, plan, &fates, dry_run);
+    Outcome::new(report, status)
+}
+
+/// Adds the counts to `report`, and names on the side whatever the operator should look at.
+fn tally(report: &mut Map, fleet: &Fleet<'_>, plan: Plan, fates: &[Fate], dry_run: bool) -> Status {
+    let (mut copied, mut unchanged, mut newer) = (0, 0, Vec::new());
+    let (mut banks, mut left, mut failed) = (BTreeMap::new(), plan.left, Map::default());
+    let mut foreign = Vec::new();
+    for (entry, fate) in plan.entries.iter().zip(fates) {
+        let top_bank = plan::top_bank(&entry.to);
+        match fate {
+            Fate::Copied(_) => copied += 1,
+            Fate::Unchanged(_) => unchanged += 1,
+            Fate::NewerThere => newer.push(&entry.to),
+            Fate::Failed(cause) => drop(failed.insert(entry.to.to_string(), cause.as_str())),
+            Fate::Foreign => {
+                *left.entry(top_bank.into()).or_default() += 1;
+                foreign.push(&entry.to);
+            }
+            Fate::Nothing => {}
+        }
+        if let Fate::Copied(_) | Fate::Unchanged(_) = fate {
+            *banks.entry(top_bank).or_insert(0usize) += 1;
+        }
+    }
+    if !newer.is_empty() {
+        fleet.reporter.note(&format!(
+            "kept {} that the destination has newer (overwrite=True replaces them): {}",
+            counted(newer.len(), "record"),
+            first_few(&newer)
+        ));
+    }
+    if !foreign.is_empty() {
+        (fleet.reporter).note(&format!(
+            "not msgpack, so not copied: {}",
+            first_few(&foreign)
+        ));
+    }
+    let is_complete = failed.iter().next().is_none();
+    report.insert("dry_run", dry_run);
+    report.insert(if dry_run { "would_copy" } else { "copied" }, copied);
+    report.insert("unchanged", unchanged);
+    report.insert("newer_in_destination", newer.len());
+    report.insert("verified", if dry_run { 0 } else { copied + unchanged });
+    report.insert("banks", Map::from_iter(banks));
+    report.insert("not_copied", Map::from_iter(left));
+    report.insert("failed", failed);
+    if is_complete {
+        Status::Success
+    } else {
+        Status::Incomplete
+    }
+}

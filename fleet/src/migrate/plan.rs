@@ -1,0 +1,152 @@
+//! Deciding which of the source's entries are Salt's, and where each one goes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Timestamp, bulk};
+
+use crate::layout::{Kind, Layout};
+
+/// Folders that a master keeps in its cache directory without going through the cache.
+const NOT_BANKS: [&str; 17] = [
+    "extmods",
+    "file_lists",
+    "files",
+    "git_pillar",
+    "gitfs",
+    "hash",
+    "health",
+    "hgfs",
+    "minionfs",
+    "pillar_cache",
+    "proc",
+    "queues",
+    "roots",
+    "s3cache",
+    "sessions",
+    "svnfs",
+    "syndics",
+];
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) sources: Vec<Address>,
+    /// The write time of each source.
+    pub(super) times: Vec<Option<Timestamp>>,
+    pub(super) entries: Vec<Entry>,
+    /// How many entries of each top-level bank stay behind.
+    pub(super) left: BTreeMap<String, usize>,
+}
+
+/// One entry of the destination.
+pub(super) struct Entry {
+    pub(super) to: Address,
+    pub(super) pieces: Vec<Piece>,
+    /// Minion data must be msgpack. Anything else that is not is taken for another program's.
+    pub(super) is_minion_data: bool,
+}
+
+/// A source entry or one member of it, which becomes the destination entry or one member of that.
+pub(super) struct Piece {
+    pub(super) source: usize,
+    pub(super) take: Option<&'static str>,
+    pub(super) put: Option<&'static str>,
+}
+
+impl Plan {
+    /// Plans to copy one `bank` as it is, or the whole cache from one of `layouts` to the other.
+    pub(super) async fn survey(
+        source: &dyn CacheBackend,
+        bank: Option<&Bank>,
+        layouts: Option<(Layout, Layout)>,
+    ) -> Result<Self, CacheError> {
+        let banks = match bank {
+            Some(bank) => vec![bank.clone()],
+            None => Vec::from_iter(source.list(None).await?.banks),
+        };
+        let mut found = Vec::new();
+        for top in banks {
+            if bank.is_some() || !NOT_BANKS.contains(&top.as_str()) {
+                found.extend(bulk::addresses(source, &top).await?);
+            }
+        }
+        found.retain(|address| !Layout::is_upload(address.bank()) && !is_job_file(address));
+        found.sort_unstable();
+        let times = bulk::times(source, &found).await?;
+
+        let (mut plan, mut minion_records) = (Self::default(), Vec::new());
+        for (address, time) in found.iter().zip(times) {
+            let Some((from, to)) = layouts else {
+                plan.copy_whole(address, time, false);
+                continue;
+            };
+            // The 3006 layout has no place for the pillar of one `pillarenv`.
+            let has_no_place =
+                from != to && from.pillarenv_owners(address, &found).next().is_some();
+            match from.identify(address) {
+                Some(_) if from == to => plan.copy_whole(address, time, true),
+                Some(owner) if !has_no_place => minion_records.push((owner, address, time)),
+                // Salt gives every entry a time. Other programs that share a Consul do not.
+                None if time.is_some() && from.other().identify(address).is_none() => {
+                    plan.copy_whole(address, time, false);
+                }
+                _ => *plan.left.entry(top_bank(address).into()).or_default() += 1,
+            }
+        }
+        if let Some((from, to)) = layouts {
+            // By minion, so that the halves of one new record are read close together.
+            minion_records.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            let mut positions = HashMap::new();
+            for ((id, first_kind), address, time) in minion_records {
+                let source = plan.add_source(address, time);
+                for kind in Kind::ALL
+                    .into_iter()
+                    .filter(|k| from.shares_record(first_kind, *k))
+                {
+                    let position = *positions
+                        .entry(to.address(&id, kind))
+                        .or_insert_with_key(|to| plan.add_entry(to, true));
+                    let (take, put) = (from.member(kind), to.member(kind));
+                    plan.entries[position]
+                        .pieces
+                        .push(Piece { source, take, put });
+                }
+            }
+        }
+        Ok(plan)
+    }
+
+    fn copy_whole(&mut self, address: &Address, time: Option<Timestamp>, is_minion_data: bool) {
+        let (source, take, put) = (self.add_source(address, time), None, None);
+        let position = self.add_entry(address, is_minion_data);
+        self.entries[position]
+            .pieces
+            .push(Piece { source, take, put });
+    }
+
+    fn add_source(&mut self, address: &Address, time: Option<Timestamp>) -> usize {
+        self.sources.push(address.clone());
+        self.times.push(time);
+        self.sources.len() - 1
+    }
+
+    fn add_entry(&mut self, to: &Address, is_minion_data: bool) -> usize {
+        self.entries.push(Entry {
+            to: to.clone(),
+            pieces: Vec::with_capacity(1),
+            is_minion_data,
+        });
+        self.entries.len() - 1
+    }
+}
+
+pub(super) fn top_bank(address: &Address) -> &str {
+    let path = address.bank().as_str();
+    path.split_once('/').map_or(path, |(top, _)| top)
+}
+
+/// The default job cache writes under `jobs/<two hex digits>/`, beside real banks like `jobs/loads`.
+fn is_job_file(address: &Address) -> bool {
+    let mut parts = address.bank().as_str().split('/');
+    let is_hash = |part: &str| part.len() == 2 && part.bytes().all(|b| b.is_ascii_hexdigit());
+    parts.next() == Some("jobs") && parts.next().is_some_and(is_hash)
+}

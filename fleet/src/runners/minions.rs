@@ -1,0 +1,113 @@
+//! The runners that take a target.
+
+use salt_rs_model::{MinionId, Packed, Value};
+use salt_rs_targeting::{Target, TargetKind};
+
+use super::{Arguments, Document, Outcome, Status, pack};
+use crate::layout::Kind;
+use crate::report::{counted, first_few};
+use crate::{Fleet, FleetError};
+
+pub(super) async fn show(
+    fleet: &Fleet<'_>,
+    arguments: &Arguments<'_>,
+    kind: Kind,
+) -> Result<Outcome, FleetError> {
+    let target = target(fleet, arguments)?;
+    if target.is_none() && kind == Kind::Grains {
+        return Err(arguments.missing("tgt"));
+    }
+    let found = fleet.data(target.as_ref(), kind).await?;
+    let without: Vec<_> = found
+        .iter()
+        .filter(|(_, data)| data.is_none())
+        .map(|(id, _)| id)
+        .collect();
+    if !fleet.caches(kind) {
+        (fleet.reporter).note("minion_data_cache is False, so the cache was not read");
+    } else if !without.is_empty() && kind != Kind::Mine {
+        // Most minions have no mine, but all that have ever connected have grains and pillar.
+        let (count, names) = (counted(without.len(), "minion"), first_few(&without));
+        (fleet.reporter).note(&format!(
+            "{count} with unknown {}, shown as empty: {names}",
+            kind.name()
+        ));
+    }
+    let status = match target {
+        Some(_) if found.is_empty() => Status::NothingMatched,
+        _ => Status::Success,
+    };
+    let entries = found.into_iter().map(|(id, data)| {
+        Ok((
+            pack(&id.as_str().into())?,
+            data.unwrap_or(Packed::empty_map()),
+        ))
+    });
+    let document = Document::Map(entries.collect::<Result<_, FleetError>>()?);
+    Ok(Outcome { document, status })
+}
+
+pub(super) async fn clear(
+    fleet: &Fleet<'_>,
+    arguments: &Arguments<'_>,
+    kinds: &[Kind],
+) -> Result<Outcome, FleetError> {
+    let Some(target) = target(fleet, arguments)? else {
+        return Outcome::new(false, Status::NoTarget);
+    };
+    let ids = fleet.select_own(&target).await?;
+    fleet.store.clear(&ids, kinds).await?;
+    cleared(&ids)
+}
+
+pub(super) async fn clear_mine_function(
+    fleet: &Fleet<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let Some(target) = target(fleet, arguments)? else {
+        return Outcome::new(false, Status::NoTarget);
+    };
+    let function = arguments.required_text("clear_mine_func_flag")?;
+    let ids = fleet.select_own(&target).await?;
+    fleet.store.clear_mine_function(&ids, &function).await?;
+    cleared(&ids)
+}
+
+/// Salt prints True even if nothing matched. The status tells the two apart.
+fn cleared(ids: &[MinionId]) -> Result<Outcome, FleetError> {
+    Outcome::new(
+        true,
+        if ids.is_empty() {
+            Status::NothingMatched
+        } else {
+            Status::Success
+        },
+    )
+}
+
+fn target(fleet: &Fleet<'_>, arguments: &Arguments<'_>) -> Result<Option<Target>, FleetError> {
+    let kind = match arguments.text("tgt_type")? {
+        None => TargetKind::Glob,
+        Some(name) => TargetKind::from_name(&name).ok_or_else(|| {
+            let names = Vec::from_iter(TargetKind::names()).join(", ");
+            arguments.error(format!("tgt_type '{name}' is not one of {names}"))
+        })?,
+    };
+    let text = match (arguments.value("tgt"), kind) {
+        (Value::Null, _) => return Ok(None),
+        (Value::Str(text), _) => text,
+        (Value::List(items), TargetKind::List | TargetKind::Compound) => {
+            let words: Option<Vec<_>> = items.iter().map(Value::scalar_text).collect();
+            let words = words.ok_or_else(|| arguments.error("tgt must be a flat list"))?;
+            words.join(if kind == TargetKind::List { "," } else { " " })
+        }
+        // YAML would make a number of the id `007`, and a list of the glob `[ab]`.
+        _ => arguments.word("tgt").unwrap_or_default().into(),
+    };
+    let delimiter = arguments.word("delimiter").unwrap_or(":");
+    Ok(Some(
+        fleet
+            .parser()
+            .parse_with_delimiter(kind, &text, delimiter)?,
+    ))
+}

@@ -1,0 +1,211 @@
+//! The `cache.*` runners, called by name with the words of a command line.
+
+mod arguments;
+mod banks;
+mod minions;
+
+use salt_rs_model::{Packed, Value};
+
+pub(crate) use arguments::Arguments;
+
+use crate::layout::Kind;
+use crate::{Fleet, FleetError, migrate};
+
+/// What a runner returned.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What to print.
+    pub document: Document,
+    /// How it went.
+    pub status: Status,
+}
+
+/// A value to print.
+#[derive(Debug)]
+pub enum Document {
+    /// Any one value.
+    Whole(Packed),
+    /// The keys and values of a map that may be too large for one document.
+    Map(Vec<(Packed, Packed)>),
+}
+
+/// How a runner that returned something went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// It did all that was asked.
+    Success,
+    /// Its target selected no minion.
+    NothingMatched,
+    /// It was given no target, and did nothing.
+    NoTarget,
+    /// Part of it failed, and the document says which.
+    Incomplete,
+}
+
+impl Outcome {
+    pub(crate) fn new(value: impl Into<Value>, status: Status) -> Result<Self, FleetError> {
+        let document = Document::Whole(pack(&value.into())?);
+        Ok(Self { document, status })
+    }
+}
+
+fn pack(value: &Value) -> Result<Packed, FleetError> {
+    (value.pack()).map_err(|error| FleetError::Value(format!("cannot encode the value: {error}")))
+}
+
+/// One runner function.
+#[derive(Debug)]
+pub struct Runner {
+    name: &'static str,
+    /// In order. Those in brackets are optional.
+    parameters: &'static str,
+    summary: &'static str,
+    job: Job,
+}
+
+#[derive(Debug)]
+enum Job {
+    Show(Kind),
+    Clear(&'static [Kind]),
+    ClearMineFunction,
+    List,
+    Fetch,
+    Store,
+    Flush,
+    Migrate,
+}
+
+const TARGET: &str = "[tgt] [tgt_type] [delimiter]";
+
+/// Every runner, in the order of the manual.
+pub static ALL: &[Runner] = &[
+    Runner {
+        name: "cache.grains",
+        parameters: "tgt [tgt_type] [delimiter]",
+        summary: "The cached grains of each targeted minion.",
+        job: Job::Show(Kind::Grains),
+    },
+    Runner {
+        name: "cache.pillar",
+        parameters: TARGET,
+        summary: "The cached pillar of each targeted minion, or of every cached one.",
+        job: Job::Show(Kind::Pillar),
+    },
+    Runner {
+        name: "cache.mine",
+        parameters: TARGET,
+        summary: "The mine of each targeted minion, or of every cached one.",
+        job: Job::Show(Kind::Mine),
+    },
+    Runner {
+        name: "cache.clear_grains",
+        parameters: TARGET,
+        summary: "Remove the cached grains of each targeted minion.",
+        job: Job::Clear(&[Kind::Grains]),
+    },
+    Runner {
+        name: "cache.clear_pillar",
+        parameters: TARGET,
+        summary: "Remove the cached pillar of each targeted minion.",
+        job: Job::Clear(&[Kind::Pillar]),
+    },
+    Runner {
+        name: "cache.clear_mine",
+        parameters: TARGET,
+        summary: "Remove the mine of each targeted minion.",
+        job: Job::Clear(&[Kind::Mine]),
+    },
+    Runner {
+        name: "cache.clear_all",
+        parameters: TARGET,
+        summary: "Remove the grains, pillar and mine of each targeted minion.",
+        job: Job::Clear(&Kind::ALL),
+    },
+    Runner {
+        name: "cache.clear_mine_func",
+        parameters: "[tgt] [tgt_type] [clear_mine_func_flag] [delimiter]",
+        summary: "Remove one function's result from the mine of each targeted minion.",
+        job: Job::ClearMineFunction,
+    },
+    Runner {
+        name: "cache.list",
+        parameters: "bank [cachedir]",
+        summary: "The keys and child banks of a bank. The bank '' is the top level.",
+        job: Job::List,
+    },
+    Runner {
+        name: "cache.fetch",
+        parameters: "bank key [cachedir]",
+        summary: "One value, or {} if there is none.",
+        job: Job::Fetch,
+    },
+    Runner {
+        name: "cache.store",
+        parameters: "bank key data [cachedir]",
+        summary: "Write one value.",
+        job: Job::Store,
+    },
+    Runner {
+        name: "cache.flush",
+        parameters: "bank [key] [cachedir]",
+        summary: "Remove one key, or a bank and all below it. False if there was nothing.",
+        job: Job::Flush,
+    },
+    Runner {
+        name: "cache.migrate",
+        parameters: "[src_driver] dst_driver [bank] [cachedir] [dry_run] [src_layout] [dst_layout] \
+                     [src_options] [dst_options] [overwrite]",
+        summary: "Copy the cache to another backend or layout, and verify the copy.",
+        job: Job::Migrate,
+    },
+];
+
+impl Runner {
+    /// The runner called `name`.
+    pub fn find(name: &str) -> Result<&'static Self, FleetError> {
+        ALL.iter()
+            .find(|runner| runner.name == name)
+            .ok_or_else(|| {
+                let names = Vec::from_iter(ALL.iter().map(Self::name)).join(", ");
+                FleetError::Call(format!(
+                    "'{name}' is not available. The runners are {names}"
+                ))
+            })
+    }
+
+    /// Its name, such as `cache.grains`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Its name and parameters.
+    pub fn usage(&self) -> String {
+        format!("{} {}", self.name, self.parameters)
+    }
+
+    /// What it does, in a sentence.
+    pub fn summary(&self) -> &'static str {
+        self.summary
+    }
+
+    /// Runs it. `words` are positional or `name=value`, and are read as Salt reads them.
+    pub async fn run(
+        &'static self,
+        fleet: &Fleet<'_>,
+        words: &[String],
+    ) -> Result<Outcome, FleetError> {
+        let arguments = &Arguments::bind(self, words)?;
+        match self.job {
+            Job::Show(kind) => minions::show(fleet, arguments, kind).await,
+            Job::Clear(kinds) => minions::clear(fleet, arguments, kinds).await,
+            Job::ClearMineFunction => minions::clear_mine_function(fleet, arguments).await,
+            Job::List => banks::list(fleet, arguments).await,
+            Job::Fetch => banks::fetch(fleet, arguments).await,
+            Job::Store => banks::store(fleet, arguments).await,
+            Job::Flush => banks::flush(fleet, arguments).await,
+            Job::Migrate => migrate::run(fleet, arguments).await,
+        }
+    }
+}

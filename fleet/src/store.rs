@@ -1,0 +1,209 @@
+//! The minion store: grains, pillar and mine by minion, on any backend and in either layout.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use salt_rs_cache::{
+    Address, Bytes, CacheBackend, CacheError, ErrorKind, Record, Unreadable, bulk,
+};
+use salt_rs_model::{MinionId, Node, Packed, View};
+use tokio::sync::OnceCell;
+
+use crate::layout::{Kind, Layout};
+use crate::{FleetError, envelope};
+
+pub(crate) struct MinionStore {
+    cache: Arc<dyn CacheBackend>,
+    layout: OnceCell<Layout>,
+}
+
+/// A minion whose data is there but cannot be used.
+#[derive(Debug)]
+pub(crate) struct Damage {
+    pub(crate) id: MinionId,
+    pub(crate) kind: Kind,
+    pub(crate) cause: Unreadable,
+}
+
+impl MinionStore {
+    /// Without a `layout`, the cache is asked for it when it is first needed.
+    pub(crate) fn new(cache: Arc<dyn CacheBackend>, layout: Option<Layout>) -> Self {
+        let layout = OnceCell::new_with(layout);
+        Self { cache, layout }
+    }
+
+    pub(crate) async fn layout(&self) -> Result<Layout, CacheError> {
+        let detect = || Layout::detect(&*self.cache);
+        self.layout.get_or_try_init(detect).await.copied()
+    }
+
+    /// Every minion that has any data, sorted.
+    pub(crate) async fn ids(&self) -> Result<Vec<MinionId>, CacheError> {
+        let layout = self.layout().await?;
+        let records = layout.records(&*self.cache).await?;
+        let own =
+            (records.iter()).filter(|at| layout.pillarenv_owners(at, &records).next().is_none());
+        let ids = own.filter_map(|address| Some(layout.identify(address)?.0));
+        Ok(Vec::from_iter(BTreeSet::from_iter(ids)))
+    }
+
+    /// Shows `visit` the `kinds` of data of each of `ids` that has them, by position, in one bulk
+    /// read. No record outlives its visit. Returns what was unreadable, sorted.
+    pub(crate) async fn read(
+        &self,
+        ids: &[MinionId],
+        kinds: &[Kind],
+        mut visit: impl FnMut(usize, Kind, View<'_>) -> Result<(), FleetError>,
+    ) -> Result<Vec<Damage>, FleetError> {
+        let layout = self.layout().await?;
+        let by_record: Vec<_> = kinds
+            .chunk_by(|a, b| layout.shares_record(*a, *b))
+            .collect();
+        let addresses =
+            (by_record.iter()).flat_map(|kinds| ids.iter().map(|id| layout.address(id, kinds[0])));
+        let addresses: Vec<_> = addresses.collect();
+
+        let mut damage = Vec::new();
+        let mut batches = self.cache.fetch_many(&addresses);
+        while let Some(batch) = batches.try_next().await? {
+            for (index, stored) in batch {
+                let (position, record) = (index % ids.len(), decode(stored));
+                for &kind in by_record[index / ids.len()] {
+                    let record = record.as_ref().map_err(Unreadable::clone);
+                    match record.and_then(|record| data_in(record, layout.member(kind))) {
+                        Ok(None) => {}
+                        Ok(Some(data)) => visit(position, kind, data)?,
+                        Err(cause) => {
+                            let id = ids[position].clone();
+                            damage.push(Damage { id, kind, cause });
+                        }
+                    }
+                }
+            }
+        }
+        damage.sort_unstable_by(|a, b| (&a.id, a.kind).cmp(&(&b.id, b.kind)));
+        Ok(damage)
+    }
+
+    /// Removes the `kinds` of data of `ids` from both layouts, so that a leftover cannot come back.
+    pub(crate) async fn clear(&self, ids: &[MinionId], kinds: &[Kind]) -> Result<(), CacheError> {
+        for layout in self.layouts_to_clear().await? {
+            let mut doomed = Vec::new();
+            for group in Kind::ALL.chunk_by(|a, b| layout.shares_record(*a, *b)) {
+                let addresses = ids.iter().map(|id| layout.address(id, group[0]));
+                let cleared: Vec<_> = group.iter().filter(|kind| kinds.contains(kind)).collect();
+                match cleared[..] {
+                    [] => {}
+                    [only] if group.len() > 1 => {
+                        self.remove_member(addresses.collect(), only.name(), true)
+                            .await?;
+                    }
+                    _ => doomed.extend(addresses),
+                }
+            }
+            if layout == Layout::Salt3008 && kinds.contains(&Kind::Pillar) {
+                doomed.extend(self.pillarenv_records(layout, ids).await?);
+            }
+            self.cache.flush_many(&doomed).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes one function's result from the mine of each of `ids`.
+    pub(crate) async fn clear_mine_function(
+        &self,
+        ids: &[MinionId],
+        function: &str,
+    ) -> Result<(), CacheError> {
+        for layout in self.layouts_to_clear().await? {
+            let addresses = ids.iter().map(|id| layout.address(id, Kind::Mine));
+            self.remove_member(addresses.collect(), function, false)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Both, if both are there: a minion can be cleared even before the operator picks one.
+    async fn layouts_to_clear(&self) -> Result<Vec<Layout>, CacheError> {
+        let in_force = match self.layout().await {
+            Err(error) if error.kind() == ErrorKind::Misconfigured => Layout::Salt3008,
+            layout => layout?,
+        };
+        Ok(match in_force.other().seems_used(&*self.cache).await {
+            Ok(true) => vec![in_force, in_force.other()],
+            Err(error) if error.kind() != ErrorKind::Denied => return Err(error),
+            _ => vec![in_force],
+        })
+    }
+
+    async fn pillarenv_records(
+        &self,
+        layout: Layout,
+        ids: &[MinionId],
+    ) -> Result<Vec<Address>, CacheError> {
+        let ids: HashSet<_> = ids.iter().map(MinionId::as_str).collect();
+        let records = layout.records(&*self.cache).await?;
+        let is_theirs = |at: &&Address| {
+            layout
+                .pillarenv_owners(at, &records)
+                .any(|id| ids.contains(id))
+        };
+        Ok(records.iter().filter(is_theirs).cloned().collect())
+    }
+
+    /// Rewrites each map at `addresses` without `member`. What remains keeps its bytes and its age.
+    /// With `drop_husks`, a record left empty is removed, and so is one that cannot be read.
+    async fn remove_member(
+        &self,
+        addresses: Vec<Address>,
+        member: &str,
+        drop_husks: bool,
+    ) -> Result<(), CacheError> {
+        let times = bulk::times(&*self.cache, &addresses).await?;
+        let mut batches = self.cache.fetch_many(&addresses);
+        while let Some(batch) = batches.try_next().await? {
+            let (mut rewritten, mut husks) = (Vec::new(), Vec::new());
+            for (index, stored) in batch {
+                let (address, record) = (addresses[index].clone(), decode(stored).ok());
+                let entries = record.as_ref().and_then(|record| record.view().as_map());
+                let (removed, kept): (Vec<_>, Vec<_>) =
+                    (entries.into_iter().flatten()).partition(|(key, _)| key.is_text(member));
+                if drop_husks && kept.is_empty() {
+                    husks.push(address);
+                } else if let (false, Ok(rest)) = (removed.is_empty(), Packed::map(kept)) {
+                    let mut record = Record::new(address, rest.into_bytes());
+                    record.updated = times[index].unwrap_or(record.updated);
+                    rewritten.push(record);
+                }
+            }
+            self.cache.store_many(&rewritten).await?;
+            self.cache.flush_many(&husks).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn decode(stored: Result<Bytes, Unreadable>) -> Result<Packed, Unreadable> {
+    Packed::new(stored?).map_err(Unreadable::new)
+}
+
+/// The map that `record` is, or that it has as `member`. `None` if that was cleared or has expired.
+pub(crate) fn data_in<'a>(
+    record: &'a Packed,
+    member: Option<&str>,
+) -> Result<Option<View<'a>>, Unreadable> {
+    let as_map = |value: View<'a>| match value.as_map() {
+        Some(_) => Ok(value),
+        None => Err(Unreadable::new("it is not a map")),
+    };
+    let whole = envelope::open(record.view()).map(as_map).transpose()?;
+    let Some(member) = member else {
+        return Ok(whole);
+    };
+    let data = whole.and_then(|whole| whole.get(member));
+    (data
+        .filter(|data| !matches!(data.node(), Node::Null))
+        .map(as_map))
+    .transpose()
+}
