@@ -118,6 +118,10 @@ impl Connection {
     fn error(&self, error: &RedisError) -> CacheError {
         use ServerErrorKind::{BusyLoading, MasterDown, NoPerm, TryAgain};
         use redis::ErrorKind::{AuthenticationFailed, Io, Parse, Server, UnexpectedReturnType};
+        // A pipeline repeats one cause for each of its commands.
+        let first = error.clone().into_server_errors();
+        let first = first.and_then(|all| Some(RedisError::from(all.first()?.1.clone())));
+        let error = first.as_ref().unwrap_or(error);
         let mut cause = error.to_string();
         let kind = match error.kind() {
             Io | Server(BusyLoading | MasterDown | TryAgain) => ErrorKind::Unavailable,

@@ -134,8 +134,8 @@ impl Database {
     }
 
     fn initialize(&self, db: &mut Connection) -> rusqlite::Result<()> {
-        // Several records to a page, with few of them split across two.
-        db.pragma_update(None, "page_size", 16 << 10)?;
+        // Large enough to hold most records whole, small enough to read for just one of them.
+        db.pragma_update(None, "page_size", 8 << 10)?;
         // Changing the journal mode does not wait for other first-time writers by itself.
         let deadline = Instant::now() + self.busy_timeout;
         while let Err(error) = db.pragma_update(None, "journal_mode", "WAL") {

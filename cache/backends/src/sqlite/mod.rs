@@ -4,6 +4,7 @@ mod database;
 
 use std::sync::Arc;
 
+use futures_util::TryStreamExt;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Fetched, Listing,
@@ -18,6 +19,10 @@ const VALUE: &str = "SELECT value FROM entries WHERE bank = ?1 AND key = ?2";
 const UPDATED: &str = "SELECT updated FROM entries WHERE bank = ?1 AND key = ?2";
 /// A bank and all below it. `0` is the character after `/`; `LIKE` would ignore case.
 const WITHIN: &str = "(bank = ?1 OR (bank >= ?1 || '/' AND bank < ?1 || '0'))";
+const BATCH: usize = 256;
+
+/// Reads the one column that a query selects.
+type Column<T> = fn(&Row<'_>) -> rusqlite::Result<Option<T>>;
 
 pub(crate) struct Sqlite(Arc<Database>);
 
@@ -62,37 +67,46 @@ impl Sqlite {
         self.write(WhenMissing::DoNothing, delete_each).await
     }
 
+    async fn select_one<T: Send + 'static>(
+        &self,
+        sql: &'static str,
+        address: &Address,
+        column: Column<T>,
+    ) -> Result<Option<T>, CacheError> {
+        let found = self.select_many(sql, std::slice::from_ref(address), column);
+        Ok(found.try_concat().await?.pop().map(|(_, item)| item))
+    }
+
     fn select_many<'a, T: Send + 'static>(
         &'a self,
         sql: &'static str,
         addresses: &'a [Address],
-        column: fn(&Row<'_>) -> rusqlite::Result<Option<T>>,
+        column: Column<T>,
     ) -> Batches<'a, (usize, T)> {
-        let database = self.0.clone();
-        blocking::in_parallel(self.location(), addresses, move |start, chunk| {
-            database.read(|db| {
-                let mut found = Vec::with_capacity(chunk.len());
-                for (index, address) in (start..).zip(chunk) {
-                    found.extend(select(db, sql, address, column)?.map(|item| (index, item)));
+        // One thread reads while the caller works. More would only contend for SQLite's global locks.
+        let (database, addresses) = (self.0.clone(), addresses.to_vec());
+        blocking::stream(self.location(), move |send| {
+            // A transaction for each batch, because a long-lived reader stalls checkpoints.
+            for (batch, start) in addresses.chunks(BATCH).zip((0..).step_by(BATCH)) {
+                let found = database.read(|db| {
+                    let (mut query, mut found) = (db.prepare_cached(sql)?, Vec::new());
+                    for (index, address) in (start..).zip(batch) {
+                        let item = query.query_row(names(address), column).optional()?;
+                        found.extend(item.flatten().map(|item| (index, item)));
+                    }
+                    Ok(found)
+                })?;
+                if !send(found) {
+                    break;
                 }
-                Ok(found)
-            })
+            }
+            Ok(())
         })
     }
 }
 
 fn names(address: &Address) -> [&str; 2] {
     [address.bank().as_str(), address.key().as_str()]
-}
-
-fn select<T>(
-    db: &Connection,
-    sql: &str,
-    address: &Address,
-    column: fn(&Row<'_>) -> rusqlite::Result<Option<T>>,
-) -> rusqlite::Result<Option<T>> {
-    let found = db.prepare_cached(sql)?.query_row(names(address), column);
-    Ok(found.optional()?.flatten())
 }
 
 fn value(row: &Row<'_>) -> rusqlite::Result<Option<Bytes>> {
@@ -138,15 +152,11 @@ impl CacheBackend for Sqlite {
     }
 
     async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
-        let address = address.clone();
-        self.read(move |db| select(db, VALUE, &address, value))
-            .await
+        self.select_one(VALUE, address, value).await
     }
 
     async fn updated(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
-        let address = address.clone();
-        self.read(move |db| select(db, UPDATED, &address, time))
-            .await
+        self.select_one(UPDATED, address, time).await
     }
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
@@ -191,7 +201,7 @@ impl CacheBackend for Sqlite {
             let mut batch = Vec::new();
             let visit = |address| {
                 batch.push(address);
-                batch.len() < 1024 || send(std::mem::take(&mut batch))
+                batch.len() < BATCH || send(std::mem::take(&mut batch))
             };
             database.read(|db| each_within(db, &bank, visit))?;
             send(batch);

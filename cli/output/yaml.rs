@@ -66,6 +66,11 @@ impl Yaml<'_> {
                     ScalarStyle::Literal,
                 ))
             }
+            // Inside brackets a timestamp needs quotes, and then a tag to remain a timestamp.
+            Node::DateTime(moment) => {
+                let (text, style) = (moment.to_string(), ScalarStyle::Plain);
+                self.emit(Event::scalar(None, None, &text, true, false, style))
+            }
             _ => self.scalar(&python::str(value), true),
         }
     }

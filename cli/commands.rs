@@ -39,7 +39,7 @@ pub(crate) fn execute(
             if text.is_empty() {
                 Runner::find(&prefix)?;
             }
-            print(text.as_bytes())
+            print(&text)
         }
         Command::Run(flags) => {
             let runner = Runner::find(flags.function.as_deref().unwrap_or_default())?;
@@ -171,7 +171,7 @@ fn load_config(dir: Option<&Path>) -> Result<Config, Failure> {
     Ok(Config::load_master(&file)?)
 }
 
-fn print(text: &[u8]) -> Result<Exit, Failure> {
-    output::written(std::io::stdout().write_all(text), "the output")?;
+fn print(text: &str) -> Result<Exit, Failure> {
+    output::written(std::io::stdout().write_all(text.as_bytes()), "the output")?;
     Ok(Exit::Success)
 }

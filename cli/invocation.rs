@@ -175,7 +175,7 @@ fn usage_error<C: CommandFactory>(message: &str) -> clap::Error {
 }
 
 /// The script also offers names that the parser leaves open, in order to give its own errors.
-pub(crate) fn completions(shell: Shell) -> Vec<u8> {
+pub(crate) fn completions(shell: Shell) -> String {
     let runners = PossibleValuesParser::new(runners::ALL.iter().map(runners::Runner::name));
     let outputters = PossibleValuesParser::new(crate::output::NAMES.map(|(name, _)| name));
     let mut command = SaltRs::command()
@@ -188,5 +188,6 @@ pub(crate) fn completions(shell: Shell) -> Vec<u8> {
         });
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "salt-rs", &mut script);
-    script
+    // For bash, clap_complete 4.6 takes the hyphen in our name for a subcommand in half of its labels.
+    String::from_utf8_lossy(&script).replace("salt__subcmd__rs", "salt__rs")
 }

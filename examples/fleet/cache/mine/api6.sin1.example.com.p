@@ -1,0 +1,1 @@
+Å∞network.ip_addrsë©10.64.0.6

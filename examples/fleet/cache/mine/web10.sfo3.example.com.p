@@ -1,0 +1,1 @@
+°network.ip_addrs‘ª10.48.0.10

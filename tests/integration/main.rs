@@ -1,0 +1,20 @@
+//! salt-rs against real servers, real processes and Python Salt.
+//!
+//! A test that needs a server or Python Salt is marked `ignore`. `scripts/test` installs them and
+//! runs everything.
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
+#[macro_use]
+mod support;
+
+mod command_line;
+mod conformance;
+mod consul;
+mod faults;
+mod files;
+mod migrate;
+mod python_salt;
+mod redis;
+mod reference;
+mod runners;
+mod selection;

@@ -1,0 +1,71 @@
+//! Installations of Python Salt, which `scripts/test` names in the environment.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Master, Run, repo_path};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Python {
+    Salt3006,
+    Salt3008,
+    /// 3008 with saltext-redis, which replaces Salt's own Redis driver.
+    Saltext,
+}
+
+impl Python {
+    fn program(self, name: &str) -> Command {
+        let variable = match self {
+            Self::Salt3006 => "SALT_3006_VENV",
+            Self::Salt3008 => "SALT_3008_VENV",
+            Self::Saltext => "SALTEXT_REDIS_VENV",
+        };
+        let venv = std::env::var_os(variable);
+        let venv = PathBuf::from(venv.unwrap_or_else(|| panic!("no {variable}; run scripts/test")));
+        let mut command = Command::new(venv.join("bin").join(name));
+        command
+            .env("PYTHONDONTWRITEBYTECODE", "1")
+            .env("PYTHONUTF8", "1");
+        for name in ["ADDR", "TOKEN", "SSL", "SSL_VERIFY"] {
+            command.env_remove(format!("CONSUL_HTTP_{name}"));
+        }
+        command
+    }
+
+    /// Runs a script of `tests/python`.
+    pub(crate) fn script(self, name: &str, arguments: &[&str]) -> Run {
+        let script = repo_path("tests/python").join(name);
+        Run::of(self.program("python").arg(script).args(arguments)).exits(0)
+    }
+
+    /// Runs a command of `peer.py` on a master's config.
+    pub(crate) fn peer(
+        self,
+        command: &str,
+        master: &Master,
+        arguments: &[&str],
+    ) -> serde_json::Value {
+        let dir = master.path("");
+        self.script(
+            "peer.py",
+            &[&[command, dir.to_str().unwrap()], arguments].concat(),
+        )
+        .json()
+    }
+
+    /// Runs `salt` or `salt-run` on a master's config, with the words of `line`.
+    pub(crate) fn ask(self, program: &str, master: &Master, line: &str) -> serde_json::Value {
+        // Salt's commands switch to this user, and fail if they cannot.
+        master.set(&format!(
+            "user: {}",
+            Run::of(Command::new("id").arg("-un")).stdout
+        ));
+        let mut command = self.program(program);
+        command
+            .arg("-c")
+            .arg(master.path(""))
+            .arg("--out=json")
+            .args(line.split(' '));
+        Run::of(&mut command).exits(0).json()
+    }
+}
