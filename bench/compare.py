@@ -81,7 +81,7 @@ def make_caches(root: Path, addresses: str, minions: int, salt_rs: Path, salt_ve
     subprocess.run([salt_venv / "bin/python", FLEET_SCRIPT, root, "--minions", str(minions)], check=True)
     common = f"root_dir: {root}\nuser: {getpass.getuser()}\npki_dir: pki\nsock_dir: run\ninterface: 127.0.0.1\n"
     apart = {"3008": "cachedir: cache\n", "3006": "cachedir: old\ncache.redis.db: 1\nconsul.prefix: old\n"}
-    caches = []
+    caches: list[Cache] = []
     for layout, settings in apart.items():
         for driver in ("localfs", "redis", "consul", "sqlite"):
             cache = Cache(driver, layout, root / f"{driver}-{layout}")
