@@ -92,21 +92,30 @@ impl<'t> HintSearch<'t> {
 }
 
 impl Unmatched<'_> {
+    fn is_match(&self, text: &[u8]) -> bool {
+        // This runs on every string of every minion, and nearly all are ruled out by their length.
+        if matches!(self.pattern, Pattern::Literal(literal) if literal.len() != text.len()) {
+            return false;
+        }
+        str::from_utf8(text).is_ok_and(|text| matches!(self.pattern.matches(text), Ok(true)))
+    }
+
     /// Only text counts: any number or boolean occurs somewhere by chance.
     fn search<'a>(&mut self, value: View<'a>, path: &mut Vec<View<'a>>) {
-        let is_match = |text| matches!(self.pattern.matches(text), Ok(true));
-        let is_here = match value.node() {
-            Node::Str(text) => is_match(text),
-            Node::List(items) => items.filter_map(View::as_str).any(is_match),
-            Node::Map(entries) => {
-                for (key, inner) in entries {
-                    path.push(key);
-                    self.search(inner, path);
-                    path.pop();
+        let is_here = match value.as_bytes() {
+            Some(text) => self.is_match(text),
+            None => match value.node() {
+                Node::List(items) => items.filter_map(View::as_bytes).any(|t| self.is_match(t)),
+                Node::Map(entries) => {
+                    for (key, inner) in entries {
+                        path.push(key);
+                        self.search(inner, path);
+                        path.pop();
+                    }
+                    false
                 }
-                false
-            }
-            _ => false,
+                _ => false,
+            },
         };
         if is_here {
             let path: Vec<_> = path.iter().copied().map(python::str).collect();

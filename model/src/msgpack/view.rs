@@ -84,10 +84,16 @@ impl<'a> View<'a> {
     /// Whether this is exactly `text`.
     #[inline]
     pub fn is_text(self, text: &str) -> bool {
-        matches!(
-            token::read(self.0),
-            Ok((Token::Str(bytes) | Token::Bin(bytes), _)) if bytes == text.as_bytes()
-        )
+        self.as_bytes() == Some(text.as_bytes())
+    }
+
+    /// The bytes, if this is text or binary data. Unlike text, they need no checking.
+    #[inline]
+    pub fn as_bytes(self) -> Option<&'a [u8]> {
+        match token::read(self.0) {
+            Ok((Token::Str(bytes) | Token::Bin(bytes), _)) => Some(bytes),
+            _ => None,
+        }
     }
 
     pub(super) fn packed_bytes(self) -> &'a [u8] {

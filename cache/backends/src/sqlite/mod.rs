@@ -19,7 +19,9 @@ const VALUE: &str = "SELECT value FROM entries WHERE bank = ?1 AND key = ?2";
 const UPDATED: &str = "SELECT updated FROM entries WHERE bank = ?1 AND key = ?2";
 /// A bank and all below it. `0` is the character after `/`; `LIKE` would ignore case.
 const WITHIN: &str = "(bank = ?1 OR (bank >= ?1 || '/' AND bank < ?1 || '0'))";
-const BATCH: usize = 256;
+const BATCH: usize = 128;
+/// More threads would only contend for SQLite's process-wide locks.
+const READERS: usize = 2;
 
 /// Reads the one column that a query selects.
 type Column<T> = fn(&Row<'_>) -> rusqlite::Result<Option<T>>;
@@ -83,11 +85,25 @@ impl Sqlite {
         addresses: &'a [Address],
         column: Column<T>,
     ) -> Batches<'a, (usize, T)> {
-        // One thread reads while the caller works. More would only contend for SQLite's global locks.
+        // Each thread keeps to one stretch, so that it reads each page of the index once.
+        let stretch = addresses.len().div_ceil(READERS).max(BATCH);
+        let stretches = addresses.chunks(stretch).zip((0..).step_by(stretch));
+        let reads = stretches.map(|(part, first)| self.select_stretch(sql, part, first, column));
+        Box::pin(futures_util::stream::select_all(reads))
+    }
+
+    /// Numbers the addresses from `first`.
+    fn select_stretch<T: Send + 'static>(
+        &self,
+        sql: &'static str,
+        addresses: &[Address],
+        first: usize,
+        column: Column<T>,
+    ) -> Batches<'_, (usize, T)> {
         let (database, addresses) = (self.0.clone(), addresses.to_vec());
         blocking::stream(self.location(), move |send| {
             // A transaction for each batch, because a long-lived reader stalls checkpoints.
-            for (batch, start) in addresses.chunks(BATCH).zip((0..).step_by(BATCH)) {
+            for (batch, start) in addresses.chunks(BATCH).zip((first..).step_by(BATCH)) {
                 let found = database.read(|db| {
                     let (mut query, mut found) = (db.prepare_cached(sql)?, Vec::new());
                     for (index, address) in (start..).zip(batch) {
