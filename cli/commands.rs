@@ -152,10 +152,15 @@ async fn run(
 }
 
 fn load_config(dir: Option<&Path>) -> Result<Config, Failure> {
-    let file = match (
-        dir,
-        std::env::var_os("SALT_MASTER_CONFIG").map(PathBuf::from),
-    ) {
+    let from_env = |name| {
+        std::env::var_os(name)
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+    };
+    let dir = dir
+        .map(PathBuf::from)
+        .or_else(|| from_env("SALT_CONFIG_DIR"));
+    let file = match (dir, from_env("SALT_MASTER_CONFIG")) {
         // Salt would fall back to its defaults, and answer about some other cache.
         (Some(dir), _) if !dir.is_dir() => {
             let problem = format!(

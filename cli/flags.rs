@@ -8,15 +8,8 @@ use salt_rs_targeting::TargetKind;
 /// What every command takes.
 #[derive(Args, Debug)]
 pub(crate) struct CommonFlags {
-    /// The directory that holds `master` and `master.d` [default: /etc/salt]
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "DIR",
-        env = "SALT_CONFIG_DIR"
-    )]
-    #[arg(value_hint = ValueHint::DirPath, hide_env_values = true)]
+    /// The directory that holds `master` and `master.d` [default: $SALT_CONFIG_DIR, or /etc/salt]
+    #[arg(short, long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) config_dir: Option<PathBuf>,
 
     #[command(flatten)]

@@ -167,6 +167,43 @@ web1:
         .answers("{}");
 }
 
+/// What a terminal is sent, on stdout and stderr together.
+fn on_a_terminal(mut command: Command) -> String {
+    use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+    let screen = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
+    let name = ptsname(&screen, Vec::new()).unwrap();
+    let flags =
+        rustix::fs::OFlags::WRONLY | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
+    let terminal = || rustix::fs::open(&name, flags, rustix::fs::Mode::empty()).unwrap();
+    command
+        .env("TERM", "xterm")
+        .stdout(terminal())
+        .stderr(terminal());
+    let mut process = command.spawn().unwrap();
+    drop(command);
+    let mut shown = Vec::new();
+    // Linux ends the stream with an error, once the other side is closed.
+    let _ = std::fs::File::from(screen).read_to_end(&mut shown);
+    assert!(process.wait().unwrap().success());
+    String::from_utf8(shown).unwrap()
+}
+
+#[test]
+fn a_terminal_gets_colour_and_a_progress_bar() {
+    let master = three();
+    let show = |arguments| on_a_terminal(master.command(arguments));
+    assert_eq!(show(&["db1"]), "\x1b[0;32m- db1\x1b[0;0m\r\n");
+    assert_eq!(show(&["db1", "--no-color"]), "- db1\r\n");
+    let migrate = ["run", "cache.migrate", "dst_driver=sqlite", "--quiet"];
+    let shown = show(&migrate);
+    assert!(
+        shown.contains("copying [") && shown.contains("/9"),
+        "{shown}"
+    );
+    master.run(&migrate).answers("");
+}
+
 #[test]
 fn a_minion_cannot_send_escapes_to_the_terminal() {
     let master = Master::new("");
