@@ -141,10 +141,7 @@ async fn run(
             Exit::Usage
         }
         _ => {
-            console.error(&format!(
-                "{} did not complete; its result says what failed",
-                runner.name()
-            ));
+            console.error(&format!("{} did not complete", runner.name()));
             Exit::Failed
         }
     };

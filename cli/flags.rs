@@ -94,6 +94,14 @@ pub(crate) struct TargetFlags {
     job: JobFlags,
 }
 
+impl TargetFlags {
+    /// Whether any flag that shapes a selection was given.
+    pub(crate) fn any_given(&self) -> bool {
+        let has_target = self.target.is_some() || self.kind.chosen().is_some();
+        has_target || self.preview_target || self.include_unknown || self.delimiter != ":"
+    }
+}
+
 #[derive(Args, Debug)]
 #[group(multiple = false)]
 #[command(next_help_heading = "Targeting")]
@@ -186,6 +194,20 @@ struct JobFlags {
     returner: Option<String>,
     #[arg(long, hide = true)]
     metadata: Option<String>,
+    #[arg(long = "return_config", hide = true)]
+    return_config: Option<String>,
+    #[arg(long = "return_kwargs", hide = true)]
+    return_kwargs: Option<String>,
+    #[arg(long, hide = true)]
+    module_executors: Option<String>,
+    #[arg(long, hide = true)]
+    executor_opts: Option<String>,
+    #[arg(long, hide = true)]
+    args_separator: Option<String>,
+    #[arg(long, hide = true)]
+    no_parse: Option<String>,
+    #[arg(long, hide = true)]
+    start_event: bool,
 }
 
 /// The arguments of `salt-run`.

@@ -137,11 +137,7 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
     let command = match subcommand {
         None => return targeted::<SaltRs>(target, common),
         // A preview must never turn into a runner that changes the cache.
-        Some(_)
-            if target.preview_target
-                || target.target.is_some()
-                || target.kind.chosen().is_some() =>
-        {
+        Some(_) if target.any_given() => {
             let word = first_word.unwrap_or_else(|| "run".into());
             let message = format!("a command takes no target flags; {}", name_clash(&word));
             return Err(usage_error::<SaltRs>(&message));

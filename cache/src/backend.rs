@@ -25,6 +25,8 @@ pub struct Capabilities {
     pub max_key_bytes: Option<usize>,
     /// Whether [`store_many`](CacheBackend::store_many) keeps the time in each record.
     pub keeps_timestamps: bool,
+    /// Whether the store is the master's `cachedir`, where its other files can pass for entries.
+    pub is_cachedir: bool,
 }
 
 /// A store of bytes under (bank, key).
@@ -57,6 +59,12 @@ pub trait CacheBackend: Send + Sync {
     /// Its limits and abilities.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
+    }
+
+    /// The name of the stored format in force, for a backend that has several. One store in two
+    /// formats is two caches.
+    async fn format(&self) -> Result<Option<&'static str>, CacheError> {
+        Ok(None)
     }
 
     /// Writes an entry, and notes the time.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// Which store a backend talks to. Two backends with equal locations see the same entries.
+/// Which store a backend talks to. Two with equal locations and formats see the same entries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
     backend: Arc<str>,

@@ -31,6 +31,10 @@ impl KeyStore {
         self.pki_dir.join("minions")
     }
 
+    pub(crate) fn is_accepted(&self, id: &str) -> bool {
+        MinionId::new(id).is_ok() && self.accepted_dir().join(id).is_file()
+    }
+
     /// The accepted ids, sorted. `None` if there is no key directory at all.
     pub(crate) async fn accepted(
         &self,

@@ -48,9 +48,10 @@ static BY_KIND: LazyLock<[Bank; 3]> =
     LazyLock::new(|| Kind::ALL.map(|kind| Bank::new(kind.name()).expect(VALID)));
 
 impl Layout {
-    pub(crate) const CHOICES: [(&str, Option<Self>); 3] = [
+    pub(crate) const CHOICES: [(&str, Option<Self>); 4] = [
         ("auto", None),
         ("3006", Some(Self::Salt3006)),
+        ("3007", Some(Self::Salt3006)),
         ("3008", Some(Self::Salt3008)),
     ];
 
@@ -155,22 +156,26 @@ impl Layout {
     }
 
     /// Whose pillar for some `pillarenv` this may be: 3008 keeps that under `<id>:<pillarenv>`.
-    /// An id can hold a colon too, but then it has grains among the sorted `records`.
+    /// An id can hold a colon too, but then it has other data among the sorted `records`.
     pub(crate) fn pillarenv_owners<'a>(
         self,
         address: &'a Address,
         records: &[Address],
     ) -> impl Iterator<Item = &'a str> + use<'a> {
         let key = address.key().as_str();
-        let own_grains = || BY_KIND[Kind::Grains as usize].at(address.key().clone());
+        let has = |kind: Kind| {
+            let own = BY_KIND[kind as usize].at(address.key().clone());
+            records.binary_search(&own).is_ok()
+        };
         let is_scoped = self == Self::Salt3008
             && *address.bank() == BY_KIND[Kind::Pillar as usize]
             && key.contains(':')
-            && records.binary_search(&own_grains()).is_err();
+            && !has(Kind::Grains)
+            && !has(Kind::Mine);
         (key.match_indices(':').filter(move |_| is_scoped)).map(|(at, _)| &key[..at])
     }
 
-    fn banks(self) -> &'static [Bank] {
+    pub(crate) fn banks(self) -> &'static [Bank] {
         match self {
             Self::Salt3006 => &*MINIONS,
             Self::Salt3008 => &*BY_KIND,

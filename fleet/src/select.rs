@@ -99,7 +99,7 @@ impl Fleet<'_> {
         kind: Kind,
     ) -> Result<DataById, FleetError> {
         let Some(target) = target else {
-            return self.data_of(self.store.ids().await?, kind).await;
+            return self.data_of(self.cached_ids().await?, kind).await;
         };
         let candidates = self.candidates(target).await?;
         let mut judged = self
@@ -147,7 +147,15 @@ impl Fleet<'_> {
             "the key directory {} does not exist, so the candidates are the ids in the cache",
             dir.display()
         ));
-        Ok(self.store.ids().await?)
+        self.cached_ids().await
+    }
+
+    async fn cached_ids(&self) -> Result<Vec<MinionId>, FleetError> {
+        let ids = self.store.ids().await?;
+        if ids.is_empty() {
+            (self.reporter).note(&format!("the {} holds no minions", self.store.location()));
+        }
+        Ok(ids)
     }
 
     fn kinds_needed(&self, target: &Target) -> Vec<Kind> {
@@ -217,8 +225,11 @@ impl Fleet<'_> {
             return;
         }
         let why = match self.caches(Kind::Grains) {
-            true => "the cached data that the target needs is missing or unreadable",
-            false => "minion_data_cache is False",
+            true => format!(
+                "the {} has no usable data for this target",
+                self.store.location()
+            ),
+            false => "minion_data_cache is False".into(),
         };
         let fate = match unknowns {
             Unknowns::Exclude => "not selected",

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use salt_rs_cache::{
-    Address, Bytes, CacheBackend, CacheError, ErrorKind, Record, Unreadable, bulk,
+    Address, Bytes, CacheBackend, CacheError, ErrorKind, Location, Record, Timestamp, Unreadable,
+    bulk,
 };
 use salt_rs_model::{MinionId, Node, Packed, View};
 use tokio::sync::OnceCell;
@@ -26,11 +27,18 @@ pub(crate) struct Damage {
     pub(crate) cause: Unreadable,
 }
 
+/// Records that should have lost one part, but could not be read and so were left whole.
+pub(crate) type Untouched = Vec<(Address, Unreadable)>;
+
 impl MinionStore {
     /// Without a `layout`, the cache is asked for it when it is first needed.
     pub(crate) fn new(cache: Arc<dyn CacheBackend>, layout: Option<Layout>) -> Self {
         let layout = OnceCell::new_with(layout);
         Self { cache, layout }
+    }
+
+    pub(crate) fn location(&self) -> &Location {
+        self.cache.location()
     }
 
     pub(crate) async fn layout(&self) -> Result<Layout, CacheError> {
@@ -87,7 +95,14 @@ impl MinionStore {
     }
 
     /// Removes the `kinds` of data of `ids` from both layouts, so that a leftover cannot come back.
-    pub(crate) async fn clear(&self, ids: &[MinionId], kinds: &[Kind]) -> Result<(), CacheError> {
+    /// `is_minion` tells an id with a colon from the pillar of a `pillarenv`.
+    pub(crate) async fn clear(
+        &self,
+        ids: &[MinionId],
+        kinds: &[Kind],
+        is_minion: impl Fn(&str) -> bool,
+    ) -> Result<Untouched, CacheError> {
+        let mut untouched = Untouched::new();
         for layout in self.layouts_to_clear().await? {
             let mut doomed = Vec::new();
             for group in Kind::ALL.chunk_by(|a, b| layout.shares_record(*a, *b)) {
@@ -96,18 +111,21 @@ impl MinionStore {
                 match cleared[..] {
                     [] => {}
                     [only] if group.len() > 1 => {
-                        self.remove_member(addresses.collect(), only.name(), true)
-                            .await?;
+                        untouched.extend(
+                            self.remove_member(addresses.collect(), only.name(), true)
+                                .await?,
+                        );
                     }
                     _ => doomed.extend(addresses),
                 }
             }
             if layout == Layout::Salt3008 && kinds.contains(&Kind::Pillar) {
-                doomed.extend(self.pillarenv_records(layout, ids).await?);
+                let scoped = self.pillarenv_records(layout, ids).await?.into_iter();
+                doomed.extend(scoped.filter(|address| !is_minion(address.key().as_str())));
             }
             self.cache.flush_many(&doomed).await?;
         }
-        Ok(())
+        Ok(untouched)
     }
 
     /// Removes one function's result from the mine of each of `ids`.
@@ -115,13 +133,16 @@ impl MinionStore {
         &self,
         ids: &[MinionId],
         function: &str,
-    ) -> Result<(), CacheError> {
+    ) -> Result<Untouched, CacheError> {
+        let mut untouched = Untouched::new();
         for layout in self.layouts_to_clear().await? {
             let addresses = ids.iter().map(|id| layout.address(id, Kind::Mine));
-            self.remove_member(addresses.collect(), function, false)
-                .await?;
+            untouched.extend(
+                self.remove_member(addresses.collect(), function, false)
+                    .await?,
+            );
         }
-        Ok(())
+        Ok(untouched)
     }
 
     /// Both, if both are there: a minion can be cleared even before the operator picks one.
@@ -153,35 +174,49 @@ impl MinionStore {
     }
 
     /// Rewrites each map at `addresses` without `member`. What remains keeps its bytes and its age.
-    /// With `drop_husks`, a record left empty is removed, and so is one that cannot be read.
     async fn remove_member(
         &self,
         addresses: Vec<Address>,
         member: &str,
-        drop_husks: bool,
-    ) -> Result<(), CacheError> {
+        flush_if_emptied: bool,
+    ) -> Result<Untouched, CacheError> {
         let times = bulk::times(&*self.cache, &addresses).await?;
+        let mut untouched = Untouched::new();
         let mut batches = self.cache.fetch_many(&addresses);
         while let Some(batch) = batches.try_next().await? {
-            let (mut rewritten, mut husks) = (Vec::new(), Vec::new());
+            let (mut rewritten, mut emptied) = (Vec::new(), Vec::new());
             for (index, stored) in batch {
-                let (address, record) = (addresses[index].clone(), decode(stored).ok());
-                let entries = record.as_ref().and_then(|record| record.view().as_map());
-                let (removed, kept): (Vec<_>, Vec<_>) =
-                    (entries.into_iter().flatten()).partition(|(key, _)| key.is_text(member));
-                if drop_husks && kept.is_empty() {
-                    husks.push(address);
-                } else if let (false, Ok(rest)) = (removed.is_empty(), Packed::map(kept)) {
-                    let mut record = Record::new(address, rest.into_bytes());
-                    record.updated = times[index].unwrap_or(record.updated);
-                    rewritten.push(record);
+                let address = addresses[index].clone();
+                match decode(stored).and_then(|record| without(&record, member)) {
+                    Err(cause) => untouched.push((address, cause)),
+                    Ok(None) => {}
+                    Ok(Some(rest)) if flush_if_emptied && rest == Packed::empty_map() => {
+                        emptied.push(address);
+                    }
+                    Ok(Some(rest)) => {
+                        let time = times[index].unwrap_or_else(Timestamp::now);
+                        rewritten.push(Record::dated(address, rest.into_bytes(), time));
+                    }
                 }
             }
             self.cache.store_many(&rewritten).await?;
-            self.cache.flush_many(&husks).await?;
+            self.cache.flush_many(&emptied).await?;
         }
-        Ok(())
+        Ok(untouched)
     }
+}
+
+/// The map in `record` less `member`, or `None` if it has no such member.
+fn without(record: &Packed, member: &str) -> Result<Option<Packed>, Unreadable> {
+    let Some(map) = data_in(record, None)?.filter(|map| map.get(member).is_some()) else {
+        return Ok(None);
+    };
+    let kept = map
+        .as_map()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !key.is_text(member));
+    Packed::map(kept).map(Some).map_err(Unreadable::new)
 }
 
 pub(crate) fn decode(stored: Result<Bytes, Unreadable>) -> Result<Packed, Unreadable> {

@@ -101,6 +101,15 @@ impl Lookup {
         (&self.text[start..], &self.suffixes[&start].pattern)
     }
 
+    /// Roughly how many bytes its regexes take once compiled.
+    pub(crate) fn weight(&self) -> usize {
+        let weights = self.suffixes.values().map(|suffix| match &suffix.pattern {
+            Pattern::Regex(regex) => regex.weight,
+            _ => 0,
+        });
+        weights.max().unwrap_or(0)
+    }
+
     fn check_some_split_is_valid(&self) -> Result<(), Problem> {
         // A lone `*` is no regex, but it matches any map without being compiled.
         let problems = self

@@ -22,6 +22,7 @@ impl Nodegroups {
         // Salt also takes a list of one-entry maps.
         let maps = match config.value(SETTING) {
             None | Some(Value::Null) => &[],
+            Some(Value::Str(text)) if text.is_empty() => &[],
             Some(Value::List(maps)) => maps.as_slice(),
             Some(map) => std::slice::from_ref(map),
         };

@@ -10,7 +10,7 @@ use crate::error::{Place, Problem, quoted};
 use crate::lookup::DEFAULT_DELIMITER;
 use crate::nodegroups::{self, Nodegroups};
 use crate::target::{DataTerm, Expr};
-use crate::term::{IdTest, TermKey, Test, Written};
+use crate::term::{DataTest, IdTest, TermKey, Test, Written};
 use crate::{Target, TargetError, TargetKind};
 
 const ALIASES: &str = "target_aliases";
@@ -18,6 +18,7 @@ const MAX_BYTES: usize = 4 << 20;
 const MAX_TERMS: usize = 20_000;
 /// Each of these costs compile time, or a byte for every minion.
 const MAX_COSTLY_TERMS: usize = 1_000;
+const MAX_REGEX_BYTES: usize = 128 << 20;
 
 /// Reads targets. The default one knows no nodegroups and no aliases.
 #[derive(Clone, Debug, Default)]
@@ -82,6 +83,7 @@ impl Parser {
             data_terms: Vec::new(),
             terms: 0,
             costly_terms: 0,
+            regex_bytes: 0,
             expanded_bytes: 0,
             in_alias: false,
         };
@@ -121,6 +123,7 @@ pub(crate) struct Builder<'a> {
     data_terms: Vec<DataTerm>,
     terms: usize,
     costly_terms: usize,
+    regex_bytes: usize,
     expanded_bytes: usize,
     in_alias: bool,
 }
@@ -207,6 +210,18 @@ impl Builder<'_> {
                 "past the limit of {MAX_TERMS} terms, {MAX_COSTLY_TERMS} of them regexes or on data"
             );
             return Err(self.error(place, problem));
+        }
+        self.regex_bytes = self.regex_bytes.saturating_add(match test {
+            Test::Id(IdTest::Regex(regex)) => regex.weight,
+            Test::Data(_, DataTest::Lookup(lookup)) => lookup.weight(),
+            _ => 0,
+        });
+        if self.regex_bytes > MAX_REGEX_BYTES {
+            let limit = MAX_REGEX_BYTES >> 20;
+            return Err(self.error(
+                place,
+                format!("its regexes would compile past the limit of {limit} MiB"),
+            ));
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ pub(crate) enum Syntax {
 pub(crate) enum Pattern {
     Literal(String),
     Glob(Glob),
-    Regex(Regex),
+    Regex(Box<Regex>),
     /// Not an error until it is applied: `os:(?:a|b)` also splits into `os:(?` and `a|b)`.
     Invalid(Problem),
 }
@@ -27,7 +27,9 @@ impl Pattern {
     pub(crate) fn new(syntax: Syntax, text: &str) -> Self {
         let text = text.to_lowercase();
         match syntax {
-            Syntax::Regex => Regex::new(&text).map_or_else(Self::Invalid, Self::Regex),
+            Syntax::Regex => Regex::new(&text)
+                .map(Box::new)
+                .map_or_else(Self::Invalid, Self::Regex),
             Syntax::Glob if !Glob::is_literal(&text) => Self::Glob(Glob::new(&text)),
             Syntax::Glob | Syntax::Exact => Self::Literal(text),
         }

@@ -156,6 +156,7 @@ fn oversized_targets_are_refused_with_a_short_message() {
         (Compound, "a or ".repeat(30_000) + "a"),
         (Compound, "G@a:b or ".repeat(2_000) + "a"),
         (Compound, "a".repeat(5 << 20)),
+        (Compound, r"E@\w{400} or ".repeat(40) + "a"),
         (Grain, "a:".repeat(100)),
         (Regex, "a".repeat(100_000)),
     ];

@@ -92,6 +92,9 @@ fn bad_flags_are_exit_64() {
     let master = three();
     master.ask("--nope *").fails(64, "--nope");
     master.ask("-G -E a").fails(64, "cannot be used with");
+    master
+        .ask("--include-unknown run cache.clear_all *")
+        .fails(64, "takes no target flags");
     master.ask("-G").fails(64, "a target is missing");
 }
 
@@ -294,8 +297,8 @@ fn bad_config_names_the_file_and_the_setting() {
             "line 3: consul.verify: cannot read",
         ),
         (
-            "cache.layout: 3007",
-            "line 1: cache.layout: expected one of auto, 3006, 3008",
+            "cache.layout: 2019",
+            "line 1: cache.layout: expected one of auto, 3006, 3007, 3008",
         ),
         ("keys.cache_driver: mmap_key", "line 1: keys.cache_driver"),
         ("nodegroups: text", "line 1: nodegroups"),
@@ -304,7 +307,7 @@ fn bad_config_names_the_file_and_the_setting() {
             "line 1: target_aliases: 'a': nothing follows 'or'",
         ),
         ("a: 1\na: 2", "line 2, column 1: duplicate key 'a'"),
-        ("a: \"hunter2", "line 1, column 4"),
+        ("a: \"hunter2", "line 1, column 4: unclosed quote"),
     ];
     for (settings, reason) in cases {
         let master = Master::new("");

@@ -100,6 +100,32 @@ fn a_token_for_one_layout_is_enough() {
 
 #[test]
 #[ignore = "needs consul"]
+fn a_migration_does_not_pass_over_a_forbidden_bank() {
+    let master = with_acls("deny");
+    master.enrol_three(Layout::Salt3008);
+    use_token(&master, r#"key_prefix "grains/" { policy = "read" }"#);
+    master
+        .ask("run cache.migrate consul sqlite")
+        .fails(69, "403 Forbidden");
+}
+
+#[test]
+#[ignore = "needs consul"]
+fn one_side_of_a_migration_outranks_the_environment() {
+    let (from, to) = (Master::on_consul(""), Master::on_consul(""));
+    from.enrol_three(Layout::Salt3008);
+    let options = format!("dst_options={{consul.port: {}}}", to.server().port);
+    let mut command = from.command(&["run", "cache.migrate", "consul", "consul", &options]);
+    command.env(
+        "CONSUL_HTTP_ADDR",
+        format!("127.0.0.1:{}", from.server().port),
+    );
+    Run::of(&mut command).exits(0);
+    assert_eq!(to.dump(), from.dump());
+}
+
+#[test]
+#[ignore = "needs consul"]
 fn the_manuals_token_is_no_token_and_the_environment_overrides_it() {
     let master = with_acls("allow");
     master.enrol_three(Layout::Salt3008);

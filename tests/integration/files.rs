@@ -60,7 +60,12 @@ fn reading_creates_nothing() {
             .set("cachedir: absent")
             .ask("-G a:b")
             .exits(2)
-            .says("1 minion unknown");
+            .says("1 minion unknown")
+            .says("/absent");
+        master
+            .ask("run cache.pillar")
+            .prints("{}")
+            .says("holds no minions");
         master.ask("run cache.flush a").answers("false");
         assert!(!master.path("absent").exists());
     }
@@ -183,4 +188,14 @@ fn a_stuck_sqlite_writer_blocks_writers_but_not_readers() {
         .set("cache.timeout: 0.5")
         .ask("run cache.store a k 1")
         .fails(69, "sqlite cache at");
+}
+
+#[test]
+fn flushing_a_linked_bank_removes_its_entries_and_nothing_else() {
+    let master = Master::new("");
+    master.write("disk/web1.p", [0x80]);
+    master.write("disk/notes", "");
+    std::os::unix::fs::symlink(master.path("disk"), master.path("cache/pillar")).unwrap();
+    master.ask("run cache.flush pillar").answers("true");
+    assert!(!master.path("disk/web1.p").exists() && master.path("cache/pillar/notes").exists());
 }

@@ -88,9 +88,17 @@ fn one_redis_can_be_upgraded_from_3006_to_3008() {
         "dst_layout=3008",
         "dst_options={cache.redis.format: 3008}",
     ];
-    master.run(&arguments).exits(0);
+    let report = master
+        .run(&[&arguments[..], &["--out=json"]].concat())
+        .exits(0)
+        .json();
+    assert_eq!(
+        [&report["src_format"], &report["dst_format"]],
+        ["3006", "3008"]
+    );
+    master.ask("run cache.flush minions").answers("true");
     master
-        .set("cache.redis.format: 3008")
+        .set("cache.redis.format: auto")
         .ask("-G os:Rocky")
         .answers(r#"["db1"]"#);
 }
@@ -211,7 +219,7 @@ fn only_cache_entries_leave_the_cache_directory() {
     }
     assert_eq!(
         migrate(&master, "dst_driver=sqlite")["not_copied"],
-        json!({"minions": 1, "other": 1})
+        json!({"file_lists": 1, "jobs": 1, "minions": 2, "other": 1, "roots": 1})
     );
     assert_eq!(
         addresses(master.set("cache: sqlite")),
@@ -256,12 +264,16 @@ fn a_pointless_or_unclear_migration_is_refused() {
     let calls = [
         ("dry_run=True", "dst_driver is missing"),
         ("dst_driver=localfs", "are both the localfs cache"),
+        (
+            "dst_driver=localfs dst_options={cachedri}",
+            "are both the localfs cache",
+        ),
         ("dst_driver=mmap_cache", "no backend is called 'mmap_cache'"),
         (
             "dst_driver=sqlite dry_run=maybe",
             "dry_run must be True or False",
         ),
-        ("dst_driver=sqlite dst_layout=3007", "dst_layout must be"),
+        ("dst_driver=sqlite dst_layout=2019", "dst_layout must be"),
         (
             "dst_driver=sqlite bank=grains dst_layout=3006",
             "takes no layout",
@@ -282,4 +294,28 @@ fn a_pointless_or_unclear_migration_is_refused() {
         migrate(&master, "dst_driver=sqlite src_layout=3006")["copied"],
         6
     );
+}
+
+#[test]
+fn a_damaged_entry_of_any_bank_fails_the_run() {
+    let master = Master::new("");
+    master.put("vault", "token", &b"\x92\x01"[..]);
+    let report = master
+        .ask("run cache.migrate dst_driver=sqlite")
+        .exits(1)
+        .json();
+    assert!(report["failed"]["vault/token"].is_string());
+}
+
+#[test]
+fn only_localfs_has_folders_that_are_not_banks() {
+    let master = Master::new("cache: sqlite");
+    master
+        .ask("run cache.migrate sqlite localfs")
+        .exits(0)
+        .says("cache.sqlite3 holds nothing to copy");
+    for bank in ["queues", "jobs/ab", "minions/a/files"] {
+        master.put(bank, "k", packed("1").into_bytes());
+    }
+    assert_eq!(migrate(&master, "sqlite localfs")["verified"], 3);
 }

@@ -193,6 +193,7 @@ fn a_bad_call_says_what_is_wrong() {
         ("cache.grains * type=glob", "no keyword 'type'"),
         ("cache.grains * range", "tgt_type 'range' is not one of"),
         ("cache.grains os grain", "bad target"),
+        ("cache.store a b hunter2=", "ends in '='"),
         ("cache.store a b c d hunter2", "too many arguments"),
     ];
     for (call, reason) in calls {
@@ -201,4 +202,36 @@ fn a_bad_call_says_what_is_wrong() {
             .fails(64, reason)
             .never_says("hunter2");
     }
+}
+
+#[test]
+fn a_record_that_cannot_be_read_is_not_partly_cleared() {
+    let master = Master::new("");
+    master
+        .enrol_three(Layout::Salt3006)
+        .put("minions/web1", "data", &b"\x82"[..]);
+    (master
+        .ask("run cache.clear_grains web*")
+        .exits(1)
+        .prints("false"))
+    .says("minions/web1/data is unreadable, so it was left whole");
+    master
+        .ask("run cache.list minions/web1")
+        .answers(r#"["data", "mine"]"#);
+    master
+        .ask("run cache.fetch minions/web10 data")
+        .answers(r#"{"pillar": {"role": "web"}}"#);
+}
+
+#[test]
+fn an_accepted_id_with_a_colon_is_not_a_pillarenv() {
+    let master = Master::new("");
+    for id in ["db", "db:5432"] {
+        master.accept(id);
+        master.put("pillar", id, packed("a: b").into_bytes());
+    }
+    master.ask("run cache.clear_pillar db").answers("true");
+    master
+        .ask("run cache.list pillar")
+        .answers(r#"["db:5432"]"#);
 }

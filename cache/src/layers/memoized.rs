@@ -77,6 +77,10 @@ impl CacheBackend for Memoized {
         self.inner.capabilities()
     }
 
+    async fn format(&self) -> Result<Option<&'static str>, CacheError> {
+        self.inner.format().await
+    }
+
     async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
         let writes_before_load = self.bucket(address).load(Ordering::SeqCst);
         if let Some(known) = self.remembered.get(address).await

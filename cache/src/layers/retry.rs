@@ -92,6 +92,10 @@ impl CacheBackend for Retry {
         self.inner.capabilities()
     }
 
+    async fn format(&self) -> Result<Option<&'static str>, CacheError> {
+        self.retried(|| self.inner.format()).await
+    }
+
     async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
         (self.retried(|| self.inner.store(address, value.clone()))).await
     }

@@ -86,6 +86,10 @@ impl CacheBackend for Timeout {
         self.inner.capabilities()
     }
 
+    async fn format(&self) -> Result<Option<&'static str>, CacheError> {
+        self.timed(self.inner.format()).await
+    }
+
     async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
         self.timed(self.inner.store(address, value)).await
     }

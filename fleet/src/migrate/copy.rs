@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use salt_rs_cache::{
     Address, CacheBackend, CacheError, ErrorKind, Record, Timestamp, Unreadable, bulk,
 };
-use salt_rs_model::{Packed, Value};
+use salt_rs_model::{MsgpackError, Packed, Value};
 
 use super::plan::{Entry, Plan};
 use crate::{Reporter, store};
@@ -50,7 +50,36 @@ impl Digest {
 }
 
 /// The values of an entry's pieces, as far as they have arrived.
-type Arrived = Vec<Option<Result<Packed, Unreadable>>>;
+type Arrived = Vec<Option<Result<Packed, Fault>>>;
+
+/// Why a source entry is of no use.
+#[derive(Clone)]
+struct Fault {
+    cause: Unreadable,
+    /// It is some other format, as opposed to msgpack that is damaged or cannot be opened.
+    is_other_format: bool,
+}
+
+impl From<Unreadable> for Fault {
+    fn from(cause: Unreadable) -> Self {
+        Self {
+            cause,
+            is_other_format: false,
+        }
+    }
+}
+
+impl From<MsgpackError> for Fault {
+    fn from(error: MsgpackError) -> Self {
+        Self {
+            cause: Unreadable::new(error),
+            is_other_format: matches!(
+                error,
+                MsgpackError::TrailingBytes | MsgpackError::ReservedByte
+            ),
+        }
+    }
+}
 
 /// The state of one run.
 struct Run<'a> {
@@ -116,7 +145,9 @@ impl Copier<'_> {
         let mut batches = self.source.fetch_many(&plan.sources);
         while let Some(batch) = batches.try_next().await? {
             for (source, stored) in batch {
-                let value = store::decode(stored);
+                let value = stored
+                    .map_err(Fault::from)
+                    .and_then(|bytes| Ok(Packed::new(bytes)?));
                 for &(position, slot) in &needed_by[source] {
                     let pieces = plan.entries[position].pieces.len();
                     let mut arrived = waiting
@@ -150,10 +181,10 @@ impl Copier<'_> {
         let value = match assemble(entry, arrived) {
             Ok(Some(value)) => value,
             Ok(None) => return Ok(()),
-            Err(cause) => {
-                run.fates[position] = match entry.is_minion_data {
-                    true => Fate::Failed(format!("its source is unreadable: {cause}")),
-                    false => Fate::Foreign,
+            Err(fault) => {
+                run.fates[position] = match fault.is_other_format && !entry.is_minion_data {
+                    true => Fate::Foreign,
+                    false => Fate::Failed(format!("its source is unreadable: {}", fault.cause)),
                 };
                 return Ok(());
             }
@@ -209,7 +240,7 @@ impl Copier<'_> {
 }
 
 /// The value of `entry`, or `None` if its sources hold nothing for it.
-fn assemble(entry: &Entry, arrived: &Arrived) -> Result<Option<Packed>, Unreadable> {
+fn assemble(entry: &Entry, arrived: &Arrived) -> Result<Option<Packed>, Fault> {
     let mut members = Vec::new();
     for (piece, value) in entry.pieces.iter().zip(arrived) {
         let Some(record) = value.clone().transpose()? else {
@@ -219,14 +250,11 @@ fn assemble(entry: &Entry, arrived: &Arrived) -> Result<Option<Packed>, Unreadab
             (None, None) => Some(record),
             (take, _) => store::data_in(&record, take)?.map(Packed::from),
         };
-        let data = data
-            .map(|data| data.portable())
-            .transpose()
-            .map_err(Unreadable::new)?;
+        let data = data.map(|data| data.portable()).transpose()?;
         match piece.put {
             None => return Ok(data),
             Some(name) => {
-                let name = Value::from(name).pack().map_err(Unreadable::new)?;
+                let name = Value::from(name).pack()?;
                 members.extend(data.map(|data| (name, data)));
             }
         }
@@ -239,5 +267,5 @@ fn assemble(entry: &Entry, arrived: &Arrived) -> Result<Option<Packed>, Unreadab
             .iter()
             .map(|(name, data)| (name.view(), data.view())),
     );
-    joined.map(Some).map_err(Unreadable::new)
+    Ok(Some(joined?))
 }

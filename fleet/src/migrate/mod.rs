@@ -8,7 +8,7 @@ mod plan;
 
 use std::collections::BTreeMap;
 
-use salt_rs_cache::Bank;
+use salt_rs_cache::{Bank, CacheBackend, CacheError};
 use salt_rs_model::{Config, Map, Value};
 
 use crate::layout::{self, Layout};
@@ -21,7 +21,6 @@ use plan::Plan;
 /// The settings of the source or of the destination.
 struct Side {
     config: Config,
-    options: Value,
     /// The `*_layout` argument, which outranks the `cache.layout` setting.
     layout: Option<Layout>,
 }
@@ -49,11 +48,7 @@ impl Side {
             .find(|(name, _)| *name == layout.as_deref().unwrap_or("auto"))
             .ok_or_else(|| arguments.error(format!("{side}_layout must be 3006, 3008 or auto")))?
             .1;
-        Ok(Self {
-            config,
-            options,
-            layout,
-        })
+        Ok(Self { config, layout })
     }
 
     fn chosen_layout(&self) -> Result<Option<Layout>, FleetError> {
@@ -84,7 +79,7 @@ pub(crate) async fn run(
         })
     };
     let source = open(&from)?;
-    let is_in_place = source.location() == open(&to)?.location() && from.options == to.options;
+    let is_in_place = is_same_cache(&*source, &*open(&to)?).await?;
 
     let layouts = match (&bank, from.layout, to.layout) {
         (Some(_), ..) => None,
@@ -111,6 +106,9 @@ pub(crate) async fn run(
     let destination = open(&to)?;
 
     let plan = Plan::survey(&*source, bank.as_ref(), layouts).await?;
+    if plan.entries.is_empty() {
+        (fleet.reporter).note(&format!("the {} holds nothing to copy", source.location()));
+    }
     let copier = Copier {
         source: &*source,
         destination: &*destination,
@@ -123,6 +121,11 @@ pub(crate) async fn run(
     let mut report = Map::default();
     report.insert("source", source.location().to_string());
     report.insert("destination", destination.location().to_string());
+    for (name, cache) in [("src_format", &source), ("dst_format", &destination)] {
+        if let Some(format) = cache.format().await? {
+            report.insert(name, format);
+        }
+    }
     if let Some((from, to)) = layouts {
         report.insert("src_layout", from.to_string());
         report.insert("dst_layout", to.to_string());
@@ -136,6 +139,10 @@ pub(crate) async fn run(
     }
     let status = tally(&mut report, fleet, plan, &fates, dry_run);
     Outcome::new(report, status)
+}
+
+async fn is_same_cache(a: &dyn CacheBackend, b: &dyn CacheBackend) -> Result<bool, CacheError> {
+    Ok(a.location() == b.location() && a.format().await? == b.format().await?)
 }
 
 /// Adds the counts to `report`, and names on the side whatever the operator should look at.

@@ -1,6 +1,6 @@
 //! Deciding which of the source's entries are Salt's, and where each one goes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Timestamp, bulk};
 
@@ -41,7 +41,7 @@ pub(super) struct Plan {
 pub(super) struct Entry {
     pub(super) to: Address,
     pub(super) pieces: Vec<Piece>,
-    /// Minion data must be msgpack. Anything else that is not is taken for another program's.
+    /// Minion data must be msgpack. Anything else that never was is another program's.
     pub(super) is_minion_data: bool,
 }
 
@@ -59,21 +59,26 @@ impl Plan {
         bank: Option<&Bank>,
         layouts: Option<(Layout, Layout)>,
     ) -> Result<Self, CacheError> {
-        let banks = match bank {
-            Some(bank) => vec![bank.clone()],
-            None => Vec::from_iter(source.list(None).await?.banks),
+        let mut banks = match bank {
+            Some(bank) => BTreeSet::from([bank.clone()]),
+            None => source.list(None).await?.banks,
         };
-        let mut found = Vec::new();
+        // A listing leaves out what an ACL forbids. Asking for these by name brings out the refusal.
+        banks.extend(layouts.iter().flat_map(|(from, _)| from.banks()).cloned());
+        let (mut plan, mut found) = (Self::default(), Vec::new());
         for top in banks {
-            if bank.is_some() || !NOT_BANKS.contains(&top.as_str()) {
-                found.extend(bulk::addresses(source, &top).await?);
+            for address in bulk::addresses(source, &top).await? {
+                match source.capabilities().is_cachedir && is_master_file(&address, bank.is_some())
+                {
+                    true => plan.leave(&address),
+                    false => found.push(address),
+                }
             }
         }
-        found.retain(|address| !Layout::is_upload(address.bank()) && !is_job_file(address));
         found.sort_unstable();
         let times = bulk::times(source, &found).await?;
 
-        let (mut plan, mut minion_records) = (Self::default(), Vec::new());
+        let mut minion_records = Vec::new();
         for (address, time) in found.iter().zip(times) {
             let Some((from, to)) = layouts else {
                 plan.copy_whole(address, time, false);
@@ -89,7 +94,7 @@ impl Plan {
                 None if time.is_some() && from.other().identify(address).is_none() => {
                     plan.copy_whole(address, time, false);
                 }
-                _ => *plan.left.entry(top_bank(address).into()).or_default() += 1,
+                _ => plan.leave(address),
             }
         }
         if let Some((from, to)) = layouts {
@@ -113,6 +118,10 @@ impl Plan {
             }
         }
         Ok(plan)
+    }
+
+    fn leave(&mut self, address: &Address) {
+        *self.left.entry(top_bank(address).into()).or_default() += 1;
     }
 
     fn copy_whole(&mut self, address: &Address, time: Option<Timestamp>, is_minion_data: bool) {
@@ -142,6 +151,12 @@ impl Plan {
 pub(super) fn top_bank(address: &Address) -> &str {
     let path = address.bank().as_str();
     path.split_once('/').map_or(path, |(top, _)| top)
+}
+
+/// Whether a file in `cachedir` only looks like an entry. Naming a bank overrules the list of folders.
+fn is_master_file(address: &Address, bank_was_named: bool) -> bool {
+    let is_listed = !bank_was_named && NOT_BANKS.contains(&top_bank(address));
+    is_listed || Layout::is_upload(address.bank()) || is_job_file(address)
 }
 
 /// The default job cache writes under `jobs/<two hex digits>/`, beside real banks like `jobs/loads`.

@@ -24,6 +24,10 @@ impl<'a> Arguments<'a> {
         let mut positions = names();
         for word in words {
             let (name, value) = match args::split_keyword(word) {
+                // Base64 often ends in `=`, and what comes before that may be a secret.
+                Some((keyword, "")) if !names().any(|name| name == keyword) => {
+                    return Err(bound.error("a value that ends in '=' needs NAME= before it"));
+                }
                 Some((keyword, value)) => {
                     let name = names().find(|name| *name == keyword);
                     (

@@ -5,7 +5,8 @@ use salt_rs_targeting::{Target, TargetKind};
 
 use super::{Arguments, Document, Outcome, Status, pack};
 use crate::layout::Kind;
-use crate::report::{counted, first_few};
+use crate::report::{SHOWN, counted, first_few};
+use crate::store::Untouched;
 use crate::{Fleet, FleetError};
 
 pub(super) async fn show(
@@ -56,8 +57,11 @@ pub(super) async fn clear(
         return Outcome::new(false, Status::NoTarget);
     };
     let ids = fleet.select_own(&target).await?;
-    fleet.store.clear(&ids, kinds).await?;
-    cleared(&ids)
+    let untouched = fleet
+        .store
+        .clear(&ids, kinds, |id| fleet.keys.is_accepted(id))
+        .await?;
+    cleared(fleet, &ids, &untouched)
 }
 
 pub(super) async fn clear_mine_function(
@@ -69,20 +73,26 @@ pub(super) async fn clear_mine_function(
     };
     let function = arguments.required_text("clear_mine_func_flag")?;
     let ids = fleet.select_own(&target).await?;
-    fleet.store.clear_mine_function(&ids, &function).await?;
-    cleared(&ids)
+    let untouched = fleet.store.clear_mine_function(&ids, &function).await?;
+    cleared(fleet, &ids, &untouched)
 }
 
-/// Salt prints True even if nothing matched. The status tells the two apart.
-fn cleared(ids: &[MinionId]) -> Result<Outcome, FleetError> {
-    Outcome::new(
-        true,
-        if ids.is_empty() {
-            Status::NothingMatched
-        } else {
-            Status::Success
-        },
-    )
+fn cleared(
+    fleet: &Fleet<'_>,
+    ids: &[MinionId],
+    untouched: &Untouched,
+) -> Result<Outcome, FleetError> {
+    for (address, cause) in untouched.iter().take(SHOWN) {
+        (fleet.reporter).note(&format!(
+            "{address} is unreadable, so it was left whole: {cause}"
+        ));
+    }
+    match (ids.is_empty(), untouched.is_empty()) {
+        (_, false) => Outcome::new(false, Status::Incomplete),
+        // Salt prints True even if nothing matched. The status tells the two apart.
+        (true, _) => Outcome::new(true, Status::NothingMatched),
+        (false, _) => Outcome::new(true, Status::Success),
+    }
 }
 
 fn target(fleet: &Fleet<'_>, arguments: &Arguments<'_>) -> Result<Option<Target>, FleetError> {

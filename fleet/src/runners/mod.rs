@@ -40,7 +40,7 @@ pub enum Status {
     NothingMatched,
     /// It was given no target, and did nothing.
     NoTarget,
-    /// Part of it failed, and the document says which.
+    /// Part of it failed, and the document or a note says which.
     Incomplete,
 }
 

@@ -67,6 +67,12 @@ impl Config {
         self.settings.insert(name.into(), Setting { value, origin });
     }
 
+    /// Whether `name` was given to [`set`](Self::set), and so should outrank the environment too.
+    pub fn is_override(&self, name: &str) -> bool {
+        let setting = self.settings.get(name);
+        setting.is_some_and(|setting| matches!(setting.origin, Origin::Override))
+    }
+
     /// What was odd, but not wrong, about the files.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -148,14 +154,9 @@ impl Config {
     /// Where the master keeps its minions' keys. The masters of a cluster share one place.
     pub fn pki_dir(&self) -> Result<PathBuf, ConfigError> {
         match (self.text("cluster_id")?, self.text("cluster_pki_dir")?) {
-            (Some(_), Some(shared)) => Ok(shared.into()),
+            (Some(_), Some(shared)) if !shared.is_empty() => Ok(shared.into()),
             _ => self.under_root_dir("pki_dir", "/etc/salt/pki/master"),
         }
-    }
-
-    fn is_override(&self, name: &str) -> bool {
-        let setting = self.settings.get(name);
-        setting.is_some_and(|setting| matches!(setting.origin, Origin::Override))
     }
 
     fn parsed<T>(

@@ -42,6 +42,13 @@ fn merge_keys_come_first_and_own_keys_win() {
 #[test]
 fn errors_give_the_place_and_no_value() {
     assert_eq!(problem("a: 1\na: 2"), "line 2, column 1: duplicate key 'a'");
+    for text in ["a: b: c", "a: 'b", "a: [b", "a:\n\tb: c", "a: *b"] {
+        let message = problem(text);
+        assert!(
+            message.starts_with("line ") && !message.ends_with(": "),
+            "{message}"
+        );
+    }
     assert!(problem("a: 1\n---\nb: 2").contains("second document"));
     assert!(problem("a: &a [*a]").contains("inside the value"));
     for secret in ["*hunter2", "!hunter2", "!x!hunter2", "'hunter2", "@hunter2"] {

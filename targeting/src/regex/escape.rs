@@ -7,6 +7,15 @@ use crate::error::Problem;
 /// The unread end of a pattern.
 pub(super) struct Cursor<'a>(pub(super) &'a str);
 
+/// What `\d`, `\s` and `\w` range over.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Alphabet {
+    Unicode,
+    /// Unicode, where the text is known to be ASCII. Its `\s` is still wider than under `(?a)`.
+    UnicodeInPlainText,
+    Ascii,
+}
+
 /// One character, or any from a set. Sets are written as `fancy-regex` classes.
 pub(super) enum Single {
     Char(char),
@@ -40,7 +49,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads what follows a backslash, where it is neither an anchor nor a back-reference.
-    pub(super) fn escape(&mut self, ascii_only: bool) -> Result<Single, Problem> {
+    pub(super) fn escape(&mut self, alphabet: Alphabet) -> Result<Single, Problem> {
         let octal = self.digits(8, 3);
         if !octal.is_empty() {
             let byte = u8::from_str_radix(octal, 8);
@@ -49,7 +58,7 @@ impl<'a> Cursor<'a> {
         }
         let c = (self.next()).ok_or_else(|| self.problem("it ends in a backslash"))?;
         Ok(Single::Char(match c {
-            'd' | 'D' | 's' | 'S' | 'w' | 'W' => return Ok(Single::Set(category(c, ascii_only))),
+            'd' | 'D' | 's' | 'S' | 'w' | 'W' => return Ok(Single::Set(category(c, alphabet))),
             'a' => '\x07',
             'b' => '\x08',
             'f' => '\x0c',
@@ -69,11 +78,11 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads a class from just after its `[`. Classes do not nest and have no set operators.
-    pub(super) fn class(&mut self, ascii_only: bool) -> Result<Single, Problem> {
+    pub(super) fn class(&mut self, alphabet: Alphabet) -> Result<Single, Problem> {
         let opening = Cursor(self.0);
         let member = |cursor: &mut Self| match cursor.next() {
             None => Err(opening.problem("'[' is never closed")),
-            Some('\\') => cursor.escape(ascii_only),
+            Some('\\') => cursor.escape(alphabet),
             Some(c) => Ok(Single::Char(c)),
         };
         let mut class = String::from(if self.eat("^") { "[^" } else { "[" });
@@ -104,6 +113,16 @@ impl<'a> Cursor<'a> {
 }
 
 impl Single {
+    /// Roughly how many bytes it takes once compiled.
+    pub(super) fn weight(&self) -> usize {
+        match self {
+            Self::Char(_) => 32,
+            Self::Set(set) if set.contains(r"\p{L}") => 64 << 10,
+            Self::Set(set) if set.contains(r"\p{") => 8 << 10,
+            Self::Set(_) => 1 << 10,
+        }
+    }
+
     pub(super) fn push_to(&self, out: &mut String) {
         match self {
             Self::Set(set) => out.push_str(set),
@@ -114,14 +133,15 @@ impl Single {
 }
 
 /// Python's `\d`, `\s` and `\w`, and in upper case their opposites.
-pub(super) fn category(letter: char, ascii_only: bool) -> String {
-    let members = match (letter.to_ascii_lowercase(), ascii_only) {
-        ('d', true) => "0-9",
-        ('d', false) => r"\p{Nd}",
-        ('s', true) => r"\x09-\x0d\x20",
-        ('s', false) => r"\s\x1c-\x1f",
-        (_, true) => "0-9A-Za-z_",
-        (_, false) => r"\p{L}\p{N}_",
+pub(super) fn category(letter: char, alphabet: Alphabet) -> String {
+    use Alphabet::{Ascii, Unicode, UnicodeInPlainText};
+    let members = match (letter.to_ascii_lowercase(), alphabet) {
+        ('d', Ascii | UnicodeInPlainText) => "0-9",
+        ('d', Unicode) => r"\p{Nd}",
+        ('s', Ascii) => r"\x09-\x0d\x20",
+        ('s', _) => r"\s\x1c-\x1f",
+        (_, Ascii | UnicodeInPlainText) => "0-9A-Za-z_",
+        (_, Unicode) => r"\p{L}\p{N}_",
     };
     let negation = if letter.is_uppercase() { "^" } else { "" };
     format!("[{negation}{members}]")

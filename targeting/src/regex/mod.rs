@@ -14,9 +14,26 @@ const MAX_BYTES: usize = 64 << 10;
 const MAX_BACKTRACKS: usize = 100_000;
 const MAX_COMPILED_BYTES: usize = 32 << 20;
 
+/// What a translation may assume about the text that it will meet.
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    /// ASCII with no final newline, as nearly all ids and grains are. Then `\w` needs no Unicode
+    /// tables, and `$` needs no look-ahead, which would bring in backtracking.
+    Plain,
+    Any,
+}
+
 #[derive(Debug)]
 pub(crate) struct Regex {
-    translated: String,
+    for_plain_text: Translation,
+    for_any_text: Translation,
+    /// Roughly how many bytes it takes once compiled.
+    pub(crate) weight: usize,
+}
+
+#[derive(Debug)]
+struct Translation {
+    text: String,
     /// Compiled on first use, because most ways to split a term never reach a value.
     compiled: OnceLock<Result<fancy_regex::Regex, Problem>>,
 }
@@ -27,15 +44,30 @@ impl Regex {
             let limit = MAX_BYTES >> 10;
             return Err(Problem::new(format!("a regex is limited to {limit} KiB")));
         }
-        Ok(Self {
-            translated: translate::from_python(pattern)?,
+        let translation = |text| Translation {
+            text,
             compiled: OnceLock::new(),
+        };
+        let (for_any_text, weight) = translate::from_python(pattern, Subject::Any)?;
+        Ok(Self {
+            for_plain_text: translation(translate::from_python(pattern, Subject::Plain)?.0),
+            for_any_text: translation(for_any_text),
+            weight,
         })
     }
 
     pub(crate) fn matches(&self, text: &str) -> Result<bool, Problem> {
+        match text.is_ascii() && !text.ends_with('\n') {
+            true => self.for_plain_text.matches(text),
+            false => self.for_any_text.matches(text),
+        }
+    }
+}
+
+impl Translation {
+    fn matches(&self, text: &str) -> Result<bool, Problem> {
         let compiled = self.compiled.get_or_init(|| {
-            RegexBuilder::new(&self.translated)
+            RegexBuilder::new(&self.text)
                 .backtrack_limit(MAX_BACKTRACKS)
                 .delegate_size_limit(MAX_COMPILED_BYTES)
                 .build()
@@ -96,6 +128,14 @@ mod tests {
         for pattern in patterns.split(' ') {
             assert!(Regex::new(pattern).is_err(), "{pattern}");
         }
+    }
+
+    #[test]
+    fn an_anchor_alone_does_not_make_a_regex_backtrack() {
+        assert!(!is_match(
+            r"(\w+\.?)+\.org$",
+            "web10.ams1.example.company.internal"
+        ));
     }
 
     #[test]

@@ -5,24 +5,31 @@
 
 use std::collections::HashMap;
 
-use super::escape::{Cursor, Single, category};
+use super::Subject;
+use super::escape::{Alphabet, Cursor, Single, category};
 use crate::error::Problem;
 
 const MAX_NESTING: usize = 30;
 
-pub(super) fn from_python(pattern: &str) -> Result<String, Problem> {
+/// The translation, and roughly how many bytes it takes once compiled.
+pub(super) fn from_python(pattern: &str, subject: Subject) -> Result<(String, usize), Problem> {
     let mut translator = Translator {
         input: Cursor(pattern),
         groups: Vec::new(),
         names: HashMap::new(),
         nesting: 0,
+        subject,
+        weight: 0,
     };
     let flags = translator.leading_flags()?;
     let body = translator.alternatives(flags)?;
     if translator.input.eat(")") {
         return Err(translator.input.problem("')' has no '('"));
     }
-    Ok(format!(r"\A{}{})", flags.open_group(), body.text))
+    Ok((
+        format!(r"\A{}{})", flags.open_group(), body.text),
+        translator.weight,
+    ))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -67,20 +74,14 @@ impl Fragment {
     }
 }
 
-impl From<Single> for Fragment {
-    fn from(single: Single) -> Self {
-        let mut text = String::new();
-        single.push_to(&mut text);
-        Self::new(text, (1, 1))
-    }
-}
-
 struct Translator<'a> {
     input: Cursor<'a>,
     /// The width of each capturing group, once it is closed.
     groups: Vec<Option<Width>>,
     names: HashMap<&'a str, usize>,
     nesting: usize,
+    subject: Subject,
+    weight: usize,
 }
 
 impl<'a> Translator<'a> {
@@ -157,12 +158,21 @@ impl<'a> Translator<'a> {
             if self.repetition()?.is_some() {
                 return Err(self.input.problem("nothing here can be repeated"));
             }
+            let weight_before = self.weight;
             let Some(mut item) = self.atom(flags)? else {
                 return Ok(all);
             };
             self.skip_ignored(flags)?;
             if let Some(times) = self.repetition()? {
                 item = self.repeat(item, times);
+                // The engine makes a copy for each counted repetition.
+                let copies = if times.1 == usize::MAX {
+                    times.0
+                } else {
+                    times.1
+                };
+                let weight = (self.weight - weight_before).saturating_mul(copies.max(1));
+                self.weight = weight.saturating_add(weight_before);
             }
             all.text += &item.text;
             all.width.0 = all.width.0.saturating_add(item.width.0);
@@ -173,10 +183,11 @@ impl<'a> Translator<'a> {
     fn anchor(&mut self, flags: Flags) -> Option<String> {
         let anchors = ["^", "$", r"\A", r"\Z", r"\b", r"\B"];
         let anchor = anchors.into_iter().find(|anchor| self.input.eat(anchor))?;
-        let w = category('w', true);
+        let w = category('w', Alphabet::Ascii);
         Some(match anchor {
             "^" | "$" if flags.multiline => format!("(?m:{anchor})"),
             "^" => r"\A".into(),
+            "$" if self.subject == Subject::Plain => r"\z".into(),
             "$" => r"(?=\n?\z)".into(),
             r"\Z" => r"\z".into(),
             r"\b" if flags.ascii_only => format!("(?:(?<={w})(?!{w})|(?<!{w})(?={w}))"),
@@ -194,20 +205,27 @@ impl<'a> Translator<'a> {
         let Some(c) = self.input.next() else {
             return Ok(None);
         };
-        Ok(Some(match c {
-            '(' => self.group(flags)?,
-            '[' => self.input.class(flags.ascii_only)?.into(),
-            '.' => Fragment::new(if flags.dot_all { "(?s:.)" } else { r"[^\n]" }, (1, 1)),
-            '\\' => match self.input.0.as_bytes() {
-                [b'1'..=b'7', b'0'..=b'7', b'0'..=b'7', ..] => self.input.escape(false)?.into(),
-                [b'1'..=b'9', ..] => {
-                    let number = self.input.digits(10, 2).parse().ok();
-                    self.back_reference(number)?
-                }
-                _ => self.input.escape(flags.ascii_only)?.into(),
-            },
-            _ => Single::Char(c).into(),
-        }))
+        let alphabet = match (flags.ascii_only, self.subject) {
+            (true, _) => Alphabet::Ascii,
+            (false, Subject::Plain) => Alphabet::UnicodeInPlainText,
+            (false, Subject::Any) => Alphabet::Unicode,
+        };
+        let single = match (c, self.input.0.as_bytes()) {
+            ('(', _) => return self.group(flags).map(Some),
+            ('[', _) => self.input.class(alphabet)?,
+            ('.', _) => Single::Set(if flags.dot_all { r"[\s\S]" } else { r"[^\n]" }.into()),
+            ('\\', [b'1'..=b'7', b'0'..=b'7', b'0'..=b'7', ..]) => self.input.escape(alphabet)?,
+            ('\\', [b'1'..=b'9', ..]) => {
+                let number = self.input.digits(10, 2).parse().ok();
+                return self.back_reference(number).map(Some);
+            }
+            ('\\', _) => self.input.escape(alphabet)?,
+            _ => Single::Char(c),
+        };
+        self.weight = self.weight.saturating_add(single.weight());
+        let mut text = String::new();
+        single.push_to(&mut text);
+        Ok(Some(Fragment::new(text, (1, 1))))
     }
 
     /// Reads `*`, `+`, `?` or `{m,n}`. Braces in any other form are plain text.

@@ -33,9 +33,13 @@ impl Settings {
     }
 }
 
-/// As in Salt, these override the config.
-fn environment(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+/// As in Salt, a variable outranks the `settings` in the files. It does not outrank one that was
+/// given for a single command, such as one side of a migration.
+fn environment(config: &Config, name: &str, settings: &[&str]) -> Option<String> {
+    let is_outranked = settings.iter().any(|setting| config.is_override(setting));
+    std::env::var(name)
+        .ok()
+        .filter(|value| !value.is_empty() && !is_outranked)
 }
 
 /// Salt's manual writes an unset option as `None`, which YAML reads as text.
@@ -45,26 +49,27 @@ fn is_set(text: &str) -> bool {
 
 fn base_url(config: &Config) -> Result<Url, ConfigError> {
     let schemes = [("http", "http"), ("https", "https")];
-    let scheme = match environment("CONSUL_HTTP_SSL").as_deref() {
+    let scheme = match environment(config, "CONSUL_HTTP_SSL", &["consul.scheme"]).as_deref() {
         Some("true") => "https",
         Some(_) => "http",
         None => config.choice("consul.scheme", &schemes)?.unwrap_or("http"),
     };
-    let (setting, url) = match environment("CONSUL_HTTP_ADDR") {
-        Some(url) if url.contains("://") => ("CONSUL_HTTP_ADDR", url),
-        Some(address) => ("CONSUL_HTTP_ADDR", format!("{scheme}://{address}")),
-        None => {
-            let host = config
-                .text("consul.host")?
-                .unwrap_or_else(|| "127.0.0.1".into());
-            let port = config.number("consul.port", 1..=u16::MAX)?.unwrap_or(8500);
-            let url = match host.parse::<std::net::Ipv6Addr>() {
-                Ok(_) => format!("{scheme}://[{host}]:{port}"),
-                Err(_) => format!("{scheme}://{host}:{port}"),
-            };
-            ("consul.host", url)
-        }
-    };
+    let (setting, url) =
+        match environment(config, "CONSUL_HTTP_ADDR", &["consul.host", "consul.port"]) {
+            Some(url) if url.contains("://") => ("CONSUL_HTTP_ADDR", url),
+            Some(address) => ("CONSUL_HTTP_ADDR", format!("{scheme}://{address}")),
+            None => {
+                let host = config
+                    .text("consul.host")?
+                    .unwrap_or_else(|| "127.0.0.1".into());
+                let port = config.number("consul.port", 1..=u16::MAX)?.unwrap_or(8500);
+                let url = match host.parse::<std::net::Ipv6Addr>() {
+                    Ok(_) => format!("{scheme}://[{host}]:{port}"),
+                    Err(_) => format!("{scheme}://{host}:{port}"),
+                };
+                ("consul.host", url)
+            }
+        };
     let is_bare = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && url.as_str() == format!("{}/", url.origin().ascii_serialization())
@@ -74,7 +79,7 @@ fn base_url(config: &Config) -> Result<Url, ConfigError> {
 }
 
 fn token(config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
-    let (setting, token) = match environment("CONSUL_HTTP_TOKEN") {
+    let (setting, token) = match environment(config, "CONSUL_HTTP_TOKEN", &["consul.token"]) {
         None => ("consul.token", config.text("consul.token")?),
         token => ("CONSUL_HTTP_TOKEN", token),
     };
@@ -119,7 +124,7 @@ fn with_tls(
     }
     // As in Salt, `consul.verify` is either a flag or the file of a certificate authority.
     let flag = config.flag(VERIFY);
-    let verifies = match environment("CONSUL_HTTP_SSL_VERIFY") {
+    let verifies = match environment(config, "CONSUL_HTTP_SSL_VERIFY", &[VERIFY]) {
         Some(verifies) => verifies == "true",
         None => !matches!(flag, Ok(Some(false))),
     };

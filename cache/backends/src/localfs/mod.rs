@@ -42,6 +42,7 @@ impl CacheBackend for LocalFs {
         let mut capabilities = Capabilities::default();
         capabilities.max_key_bytes = Some(tree::MAX_KEY_BYTES);
         capabilities.keeps_timestamps = true;
+        capabilities.is_cachedir = true;
         capabilities
     }
 

@@ -107,7 +107,20 @@ impl Tree {
         if !self.holds_entries(bank)? {
             return Ok(false);
         }
-        let removed = fs::remove_dir_all(self.root.join(bank.as_str()));
+        let dir = self.root.join(bank.as_str());
+        // A bank may be a link to another disk. The link stays, and only entries go from behind it.
+        if dir.is_symlink() {
+            let mut entries = Vec::new();
+            let _ = self.visit(bank, &mut |found| {
+                entries.extend(found);
+                ControlFlow::Continue(())
+            })?;
+            entries
+                .iter()
+                .try_for_each(|entry| self.remove(entry).map(drop))?;
+            return Ok(true);
+        }
+        let removed = fs::remove_dir_all(dir);
         Ok((self.unless_absent(removed, "remove", bank.as_str())?).is_some())
     }
 

@@ -55,10 +55,7 @@ impl Connection {
             login = login.set_username(username).set_password(password);
         }
         let address = address(config, text("cache.redis.unix_socket_path")?)?;
-        let location = match db {
-            0 => Location::new("redis", &address),
-            _ => Location::new("redis", format!("{address} (db {db})")),
-        };
+        let location = location(config, &address, db)?;
         Ok(Self {
             client: client(config, address, login)?,
             location,
@@ -147,6 +144,19 @@ impl Connection {
 }
 
 const SSL: &str = "cache.redis.ssl";
+
+/// Another database or other key names are another cache on the same server.
+fn location(config: &Config, address: &ConnectionAddr, db: i32) -> Result<Location, ConfigError> {
+    let mut details = Vec::from_iter((db != 0).then(|| format!("db {db}")));
+    for name in ["key_prefix", "keys_prefix", "separator"] {
+        let value = config.text(&format!("cache.redis.{name}"))?;
+        details.extend(value.map(|value| format!("{name} {value}")));
+    }
+    Ok(match details.is_empty() {
+        true => Location::new("redis", address),
+        false => Location::new("redis", format!("{address} ({})", details.join(", "))),
+    })
+}
 
 fn address(config: &Config, socket: Option<String>) -> Result<ConnectionAddr, ConfigError> {
     let host = config

@@ -31,6 +31,16 @@ enum FormatName {
     Salt3008,
 }
 
+impl FormatName {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Salt3006 => "3006",
+            Self::Saltext => "saltext",
+            Self::Salt3008 => "3008",
+        }
+    }
+}
+
 pub(crate) struct Redis {
     connection: Arc<Connection>,
     formats: Arc<Formats>,
@@ -49,6 +59,7 @@ impl Redis {
         let choices = [
             ("auto", None),
             ("3006", Some(FormatName::Salt3006)),
+            ("3007", Some(FormatName::Salt3006)),
             ("saltext", Some(FormatName::Saltext)),
             ("3008", Some(FormatName::Salt3008)),
         ];
@@ -63,20 +74,25 @@ impl Redis {
             in_force: OnceCell::new_with(config.choice(FORMAT, &choices)?.flatten()),
             // No Python Salt reads the 3006 layout in the 3008 format.
             when_empty: match config.text("cache.layout")?.as_deref() {
-                Some("3006") => FormatName::Salt3006,
+                Some("3006" | "3007") => FormatName::Salt3006,
                 _ => FormatName::Salt3008,
             },
         })
     }
 
-    async fn format(&self) -> Result<&dyn Format, CacheError> {
-        Ok(
-            match self.in_force.get_or_try_init(|| self.detect()).await? {
-                FormatName::Salt3006 => &self.formats.salt_3006,
-                FormatName::Saltext => &self.formats.saltext,
-                FormatName::Salt3008 => &self.formats.salt_3008,
-            },
-        )
+    async fn in_force(&self) -> Result<FormatName, CacheError> {
+        self.in_force
+            .get_or_try_init(|| self.detect())
+            .await
+            .copied()
+    }
+
+    async fn commands(&self) -> Result<&dyn Format, CacheError> {
+        Ok(match self.in_force().await? {
+            FormatName::Salt3006 => &self.formats.salt_3006,
+            FormatName::Saltext => &self.formats.saltext,
+            FormatName::Salt3008 => &self.formats.salt_3008,
+        })
     }
 
     async fn detect(&self) -> Result<FormatName, CacheError> {
@@ -86,9 +102,9 @@ impl Redis {
             old.seems_present(redis),
             old.seems_saltext(redis),
         )?;
-        let (old_format, old_name) = match seems_saltext {
-            true => (FormatName::Saltext, "saltext"),
-            false => (FormatName::Salt3006, "3006"),
+        let old_format = match seems_saltext {
+            true => FormatName::Saltext,
+            false => FormatName::Salt3006,
         };
         if has_new && !seems_old {
             return Ok(FormatName::Salt3008);
@@ -105,6 +121,7 @@ impl Redis {
         if new_census.is_empty() {
             return Ok(old_format);
         }
+        let old_name = old_format.as_str();
         let problem = format!(
             "it holds data in two formats\n  {old_name}: {}\n  3008: {new_census}\n\
              Add the one in use to the master config: '{FORMAT}: {old_name}' or '{FORMAT}: 3008'",
@@ -131,14 +148,14 @@ impl Redis {
 
     fn walk_from<'a>(&'a self, bank: Option<&'a Bank>) -> Batches<'a, Address> {
         let walk = self
-            .format()
+            .commands()
             .map_ok(move |format| format.walk(&self.connection, bank));
         Box::pin(walk.try_flatten_stream())
     }
 
     fn read<'a>(&'a self, part: Part, addresses: &'a [Address]) -> Batches<'a, (usize, Vec<u8>)> {
         let read = move |format| format::read(format, &self.connection, part, addresses);
-        Box::pin(self.format().map_ok(read).try_flatten_stream())
+        Box::pin(self.commands().map_ok(read).try_flatten_stream())
     }
 
     async fn read_one(&self, part: Part, address: &Address) -> Result<Option<Vec<u8>>, CacheError> {
@@ -162,6 +179,10 @@ impl CacheBackend for Redis {
         capabilities
     }
 
+    async fn format(&self) -> Result<Option<&'static str>, CacheError> {
+        Ok(Some(self.in_force().await?.as_str()))
+    }
+
     async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
         self.store_many(&[Record::new(address.clone(), value)])
             .await
@@ -177,12 +198,12 @@ impl CacheBackend for Redis {
     }
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
-        let (format, address) = (self.format().await?, std::slice::from_ref(address));
+        let (format, address) = (self.commands().await?, std::slice::from_ref(address));
         Ok(format.remove(&self.connection, address).await? > 0)
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        self.format()
+        self.commands()
             .await?
             .remove_bank(&self.connection, bank)
             .await
@@ -193,7 +214,7 @@ impl CacheBackend for Redis {
     }
 
     async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        self.format()
+        self.commands()
             .await?
             .contains_bank(&self.connection, bank)
             .await
@@ -216,7 +237,7 @@ impl CacheBackend for Redis {
     }
 
     async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
-        let format = self.format().await?;
+        let format = self.commands().await?;
         for batch in records.chunks(BATCH) {
             let mut pipeline = redis::pipe();
             for record in batch {
@@ -228,7 +249,7 @@ impl CacheBackend for Redis {
     }
 
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
-        let format = self.format().await?;
+        let format = self.commands().await?;
         for batch in addresses.chunks(BATCH) {
             format.remove(&self.connection, batch).await?;
         }
