@@ -77,10 +77,13 @@ def servers(directory: Path) -> Iterator[str]:
         yield f"cache.redis.host: 127.0.0.1\ncache.redis.port: {redis}\nconsul.port: {http}\n"
 
 
-def make_caches(root: Path, addresses: str, minions: int, salt_rs: Path, salt_venv: Path) -> list[Cache]:
+def make_caches(root: Path, addresses: str, args: argparse.Namespace) -> list[Cache]:
+    salt_rs, salt_venv, minions = args.salt_rs, args.salt_venv, args.minions
     subprocess.run([salt_venv / "bin/python", FLEET_SCRIPT, root, "--minions", str(minions)], check=True)
     common = f"root_dir: {root}\nuser: {getpass.getuser()}\npki_dir: pki\nsock_dir: run\ninterface: 127.0.0.1\n"
-    apart = {"3008": "cachedir: cache\n", "3006": "cachedir: old\ncache.redis.db: 1\nconsul.prefix: old\n"}
+    apart = {"3008": "cachedir: cache\n"}
+    if not args.without_3006:
+        apart["3006"] = "cachedir: old\ncache.redis.db: 1\nconsul.prefix: old\n"
     caches: list[Cache] = []
     for layout, settings in apart.items():
         for driver in ("localfs", "redis", "consul", "sqlite"):
@@ -135,12 +138,13 @@ def main() -> None:
     parser.add_argument("--minions", type=int, default=10_000)
     parser.add_argument("--runs", type=int, default=11, help="timed runs of each salt-rs command")
     parser.add_argument("--without-salt", action="store_true", help="time salt-rs alone")
+    parser.add_argument("--without-3006", action="store_true", help="time the 3008 layout alone")
     args = parser.parse_args()
 
     # Salt's program, the words for salt-rs, the words for both, and how many timed runs Salt gets.
     commands = [("salt", [], PREVIEW, 3), ("salt-run", ["run"], GRAINS, 0)]
     with tempfile.TemporaryDirectory() as scratch, servers(Path(scratch)) as addresses:
-        caches = make_caches(Path(scratch), addresses, args.minions, args.salt_rs, args.salt_venv)
+        caches = make_caches(Path(scratch), addresses, args)
         subprocess.run(["sync"], check=True)
         for program, lead, words, salt_runs in commands:
             rows = []

@@ -60,11 +60,19 @@ impl Layout {
         Ok(config.choice(SETTING, &Self::CHOICES)?.flatten())
     }
 
-    /// The layout that holds data, and 3008 if neither does.
-    pub(crate) async fn detect(cache: &dyn CacheBackend) -> Result<Self, CacheError> {
+    /// The layout that holds data, and 3008 if neither does. `likely` is a minion to try first.
+    pub(crate) async fn detect(
+        cache: &dyn CacheBackend,
+        likely: Option<&MinionId>,
+    ) -> Result<Self, CacheError> {
         let (old, new) = (Self::Salt3006, Self::Salt3008);
+        // Finding one record spares Consul the listing of a whole fleet.
+        let seems_used = async |layout: Self| match likely {
+            Some(id) if cache.contains(&layout.address(id, Kind::Grains)).await? => Ok(true),
+            _ => layout.seems_used(cache).await,
+        };
         let is_denied = |error: &CacheError| error.kind() == ErrorKind::Denied;
-        match tokio::join!(old.seems_used(cache), new.seems_used(cache)) {
+        match tokio::join!(seems_used(old), seems_used(new)) {
             // A token that cannot read a layout is not the token of a master that writes it.
             (Ok(true), Err(error)) if is_denied(&error) => return Ok(old),
             (Err(error), Ok(true)) if is_denied(&error) => return Ok(new),

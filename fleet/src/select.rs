@@ -64,7 +64,7 @@ impl Fleet<'_> {
             Unknowns::Include
         };
         let judged = self
-            .judge(self.candidates(target).await?, target, unknowns, None)
+            .judge(self.candidates().await?, target, unknowns, None)
             .await?;
         let least = match unknowns {
             Unknowns::Exclude => Verdict::Yes,
@@ -101,7 +101,7 @@ impl Fleet<'_> {
         let Some(target) = target else {
             return self.data_of(self.cached_ids().await?, kind).await;
         };
-        let candidates = self.candidates(target).await?;
+        let candidates = self.candidates().await?;
         let mut judged = self
             .judge(candidates, target, Unknowns::Exclude, Some(kind))
             .await?;
@@ -130,16 +130,8 @@ impl Fleet<'_> {
         Ok(ids.into_iter().zip(found).collect())
     }
 
-    async fn candidates(&self, target: &Target) -> Result<Vec<MinionId>, FleetError> {
-        // Finding the layout can take a round trip or two, which the keys need not wait for.
-        let warm_up = async {
-            if !self.kinds_needed(target).is_empty() {
-                self.store.layout().await?;
-            }
-            Ok(())
-        };
-        if let (Some(accepted), ()) = tokio::try_join!(self.keys.accepted(self.reporter), warm_up)?
-        {
+    async fn candidates(&self) -> Result<Vec<MinionId>, FleetError> {
+        if let Some(accepted) = self.keys.accepted(self.reporter).await? {
             return Ok(accepted);
         }
         let dir = self.keys.accepted_dir();
@@ -179,7 +171,7 @@ impl Fleet<'_> {
         let mut kinds = self.kinds_needed(target);
         let mut kept = None;
         if !kinds.is_empty() {
-            let layout = self.store.layout().await?;
+            let layout = self.store.layout(&ids).await?;
             if let Some(keep) =
                 keep.filter(|keep| kinds.iter().any(|k| layout.shares_record(*k, *keep)))
             {

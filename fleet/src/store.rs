@@ -41,14 +41,15 @@ impl MinionStore {
         self.cache.location()
     }
 
-    pub(crate) async fn layout(&self) -> Result<Layout, CacheError> {
-        let detect = || Layout::detect(&*self.cache);
+    /// `ids` are minions that probably have data, which makes the answer cheaper to find.
+    pub(crate) async fn layout(&self, ids: &[MinionId]) -> Result<Layout, CacheError> {
+        let detect = || Layout::detect(&*self.cache, ids.first());
         self.layout.get_or_try_init(detect).await.copied()
     }
 
     /// Every minion that has any data, sorted.
     pub(crate) async fn ids(&self) -> Result<Vec<MinionId>, CacheError> {
-        let layout = self.layout().await?;
+        let layout = self.layout(&[]).await?;
         let records = layout.records(&*self.cache).await?;
         let own =
             (records.iter()).filter(|at| layout.pillarenv_owners(at, &records).next().is_none());
@@ -64,7 +65,7 @@ impl MinionStore {
         kinds: &[Kind],
         mut visit: impl FnMut(usize, Kind, View<'_>) -> Result<(), FleetError>,
     ) -> Result<Vec<Damage>, FleetError> {
-        let layout = self.layout().await?;
+        let layout = self.layout(ids).await?;
         let by_record: Vec<_> = kinds
             .chunk_by(|a, b| layout.shares_record(*a, *b))
             .collect();
@@ -147,7 +148,7 @@ impl MinionStore {
 
     /// Both, if both are there: a minion can be cleared even before the operator picks one.
     async fn layouts_to_clear(&self) -> Result<Vec<Layout>, CacheError> {
-        let in_force = match self.layout().await {
+        let in_force = match self.layout(&[]).await {
             Err(error) if error.kind() == ErrorKind::Misconfigured => Layout::Salt3008,
             layout => layout?,
         };

@@ -88,7 +88,7 @@ pub(crate) async fn run(
         (None, ..) => {
             let from = match from.chosen_layout()? {
                 Some(chosen) => chosen,
-                None => Layout::detect(&*source).await?,
+                None => Layout::detect(&*source, None).await?,
             };
             Some((from, to.chosen_layout()?.unwrap_or(from)))
         }
