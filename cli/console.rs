@@ -14,6 +14,7 @@ pub(crate) struct Console {
 
 impl Console {
     pub(crate) fn error(&self, message: &str) {
+        self.clear_progress();
         for (position, line) in message.lines().enumerate() {
             let label = if position == 0 { "error: " } else { "" };
             self.line(&format!("{label}{line}"));
@@ -21,9 +22,16 @@ impl Console {
     }
 
     pub(crate) fn line(&self, line: &str) {
-        self.clear_progress();
         // With nowhere to complain, there is nothing to do about a failure.
-        let _ = writeln!(std::io::stderr(), "{}", without_controls(line));
+        let _ = self.above_progress(|| writeln!(std::io::stderr(), "{}", without_controls(line)));
+    }
+
+    /// Takes the bar off the screen while `print` runs.
+    pub(crate) fn above_progress<T>(&self, print: impl FnOnce() -> T) -> T {
+        match self.bar.get() {
+            Some(bar) => bar.suspend(print),
+            None => print(),
+        }
     }
 
     pub(crate) fn clear_progress(&self) {
@@ -48,9 +56,9 @@ impl Reporter for Console {
         });
         if bar.prefix() != stage {
             bar.reset();
-            bar.set_length(total as u64);
             bar.set_prefix(stage.to_owned());
         }
+        bar.set_length(total as u64);
         bar.set_position(done as u64);
     }
 }

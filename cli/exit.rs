@@ -1,7 +1,6 @@
 //! Exit statuses, and which failure earns which.
 
-use salt_rs_cache::ErrorKind;
-use salt_rs_fleet::FleetError;
+use salt_rs_fleet::{Blame, FleetError};
 use salt_rs_model::ConfigError;
 
 /// The numbers from 64 up are those of `sysexits.h`.
@@ -22,6 +21,15 @@ pub(crate) struct Failure {
 }
 
 impl Exit {
+    /// The status of another process of ours that has failed.
+    pub(crate) fn from_code(code: Option<i32>) -> Self {
+        let known = [Self::Usage, Self::Unavailable, Self::BadConfig];
+        known
+            .into_iter()
+            .find(|exit| Some(*exit as i32) == code)
+            .unwrap_or(Self::Failed)
+    }
+
     pub(crate) fn because(self, message: impl ToString) -> Failure {
         let (exit, message) = (self, message.to_string());
         Failure { exit, message }
@@ -30,15 +38,10 @@ impl Exit {
 
 impl From<FleetError> for Failure {
     fn from(error: FleetError) -> Self {
-        let exit = match &error {
-            FleetError::Target(_) | FleetError::Call(_) => Exit::Usage,
-            FleetError::Config(_) => Exit::BadConfig,
-            FleetError::Keys(_) => Exit::Unavailable,
-            FleetError::Cache(error) => match error.kind() {
-                ErrorKind::Misconfigured => Exit::BadConfig,
-                ErrorKind::Rejected => Exit::Failed,
-                _ => Exit::Unavailable,
-            },
+        let exit = match error.blame() {
+            Blame::Call => Exit::Usage,
+            Blame::Config => Exit::BadConfig,
+            Blame::Outage => Exit::Unavailable,
             _ => Exit::Failed,
         };
         exit.because(error)

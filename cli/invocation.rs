@@ -4,16 +4,15 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::builder::PossibleValuesParser;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use salt_rs_fleet::runners;
 
-use crate::flags::{CommonFlags, RunFlags, TargetFlags};
-use crate::help;
+use crate::flags::{CommonFlags, KeyFlags, MasterFlags, RunFlags, TargetFlags};
+use crate::{help, runners};
 
 /// Salt's other commands. The names are kept free, as subcommands and as links.
-const NOT_PROVIDED: [&str; 4] = ["key", "call", "master", "minion"];
+const NOT_PROVIDED: [&str; 2] = ["call", "minion"];
 
 pub(crate) struct Invocation {
     pub(crate) common: CommonFlags,
@@ -25,16 +24,24 @@ pub(crate) enum Command {
         target: String,
         flags: Box<TargetFlags>,
     },
-    Job,
+    Job {
+        target: String,
+        function: String,
+        flags: Box<TargetFlags>,
+    },
     Run(RunFlags),
+    Key(Box<KeyFlags>),
+    Master(MasterFlags),
     Completions(Shell),
 }
 
-/// Target the minions of a Salt master and query its cache, on localfs, Consul, Redis or SQLite
+/// A Salt master and its commands, with minion data on localfs, Consul, Redis or SQLite
 #[derive(Parser)]
 #[command(name = "salt-rs", version, args_override_self = true, after_help = help::TARGETS)]
 #[command(disable_help_subcommand = true, arg_required_else_help = true)]
-#[command(override_usage = "salt-rs [OPTIONS] <TARGET>\n       salt-rs [OPTIONS] <COMMAND>")]
+#[command(
+    override_usage = "salt-rs [OPTIONS] <TARGET> [FUNCTION] [ARGUMENTS]...\n       salt-rs [OPTIONS] <COMMAND>"
+)]
 struct SaltRs {
     #[command(flatten)]
     target: TargetFlags,
@@ -49,6 +56,11 @@ enum Subcommands {
     /// Call a runner, such as cache.grains
     #[command(after_help = help::runners())]
     Run(RunFlags),
+    /// List, accept, reject and delete the minions' keys
+    #[command(after_help = help::KEYS, args_override_self = true)]
+    Key(Box<KeyFlags>),
+    /// Run the master
+    Master(MasterFlags),
     /// Print a completion script for a shell
     #[command(after_help = help::COMPLETIONS)]
     Completions { shell: Shell },
@@ -74,6 +86,26 @@ struct SaltRun {
     common: CommonFlags,
 }
 
+/// List, accept, reject and delete the minions' keys
+#[derive(Parser)]
+#[command(name = "salt-key", version, args_override_self = true, after_help = help::KEYS)]
+struct SaltKey {
+    #[command(flatten)]
+    key: Box<KeyFlags>,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+/// Run the master
+#[derive(Parser)]
+#[command(name = "salt-master", version, args_override_self = true)]
+struct SaltMaster {
+    #[command(flatten)]
+    master: MasterFlags,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
 pub(crate) fn parse(arguments: Vec<OsString>) -> Result<Invocation, clap::Error> {
     let program = arguments
         .first()
@@ -84,6 +116,21 @@ pub(crate) fn parse(arguments: Vec<OsString>) -> Result<Invocation, clap::Error>
             let SaltRun { run, common } = SaltRun::try_parse_from(&arguments)?;
             let command = Command::Run(run);
             Ok(Invocation { common, command })
+        }
+        "salt-key" => {
+            let SaltKey { mut key, common } = SaltKey::try_parse_from(&arguments)?;
+            key.is_salt_key = true;
+            Ok(Invocation {
+                common,
+                command: Command::Key(key),
+            })
+        }
+        "salt-master" => {
+            let SaltMaster { master, common } = SaltMaster::try_parse_from(&arguments)?;
+            Ok(Invocation {
+                common,
+                command: Command::Master(master),
+            })
         }
         name if name
             .strip_prefix("salt-")
@@ -106,15 +153,25 @@ fn parse_salt(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
 }
 
 fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
-    // After a target flag, a word such as `run` is a minion's name and not a subcommand.
-    let mut first_word = None;
-    if let Ok(Salt { target, common }) = Salt::try_parse_from(arguments) {
-        if target.kind.chosen().is_some() {
+    let name_clash = |word: &str| format!("to target a minion named '{word}', use -L {word}");
+    let as_salt = Salt::try_parse_from(arguments).ok();
+    let first_word = as_salt.as_ref().and_then(|salt| salt.target.target.clone());
+    let parsed = match (SaltRs::try_parse_from(arguments), as_salt) {
+        // `key -L` lists keys, and `key -P` prints them.
+        (Ok(parsed), _) if parsed.subcommand.is_some() && !parsed.target.any_given() => parsed,
+        // After a target flag, a word such as `run` is a minion's name and not a subcommand.
+        (_, Some(Salt { target, common })) if target.kind.chosen().is_some() => {
             return targeted::<SaltRs>(target, common);
         }
-        first_word = target.target;
-    }
-    let name_clash = |word: &str| format!("to target a minion named '{word}', use -L {word}");
+        (Ok(parsed), _) => parsed,
+        (Err(mut error), _) => {
+            if let Some(word) = &first_word {
+                let tips = vec![name_clash(word).into()];
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tips));
+            }
+            return Err(error);
+        }
+    };
     if let Some(word) = first_word
         .as_deref()
         .filter(|word| NOT_PROVIDED.contains(word))
@@ -122,13 +179,6 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
         let message = format!("salt-rs has no '{word}' command; {}", name_clash(word));
         return Err(usage_error::<SaltRs>(&message));
     }
-    let parsed =
-        SaltRs::try_parse_from(arguments).map_err(|error| match (error.kind(), &first_word) {
-            (ErrorKind::MissingRequiredArgument, Some(word)) => {
-                usage_error::<SaltRs>(&format!("'{word}' needs an argument; {}", name_clash(word)))
-            }
-            _ => error,
-        })?;
     let SaltRs {
         target,
         common,
@@ -143,6 +193,14 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
             return Err(usage_error::<SaltRs>(&message));
         }
         Some(Subcommands::Run(run)) => Command::Run(run),
+        Some(Subcommands::Key(key)) => Command::Key(key),
+        Some(Subcommands::Master(mut master)) => {
+            let (log, earlier) = (&mut master.log, target.log);
+            log.log_level = log.log_level.take().or(earlier.log_level);
+            log.log_file = log.log_file.take().or(earlier.log_file);
+            log.log_file_level = log.log_file_level.take().or(earlier.log_file_level);
+            Command::Master(master)
+        }
         Some(Subcommands::Completions { shell }) => Command::Completions(shell),
     };
     Ok(Invocation { common, command })
@@ -156,12 +214,14 @@ fn targeted<C: CommandFactory>(
         .target
         .take()
         .ok_or_else(|| usage_error::<C>("a target is missing"))?;
-    let command = match flags.function.is_none() || flags.preview_target {
-        true => Command::Preview {
+    let (function, flags) = (flags.function.take(), Box::new(flags));
+    let command = match function.filter(|_| !flags.preview_target) {
+        None => Command::Preview { target, flags },
+        Some(function) => Command::Job {
             target,
-            flags: Box::new(flags),
+            function,
+            flags,
         },
-        false => Command::Job,
     };
     Ok(Invocation { common, command })
 }
@@ -172,7 +232,7 @@ fn usage_error<C: CommandFactory>(message: &str) -> clap::Error {
 
 /// The script also offers names that the parser leaves open, in order to give its own errors.
 pub(crate) fn completions(shell: Shell) -> String {
-    let runners = PossibleValuesParser::new(runners::ALL.iter().map(runners::Runner::name));
+    let runners = PossibleValuesParser::new(runners::all().map(|runner| runner.signature().name));
     let outputters = PossibleValuesParser::new(crate::output::NAMES.map(|(name, _)| name));
     let mut command = SaltRs::command()
         .mut_arg("out", |arg| arg.value_parser(outputters))

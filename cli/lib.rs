@@ -13,7 +13,9 @@ mod exit;
 mod flags;
 mod help;
 mod invocation;
+mod logging;
 mod output;
+mod runners;
 
 use std::process::ExitCode;
 

@@ -92,7 +92,17 @@ impl<W: Write> Json<W> {
     }
 
     fn string(&mut self, text: &str) -> io::Result<()> {
-        Ok(serde_json::to_writer(&mut self.out, text)?)
+        // JSON allows these unescaped, and some terminals obey them.
+        let is_high_control = |c: char| c.is_control() && c >= '\x7f';
+        if text.is_ascii() && !text.contains('\x7f') || !text.contains(is_high_control) {
+            return Ok(serde_json::to_writer(&mut self.out, text)?);
+        }
+        serde_json::to_string(text)?
+            .chars()
+            .try_for_each(|c| match is_high_control(c) {
+                true => write!(self.out, "\\u{:04x}", u32::from(c)),
+                false => write!(self.out, "{c}"),
+            })
     }
 }
 

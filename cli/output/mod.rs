@@ -1,23 +1,27 @@
 //! Salt's outputters. Each writes as it reads, so a fleet's worth of grains is never held as text.
 
 mod json;
+mod key;
 mod nested;
 mod text;
 mod trim;
 mod yaml;
 
 use std::borrow::Cow;
-use std::fs::OpenOptions;
+use std::cell::OnceCell;
+use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use salt_rs_fleet::runners::Document;
+use salt_rs_master::control::Event;
 use salt_rs_model::{Config, Node, View, python};
 
-use crate::console::Console;
+use crate::console::{Console, without_controls};
 use crate::exit::{Exit, Failure};
 use crate::flags::OutputFlags;
+pub(crate) use key::KeyListing;
 use trim::TrimEnd;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +64,7 @@ pub(crate) struct Printer {
     outputter: Outputter,
     indent: Indent,
     file: Option<PathBuf>,
+    opened: OnceCell<File>,
     appends: bool,
     is_terminal: bool,
     is_coloured: bool,
@@ -73,7 +78,7 @@ impl Printer {
     ) -> Result<Self, Failure> {
         let outputter = match flags.out.clone().or(config.text("output")?).as_deref() {
             // Salt's `highstate` prints anything but a state run as `nested` does.
-            None | Some("" | "highstate") => Outputter::Nested,
+            None | Some("" | "highstate" | "key") => Outputter::Nested,
             Some("text") => Outputter::Txt,
             Some(name) => match NAMES.into_iter().find(|(known, _)| *known == name) {
                 Some((_, outputter)) => outputter,
@@ -101,16 +106,81 @@ impl Printer {
             outputter,
             indent,
             file: flags.out_file.clone(),
+            opened: OnceCell::new(),
             appends: flags.out_file_append,
             is_terminal,
             is_coloured: flags.force_color || is_terminal && is_colour_wanted,
         })
     }
 
+    /// Whether a program reads the output, so that stdout must hold data alone.
+    pub(crate) fn is_for_programs(&self) -> bool {
+        self.outputter != Outputter::Nested
+    }
+
     pub(crate) fn print(&self, document: &Document) -> Result<(), Failure> {
-        let Some(path) = &self.file else {
-            return written(self.write(document, &mut io::stdout().lock()), "the output");
-        };
+        self.print_result(document, false)
+    }
+
+    /// The keys of a result that `has_failed` are red.
+    pub(crate) fn print_result(
+        &self,
+        document: &Document,
+        has_failed: bool,
+    ) -> Result<(), Failure> {
+        self.with_sink(|sink| self.write(document, has_failed, sink))
+    }
+
+    pub(crate) fn print_keys(&self, listing: &KeyListing) -> Result<(), Failure> {
+        match self.is_for_programs() {
+            true => self.print(
+                &listing
+                    .document()
+                    .map_err(|error| Exit::Failed.because(error))?,
+            ),
+            false => {
+                self.with_sink(|sink| listing.write(&mut BufWriter::new(sink), self.is_coloured))
+            }
+        }
+    }
+
+    /// Prints words that go with the data: on stdout as Salt does, unless a program is reading that.
+    pub(crate) fn say(&self, console: &Console, text: &str) -> Result<(), Failure> {
+        for line in text.split('\n') {
+            match self.is_for_programs() {
+                true if line.is_empty() => {}
+                true => console.line(line),
+                false => written(
+                    console.above_progress(|| writeln!(io::stdout(), "{}", without_controls(line))),
+                    "the output",
+                )?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows now, before a job is sent, whether its output has anywhere to go.
+    pub(crate) fn open(&self) -> Result<(), Failure> {
+        self.with_sink(|_| Ok(()))
+    }
+
+    fn with_sink(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), Failure> {
+        match &self.file {
+            None => written(write(&mut io::stdout().lock()), "the output"),
+            Some(path) => written(
+                self.file(path).and_then(|mut file| write(&mut file)),
+                &path.display().to_string(),
+            ),
+        }
+    }
+
+    fn file(&self, path: &Path) -> io::Result<&File> {
+        if let Some(file) = self.opened.get() {
+            return Ok(file);
+        }
         let mut options = OpenOptions::new();
         options
             .create(true)
@@ -118,12 +188,13 @@ impl Printer {
             .append(self.appends)
             .truncate(!self.appends);
         // The result may be pillar.
-        let file = options.mode(0o600).open(path);
-        let outcome = file.and_then(|mut file| self.write(document, &mut file));
-        written(outcome, &path.display().to_string())
+        options
+            .mode(0o600)
+            .open(path)
+            .map(|file| self.opened.get_or_init(|| file))
     }
 
-    fn write(&self, document: &Document, sink: &mut dyn Write) -> io::Result<()> {
+    fn write(&self, document: &Document, has_failed: bool, sink: &mut dyn Write) -> io::Result<()> {
         let top = match document {
             Document::Map(entries) => {
                 Top::Map(entries.iter().map(|(k, v)| (k.view(), v.view())).collect())
@@ -135,7 +206,7 @@ impl Printer {
         };
         let mut out = BufWriter::with_capacity(64 << 10, TrimEnd::new(sink));
         match self.outputter {
-            Outputter::Nested => nested::write(&mut out, top, self.is_coloured)?,
+            Outputter::Nested => nested::write(&mut out, top, self.is_coloured, has_failed)?,
             Outputter::Json => json::write(&mut out, top, self.indent)?,
             Outputter::Yaml => yaml::write(&mut out, top, self.indent)?,
             Outputter::Txt => text::write_txt(&mut out, top, self.is_terminal)?,
@@ -144,6 +215,23 @@ impl Printer {
         }
         out.into_inner()?.finish()
     }
+}
+
+/// The tag, a tab, and the data as JSON.
+pub(crate) fn print_event(event: &Event, is_pretty: bool) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write!(out, "{}\t", without_controls(&event.tag).replace('\t', " "))?;
+    json::write(
+        &mut out,
+        Top::Other(event.data.view()),
+        if is_pretty {
+            Indent::Sorted
+        } else {
+            Indent::OneLine
+        },
+    )?;
+    writeln!(out)?;
+    out.flush()
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

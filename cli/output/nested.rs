@@ -7,13 +7,29 @@ use salt_rs_model::{Node, View, python};
 use super::{Entry, Top, lines, sorted, spaces};
 use crate::console::without_controls;
 
+const RED: &str = "\x1b[0;31m";
 const CYAN: &str = "\x1b[0;36m";
 const GREEN: &str = "\x1b[0;32m";
 const YELLOW: &str = "\x1b[0;1;33m";
-const RESET: &str = "\x1b[0;0m";
+pub(super) const RESET: &str = "\x1b[0;0m";
 
-pub(super) fn write(out: &mut impl Write, top: Top<'_>, is_coloured: bool) -> io::Result<()> {
-    let mut nested = Nested { out, is_coloured };
+pub(super) fn write(
+    out: &mut impl Write,
+    top: Top<'_>,
+    is_coloured: bool,
+    has_failed: bool,
+) -> io::Result<()> {
+    let (key_colour, branch_colour) = if has_failed {
+        (RED, RED)
+    } else {
+        (CYAN, GREEN)
+    };
+    let mut nested = Nested {
+        out,
+        is_coloured,
+        key_colour,
+        branch_colour,
+    };
     match top {
         Top::Map(entries) => nested.map(entries, 0),
         Top::Other(value) => nested.value(value, 0, ""),
@@ -23,6 +39,8 @@ pub(super) fn write(out: &mut impl Write, top: Top<'_>, is_coloured: bool) -> io
 struct Nested<W> {
     out: W,
     is_coloured: bool,
+    key_colour: &'static str,
+    branch_colour: &'static str,
 }
 
 impl<W: Write> Nested<W> {
@@ -31,7 +49,7 @@ impl<W: Write> Nested<W> {
             Node::Map(entries) => self.map(entries, indent),
             Node::List(mut items) => items.try_for_each(|item| match item.node() {
                 Node::List(_) | Node::Map(_) => {
-                    self.line(indent, GREEN, ["", "|_", ""])?;
+                    self.line(indent, self.branch_colour, ["", "|_", ""])?;
                     self.value(item, indent + 2, "")
                 }
                 _ => self.value(item, indent, "- "),
@@ -54,10 +72,10 @@ impl<W: Write> Nested<W> {
         indent: usize,
     ) -> io::Result<()> {
         if indent > 0 {
-            self.line(indent, CYAN, ["", "----------", ""])?;
+            self.line(indent, self.key_colour, ["", "----------", ""])?;
         }
         for (key, value) in sorted(entries) {
-            self.line(indent, CYAN, ["", &python::str(key), ":"])?;
+            self.line(indent, self.key_colour, ["", &python::str(key), ":"])?;
             self.value(value, indent + 4, "")?;
         }
         Ok(())

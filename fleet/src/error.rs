@@ -1,8 +1,9 @@
 //! What can stop a command.
 
-use salt_rs_cache::{CacheError, InvalidName};
+use salt_rs_cache::{CacheError, ErrorKind, InvalidName};
 use salt_rs_model::ConfigError;
 use salt_rs_targeting::TargetError;
+use serde::{Deserialize, Serialize};
 
 /// Why there is no answer. None of these ever passes for an empty one.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +27,48 @@ pub enum FleetError {
     /// The one value that was asked for cannot be read or written.
     #[error("{0}")]
     Value(String),
+    /// Anything that a daemon reports, or that goes wrong on the way to it.
+    #[error("{1}")]
+    Other(Blame, String),
+}
+
+/// Where the fault behind an error lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Blame {
+    /// In what was asked.
+    Call,
+    /// In the settings.
+    Config,
+    /// In something that cannot be reached or read now.
+    Outage,
+    /// In this one operation.
+    Operation,
+}
+
+impl Blame {
+    /// An error with this blame.
+    pub fn because(self, message: impl ToString) -> FleetError {
+        FleetError::Other(self, message.to_string())
+    }
+}
+
+impl FleetError {
+    /// Where the fault lies.
+    pub fn blame(&self) -> Blame {
+        match self {
+            Self::Target(_) | Self::Call(_) => Blame::Call,
+            Self::Config(_) => Blame::Config,
+            Self::Keys(_) => Blame::Outage,
+            Self::Cache(error) => match error.kind() {
+                ErrorKind::Misconfigured => Blame::Config,
+                ErrorKind::Rejected => Blame::Operation,
+                _ => Blame::Outage,
+            },
+            Self::Value(_) => Blame::Operation,
+            Self::Other(blame, _) => *blame,
+        }
+    }
 }
 
 impl From<InvalidName> for FleetError {

@@ -2,28 +2,27 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use salt_rs_cache::CacheBackend;
-use salt_rs_model::{Config, ConfigError};
-use salt_rs_targeting::Parser;
+use salt_rs_model::{Config, ConfigError, MinionId};
+use salt_rs_targeting::{Parser, Target};
 
-use crate::Reporter;
-use crate::keys::KeyStore;
-use crate::layout::{Kind, Layout};
-use crate::store::MinionStore;
+use crate::select::Inquiry;
+use crate::{FleetError, KeyState, Reporter, Roster, Selection, Unknowns};
 
 /// Turns a config into its backend. This crate never picks one itself.
 pub type OpenCache<'a> = dyn Fn(&Config) -> Result<Arc<dyn CacheBackend>, ConfigError> + Sync + 'a;
 
-/// The minions of one master.
+/// Told whose grains or pillar an operator is about to clear.
+pub type BeforeClearing<'a> = dyn Fn(Vec<MinionId>) -> BoxFuture<'a, ()> + Sync + 'a;
+
+/// The minions of one master, for the length of one command.
 pub struct Fleet<'a> {
     pub(crate) config: &'a Config,
     pub(crate) open_cache: &'a OpenCache<'a>,
     pub(crate) reporter: &'a dyn Reporter,
-    pub(crate) keys: KeyStore,
-    pub(crate) store: MinionStore,
-    parser: Parser,
-    caches_minion_data: bool,
-    enforces_mine_cache: bool,
+    pub(crate) before_clearing: Option<&'a BeforeClearing<'a>>,
+    pub(crate) roster: Roster,
 }
 
 impl<'a> Fleet<'a> {
@@ -33,25 +32,54 @@ impl<'a> Fleet<'a> {
         open_cache: &'a OpenCache<'a>,
         reporter: &'a dyn Reporter,
     ) -> Result<Self, ConfigError> {
+        let roster = Roster::new(config, open_cache(config)?)?;
         Ok(Self {
             config,
             open_cache,
             reporter,
-            keys: KeyStore::from_config(config)?,
-            store: MinionStore::new(open_cache(config)?, Layout::from_config(config)?),
-            parser: Parser::from_config(config)?.with_aliases(config)?,
-            caches_minion_data: config.flag("minion_data_cache")?.unwrap_or(true),
-            enforces_mine_cache: config.flag("enforce_mine_cache")?.unwrap_or(false),
+            before_clearing: None,
+            roster,
         })
     }
 
-    /// Reads the targets of commands and runners, with the master's nodegroups and aliases.
-    pub fn parser(&self) -> &Parser {
-        &self.parser
+    /// Has the `cache.clear_*` runners call `hook` first, so that a daemon does not undo their work.
+    #[must_use]
+    pub fn before_clearing(mut self, hook: &'a BeforeClearing<'a>) -> Self {
+        self.before_clearing = Some(hook);
+        self
     }
 
-    /// Whether the master keeps this kind of data up to date. If not, what is stored is stale.
-    pub(crate) fn caches(&self, kind: Kind) -> bool {
-        self.caches_minion_data || kind == Kind::Mine && self.enforces_mine_cache
+    /// See [`Roster::parser`].
+    pub fn parser(&self) -> &Parser {
+        self.roster.parser()
+    }
+
+    /// See [`Roster::select`].
+    pub async fn select(
+        &self,
+        target: &Target,
+        unknowns: Unknowns,
+    ) -> Result<Selection, FleetError> {
+        self.inquiry().select(target, unknowns).await
+    }
+
+    pub(crate) fn inquiry(&self) -> Inquiry<'_> {
+        Inquiry {
+            roster: &self.roster,
+            reporter: self.reporter,
+        }
+    }
+
+    /// Whose data a command may change. That takes a key: other masters may share the cache.
+    pub(crate) async fn select_own(&self, target: &Target) -> Result<Vec<MinionId>, FleetError> {
+        let Some(accepted) = self.roster.keys.accepted(self.reporter).await? else {
+            let dir = self.roster.keys.folder(KeyState::Accepted);
+            let problem = format!(
+                "{} does not exist, so no minion is this master's to change",
+                dir.display()
+            );
+            return Err(self.config.error("pki_dir", problem).into());
+        };
+        self.inquiry().select_among(accepted, target).await
     }
 }

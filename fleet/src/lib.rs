@@ -17,11 +17,14 @@ mod keys;
 mod layout;
 mod migrate;
 mod report;
+mod roster;
 pub mod runners;
 mod select;
 mod store;
 
-pub use error::FleetError;
-pub use fleet::{Fleet, OpenCache};
-pub use report::Reporter;
+pub use error::{Blame, FleetError};
+pub use fleet::{BeforeClearing, Fleet, OpenCache};
+pub use keys::{KeyEditor, KeyState, KeyStore};
+pub use report::{Reporter, counted, first_few};
+pub use roster::{Roster, Snapshot};
 pub use select::{Selection, Unknowns};

@@ -17,12 +17,12 @@ pub trait Reporter: Sync {
 }
 
 /// `1 minion` or `2 minions`.
-pub(crate) fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The first few of `names`, and how many more there are.
-pub(crate) fn first_few(names: &[impl Display]) -> String {
+pub fn first_few(names: &[impl Display]) -> String {
     let shown: Vec<_> = names.iter().take(SHOWN).map(ToString::to_string).collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),

@@ -6,7 +6,7 @@ use salt_rs_targeting::{HintSearch, Target, Verdict};
 use crate::layout::Kind;
 use crate::report::{SHOWN, counted, first_few};
 use crate::store::Damage;
-use crate::{Fleet, FleetError};
+use crate::{FleetError, KeyState, Reporter, Roster};
 
 /// What to do with a minion whose cached data cannot decide the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,17 +48,19 @@ impl Judged {
     }
 }
 
-impl Fleet<'_> {
-    /// Whom `target` selects among the accepted minions or, with no key directory, the cached ones.
-    ///
-    /// Unknown minions, unreadable records and hints go to the reporter. With
-    /// `minion_data_cache: False` nothing is known, so unknown minions are always included.
-    pub async fn select(
+/// A roster, and where the notes on one command's questions go.
+pub(crate) struct Inquiry<'a> {
+    pub(crate) roster: &'a Roster,
+    pub(crate) reporter: &'a dyn Reporter,
+}
+
+impl Inquiry<'_> {
+    pub(crate) async fn select(
         &self,
         target: &Target,
         unknowns: Unknowns,
     ) -> Result<Selection, FleetError> {
-        let unknowns = if self.caches(Kind::Grains) {
+        let unknowns = if self.roster.caches(Kind::Grains) {
             unknowns
         } else {
             Unknowns::Include
@@ -76,19 +78,12 @@ impl Fleet<'_> {
         })
     }
 
-    /// Whose data a command may change. That takes a key: other masters may share the cache.
-    pub(crate) async fn select_own(&self, target: &Target) -> Result<Vec<MinionId>, FleetError> {
-        let Some(accepted) = self.keys.accepted(self.reporter).await? else {
-            let dir = self.keys.accepted_dir();
-            let problem = format!(
-                "{} does not exist, so no minion is this master's to change",
-                dir.display()
-            );
-            return Err(self.config.error("pki_dir", problem).into());
-        };
-        let judged = self
-            .judge(accepted, target, Unknowns::Exclude, None)
-            .await?;
+    pub(crate) async fn select_among(
+        &self,
+        ids: Vec<MinionId>,
+        target: &Target,
+    ) -> Result<Vec<MinionId>, FleetError> {
+        let judged = self.judge(ids, target, Unknowns::Exclude, None).await?;
         Ok(judged.ids(|verdict| verdict == Verdict::Yes))
     }
 
@@ -118,9 +113,10 @@ impl Fleet<'_> {
 
     async fn data_of(&self, ids: Vec<MinionId>, kind: Kind) -> Result<DataById, FleetError> {
         let mut found = vec![None; ids.len()];
-        if self.caches(kind) {
+        if self.roster.caches(kind) {
             let reading =
-                self.store
+                self.roster
+                    .store
                     .read(&ids, std::slice::from_ref(&kind), |position, _, data| {
                         found[position] = Some(data.into());
                         Ok(())
@@ -131,10 +127,10 @@ impl Fleet<'_> {
     }
 
     async fn candidates(&self) -> Result<Vec<MinionId>, FleetError> {
-        if let Some(accepted) = self.keys.accepted(self.reporter).await? {
+        if let Some(accepted) = self.roster.keys.accepted(self.reporter).await? {
             return Ok(accepted);
         }
-        let dir = self.keys.accepted_dir();
+        let dir = self.roster.keys.folder(KeyState::Accepted);
         (self.reporter).note(&format!(
             "the key directory {} does not exist, so the candidates are the ids in the cache",
             dir.display()
@@ -143,9 +139,12 @@ impl Fleet<'_> {
     }
 
     async fn cached_ids(&self) -> Result<Vec<MinionId>, FleetError> {
-        let ids = self.store.ids().await?;
+        let ids = self.roster.store.ids().await?;
         if ids.is_empty() {
-            (self.reporter).note(&format!("the {} holds no minions", self.store.location()));
+            (self.reporter).note(&format!(
+                "the {} holds no minions",
+                self.roster.store.location()
+            ));
         }
         Ok(ids)
     }
@@ -155,7 +154,7 @@ impl Fleet<'_> {
         (Kind::ALL
             .into_iter()
             .filter(is_needed)
-            .filter(|kind| self.caches(*kind)))
+            .filter(|kind| self.roster.caches(*kind)))
         .collect()
     }
 
@@ -171,28 +170,31 @@ impl Fleet<'_> {
         let mut kinds = self.kinds_needed(target);
         let mut kept = None;
         if !kinds.is_empty() {
-            let layout = self.store.layout(&ids).await?;
+            let layout = self.roster.store.layout(&ids).await?;
             if let Some(keep) =
                 keep.filter(|keep| kinds.iter().any(|k| layout.shares_record(*k, *keep)))
             {
                 kinds.extend((!kinds.contains(&keep)).then_some(keep));
                 kept = Some(vec![None; ids.len()]);
             }
-            let reading = self.store.read(&ids, &kinds, |position, kind, data| {
-                let evidence = &mut evidence[position];
-                if let Some(source) = kind.source() {
-                    target.examine(source, data, evidence)?;
-                }
-                if kind == Kind::Grains {
-                    hints.observe(data, evidence);
-                }
-                if let Some(kept) = kept.as_mut().filter(|_| keep == Some(kind))
-                    && target.verdict(&ids[position], evidence)? != Verdict::No
-                {
-                    kept[position] = Some(data.into());
-                }
-                Ok(())
-            });
+            let reading = self
+                .roster
+                .store
+                .read(&ids, &kinds, |position, kind, data| {
+                    let evidence = &mut evidence[position];
+                    if let Some(source) = kind.source() {
+                        target.examine(source, data, evidence)?;
+                    }
+                    if kind == Kind::Grains {
+                        hints.observe(data, evidence);
+                    }
+                    if let Some(kept) = kept.as_mut().filter(|_| keep == Some(kind))
+                        && target.verdict(&ids[position], evidence)? != Verdict::No
+                    {
+                        kept[position] = Some(data.into());
+                    }
+                    Ok(())
+                });
             self.report_damage(&reading.await?);
         }
         let verdicts = ids
@@ -216,10 +218,10 @@ impl Fleet<'_> {
         if unknown.is_empty() {
             return;
         }
-        let why = match self.caches(Kind::Grains) {
+        let why = match self.roster.caches(Kind::Grains) {
             true => format!(
                 "the {} has no usable data for this target",
-                self.store.location()
+                self.roster.store.location()
             ),
             false => "minion_data_cache is False".into(),
         };

@@ -8,11 +8,11 @@ use salt_rs_cache::{
     Address, Bytes, CacheBackend, CacheError, ErrorKind, Location, Record, Timestamp, Unreadable,
     bulk,
 };
-use salt_rs_model::{MinionId, Node, Packed, View};
+use salt_rs_model::{Fields, MinionId, Node, Pack, Packed, View};
 use tokio::sync::OnceCell;
 
 use crate::layout::{Kind, Layout};
-use crate::{FleetError, envelope};
+use crate::{FleetError, Snapshot, envelope};
 
 pub(crate) struct MinionStore {
     cache: Arc<dyn CacheBackend>,
@@ -45,6 +45,75 @@ impl MinionStore {
     pub(crate) async fn layout(&self, ids: &[MinionId]) -> Result<Layout, CacheError> {
         let detect = || Layout::detect(&*self.cache, ids.first());
         self.layout.get_or_try_init(detect).await.copied()
+    }
+
+    pub(crate) async fn describe(&self) -> Result<String, CacheError> {
+        let (layout, location) = (self.layout(&[]).await?, self.location());
+        Ok(match self.cache.format().await? {
+            Some(format) => format!("{location}, in the {layout} layout and the {format} format"),
+            None => format!("{location}, in the {layout} layout"),
+        })
+    }
+
+    /// Returns the minions whose data the store refused, after removing what it had of theirs.
+    pub(crate) async fn write(
+        &self,
+        snapshots: &[(MinionId, Snapshot)],
+    ) -> Result<Vec<(MinionId, CacheError)>, CacheError> {
+        let is_refusal = |error: &CacheError| error.kind() == ErrorKind::Rejected;
+        let layout = self.layout(&[]).await?;
+        match self.write_all(layout, snapshots).await {
+            Err(error) if is_refusal(&error) => {}
+            outcome => return outcome.map(|()| Vec::new()),
+        }
+        let mut refused = Vec::new();
+        for one in snapshots {
+            match self.write_all(layout, std::slice::from_ref(one)).await {
+                Err(error) if is_refusal(&error) => {
+                    let stale =
+                        [Kind::Grains, Kind::Pillar].map(|kind| layout.address(&one.0, kind));
+                    match self.cache.flush_many(&stale).await {
+                        Err(error) if !is_refusal(&error) => return Err(error),
+                        _ => refused.push((one.0.clone(), error)),
+                    }
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(refused)
+    }
+
+    async fn write_all(
+        &self,
+        layout: Layout,
+        snapshots: &[(MinionId, Snapshot)],
+    ) -> Result<(), CacheError> {
+        let (mut records, mut gone) = (Vec::new(), Vec::new());
+        for (id, Snapshot { grains, pillar }) in snapshots {
+            let values = match layout.member(Kind::Grains).zip(layout.member(Kind::Pillar)) {
+                Some(members) => {
+                    let both = Fields::new().with(members.0, grains);
+                    vec![(
+                        Kind::Grains,
+                        Some(both.with_some(members.1, pillar.as_ref()).packed()),
+                    )]
+                }
+                None => vec![
+                    (Kind::Grains, Some(Ok(grains.clone()))),
+                    (Kind::Pillar, pillar.clone().map(Ok)),
+                ],
+            };
+            for (kind, value) in values {
+                let address = layout.address(id, kind);
+                match value.map(|value| value?.portable()).transpose() {
+                    Ok(Some(value)) => records.push(Record::new(address, value.into_bytes())),
+                    Ok(None) => gone.push(address),
+                    Err(error) => return Err(self.location().error(ErrorKind::Rejected, error)),
+                }
+            }
+        }
+        self.cache.store_many(&records).await?;
+        self.cache.flush_many(&gone).await
     }
 
     /// Every minion that has any data, sorted.
@@ -104,7 +173,7 @@ impl MinionStore {
         is_minion: impl Fn(&str) -> bool,
     ) -> Result<Untouched, CacheError> {
         let mut untouched = Untouched::new();
-        for layout in self.layouts_to_clear().await? {
+        for layout in self.layouts_to_clear(ids).await? {
             let mut doomed = Vec::new();
             for group in Kind::ALL.chunk_by(|a, b| layout.shares_record(*a, *b)) {
                 let addresses = ids.iter().map(|id| layout.address(id, group[0]));
@@ -136,7 +205,7 @@ impl MinionStore {
         function: &str,
     ) -> Result<Untouched, CacheError> {
         let mut untouched = Untouched::new();
-        for layout in self.layouts_to_clear().await? {
+        for layout in self.layouts_to_clear(ids).await? {
             let addresses = ids.iter().map(|id| layout.address(id, Kind::Mine));
             untouched.extend(
                 self.remove_member(addresses.collect(), function, false)
@@ -147,8 +216,8 @@ impl MinionStore {
     }
 
     /// Both, if both are there: a minion can be cleared even before the operator picks one.
-    async fn layouts_to_clear(&self) -> Result<Vec<Layout>, CacheError> {
-        let in_force = match self.layout(&[]).await {
+    async fn layouts_to_clear(&self, ids: &[MinionId]) -> Result<Vec<Layout>, CacheError> {
+        let in_force = match self.layout(ids).await {
             Err(error) if error.kind() == ErrorKind::Misconfigured => Layout::Salt3008,
             layout => layout?,
         };

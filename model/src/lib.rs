@@ -14,6 +14,9 @@
 
 pub mod args;
 mod config;
+pub mod files;
+mod hash;
+mod jid;
 mod minion_id;
 mod msgpack;
 pub mod python;
@@ -21,9 +24,17 @@ mod value;
 pub mod yaml;
 
 pub use config::{Config, ConfigError};
+pub use hash::HashType;
+pub use jid::{InvalidJid, Jid};
 pub use minion_id::{InvalidMinionId, MinionId};
-pub use msgpack::{Constant, DateTime, Entries, Items, MsgpackError, Node, Packed, View};
+pub use msgpack::{
+    Binary, Constant, DateTime, Entries, Fields, Items, MsgpackError, Node, Pack, Packed, Scanner,
+    View,
+};
 pub use value::{Map, Value};
 
 /// The deepest nesting of lists and maps in any document, msgpack or YAML.
 pub const MAX_DEPTH: usize = 128;
+
+/// The release of Salt that salt-rs follows where releases differ, and gives as its Salt version.
+pub const SALT_VERSION: &str = "3008.4";

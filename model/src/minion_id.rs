@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// A minion's id. One that exists is safe as a single file name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct MinionId(Arc<str>);
 
 /// The text cannot be a minion's id.
@@ -25,6 +28,14 @@ impl MinionId {
     /// The id as text.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl TryFrom<String> for MinionId {
+    type Error = InvalidMinionId;
+
+    fn try_from(id: String) -> Result<Self, InvalidMinionId> {
+        Self::new(&id)
     }
 }
 

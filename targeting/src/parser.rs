@@ -86,6 +86,7 @@ impl Parser {
             regex_bytes: 0,
             expanded_bytes: 0,
             in_alias: false,
+            is_expanded: false,
         };
         let (span, via) = (0..text.len(), None);
         let whole = Place { span, via };
@@ -109,6 +110,8 @@ impl Parser {
             }
         };
         Ok(Target {
+            kind,
+            is_expanded: builder.is_expanded,
             text: builder.text,
             root,
             data_terms: builder.data_terms,
@@ -126,6 +129,7 @@ pub(crate) struct Builder<'a> {
     regex_bytes: usize,
     expanded_bytes: usize,
     in_alias: bool,
+    is_expanded: bool,
 }
 
 impl Builder<'_> {
@@ -158,6 +162,7 @@ impl Builder<'_> {
     }
 
     fn nodegroup(&mut self, name: &str, place: &Place) -> Result<Vec<Word>, TargetError> {
+        self.is_expanded = true;
         let words = (self.parser.nodegroups).expand(name, &mut self.expanded_bytes);
         let words = words.map_err(|problem| problem.at(&self.text, place))?;
         let place = Place {
@@ -178,7 +183,7 @@ impl Builder<'_> {
                 span: place.span.clone(),
                 via: Some(format!("the alias of {}", quoted(written.text)).into()),
             };
-            self.in_alias = true;
+            (self.in_alias, self.is_expanded) = (true, true);
             let expanded = self.compound(expression, &place);
             self.in_alias = false;
             return expanded;
@@ -186,13 +191,14 @@ impl Builder<'_> {
         let test = (written.compile()).map_err(|problem| problem.at(&self.text, place))?;
         self.count(&test, place)?;
         Ok(match test {
-            Test::Id(test) => Expr::Id(test, place.clone()),
+            Test::Id(test) => Expr::Id(test, place.clone(), written.to_word()),
             Test::Data(source, test) => {
                 self.data_terms.push(DataTerm {
                     source,
                     test,
                     place: place.clone(),
                     text: written.text.into(),
+                    word: written.to_word(),
                     is_from_alias: self.in_alias,
                 });
                 Expr::Data(self.data_terms.len() - 1)

@@ -6,7 +6,7 @@ use salt_rs_model::{MinionId, View};
 
 use crate::error::Place;
 use crate::term::{DataTest, IdTest};
-use crate::{TargetError, Verdict};
+use crate::{TargetError, TargetKind, Verdict};
 
 /// A record about a minion that a term can look into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,14 +24,18 @@ pub enum Source {
 /// [`verdict`](Self::verdict). Either step fails if a pattern turns out to be invalid or runs away.
 #[derive(Debug)]
 pub struct Target {
+    pub(crate) kind: TargetKind,
     pub(crate) text: Arc<str>,
+    /// Whether a nodegroup or an alias went into it.
+    pub(crate) is_expanded: bool,
     pub(crate) root: Expr,
     pub(crate) data_terms: Vec<DataTerm>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Expr {
-    Id(IdTest, Place),
+    /// The last part is the term as a word of a compound target, if it has that form.
+    Id(IdTest, Place, Option<String>),
     /// An index into the target's data terms, and so into any evidence.
     Data(usize),
     Not(Box<Expr>),
@@ -45,6 +49,7 @@ pub(crate) struct DataTerm {
     pub(crate) test: DataTest,
     pub(crate) place: Place,
     pub(crate) text: String,
+    pub(crate) word: Option<String>,
     pub(crate) is_from_alias: bool,
 }
 
@@ -98,7 +103,7 @@ impl Target {
     ) -> Result<Verdict, TargetError> {
         let evaluate = |operand| self.evaluate(operand, id, evidence);
         match expr {
-            Expr::Id(test, place) => match test.matches(id.as_str()) {
+            Expr::Id(test, place, _) => match test.matches(id.as_str()) {
                 Ok(matched) => Ok(matched.into()),
                 Err(problem) => Err(problem.at(&self.text, place)),
             },

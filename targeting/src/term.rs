@@ -61,6 +61,12 @@ impl TargetKind {
         Some(kind)
     }
 
+    /// What Salt calls it.
+    pub fn name(self) -> &'static str {
+        let named = Self::NAMES.into_iter().find(|(_, kind)| *kind == self);
+        named.map_or("", |(name, _)| name)
+    }
+
     /// Every name that [`from_name`](Self::from_name) knows.
     pub fn names() -> impl Iterator<Item = &'static str> {
         Self::NAMES.into_iter().map(|(name, _)| name)

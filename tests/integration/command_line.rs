@@ -17,7 +17,9 @@ fn a_preview_runs_nothing_whatever_else_is_given() {
     master
         .ask("db* cmd.run reboot --preview-target --static -b 10% -t 5 -v --async")
         .answers(r#"["db1"]"#);
-    master.ask("db* test.ping").fails(69, "does not send jobs");
+    master
+        .ask("db* test.ping")
+        .fails(69, "the master is not running");
     master
         .ask("--preview-target run cache.clear_all *")
         .fails(64, "use -L run");
@@ -69,7 +71,9 @@ fn a_minion_named_like_a_command_is_reached_with_a_flag() {
     for name in ["run", "master", "key", "completions"] {
         master.accept(name);
         master.run(&["-L", name]).answers(&format!("- {name}"));
-        master.run(&[name]).fails(64, &format!("use -L {name}"));
+        master
+            .run(&[name, "test.ping"])
+            .fails(64, &format!("use -L {name}"));
     }
 }
 
@@ -84,7 +88,7 @@ fn links_take_salts_names() {
     run("salt", &["db1"]).fails(64, "add --preview-target");
     run("salt", &["--preview-target", "run"]).exits(2);
     run("salt-run", &["cache.pillar", "db1", "--out", "txt"]).answers("db1: {'role': 'db'}");
-    run("salt-key", &["-L"]).fails(64, "does not provide salt-key");
+    run("salt-key", &["-l", "acc"]).answers("Accepted Keys:\ndb1\nweb1\nweb10");
 }
 
 #[test]

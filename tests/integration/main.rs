@@ -10,6 +10,7 @@ mod support;
 mod command_line;
 mod conformance;
 mod consul;
+mod daemon;
 mod faults;
 mod files;
 mod migrate;

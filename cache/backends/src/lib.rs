@@ -15,7 +15,6 @@
 
 mod blocking;
 mod consul;
-mod files;
 mod flat_key;
 mod localfs;
 mod redis;

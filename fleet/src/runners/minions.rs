@@ -1,9 +1,9 @@
 //! The runners that take a target.
 
-use salt_rs_model::{MinionId, Packed, Value};
-use salt_rs_targeting::{Target, TargetKind};
+use salt_rs_model::{MinionId, Packed};
+use salt_rs_targeting::Target;
 
-use super::{Arguments, Document, Outcome, Status, pack};
+use super::{Arguments, Outcome, Status};
 use crate::layout::Kind;
 use crate::report::{SHOWN, counted, first_few};
 use crate::store::Untouched;
@@ -18,13 +18,13 @@ pub(super) async fn show(
     if target.is_none() && kind == Kind::Grains {
         return Err(arguments.missing("tgt"));
     }
-    let found = fleet.data(target.as_ref(), kind).await?;
+    let found = fleet.inquiry().data(target.as_ref(), kind).await?;
     let without: Vec<_> = found
         .iter()
         .filter(|(_, data)| data.is_none())
         .map(|(id, _)| id)
         .collect();
-    if !fleet.caches(kind) {
+    if !fleet.roster.caches(kind) {
         (fleet.reporter).note("minion_data_cache is False, so the cache was not read");
     } else if !without.is_empty() && kind != Kind::Mine {
         // Most minions have no mine, but all that have ever connected have grains and pillar.
@@ -38,14 +38,8 @@ pub(super) async fn show(
         Some(_) if found.is_empty() => Status::NothingMatched,
         _ => Status::Success,
     };
-    let entries = found.into_iter().map(|(id, data)| {
-        Ok((
-            pack(&id.as_str().into())?,
-            data.unwrap_or(Packed::empty_map()),
-        ))
-    });
-    let document = Document::Map(entries.collect::<Result<_, FleetError>>()?);
-    Ok(Outcome { document, status })
+    let entries = (found.into_iter()).map(|(id, data)| (id, data.unwrap_or(Packed::empty_map())));
+    Outcome::of_entries(entries, status)
 }
 
 pub(super) async fn clear(
@@ -57,9 +51,13 @@ pub(super) async fn clear(
         return Outcome::new(false, Status::NoTarget);
     };
     let ids = fleet.select_own(&target).await?;
+    if let Some(hook) = fleet.before_clearing.filter(|_| kinds != [Kind::Mine]) {
+        hook(ids.clone()).await;
+    }
     let untouched = fleet
+        .roster
         .store
-        .clear(&ids, kinds, |id| fleet.keys.is_accepted(id))
+        .clear(&ids, kinds, |id| fleet.roster.keys.is_accepted(id))
         .await?;
     cleared(fleet, &ids, &untouched)
 }
@@ -73,7 +71,11 @@ pub(super) async fn clear_mine_function(
     };
     let function = arguments.required_text("clear_mine_func_flag")?;
     let ids = fleet.select_own(&target).await?;
-    let untouched = fleet.store.clear_mine_function(&ids, &function).await?;
+    let untouched = fleet
+        .roster
+        .store
+        .clear_mine_function(&ids, &function)
+        .await?;
     cleared(fleet, &ids, &untouched)
 }
 
@@ -96,23 +98,8 @@ fn cleared(
 }
 
 fn target(fleet: &Fleet<'_>, arguments: &Arguments<'_>) -> Result<Option<Target>, FleetError> {
-    let kind = match arguments.text("tgt_type")? {
-        None => TargetKind::Glob,
-        Some(name) => TargetKind::from_name(&name).ok_or_else(|| {
-            let names = Vec::from_iter(TargetKind::names()).join(", ");
-            arguments.error(format!("tgt_type '{name}' is not one of {names}"))
-        })?,
-    };
-    let text = match (arguments.value("tgt"), kind) {
-        (Value::Null, _) => return Ok(None),
-        (Value::Str(text), _) => text,
-        (Value::List(items), TargetKind::List | TargetKind::Compound) => {
-            let words: Option<Vec<_>> = items.iter().map(Value::scalar_text).collect();
-            let words = words.ok_or_else(|| arguments.error("tgt must be a flat list"))?;
-            words.join(if kind == TargetKind::List { "," } else { " " })
-        }
-        // YAML would make a number of the id `007`, and a list of the glob `[ab]`.
-        _ => arguments.word("tgt").unwrap_or_default().into(),
+    let Some((kind, text)) = arguments.target()? else {
+        return Ok(None);
     };
     let delimiter = arguments.word("delimiter").unwrap_or(":");
     Ok(Some(

@@ -4,9 +4,9 @@ mod arguments;
 mod banks;
 mod minions;
 
-use salt_rs_model::{Packed, Value};
+use salt_rs_model::{Pack, Packed, Value};
 
-pub(crate) use arguments::Arguments;
+pub use arguments::{Arguments, Signature};
 
 use crate::layout::Kind;
 use crate::{Fleet, FleetError, migrate};
@@ -45,23 +45,35 @@ pub enum Status {
 }
 
 impl Outcome {
-    pub(crate) fn new(value: impl Into<Value>, status: Status) -> Result<Self, FleetError> {
-        let document = Document::Whole(pack(&value.into())?);
+    /// One value.
+    pub fn of(value: impl Pack, status: Status) -> Result<Self, FleetError> {
+        let document = Document::Whole(pack(&value)?);
         Ok(Self { document, status })
+    }
+
+    /// A map whose values together may be too large for one document.
+    pub fn of_entries(
+        entries: impl IntoIterator<Item = (impl Pack, impl Pack)>,
+        status: Status,
+    ) -> Result<Self, FleetError> {
+        let entries = (entries.into_iter()).map(|(key, value)| Ok((pack(&key)?, pack(&value)?)));
+        let document = Document::Map(entries.collect::<Result<_, FleetError>>()?);
+        Ok(Self { document, status })
+    }
+
+    pub(crate) fn new(value: impl Into<Value>, status: Status) -> Result<Self, FleetError> {
+        Self::of(value.into(), status)
     }
 }
 
-fn pack(value: &Value) -> Result<Packed, FleetError> {
-    (value.pack()).map_err(|error| FleetError::Value(format!("cannot encode the value: {error}")))
+fn pack(value: &impl Pack) -> Result<Packed, FleetError> {
+    (value.packed()).map_err(|error| FleetError::Value(format!("cannot encode the value: {error}")))
 }
 
 /// One runner function.
 #[derive(Debug)]
 pub struct Runner {
-    name: &'static str,
-    /// In order. Those in brackets are optional.
-    parameters: &'static str,
-    summary: &'static str,
+    signature: Signature,
     job: Job,
 }
 
@@ -82,112 +94,116 @@ const TARGET: &str = "[tgt] [tgt_type] [delimiter]";
 /// Every runner, in the order of the manual.
 pub static ALL: &[Runner] = &[
     Runner {
-        name: "cache.grains",
-        parameters: "tgt [tgt_type] [delimiter]",
-        summary: "The cached grains of each targeted minion.",
+        signature: Signature {
+            name: "cache.grains",
+            parameters: "tgt [tgt_type] [delimiter]",
+            summary: "The cached grains of each targeted minion.",
+        },
         job: Job::Show(Kind::Grains),
     },
     Runner {
-        name: "cache.pillar",
-        parameters: TARGET,
-        summary: "The cached pillar of each targeted minion, or of every cached one.",
+        signature: Signature {
+            name: "cache.pillar",
+            parameters: TARGET,
+            summary: "The cached pillar of each targeted minion, or of every cached one.",
+        },
         job: Job::Show(Kind::Pillar),
     },
     Runner {
-        name: "cache.mine",
-        parameters: TARGET,
-        summary: "The mine of each targeted minion, or of every cached one.",
+        signature: Signature {
+            name: "cache.mine",
+            parameters: TARGET,
+            summary: "The mine of each targeted minion, or of every cached one.",
+        },
         job: Job::Show(Kind::Mine),
     },
     Runner {
-        name: "cache.clear_grains",
-        parameters: TARGET,
-        summary: "Remove the cached grains of each targeted minion.",
+        signature: Signature {
+            name: "cache.clear_grains",
+            parameters: TARGET,
+            summary: "Remove the cached grains of each targeted minion.",
+        },
         job: Job::Clear(&[Kind::Grains]),
     },
     Runner {
-        name: "cache.clear_pillar",
-        parameters: TARGET,
-        summary: "Remove the cached pillar of each targeted minion.",
+        signature: Signature {
+            name: "cache.clear_pillar",
+            parameters: TARGET,
+            summary: "Remove the cached pillar of each targeted minion.",
+        },
         job: Job::Clear(&[Kind::Pillar]),
     },
     Runner {
-        name: "cache.clear_mine",
-        parameters: TARGET,
-        summary: "Remove the mine of each targeted minion.",
+        signature: Signature {
+            name: "cache.clear_mine",
+            parameters: TARGET,
+            summary: "Remove the mine of each targeted minion.",
+        },
         job: Job::Clear(&[Kind::Mine]),
     },
     Runner {
-        name: "cache.clear_all",
-        parameters: TARGET,
-        summary: "Remove the grains, pillar and mine of each targeted minion.",
+        signature: Signature {
+            name: "cache.clear_all",
+            parameters: TARGET,
+            summary: "Remove the grains, pillar and mine of each targeted minion.",
+        },
         job: Job::Clear(&Kind::ALL),
     },
     Runner {
-        name: "cache.clear_mine_func",
-        parameters: "[tgt] [tgt_type] [clear_mine_func_flag] [delimiter]",
-        summary: "Remove one function's result from the mine of each targeted minion.",
+        signature: Signature {
+            name: "cache.clear_mine_func",
+            parameters: "[tgt] [tgt_type] [clear_mine_func_flag] [delimiter]",
+            summary: "Remove one function's result from the mine of each targeted minion.",
+        },
         job: Job::ClearMineFunction,
     },
     Runner {
-        name: "cache.list",
-        parameters: "bank [cachedir]",
-        summary: "The keys and child banks of a bank. The bank '' is the top level.",
+        signature: Signature {
+            name: "cache.list",
+            parameters: "bank [cachedir]",
+            summary: "The keys and child banks of a bank. The bank '' is the top level.",
+        },
         job: Job::List,
     },
     Runner {
-        name: "cache.fetch",
-        parameters: "bank key [cachedir]",
-        summary: "One value, or {} if there is none.",
+        signature: Signature {
+            name: "cache.fetch",
+            parameters: "bank key [cachedir]",
+            summary: "One value, or {} if there is none.",
+        },
         job: Job::Fetch,
     },
     Runner {
-        name: "cache.store",
-        parameters: "bank key data [cachedir]",
-        summary: "Write one value.",
+        signature: Signature {
+            name: "cache.store",
+            parameters: "bank key data [cachedir]",
+            summary: "Write one value.",
+        },
         job: Job::Store,
     },
     Runner {
-        name: "cache.flush",
-        parameters: "bank [key] [cachedir]",
-        summary: "Remove one key, or a bank and all below it. False if there was nothing.",
+        signature: Signature {
+            name: "cache.flush",
+            parameters: "bank [key] [cachedir]",
+            summary: "Remove one key, or a bank and all below it. False if there was nothing.",
+        },
         job: Job::Flush,
     },
     Runner {
-        name: "cache.migrate",
-        parameters: "[src_driver] dst_driver [bank] [cachedir] [dry_run] [src_layout] [dst_layout] \
+        signature: Signature {
+            name: "cache.migrate",
+            parameters: "[src_driver] dst_driver [bank] [cachedir] [dry_run] [src_layout] [dst_layout] \
                      [src_options] [dst_options] [overwrite]",
-        summary: "Copy the cache to another backend or layout, and verify the copy.",
+            summary: "Copy the cache to another backend or layout, and verify the copy.",
+        },
         job: Job::Migrate,
     },
 ];
 
 impl Runner {
-    /// The runner called `name`.
-    pub fn find(name: &str) -> Result<&'static Self, FleetError> {
-        ALL.iter()
-            .find(|runner| runner.name == name)
-            .ok_or_else(|| {
-                let names = Vec::from_iter(ALL.iter().map(Self::name)).join(", ");
-                FleetError::Call(format!(
-                    "'{name}' is not available. The runners are {names}"
-                ))
-            })
-    }
-
-    /// Its name, such as `cache.grains`.
-    pub fn name(&self) -> &'static str {
-        self.name
-    }
-
-    /// Its name and parameters.
-    pub fn usage(&self) -> String {
-        format!("{} {}", self.name, self.parameters)
-    }
-
-    /// What it does, in a sentence.
-    pub fn summary(&self) -> &'static str {
-        self.summary
+    /// How it is called.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
     }
 
     /// Runs it. `words` are positional or `name=value`, and are read as Salt reads them.
@@ -196,7 +212,7 @@ impl Runner {
         fleet: &Fleet<'_>,
         words: &[String],
     ) -> Result<Outcome, FleetError> {
-        let arguments = &Arguments::bind(self, words)?;
+        let arguments = &Arguments::bind(&self.signature, words)?;
         match self.job {
             Job::Show(kind) => minions::show(fleet, arguments, kind).await,
             Job::Clear(kinds) => minions::clear(fleet, arguments, kinds).await,

@@ -7,6 +7,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::Value;
 
@@ -133,6 +134,22 @@ impl Config {
         })
     }
 
+    /// A length of time in seconds, up to ten years.
+    pub fn seconds(&self, name: &str) -> Result<Option<Duration>, ConfigError> {
+        Ok((self.number(name, 0.0..=315_360_000.0)?).map(Duration::from_secs_f64))
+    }
+
+    /// A list of scalars, as text. One scalar is a list of one.
+    pub fn texts(&self, name: &str) -> Result<Vec<String>, ConfigError> {
+        let items = match self.value(name) {
+            None | Some(Value::Null) => &[],
+            Some(Value::List(items)) => items.as_slice(),
+            Some(single) => std::slice::from_ref(single),
+        };
+        (items.iter().map(Value::scalar_text).collect::<Option<_>>())
+            .ok_or_else(|| self.error(name, "expected a flat list"))
+    }
+
     /// A setting that is one of a few words.
     pub fn choice<T: Copy>(
         &self,
@@ -173,8 +190,8 @@ impl Config {
         (parsed.map(Some)).ok_or_else(|| self.error(name, format_args!("expected {expected}")))
     }
 
-    /// Salt moves even an absolute path under `root_dir`, unless it is there already.
-    fn under_root_dir(&self, name: &str, default: &str) -> Result<PathBuf, ConfigError> {
+    /// A path setting. Salt moves even an absolute one under `root_dir`, unless it is there already.
+    pub fn under_root_dir(&self, name: &str, default: &str) -> Result<PathBuf, ConfigError> {
         let path = PathBuf::from(self.text(name)?.unwrap_or_else(|| default.into()));
         let root = self.root_dir()?;
         if self.is_override(name) || path.starts_with(&root) {

@@ -4,14 +4,19 @@
 //! more than reading the cache does, so documents stay packed.
 
 mod extension;
+mod scan;
 mod token;
 mod view;
+mod write;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 pub use extension::{Constant, DateTime};
+pub use scan::Scanner;
 use token::Token;
 pub use view::{Entries, Items, Node, View};
+pub use write::{Binary, Fields, Pack};
 
 use crate::MAX_DEPTH;
 
@@ -39,7 +44,8 @@ pub enum MsgpackError {
 }
 
 /// One well-formed msgpack document. Cloning shares the bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Bytes")]
 pub struct Packed(Bytes);
 
 impl Packed {
@@ -62,20 +68,22 @@ impl Packed {
     pub fn map<'a>(
         entries: impl IntoIterator<Item = (View<'a>, View<'a>)>,
     ) -> Result<Self, MsgpackError> {
-        let entries: Vec<_> = entries.into_iter().collect();
-        let mut bytes = Vec::new();
-        let count = u32::try_from(entries.len()).map_err(|_| MsgpackError::TooLarge)?;
-        rmp::encode::write_map_len(&mut bytes, count).map_err(|_| MsgpackError::TooLarge)?;
-        for (key, value) in entries {
-            bytes.extend_from_slice(key.packed_bytes());
-            bytes.extend_from_slice(value.packed_bytes());
-        }
-        Self::new(bytes)
+        Fields::from_iter(entries).packed()
     }
 
     /// The top-level value.
     pub fn view(&self) -> View<'_> {
         View(&self.0)
+    }
+
+    /// One value of this document, as a document that shares its bytes.
+    ///
+    /// # Panics
+    ///
+    /// If `part` is a view of another document.
+    #[must_use]
+    pub fn share(&self, part: View<'_>) -> Self {
+        Self(self.0.slice_ref(part.packed_bytes()))
     }
 
     /// The same document with every `str` that is not UTF-8 retyped as `bin`.
@@ -112,6 +120,14 @@ impl Packed {
     /// The encoded document, still shared with any clones.
     pub fn into_bytes(self) -> Bytes {
         self.0
+    }
+}
+
+impl TryFrom<Bytes> for Packed {
+    type Error = MsgpackError;
+
+    fn try_from(bytes: Bytes) -> Result<Self, MsgpackError> {
+        Self::new(bytes)
     }
 }
 

@@ -64,6 +64,38 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The number, if this is a whole one that fits.
+    pub fn as_int<N: TryFrom<i128>>(self) -> Option<N> {
+        match self.node() {
+            Node::Int(number) => number.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    /// Whether Python takes this for true.
+    pub fn is_truthy(self) -> bool {
+        match self.node() {
+            Node::Null | Node::Bool(false) | Node::Int(0) | Node::Str("") => false,
+            Node::Float(number) => number != 0.0,
+            Node::List(items) => items.len() > 0,
+            Node::Map(entries) => entries.len() > 0,
+            _ => true,
+        }
+    }
+
+    /// The members, if this is a list.
+    pub fn as_list(self) -> Option<Items<'a>> {
+        match self.node() {
+            Node::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// The text under `key`, if this is a map that has text there.
+    pub fn text(self, key: &str) -> Option<&'a str> {
+        self.get(key)?.as_str()
+    }
+
     /// The entries, if this is a map.
     pub fn as_map(self) -> Option<Entries<'a>> {
         match token::read(self.0) {

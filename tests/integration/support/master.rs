@@ -9,7 +9,7 @@ use salt_rs_cache::{Address, Bytes, CacheBackend, Record, Timestamp, bulk};
 use salt_rs_model::{Config, Packed, yaml};
 use tempfile::TempDir;
 
-use super::Server;
+use super::{Server, free_port};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Layout {
@@ -59,6 +59,8 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
 pub(crate) struct Master {
     dir: TempDir,
     pub(crate) server: Option<Server>,
+    pub(crate) request_port: u16,
+    pub(crate) publish_port: u16,
 }
 
 impl Master {
@@ -71,12 +73,20 @@ impl Master {
             fs::create_dir_all(dir.path().join(folder)).unwrap();
         }
         let root = dir.path().display();
+        let (request_port, publish_port) = (free_port(), free_port());
         let base = format!(
             "root_dir: {root}\npki_dir: pki\ncachedir: cache\nsock_dir: run\n\
-             interface: 127.0.0.1\nenable_fqdns_grains: False\nid: master\n"
+             interface: 127.0.0.1\nret_port: {request_port}\npublish_port: {publish_port}\n\
+             file_roots: {{base: [{root}/files], dev: [{root}/dev]}}\npillar_roots: {{base: [{root}/pillars]}}\n\
+             enable_fqdns_grains: False\nid: master\n"
         );
         fs::write(dir.path().join("master"), base + settings).unwrap();
-        Self { dir, server: None }
+        Self {
+            dir,
+            server: None,
+            request_port,
+            publish_port,
+        }
     }
 
     pub(crate) fn on(server: Server, settings: &str) -> Self {
@@ -216,6 +226,12 @@ impl Master {
         Run::of(&mut self.command(arguments))
     }
 
+    /// Waits until [`ask`](Self::ask) prints `expected`.
+    #[track_caller]
+    pub(crate) fn comes_to(&self, line: &str, expected: &str) {
+        super::eventually(|| Some(self.ask(line)).filter(|run| run.stdout.trim_end() != expected));
+    }
+
     /// Runs the words of `line`, with the result as JSON on one line.
     pub(crate) fn ask(&self, line: &str) -> Run {
         let mut words: Vec<_> = line.split(' ').collect();
@@ -271,6 +287,21 @@ impl Run {
             !self.stderr.contains(part) && !self.stdout.contains(part),
             "{self:#?}"
         );
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn shows(self, part: &str) -> Self {
+        assert!(self.stdout.contains(part), "no {part:?} in {self:#?}");
+        self
+    }
+
+    /// Compares the lines of stdout, in any order, with the sorted `expected`.
+    #[track_caller]
+    pub(crate) fn prints_lines(self, expected: &[&str]) -> Self {
+        let mut lines = Vec::from_iter(self.stdout.lines());
+        lines.sort_unstable();
+        assert_eq!(lines, expected, "{self:#?}");
         self
     }
 

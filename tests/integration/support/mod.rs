@@ -1,12 +1,20 @@
 //! Scratch masters, and the servers and peers that they talk to.
 
+mod daemon;
+mod impostor;
 mod master;
+mod minion;
+mod process;
 mod python;
 mod relay;
 mod servers;
 mod tls;
 
+pub(crate) use daemon::Daemon;
+pub(crate) use impostor::{Connection, Impostor, key_pair};
 pub(crate) use master::{Layout, Master, Run, block_on, packed, repo_path};
+pub(crate) use minion::Minion;
+pub(crate) use process::{Process, eventually};
 pub(crate) use python::Python;
 pub(crate) use relay::Relay;
 pub(crate) use servers::{Server, free_port};

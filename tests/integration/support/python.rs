@@ -8,15 +8,17 @@ use super::{Master, Run, repo_path};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Python {
     Salt3006,
+    Salt3007,
     Salt3008,
     /// 3008 with saltext-redis, which replaces Salt's own Redis driver.
     Saltext,
 }
 
 impl Python {
-    fn program(self, name: &str) -> Command {
+    pub(crate) fn program(self, name: &str) -> Command {
         let variable = match self {
             Self::Salt3006 => "SALT_3006_VENV",
+            Self::Salt3007 => "SALT_3007_VENV",
             Self::Salt3008 => "SALT_3008_VENV",
             Self::Saltext => "SALTEXT_REDIS_VENV",
         };
@@ -55,11 +57,7 @@ impl Python {
 
     /// Runs `salt` or `salt-run` on a master's config, with the words of `line`.
     pub(crate) fn ask(self, program: &str, master: &Master, line: &str) -> serde_json::Value {
-        // Salt's commands switch to this user, and fail if they cannot.
-        master.set(&format!(
-            "user: {}",
-            Run::of(Command::new("id").arg("-un")).stdout
-        ));
+        master.set(&own_user());
         let mut command = self.program(program);
         command
             .arg("-c")
@@ -68,4 +66,9 @@ impl Python {
             .args(line.split(' '));
         Run::of(&mut command).exits(0).json()
     }
+}
+
+/// Salt's programs switch to the `user` in their config, and fail if they cannot.
+pub(super) fn own_user() -> String {
+    format!("user: {}", Run::of(Command::new("id").arg("-un")).stdout)
 }

@@ -12,7 +12,9 @@ use salt_rs_cache::{
 };
 use salt_rs_model::{MsgpackError, Packed};
 
-use crate::{files, flat_key};
+use salt_rs_model::files;
+
+use crate::flat_key;
 
 const SUFFIX: &str = ".p";
 pub(super) const MAX_KEY_BYTES: usize = 255 - SUFFIX.len();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use salt_rs_cache::{CacheError, ErrorKind, Location};
 
-use crate::files;
+use salt_rs_model::files;
 
 /// "Salt" in ASCII. It tells our file from another program's.
 const APPLICATION_ID: i32 = 0x5361_6c74;

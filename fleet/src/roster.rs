@@ -1,0 +1,119 @@
+//! The keys and the cached data of one master's minions. A daemon keeps one for its whole life.
+
+use std::sync::Arc;
+
+use salt_rs_cache::{CacheBackend, CacheError};
+use salt_rs_model::{Config, ConfigError, MinionId, Packed};
+use salt_rs_targeting::{Parser, Target};
+
+use crate::layout::{Kind, Layout};
+use crate::select::Inquiry;
+use crate::store::MinionStore;
+use crate::{FleetError, KeyStore, Reporter, Selection, Unknowns};
+
+/// Who is accepted, and what is cached about them. The layout is decided once, when first needed.
+pub struct Roster {
+    pub(crate) keys: KeyStore,
+    pub(crate) store: MinionStore,
+    parser: Parser,
+    caches_minion_data: bool,
+    enforces_mine_cache: bool,
+}
+
+/// What a minion has just reported, and what it was given.
+#[derive(Clone)]
+pub struct Snapshot {
+    /// A map.
+    pub grains: Packed,
+    /// A map, or `None` to leave the pillar unknown.
+    pub pillar: Option<Packed>,
+}
+
+impl Roster {
+    /// Checks the settings. Neither the keys nor the cache are read yet.
+    pub fn new(config: &Config, cache: Arc<dyn CacheBackend>) -> Result<Self, ConfigError> {
+        Ok(Self {
+            keys: KeyStore::from_config(config)?,
+            store: MinionStore::new(cache, Layout::from_config(config)?),
+            parser: Parser::from_config(config)?.with_aliases(config)?,
+            caches_minion_data: config.flag("minion_data_cache")?.unwrap_or(true),
+            enforces_mine_cache: config.flag("enforce_mine_cache")?.unwrap_or(false),
+        })
+    }
+
+    /// Reads the targets of commands and runners, with the master's nodegroups and aliases.
+    pub fn parser(&self) -> &Parser {
+        &self.parser
+    }
+
+    /// The minions' keys.
+    pub fn keys(&self) -> &KeyStore {
+        &self.keys
+    }
+
+    /// The `minion_data_cache` setting.
+    pub fn caches_minion_data(&self) -> bool {
+        self.caches_minion_data
+    }
+
+    /// Whom `target` selects among the accepted minions or, with no key directory, the cached ones.
+    ///
+    /// Unknown minions, unreadable records and hints go to the reporter. With
+    /// `minion_data_cache: False` nothing is known, so unknown minions are always included.
+    pub async fn select(
+        &self,
+        target: &Target,
+        unknowns: Unknowns,
+        reporter: &dyn Reporter,
+    ) -> Result<Selection, FleetError> {
+        Inquiry {
+            roster: self,
+            reporter,
+        }
+        .select(target, unknowns)
+        .await
+    }
+
+    /// Decides the layout and the format now, and describes the store.
+    pub async fn settle(&self) -> Result<String, CacheError> {
+        self.store.describe().await
+    }
+
+    /// Caches each snapshot. Returns those that the store will never take; their older records are
+    /// removed, because unknown is better than stale.
+    pub async fn record(
+        &self,
+        snapshots: &[(MinionId, Snapshot)],
+    ) -> Result<Vec<(MinionId, CacheError)>, CacheError> {
+        self.store.write(snapshots).await
+    }
+
+    /// Those of `ids` whose grains or pillar are missing or unreadable.
+    pub async fn lacking_data(&self, ids: &[MinionId]) -> Result<Vec<MinionId>, FleetError> {
+        const KINDS: [Kind; 2] = [Kind::Grains, Kind::Pillar];
+        let mut found = vec![0; ids.len()];
+        let reading = self.store.read(ids, &KINDS, |position, _, _| {
+            found[position] += 1;
+            Ok(())
+        });
+        reading.await?;
+        let lacking = ids
+            .iter()
+            .zip(found)
+            .filter(|(_, found)| *found < KINDS.len());
+        Ok(lacking.map(|(id, _)| id.clone()).collect())
+    }
+
+    /// Removes all that is cached about `ids`, mine included, and nothing about anyone else.
+    pub async fn purge(&self, ids: &[MinionId]) -> Result<(), CacheError> {
+        let clearing = self
+            .store
+            .clear(ids, &Kind::ALL, |id| self.keys.is_accepted(id));
+        clearing.await.map(drop)
+    }
+
+    /// Whether the master keeps this kind of data up to date. If not, what is stored is stale.
+    pub(crate) fn caches(&self, kind: Kind) -> bool {
+        self.caches_minion_data || kind == Kind::Mine && self.enforces_mine_cache
+    }
+}

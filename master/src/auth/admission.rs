@@ -1,0 +1,258 @@
+//! Answering `_auth`: what becomes of an offered key.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_fleet::{KeyEditor, KeyState, KeyStore};
+use salt_rs_model::{Config, ConfigError, Fields, HashType, MinionId};
+use salt_rs_wire::request::Envelope;
+use salt_rs_wire::sign_in::{Offer, Refusal};
+use salt_rs_wire::{PublicKey, WireError};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{error, info, warn};
+
+use super::autosign::Autosign;
+use super::revocation::review;
+use crate::keys;
+use crate::state::Master;
+
+/// A stock minion gives up on a try after 5 s, so a later answer would be wasted.
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
+/// Keys that are not accepted are answered one at a time, and at most 200 in a second.
+const STRANGER_SLOT: Duration = Duration::from_millis(5);
+
+/// Signing in takes no credential and costs RSA work, so strangers queue apart from accepted minions.
+pub(crate) struct Admission {
+    autosign: Autosign,
+    hash: HashType,
+    accepted_lane: Semaphore,
+    stranger_lane: Semaphore,
+}
+
+impl Admission {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self {
+            autosign: Autosign::from_config(config)?,
+            hash: HashType::from_config(config)?,
+            accepted_lane: Semaphore::new(
+                std::thread::available_parallelism().map_or(1, usize::from),
+            ),
+            stranger_lane: Semaphore::new(1),
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Decision {
+    Accept,
+    Pend,
+    Reject,
+    Deny,
+    Full,
+}
+
+struct Applicant {
+    id: MinionId,
+    key: PublicKey,
+    address: IpAddr,
+}
+
+/// `None` if the queue was too long.
+pub(crate) async fn sign_in(
+    master: &Arc<Master>,
+    offer: Offer,
+    address: IpAddr,
+) -> Option<Vec<u8>> {
+    let screen = move |master: &Master| {
+        let applicant = Applicant::read(&offer, address);
+        let is_known = applicant
+            .as_ref()
+            .is_some_and(|applicant| applicant.is_accepted(master));
+        (offer, applicant, is_known)
+    };
+    let (offer, applicant, is_known) = master.blocking(screen).await;
+    let Admission {
+        accepted_lane,
+        stranger_lane,
+        ..
+    } = &master.admission;
+    let lane = if is_known {
+        accepted_lane
+    } else {
+        stranger_lane
+    };
+    let _turn = timeout(LONGEST_WAIT, lane.acquire()).await.ok()?;
+    let slot_end = Instant::now() + STRANGER_SLOT;
+    let answer = master.blocking(move |master| match applicant {
+        Some(applicant) => applicant.answer(master, &offer),
+        None => offer.refuse(&master.credentials.identity, Refusal::Refused),
+    });
+    let answer = answer
+        .await
+        .inspect_err(|error| error!("cannot answer {address}: {error}"));
+    if !is_known {
+        sleep_until(slot_end).await;
+    }
+    Some(answer.unwrap_or_else(|_| Envelope::bad_load()))
+}
+
+impl Applicant {
+    fn read(offer: &Offer, address: IpAddr) -> Option<Self> {
+        let Some(id) = offer.id.clone().filter(KeyStore::can_hold) else {
+            warn!("refused a sign-in from {address}: its id is not a plain file name");
+            return None;
+        };
+        let key = PublicKey::from_pem(&offer.public_text)
+            .inspect_err(|error| warn!("refused the key of {id} from {address}: {error}"));
+        Some(Self {
+            key: key.ok()?,
+            id,
+            address,
+        })
+    }
+
+    fn holds(&self, text: &str) -> bool {
+        PublicKey::from_pem(text).as_ref() == Ok(&self.key)
+    }
+
+    fn is_accepted(&self, master: &Master) -> bool {
+        matches!(master.roster.keys().read_accepted(&self.id), Ok(Some(text)) if self.holds(&text))
+    }
+
+    fn answer(&self, master: &Master, offer: &Offer) -> Result<Vec<u8>, WireError> {
+        let (credentials, id) = (&master.credentials, &self.id);
+        review(master, std::slice::from_ref(id));
+        // Taken before the key is looked at, so that one deleted meanwhile never gets its successor.
+        let shared = credentials.shared();
+        let decision = self.decide(master, offer).unwrap_or_else(|error| {
+            error!("cannot decide on the key of {id}, which will ask again: {error}");
+            Decision::Pend
+        });
+        self.announce(master, decision);
+        let refusal = match decision {
+            Decision::Accept => {
+                let session = credentials.start_session(id, &self.key);
+                return offer.accept(&credentials.identity, &self.key, &shared, &session.key);
+            }
+            Decision::Pend => Refusal::Pending,
+            Decision::Reject | Decision::Deny => Refusal::Refused,
+            Decision::Full => Refusal::Full,
+        };
+        offer.refuse(&credentials.identity, refusal)
+    }
+
+    fn decide(&self, master: &Master, offer: &Offer) -> io::Result<Decision> {
+        let (keys, id) = (master.roster.keys(), &self.id);
+        if let Some(most) = master.settings.max_minions
+            && master.presence.count() >= most
+            && !master.presence.contains(id)
+        {
+            warn!("turned {id} away: {most} minions are connected (max_minions)");
+            return Ok(Decision::Full);
+        }
+        if self.is_accepted(master) {
+            return Ok(Decision::Accept);
+        }
+        let editor = keys.edit()?;
+        if keys.has(KeyState::Rejected, id)? {
+            info!("the key of {id} is rejected");
+            return Ok(Decision::Reject);
+        }
+        let pending = keys.read(KeyState::Pending, id)?;
+        match (keys.read(KeyState::Accepted, id)?, pending) {
+            // It was pre-seeded while a key was pending.
+            (Some(accepted), pending) if self.holds(&accepted) => {
+                match pending.is_none_or(|pending| self.holds(&pending)) {
+                    true => editor.remove(KeyState::Pending, id)?,
+                    false => editor.shift(KeyState::Pending, KeyState::Denied, id)?,
+                }
+                Ok(Decision::Accept)
+            }
+            (Some(accepted), _) => {
+                // A damaged file says nothing against this minion, and a denial would shut it down.
+                let path = keys.path(KeyState::Accepted, id);
+                PublicKey::from_pem(&accepted)
+                    .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+                self.deny(master, &editor)
+            }
+            (None, pending) => self.decide_on_new(master, offer, &editor, pending.as_deref()),
+        }
+    }
+
+    fn decide_on_new(
+        &self,
+        master: &Master,
+        offer: &Offer,
+        editor: &KeyEditor<'_>,
+        pending: Option<&str>,
+    ) -> io::Result<Decision> {
+        let (autosign, id, address) = (&master.admission.autosign, &self.id, self.address);
+        // If a rule cannot be read, the key waits for an operator.
+        let or_pending = |error| error!("the key of {id} is left pending: {error}");
+        let rejects = autosign.rejects(id).map_err(or_pending);
+        let (decision, state) = match rejects {
+            Ok(true) => (Decision::Reject, KeyState::Rejected),
+            _ if pending.is_some_and(|pending| !self.holds(pending)) => {
+                return self.deny(master, editor);
+            }
+            Ok(false)
+                if autosign
+                    .accepts(id, offer.autosign_grains.as_ref())
+                    .map_err(or_pending)
+                    == Ok(true) =>
+            {
+                (Decision::Accept, KeyState::Accepted)
+            }
+            _ => (Decision::Pend, KeyState::Pending),
+        };
+        let limit = master.settings.max_pending_keys;
+        match pending {
+            Some(_) if decision == Decision::Pend => {}
+            Some(_) => editor.shift(KeyState::Pending, state, id)?,
+            None if decision != Decision::Accept
+                && master.roster.keys().list(state)?.len() >= limit =>
+            {
+                warn!(
+                    "not storing the key of {id}: {limit} keys are {} (max_pending_keys)",
+                    state.name()
+                );
+                return Ok(decision);
+            }
+            None => editor.write(state, id, &self.key.to_pem())?,
+        }
+        info!("the key of {id}, from {address}, is {}", state.name());
+        Ok(decision)
+    }
+
+    fn deny(&self, master: &Master, editor: &KeyEditor<'_>) -> io::Result<Decision> {
+        editor.write(KeyState::Denied, &self.id, &self.key.to_pem())?;
+        let explanation =
+            keys::explain_denied(master.roster.keys(), master.admission.hash, &self.id)?;
+        warn!(
+            "denied a key from {}: {}",
+            self.address,
+            explanation.join(" ")
+        );
+        Ok(Decision::Deny)
+    }
+
+    fn announce(&self, master: &Master, decision: Decision) {
+        if master.settings.fires_auth_events {
+            let data = Fields::new()
+                .with(
+                    "result",
+                    matches!(decision, Decision::Accept | Decision::Pend),
+                )
+                .with(
+                    "act",
+                    ["accept", "pend", "reject", "denied", "full"][decision as usize],
+                )
+                .with("id", &self.id)
+                .with("pub", self.key.to_pem().trim_end());
+            master.events.fire("salt/auth", data);
+        }
+    }
+}

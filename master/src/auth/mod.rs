@@ -1,0 +1,14 @@
+//! Who gets in, and who a request is from.
+
+mod admission;
+mod autosign;
+mod credentials;
+mod identity;
+mod replay;
+mod revocation;
+mod verify;
+
+pub(crate) use admission::{Admission, sign_in};
+pub(crate) use credentials::Credentials;
+pub(crate) use revocation::{review, review_all, rotate_on_schedule, watch_keys};
+pub(crate) use verify::{Call, Denial, VerifiedMinion, authenticate, identify};

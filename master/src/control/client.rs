@@ -1,0 +1,121 @@
+//! The command's end of the control socket.
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_model::{Config, ConfigError, MinionId};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use super::channel::{Channel, VERSION};
+use super::messages::{Order, Reply, Request, Selector, Update};
+
+/// How long a daemon may take to greet. A request is sent only after that, so one that was given up
+/// on never runs when a frozen daemon wakes.
+const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The way to a daemon. Each call makes a connection of its own.
+#[derive(Clone, Debug)]
+pub struct Client {
+    socket: PathBuf,
+}
+
+/// The daemon's answer to one call. Dropping it stops the waiting, but not a job.
+pub struct Updates(Channel);
+
+/// Who a job is recorded as coming from. As in Salt, that is `sudo_alice` under sudo.
+pub fn user_name() -> String {
+    let uid = nix::unistd::geteuid();
+    match (std::env::var("SUDO_USER"), nix::unistd::User::from_uid(uid)) {
+        (Ok(name), _) => format!("sudo_{name}"),
+        (_, Ok(Some(user))) => user.name,
+        _ => uid.to_string(),
+    }
+}
+
+impl Client {
+    /// Nothing is contacted yet.
+    pub fn new(config: &Config) -> Result<Self, ConfigError> {
+        super::socket_path(config).map(|socket| Self { socket })
+    }
+
+    /// Sends a job.
+    pub async fn send(&self, order: Order) -> Result<Updates, FleetError> {
+        self.ask(Request::Job(order)).await
+    }
+
+    /// Asks whom a job would go to.
+    pub async fn select(&self, selector: Selector) -> Result<Updates, FleetError> {
+        self.ask(Request::Select(selector)).await
+    }
+
+    /// Tells a daemon, if there is one, not to ask `ids` for the data that is about to be cleared.
+    pub async fn warn_of_clearing(&self, ids: Vec<MinionId>) -> Result<(), FleetError> {
+        if let Some(mut updates) = self.ask_if_running(Request::Clearing(ids)).await? {
+            while updates.next().await?.is_some() {}
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn ask(&self, request: Request) -> Result<Updates, FleetError> {
+        self.ask_if_running(request).await?.ok_or_else(|| {
+            let socket = self.socket.display();
+            Blame::Outage.because(format!(
+                "the master is not running: nothing listens at {socket}"
+            ))
+        })
+    }
+
+    pub(crate) async fn ask_if_running(
+        &self,
+        request: Request,
+    ) -> Result<Option<Updates>, FleetError> {
+        let connect = async {
+            let mut channel = Channel::new(UnixStream::connect(&self.socket).await?);
+            if channel.receive::<u32>().await? != VERSION {
+                return Err(io::Error::other(
+                    "it is another release of salt-rs; restart it",
+                ));
+            }
+            channel.send(&request).await.map(|()| Updates(channel))
+        };
+        let silent = |_| io::Error::other(format!("it did not answer in {GREETING_PATIENCE:?}"));
+        match timeout(GREETING_PATIENCE, connect)
+            .await
+            .map_err(silent)
+            .flatten()
+        {
+            Ok(updates) => Ok(Some(updates)),
+            // The last is a path too long for a socket, where no daemon can be.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::InvalidInput
+                ) =>
+            {
+                Ok(None)
+            }
+            Err(error) => {
+                let socket = self.socket.display();
+                Err(Blame::Outage.because(format!("cannot reach the master at {socket}: {error}")))
+            }
+        }
+    }
+}
+
+impl Updates {
+    /// `None` once the answer is complete. Nothing is lost if this is dropped before it is done.
+    pub async fn next(&mut self) -> Result<Option<Update>, FleetError> {
+        match self.0.receive().await {
+            Ok(Reply::Update(update)) => Ok(Some(update)),
+            Ok(Reply::Done) => Ok(None),
+            Ok(Reply::Failed(blame, message)) => Err(blame.because(message)),
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                Err(Blame::Outage.because(format!("cannot read the master's answer: {error}")))
+            }
+            Err(_) => Err(Blame::Outage.because("the master stopped before it had finished")),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The daemon's end of the control socket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_model::{Fields, MinionId};
+
+use super::channel::{Channel, VERSION};
+use super::messages::{Reply, Request, Update};
+use crate::daemon::Tasks;
+use crate::keys::Action;
+use crate::local_socket::LocalSocket;
+use crate::state::Master;
+use crate::{auth, events, jobs, presence};
+
+/// How long data that an operator cleared stays so, unless its minion sends it unasked.
+const CLEARED_FOR: Duration = Duration::from_mins(10);
+const PURGE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The command at the other end.
+pub(crate) struct Commander(Channel);
+
+impl Commander {
+    pub(crate) async fn tell(&mut self, update: Update) -> Result<(), FleetError> {
+        self.0
+            .send(&Reply::Update(update))
+            .await
+            .map_err(|error| Blame::Outage.because(error))
+    }
+
+    /// Resolves when it hangs up.
+    pub(crate) async fn leaves(&mut self) -> FleetError {
+        let _ = self.0.receive::<()>().await;
+        Blame::Call.because("a command sends one request")
+    }
+}
+
+pub(crate) async fn serve(socket: LocalSocket, master: Arc<Master>, tasks: Tasks) {
+    loop {
+        let (mut commander, master) = (
+            Commander(Channel::new(socket.accept().await)),
+            master.clone(),
+        );
+        tasks.until_stopped(async move {
+            let last = match obey(&master, &mut commander).await {
+                Ok(()) => Reply::Done,
+                Err(error) => Reply::Failed(error.blame(), error.to_string()),
+            };
+            // If it has gone, there is nobody to tell.
+            let _ = commander.0.send(&last).await;
+        });
+    }
+}
+
+async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), FleetError> {
+    let unreadable =
+        |error| Blame::Call.because(format!("the master cannot read the request: {error}"));
+    commander.0.send(&VERSION).await.map_err(unreadable)?;
+    match commander.0.receive().await.map_err(unreadable)? {
+        Request::Job(order) => jobs::run(master, order, commander).await,
+        Request::Select(selector) => {
+            let choice = jobs::select(master, &selector, commander).await?;
+            commander
+                .tell(Update::Selected(choice.selection.selected))
+                .await
+        }
+        Request::Presence => {
+            commander
+                .tell(Update::Present(presence::confirmed(master).await))
+                .await
+        }
+        Request::Events => relay_events(master, commander).await,
+        Request::KeysChanged {
+            action,
+            changed,
+            purged,
+        } => {
+            keys_changed(master, action, changed).await;
+            master.writes.purge(&purged);
+            if !purged.is_empty() && master.writes.flush(PURGE_PATIENCE).await > 0 {
+                let note = "the cache cannot be written; the master will purge it when it can, unless it is restarted first";
+                commander.tell(Update::Note(note.into())).await?;
+            }
+            Ok(())
+        }
+        Request::Clearing(ids) => {
+            master.healer.leave_alone(&ids, CLEARED_FOR);
+            master.writes.cancel(&ids);
+            Ok(())
+        }
+    }
+}
+
+async fn relay_events(master: &Master, commander: &mut Commander) -> Result<(), FleetError> {
+    let mut events = master.events.listen();
+    loop {
+        let event = tokio::select! {
+            event = events.next() => event,
+            left = commander.leaves() => return Err(left),
+        };
+        let behind = || {
+            format!(
+                "this command is {} MiB of events behind",
+                events::BACKLOG_BYTES >> 20
+            )
+        };
+        commander
+            .tell(Update::Event(
+                event.ok_or_else(|| Blame::Operation.because(behind()))?,
+            ))
+            .await?;
+    }
+}
+
+async fn keys_changed(master: &Arc<Master>, action: Action, ids: Vec<MinionId>) {
+    for id in &ids {
+        let data = Fields::new()
+            .with("result", true)
+            .with("act", action.verb())
+            .with("id", id);
+        master.events.fire("salt/key", data);
+    }
+    master
+        .blocking(move |master| auth::review(master, &ids))
+        .await;
+}

@@ -1,0 +1,162 @@
+//! Starting and stopping the master.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_cache::{CacheBackend, ErrorKind};
+use salt_rs_fleet::{Blame, FleetError, Roster};
+use salt_rs_model::Config;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use crate::auth::{self, Admission, Credentials};
+use crate::jobs::{self, JobCache};
+use crate::local_socket::LocalSocket;
+use crate::net::{Gate, Port};
+use crate::serve::{FileServer, PillarSource};
+use crate::settings::Settings;
+use crate::state::Master;
+use crate::{control, events, presence, records, unsupported};
+
+/// How long requests under way, and then queued cache writes, get to finish.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// A master that has its ports. Between [`bind`](Self::bind) and [`run`](Self::run) a process can
+/// give up root: nothing has been written yet.
+pub struct Daemon {
+    config: Config,
+    settings: Settings,
+    roster: Roster,
+    pillar: PillarSource,
+    gate: Gate,
+    ports: [Port; 2],
+}
+
+impl Daemon {
+    /// Refuses unsupported settings, raises the limit on open files, and takes both ports.
+    pub fn bind(config: Config, cache: Arc<dyn CacheBackend>) -> Result<Self, FleetError> {
+        let settings = Settings::from_config(&config)?;
+        let pillar = PillarSource::from_config(&config)?;
+        let mut refused = unsupported::in_use(&config)?;
+        refused.extend(pillar.unsupported(&config));
+        if !refused.is_empty() {
+            let (names, errors): (Vec<_>, Vec<_>) = refused.into_iter().unzip();
+            let lines = String::from_iter(errors.iter().map(|error| format!("{error}\n")));
+            return Err(Blame::Config.because(lines + &unsupported::way_out(&names)));
+        }
+        Ok(Self {
+            roster: Roster::new(&config, cache)?,
+            gate: Gate::for_open_files(settings.max_open_files),
+            ports: Port::bind_both(&settings)?,
+            config,
+            settings,
+            pillar,
+        })
+    }
+
+    /// The folders that it writes to.
+    pub fn folders(&self) -> Result<[PathBuf; 3], FleetError> {
+        let config = &self.config;
+        Ok([
+            config.pki_dir()?,
+            config.cachedir()?,
+            control::sock_dir(config)?,
+        ])
+    }
+
+    /// Serves until `stop` resolves. `on_ready` is called once minions and commands are answered.
+    pub async fn run(
+        self,
+        on_ready: impl FnOnce(),
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), FleetError> {
+        let Self {
+            config,
+            settings,
+            roster,
+            pillar,
+            gate,
+            ports,
+        } = self;
+        let master = Arc::new(Master {
+            admission: Admission::from_config(&config)?,
+            job_cache: JobCache::from_config(&config)?,
+            files: FileServer::from_config(&config)?,
+            credentials: Credentials::load(&config, &settings, roster.keys())?,
+            presence: Default::default(),
+            subscribers: Default::default(),
+            ledger: Default::default(),
+            events: Default::default(),
+            writes: Default::default(),
+            healer: Default::default(),
+            settings,
+            roster,
+            pillar,
+            gate,
+        });
+        settle_cache(&master.roster).await?;
+        let commands = LocalSocket::bind(control::socket_path(&config)?)?;
+        let bus = events::Bus::bind(&config)?;
+
+        let tasks = Tasks::default();
+        for port in ports {
+            tasks.until_stopped(port.listen()?.serve(master.clone(), tasks.clone()));
+        }
+        tasks.until_stopped(control::serve(commands, master.clone(), tasks.clone()));
+        tasks.until_stopped(bus.serve(master.clone(), tasks.clone()));
+        tasks.until_stopped(auth::watch_keys(master.clone()));
+        tasks.until_stopped(auth::rotate_on_schedule(master.clone()));
+        tasks.until_stopped(presence::call_the_roll(master.clone()));
+        tasks.until_stopped(presence::announce(master.clone()));
+        tasks.until_stopped(records::heal(master.clone()));
+        tasks.until_stopped(jobs::expire(master.clone()));
+        let writer = tokio::spawn(records::write(master.clone()));
+        let Settings {
+            interface,
+            request_port,
+            publish_port,
+            ..
+        } = master.settings;
+        info!("listening on {interface}, ports {publish_port} and {request_port}");
+        on_ready();
+
+        stop.await;
+        info!("stopping");
+        tasks.stop.cancel();
+        tasks.tracker.close();
+        let _ = tokio::time::timeout(GRACE, tasks.tracker.wait()).await;
+        if let unwritten @ 1.. = master.writes.flush(GRACE).await {
+            warn!("stopping with the newest data of {unwritten} minions not in the cache");
+        }
+        writer.abort();
+        Ok(())
+    }
+}
+
+/// Only a cache that contradicts the config keeps the master from starting.
+async fn settle_cache(roster: &Roster) -> Result<(), FleetError> {
+    if roster.caches_minion_data() {
+        match roster.settle().await {
+            Ok(description) => info!("using the {description}"),
+            Err(error) if error.kind() == ErrorKind::Misconfigured => return Err(error.into()),
+            Err(error) => warn!("{error}; starting all the same, and trying again"),
+        }
+    }
+    Ok(())
+}
+
+/// The daemon's tasks, and the signal for them to end.
+#[derive(Clone, Default)]
+pub(crate) struct Tasks {
+    pub(crate) tracker: TaskTracker,
+    pub(crate) stop: CancellationToken,
+}
+
+impl Tasks {
+    /// Runs a task that can be dropped at any point.
+    pub(crate) fn until_stopped(&self, task: impl Future<Output = ()> + Send + 'static) {
+        (self.tracker).spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
+}

@@ -1,0 +1,20 @@
+//! Jobs: choosing the minions, publishing, waiting, and keeping the returns.
+
+mod cache;
+mod ledger;
+mod publish;
+mod run;
+mod subscribers;
+mod wait;
+
+pub(crate) use cache::{JobCache, expire, read as read_stored};
+pub(crate) use ledger::Ledger;
+pub(crate) use publish::{ping, prompt};
+pub(crate) use run::{run, select};
+pub(crate) use subscribers::Subscribers;
+pub(crate) use wait::Contact;
+
+// The functions that the master sends of its own accord. Such jobs are not stored and fire no events.
+pub(crate) const PING: &str = "test.ping";
+pub(crate) const FIND_JOB: &str = "saltutil.find_job";
+pub(crate) const REFRESH: &str = "saltutil.refresh_pillar";

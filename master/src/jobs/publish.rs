@@ -1,0 +1,83 @@
+//! Putting a job on the wire, and the small jobs that the master sends of its own accord.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use salt_rs_model::{Fields, Jid, MinionId};
+use salt_rs_targeting::Published;
+use salt_rs_wire::{WireError, publish};
+use tokio::time::timeout;
+use tracing::error;
+
+use super::PING;
+use crate::state::Master;
+
+/// `call` is the function, its arguments and who asks.
+pub(super) async fn publish(
+    master: &Arc<Master>,
+    jid: &Jid,
+    call: Fields,
+    target: &Published,
+    audience: &[MinionId],
+) -> Result<(), WireError> {
+    let job = (call.with("jid", jid).with("tgt", &target.target))
+        .with("tgt_type", target.kind.name())
+        .with_some("master_id", master.settings.master_id.as_ref());
+    let mut last_serial = master.subscribers.serial.lock().await;
+    *last_serial += 1;
+    let serial = *last_serial;
+    let seal = move |Master {
+                         credentials,
+                         settings,
+                         ..
+                     }: &Master| {
+        let (shared, signer) = (credentials.shared(), &credentials.identity.key);
+        let envelope = publish::seal(job, serial, shared.key(), signer, settings.publish_digest);
+        envelope.map(|envelope| settings.transport.publication(&envelope))
+    };
+    master
+        .subscribers
+        .send(&master.blocking(seal).await?, audience);
+    Ok(())
+}
+
+pub(super) async fn publish_own(
+    master: &Arc<Master>,
+    jid: &Jid,
+    function: &str,
+    arguments: &[&str],
+    ids: &[MinionId],
+) {
+    if ids.is_empty() {
+        return;
+    }
+    let call = Fields::new()
+        .with("fun", function)
+        .with("arg", arguments)
+        .with("ret", "")
+        .with("user", "salt-rs");
+    if let Err(error) = publish(master, jid, call, &Published::ids(ids), ids).await {
+        error!("cannot publish {function}: {error}");
+    }
+}
+
+/// Has `ids` run a function for its side effects.
+pub(crate) async fn prompt(master: &Arc<Master>, function: &str, ids: &[MinionId]) {
+    publish_own(master, &Jid::generate(), function, &[], ids).await;
+}
+
+/// Those of `ids` that do not answer within the `timeout` setting.
+pub(crate) async fn ping(master: &Arc<Master>, ids: Vec<MinionId>) -> HashSet<MinionId> {
+    let mut watch = master.ledger.watch();
+    publish_own(master, &watch.own_job(), PING, &[], &ids).await;
+    let mut silent = HashSet::from_iter(ids);
+    let gather = async {
+        while !silent.is_empty()
+            && let Some(answer) = watch.next().await
+        {
+            silent.remove(&answer.id);
+        }
+    };
+    let _ = timeout(master.settings.timeout, gather).await;
+    silent
+}

@@ -1,0 +1,145 @@
+//! The connections on the publish port, and the queue of each.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use salt_rs_model::MinionId;
+use salt_rs_wire::publish;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::outbox::{Inbox, Outbox, outbox};
+
+/// How far a subscriber may fall behind. All that do share the same bytes.
+const BACKLOG_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(crate) struct Subscribers {
+    started: Mutex<HashMap<u64, Subscriber>>,
+    arrivals: AtomicU64,
+    /// The serial of the last job. It is held until that job is queued, because a minion drops a
+    /// job that comes after a later one.
+    pub(super) serial: tokio::sync::Mutex<u64>,
+}
+
+#[derive(Clone)]
+struct Subscriber {
+    outbox: Outbox<Bytes>,
+    address: IpAddr,
+    /// The [`publish::topic`] of the one minion that it wants jobs for. Anyone can claim one.
+    topic: Option<Bytes>,
+    close: CancellationToken,
+}
+
+pub(crate) struct Subscription<'a> {
+    subscribers: &'a Subscribers,
+    number: u64,
+    subscriber: Subscriber,
+    inbox: Inbox<Bytes>,
+    has_started: bool,
+}
+
+impl Subscribers {
+    pub(crate) fn join(
+        &self,
+        number: u64,
+        address: IpAddr,
+        close: CancellationToken,
+    ) -> Subscription<'_> {
+        let (outbox, inbox) = outbox(BACKLOG_BYTES, close.clone());
+        let subscriber = Subscriber {
+            outbox,
+            address,
+            topic: None,
+            close,
+        };
+        Subscription {
+            subscribers: self,
+            number,
+            subscriber,
+            inbox,
+            has_started: false,
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.started.lock().len()
+    }
+
+    /// How many have ever started.
+    pub(crate) fn arrivals(&self) -> u64 {
+        self.arrivals.load(Ordering::Relaxed)
+    }
+
+    /// Queues a job for all but those that are known to be some other minion than `audience`.
+    pub(super) fn send(&self, job: &Bytes, audience: &[MinionId]) {
+        let mut topics = None;
+        self.started.lock().retain(|_, subscriber| {
+            let is_wanted = (subscriber.topic.as_ref()).is_none_or(|topic| {
+                topics
+                    .get_or_insert_with(|| topics_of(audience))
+                    .contains(topic)
+            });
+            if !is_wanted || subscriber.close.is_cancelled() {
+                return true;
+            }
+            let is_queued = subscriber.outbox.send(job.clone(), job.len());
+            if !is_queued {
+                let (address, limit) = (subscriber.address, BACKLOG_BYTES >> 20);
+                warn!(
+                    "dropped a subscriber at {address}: it is more than {limit} MiB of jobs behind"
+                );
+            }
+            is_queued
+        });
+    }
+
+    pub(crate) fn disconnect(&self, ids: &[MinionId]) {
+        let topics = topics_of(ids);
+        for subscriber in self.started.lock().values() {
+            if subscriber
+                .topic
+                .as_ref()
+                .is_some_and(|topic| topics.contains(topic))
+            {
+                subscriber.close.cancel();
+            }
+        }
+    }
+}
+
+fn topics_of(ids: &[MinionId]) -> HashSet<Bytes> {
+    ids.iter().map(|id| publish::topic(id).into()).collect()
+}
+
+impl Subscription<'_> {
+    pub(crate) fn start(&mut self) {
+        if !std::mem::replace(&mut self.has_started, true) {
+            (self.subscribers.started.lock()).insert(self.number, self.subscriber.clone());
+            self.subscribers.arrivals.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn narrow(&mut self, topic: &[u8]) {
+        // A syndic subscribes to a word, and wants the jobs of many.
+        if topic.iter().all(u8::is_ascii_hexdigit) {
+            self.subscriber.topic = Some(Bytes::copy_from_slice(topic));
+            if let Some(started) = self.subscribers.started.lock().get_mut(&self.number) {
+                started.topic = self.subscriber.topic.clone();
+            }
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Option<Bytes> {
+        self.inbox.next().await
+    }
+}
+
+impl Drop for Subscription<'_> {
+    fn drop(&mut self) {
+        self.subscribers.started.lock().remove(&self.number);
+    }
+}

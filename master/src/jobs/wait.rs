@@ -1,0 +1,257 @@
+//! How long to wait for each minion, and why one stayed silent. It is told the time, and does no I/O.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use salt_rs_model::MinionId;
+
+use crate::control::Silence;
+
+/// A minion that says it is not running the job is asked once more after this long: the job's process
+/// may not have started yet, or its return may be on the way.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
+
+/// What a minion's connection shows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Contact {
+    Absent,
+    /// It is open, but nothing has come lately.
+    Quiet,
+    /// The process at the other end is alive.
+    Beating,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    /// Before the first question, and between questions while the job runs.
+    pub(super) timeout: Duration,
+    /// For the answer to a question.
+    pub(super) gather: Duration,
+    /// For a minion that answers heartbeats and no questions.
+    pub(super) busy: Duration,
+}
+
+struct Awaited {
+    look_at: Instant,
+    unanswered_since: Option<Instant>,
+    /// When it was last known to be connected, if it has said that it runs the job.
+    running_at: Option<Instant>,
+    has_denied: bool,
+    is_busy: bool,
+}
+
+pub(super) struct Wait {
+    patience: Patience,
+    awaited: BTreeMap<MinionId, Awaited>,
+    silent: BTreeMap<MinionId, Silence>,
+}
+
+/// What to do after a look at the minions.
+#[derive(Debug, Default)]
+pub(super) struct Round {
+    /// Whom to ask whether the job is running.
+    pub(super) ask: Vec<MinionId>,
+    /// Who has just turned out to be alive and not answering.
+    pub(super) busy: Vec<MinionId>,
+}
+
+impl Wait {
+    pub(super) fn new(ids: &[MinionId], patience: Patience, now: Instant) -> Self {
+        let awaited = || Awaited {
+            look_at: now + patience.timeout,
+            unanswered_since: None,
+            running_at: None,
+            has_denied: false,
+            is_busy: false,
+        };
+        let awaited = ids.iter().map(|id| (id.clone(), awaited())).collect();
+        Self {
+            patience,
+            awaited,
+            silent: BTreeMap::new(),
+        }
+    }
+
+    /// A return counts even after its minion was given up on.
+    pub(super) fn returned(&mut self, id: &MinionId) {
+        self.awaited.remove(id);
+        self.silent.remove(id);
+    }
+
+    pub(super) fn answered(&mut self, id: &MinionId, is_running: bool, now: Instant) {
+        // A busy minion answers all its questions at once, and that is one answer.
+        let Some(minion) = self
+            .awaited
+            .get_mut(id)
+            .filter(|minion| minion.unanswered_since.is_some())
+        else {
+            return;
+        };
+        minion.unanswered_since = None;
+        if is_running {
+            (minion.running_at, minion.has_denied) = (Some(now), false);
+            minion.look_at = now + self.patience.timeout.max(SECOND_LOOK);
+        } else if !std::mem::replace(&mut minion.has_denied, true) {
+            minion.look_at = now + SECOND_LOOK;
+        } else {
+            let why = if minion.running_at.is_some() {
+                Silence::Ended
+            } else {
+                Silence::NotRun
+            };
+            self.awaited.remove(id);
+            self.silent.insert(id.clone(), why);
+        }
+    }
+
+    pub(super) fn look(&mut self, now: Instant, contact: impl Fn(&MinionId) -> Contact) -> Round {
+        let (mut round, patience) = (Round::default(), self.patience);
+        self.awaited.retain(|id, minion| {
+            if minion.look_at > now && minion.unanswered_since.is_none() {
+                return true;
+            }
+            let verdict = minion.look(id, contact(id), patience, now, &mut round);
+            self.silent.extend(verdict.map(|why| (id.clone(), why)));
+            verdict.is_none()
+        });
+        round
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    pub(super) fn into_silent(self) -> BTreeMap<MinionId, Silence> {
+        self.silent
+    }
+}
+
+impl Awaited {
+    fn look(
+        &mut self,
+        id: &MinionId,
+        contact: Contact,
+        patience: Patience,
+        now: Instant,
+        round: &mut Round,
+    ) -> Option<Silence> {
+        if contact == Contact::Absent {
+            // A question that it missed must be put again. A running job may outlive its connection.
+            (self.unanswered_since, self.look_at) = (None, now);
+            let may_come_back = self
+                .running_at
+                .is_some_and(|at| now < at + patience.timeout + patience.gather);
+            return (!may_come_back).then_some(Silence::NotConnected);
+        }
+        self.running_at = self.running_at.and(Some(now));
+        match self.unanswered_since.map(|since| now - since) {
+            Some(waited) if waited < patience.gather => return None,
+            Some(waited) if contact == Contact::Quiet || waited >= patience.busy => {
+                return Some(Silence::NoResponse);
+            }
+            Some(_) => round
+                .busy
+                .extend((!std::mem::replace(&mut self.is_busy, true)).then(|| id.clone())),
+            None => self.unanswered_since = Some(now),
+        }
+        if self.look_at <= now {
+            self.look_at = now + patience.gather.max(SECOND_LOOK);
+            round.ask.push(id.clone());
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When the wait for one minion ends, and how. `says` is its answer to a question at that second.
+    fn outcome(
+        contact: impl Fn(u64) -> Contact,
+        says: impl Fn(u64) -> Option<bool>,
+    ) -> Option<(u64, Silence)> {
+        let (id, start) = (MinionId::new("web1").unwrap(), Instant::now());
+        let [timeout, gather, busy] = [5, 10, 300].map(Duration::from_secs);
+        let mut wait = Wait::new(
+            std::slice::from_ref(&id),
+            Patience {
+                timeout,
+                gather,
+                busy,
+            },
+            start,
+        );
+        let end = (0..1000).find(|second| {
+            let now = start + Duration::from_secs(*second);
+            if !wait.look(now, |_| contact(*second)).ask.is_empty()
+                && let Some(is_running) = says(*second)
+            {
+                wait.answered(&id, is_running, now);
+            }
+            wait.is_over()
+        })?;
+        Some((end, wait.into_silent()[&id]))
+    }
+
+    fn until(end: u64, before: Contact, after: Contact) -> impl Fn(u64) -> Contact {
+        move |second| if second < end { before } else { after }
+    }
+
+    use Contact::{Absent, Beating, Quiet};
+
+    #[test]
+    fn an_absent_minion_costs_the_timeout() {
+        assert_eq!(
+            outcome(|_| Absent, |_| None),
+            Some((5, Silence::NotConnected))
+        );
+        assert_eq!(
+            outcome(until(8, Beating, Absent), |_| None),
+            Some((8, Silence::NotConnected))
+        );
+    }
+
+    #[test]
+    fn a_running_job_is_waited_for_through_short_cuts() {
+        let contact = |second| if second % 100 > 90 { Absent } else { Quiet };
+        assert_eq!(outcome(contact, |_| Some(true)), None);
+        assert_eq!(
+            outcome(until(52, Beating, Absent), |_| Some(true)),
+            Some((65, Silence::NotConnected))
+        );
+    }
+
+    #[test]
+    fn a_minion_must_deny_the_job_twice() {
+        assert_eq!(
+            outcome(|_| Beating, |_| Some(false)),
+            Some((6, Silence::NotRun))
+        );
+        assert_eq!(outcome(|_| Beating, |second| Some(second != 5)), None);
+        assert_eq!(
+            outcome(|_| Beating, |second| Some(second < 20)),
+            Some((21, Silence::Ended))
+        );
+    }
+
+    #[test]
+    fn a_busy_minion_gets_longer_than_a_frozen_one() {
+        assert_eq!(
+            outcome(|_| Quiet, |_| None),
+            Some((15, Silence::NoResponse))
+        );
+        assert_eq!(
+            outcome(until(40, Beating, Quiet), |_| None),
+            Some((40, Silence::NoResponse))
+        );
+        assert_eq!(
+            outcome(|_| Beating, |_| None),
+            Some((305, Silence::NoResponse))
+        );
+        assert_eq!(
+            outcome(|_| Beating, |second| (second > 200).then_some(true)),
+            None
+        );
+    }
+}

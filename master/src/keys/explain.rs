@@ -1,0 +1,103 @@
+//! Saying why an id has two keys, and what to do about it.
+
+use std::io;
+
+use salt_rs_fleet::{KeyState, KeyStore};
+use salt_rs_model::{HashType, MinionId};
+use salt_rs_wire::PublicKey;
+
+pub(super) fn fingerprint(text: &str, hash: HashType) -> String {
+    PublicKey::from_pem(text).map_or_else(
+        |error| format!("(unusable: {error})"),
+        |key| key.fingerprint(hash),
+    )
+}
+
+pub(super) fn explain(keys: &KeyStore, hash: HashType, id: &MinionId) -> io::Result<Vec<String>> {
+    let mut lines = explain_denied(keys, hash, id)?;
+    for state in [KeyState::Pending, KeyState::Rejected] {
+        if keys.has(state, id)? && keys.has(KeyState::Accepted, id)? {
+            let (state, word) = (state.name(), as_argument(id));
+            lines.push(format!(
+                "{id} is both accepted and {state}, so it gets no jobs."
+            ));
+            lines.push(format!(
+                "  To keep the accepted key: salt-rs key -d {word} --only {state}"
+            ));
+        }
+    }
+    Ok(lines)
+}
+
+pub(crate) fn explain_denied(
+    keys: &KeyStore,
+    hash: HashType,
+    id: &MinionId,
+) -> io::Result<Vec<String>> {
+    let print = |state| io::Result::Ok(keys.read(state, id)?.map(|text| fingerprint(&text, hash)));
+    let Some(denied) = print(KeyState::Denied)? else {
+        return Ok(Vec::new());
+    };
+    let (state, first) = match (print(KeyState::Accepted)?, print(KeyState::Pending)?) {
+        (Some(accepted), _) => ("accepted", accepted),
+        (_, Some(pending)) => ("pending", pending),
+        _ => return Ok(Vec::new()),
+    };
+    let word = as_argument(id);
+    let remove = format!("salt-rs key -d {word} --only denied");
+    let mut lines = vec![
+        format!("{id} is both {state} and denied."),
+        format!("  The {state} key is {first}."),
+        format!("  The denied key is {denied}."),
+    ];
+    if first == denied {
+        lines.push(format!(
+            "  They are one key, so the denial means nothing. To remove it: {remove}"
+        ));
+    } else {
+        lines.extend([
+            "  Two machines use this id, or one was reinstalled. 'salt-call --local key.finger' shows a machine's key.".into(),
+            format!("  To keep the {state} key: {remove}"),
+            format!("  To use the denied key: salt-rs key -a {word} --only denied"),
+        ]);
+    }
+    Ok(lines)
+}
+
+/// A stranger chose the id, and an operator will paste this. So it must be one word to a shell, no
+/// flag to us, and a glob that matches nothing else.
+fn as_argument(id: &MinionId) -> String {
+    let escape = |(position, c): (usize, char)| match c {
+        '*' | '?' | '[' => format!("[{c}]"),
+        '-' if position == 0 => "[-]".into(),
+        // Commas separate globs, and control characters are shown as `?` anyway.
+        _ if c == ',' || c.is_control() => "?".into(),
+        _ => c.into(),
+    };
+    let glob = String::from_iter(id.as_str().char_indices().map(escape));
+    match glob
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    {
+        true => glob,
+        false => format!("'{}'", glob.replace('\'', r"'\''")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_stays_text_in_a_suggested_command() {
+        let cases = [
+            ("web-1.example", "web-1.example"),
+            ("*", "'[*]'"),
+            ("-A", "'[-]A'"),
+            ("a,b';$(x)", r"'a?b'\'';$(x)'"),
+        ];
+        for (id, word) in cases {
+            assert_eq!(as_argument(&MinionId::new(id).unwrap()), word);
+        }
+    }
+}

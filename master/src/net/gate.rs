@@ -1,0 +1,238 @@
+//! The limits on connections and on the memory that they fill. Past one, those that take the most
+//! and have proved the least go first.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+/// Kept back for key files, the job cache, the backend and commands.
+const SPARE_FILES: u64 = 1024;
+/// What any connection may hold without being counted.
+const FREE_BYTES: usize = 16 << 10;
+/// For unfinished messages on all anonymous connections, and on all authenticated ones.
+const BUDGETS: [usize; 2] = [256 << 20, 2 << 30];
+
+/// How much a peer has proved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    Silent,
+    /// It speaks the transport. On ZeroMQ, no subscriber gets further.
+    Greeted,
+    Authenticated,
+}
+
+pub(crate) struct Gate {
+    max_connections: usize,
+    budgets: [usize; 2],
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    admitted: u64,
+    entries: HashMap<u64, Entry>,
+    held: [usize; 2],
+}
+
+struct Entry {
+    address: IpAddr,
+    standing: Standing,
+    held: usize,
+    close: CancellationToken,
+}
+
+impl Entry {
+    fn pool(&self) -> usize {
+        usize::from(self.standing == Standing::Authenticated)
+    }
+}
+
+/// One connection's place.
+pub(crate) struct Pass<'a> {
+    gate: &'a Gate,
+    held: usize,
+    pub(crate) number: u64,
+    pub(crate) address: IpAddr,
+    /// Cancelled when the connection must go.
+    pub(crate) close: CancellationToken,
+}
+
+impl Gate {
+    /// Raises the process's limit as far towards `wanted` as it may.
+    pub(crate) fn for_open_files(wanted: u64) -> Self {
+        let mut limit = getrlimit(Resource::Nofile);
+        let (current, maximum) = (
+            limit.current.unwrap_or(u64::MAX),
+            limit.maximum.unwrap_or(u64::MAX),
+        );
+        limit.current = Some(wanted.min(maximum).max(current));
+        let _ = setrlimit(Resource::Nofile, limit);
+        let files = getrlimit(Resource::Nofile)
+            .current
+            .map_or(wanted, |files| files.min(wanted));
+        let connections = files - SPARE_FILES.min(files / 4);
+        info!("taking up to {connections} connections; a minion keeps two");
+        Self::new(connections.try_into().unwrap_or(usize::MAX), BUDGETS)
+    }
+
+    fn new(max_connections: usize, budgets: [usize; 2]) -> Self {
+        Self {
+            max_connections,
+            budgets,
+            table: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn admit(&self, address: IpAddr, close: CancellationToken) -> Pass<'_> {
+        let mut table = self.table.lock();
+        table.admitted += 1;
+        let number = table.admitted;
+        let entry = Entry {
+            address,
+            standing: Standing::Silent,
+            held: 0,
+            close: close.clone(),
+        };
+        table.entries.insert(number, entry);
+        if table.entries.len() > self.max_connections
+            && let Some(address) = table
+                .least_deserving()
+                .and_then(|number| table.evict(number))
+        {
+            let limit = self.max_connections;
+            warn!("dropped a connection from {address}: at the limit of {limit} (max_open_files)");
+        }
+        Pass {
+            gate: self,
+            held: 0,
+            number,
+            address,
+            close,
+        }
+    }
+}
+
+impl Table {
+    /// Of the address with the most anonymous connections: the oldest silent one, which is the
+    /// newcomer if there is no other.
+    fn least_deserving(&self) -> Option<u64> {
+        let anonymous = || self.entries.iter().filter(|(_, entry)| entry.pool() == 0);
+        let mut counts = HashMap::<_, usize>::new();
+        anonymous().for_each(|(_, entry)| *counts.entry(entry.address).or_default() += 1);
+        let rank = |(number, entry): &(&u64, &Entry)| {
+            // Among those that have greeted, the long-standing ones are the minions being served.
+            let order = if entry.standing == Standing::Silent {
+                **number
+            } else {
+                !**number
+            };
+            (!counts[&entry.address], entry.standing, order)
+        };
+        anonymous().min_by_key(rank).map(|(number, _)| *number)
+    }
+
+    fn evict(&mut self, number: u64) -> Option<IpAddr> {
+        let entry = self.entries.remove(&number)?;
+        self.held[entry.pool()] -= entry.held;
+        entry.close.cancel();
+        Some(entry.address)
+    }
+
+    fn change(&mut self, number: u64, change: impl FnOnce(&mut Entry)) {
+        if let Some(entry) = self.entries.get_mut(&number) {
+            self.held[entry.pool()] -= entry.held;
+            change(entry);
+            self.held[entry.pool()] += entry.held;
+        }
+    }
+}
+
+impl Pass<'_> {
+    pub(crate) fn promote(&self, standing: Standing) {
+        (self.gate.table.lock()).change(self.number, |entry| {
+            entry.standing = entry.standing.max(standing)
+        });
+    }
+
+    /// Says how many bytes of an unfinished message the connection holds.
+    pub(crate) fn hold(&mut self, bytes: usize) {
+        let held = bytes.saturating_sub(FREE_BYTES);
+        if std::mem::replace(&mut self.held, held) == held {
+            return;
+        }
+        let mut table = self.gate.table.lock();
+        table.change(self.number, |entry| entry.held = held);
+        for (pool, budget) in self.gate.budgets.into_iter().enumerate() {
+            if table.held[pool] <= budget {
+                continue;
+            }
+            let members = table
+                .entries
+                .iter()
+                .filter(|(_, entry)| entry.pool() == pool);
+            let largest = members
+                .max_by_key(|(_, entry)| entry.held)
+                .map(|(number, _)| *number);
+            if let Some(address) = largest.and_then(|number| table.evict(number)) {
+                let limit = budget >> 20;
+                warn!(
+                    "dropped a connection from {address}: unfinished messages fill their {limit} MiB"
+                );
+            }
+        }
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        self.gate.table.lock().evict(self.number);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admit(gate: &Gate, host: u8, standing: Standing) -> Pass<'_> {
+        let pass = gate.admit([10, 0, 0, host].into(), CancellationToken::new());
+        pass.promote(standing);
+        pass
+    }
+
+    fn closed<const N: usize>(passes: [&Pass<'_>; N]) -> [bool; N] {
+        passes.map(|pass| pass.close.is_cancelled())
+    }
+
+    #[test]
+    fn a_flood_of_connections_costs_the_address_that_it_comes_from() {
+        let gate = Gate::new(4, BUDGETS);
+        let minion = admit(&gate, 9, Standing::Authenticated);
+        let quiet = admit(&gate, 1, Standing::Silent);
+        let flood = [(); 3].map(|()| admit(&gate, 9, Standing::Greeted));
+        assert_eq!(closed(flood.each_ref()), [false, false, true]);
+        let newcomer = admit(&gate, 2, Standing::Silent);
+        assert_eq!(closed(flood.each_ref()), [false, true, true]);
+        assert_eq!(closed([&minion, &quiet, &newcomer]), [false; 3]);
+    }
+
+    #[test]
+    fn the_largest_unfinished_message_makes_room_for_the_others() {
+        let gate = Gate::new(9, [100, 1000]);
+        let mut passes = [
+            Standing::Authenticated,
+            Standing::Greeted,
+            Standing::Greeted,
+        ]
+        .map(|standing| admit(&gate, 1, standing));
+        for (pass, bytes) in passes.iter_mut().zip([900, 90, 20]) {
+            pass.hold(FREE_BYTES + bytes);
+        }
+        assert_eq!(closed(passes.each_ref()), [false, true, false]);
+        drop(passes);
+        assert_eq!(gate.table.lock().held, [0, 0]);
+    }
+}

@@ -1,0 +1,130 @@
+//! The two ports, and one task for each connection.
+
+mod gate;
+mod peer;
+mod requests;
+mod subscriber;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_wire::Role;
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tracing::{debug, warn};
+
+pub(crate) use gate::Gate;
+use peer::{Fault, Peer};
+
+use crate::daemon::Tasks;
+use crate::settings::Settings;
+use crate::state::Master;
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+
+/// A port that is taken, before there is a runtime.
+pub(crate) struct Port(std::net::TcpListener, Role);
+
+pub(crate) struct Listener(TcpListener, Role);
+
+impl Port {
+    pub(crate) fn bind_both(settings: &Settings) -> Result<[Self; 2], FleetError> {
+        let bind = |setting, port, role| {
+            let address = SocketAddr::new(settings.interface, port);
+            bind(address)
+                .map(|socket| Self(socket, role))
+                .map_err(|error| {
+                    let advice = match error.kind() {
+                        io::ErrorKind::AddrInUse => ". Is another master running?",
+                        _ => "",
+                    };
+                    Blame::Outage.because(format!(
+                        "cannot listen on {address} ({setting}): {error}{advice}"
+                    ))
+                })
+        };
+        Ok([
+            bind("publish_port", settings.publish_port, Role::Publisher)?,
+            bind("ret_port", settings.request_port, Role::Replier)?,
+        ])
+    }
+
+    pub(crate) fn listen(self) -> Result<Listener, FleetError> {
+        let listener =
+            TcpListener::from_std(self.0).map_err(|error| Blame::Outage.because(error))?;
+        Ok(Listener(listener, self.1))
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+impl Listener {
+    pub(crate) async fn serve(self, master: Arc<Master>, tasks: Tasks) {
+        loop {
+            match self.0.accept().await {
+                Ok((stream, address)) => {
+                    let connection =
+                        converse(stream, address, self.1, master.clone(), tasks.clone());
+                    tasks.tracker.spawn(connection);
+                }
+                Err(error) => {
+                    warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+async fn converse(
+    stream: TcpStream,
+    from: SocketAddr,
+    role: Role,
+    master: Arc<Master>,
+    tasks: Tasks,
+) {
+    let address = from.ip().to_canonical();
+    let pass = master.gate.admit(address, tasks.stop.child_token());
+    let conversation = async {
+        keep_alive(&stream, &master.settings)?;
+        let mut peer = Peer::greet(stream, role, pass, &master.settings).await?;
+        match role {
+            Role::Publisher => subscriber::serve(&mut peer, &master).await,
+            _ => requests::serve(&mut peer, &master).await,
+        }
+    };
+    let Err(fault) = conversation.await;
+    match fault {
+        Fault::Closed | Fault::Io(_) => debug!("the connection from {address} ended: {fault}"),
+        _ => warn!("dropped a connection from {address}: {fault}"),
+    }
+}
+
+/// The probes hold an idle connection open through NAT, and end one that is cut off.
+fn keep_alive(stream: &TcpStream, settings: &Settings) -> io::Result<()> {
+    let period = settings.heartbeat().max(Duration::from_secs(1));
+    let probes = TcpKeepalive::new()
+        .with_time(period)
+        .with_interval(period)
+        .with_retries(2);
+    let socket = SockRef::from(stream);
+    socket.set_tcp_keepalive(&probes)?;
+    // Probes stop while data waits to be acknowledged.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(period * 3))?;
+    socket.set_tcp_nodelay(true)
+}

@@ -1,0 +1,153 @@
+//! One connection: bytes in, messages out, and the timers that end a silent one.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use salt_rs_wire::{Incoming, Link, Role, Route, Transport, WireError};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::gate::{Pass, Standing};
+use crate::settings::Settings;
+
+const LEAST_READ: usize = 4 << 10;
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    /// By the peer, or by a part of the master that has logged its own reason.
+    #[error("it was closed")]
+    Closed,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error("it showed no sign of life for {0:?} (presence_timeout)")]
+    Silent(Duration),
+    #[error("too many minions are signing in; it will try again")]
+    Overloaded,
+}
+
+pub(super) enum Step {
+    Message(Route, Bytes),
+    Subscribe(Bytes),
+    /// A heartbeat, or the answer to one.
+    Send(Bytes),
+    /// It answered a heartbeat.
+    Alive,
+}
+
+pub(super) struct Peer<'a> {
+    stream: TcpStream,
+    pub(super) link: Link,
+    pub(super) pass: Pass<'a>,
+    settings: &'a Settings,
+    received: BytesMut,
+    next_beat: Instant,
+    /// How many beats have passed since it sent anything.
+    silent_beats: u8,
+}
+
+impl<'a> Peer<'a> {
+    pub(super) async fn greet(
+        stream: TcpStream,
+        role: Role,
+        pass: Pass<'a>,
+        settings: &'a Settings,
+    ) -> Result<Self, Fault> {
+        let mut peer = Self {
+            stream,
+            link: Link::new(settings.transport, role),
+            pass,
+            settings,
+            received: BytesMut::new(),
+            next_beat: Instant::now() + settings.heartbeat(),
+            silent_beats: 0,
+        };
+        peer.send(peer.link.opening()).await?;
+        Ok(peer)
+    }
+
+    /// Nothing is lost if this is dropped before it is done.
+    pub(super) async fn next(&mut self) -> Result<Step, Fault> {
+        loop {
+            if self.pass.close.is_cancelled() {
+                return Err(Fault::Closed);
+            }
+            match self.link.decode(&mut self.received)? {
+                Some(Incoming::Ready) => self.pass.promote(Standing::Greeted),
+                Some(Incoming::Message { route, body }) => return Ok(Step::Message(route, body)),
+                Some(Incoming::Subscribe(topic)) => return Ok(Step::Subscribe(topic)),
+                Some(Incoming::Ping(answer)) => return Ok(Step::Send(answer)),
+                Some(Incoming::Pong) => return Ok(Step::Alive),
+                None => {
+                    if let Some(ping) = self.wait().await? {
+                        return Ok(Step::Send(ping));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Waits for bytes or for the next beat, which may call for a ping.
+    async fn wait(&mut self) -> Result<Option<Bytes>, Fault> {
+        self.pass.hold(self.received.len());
+        if self.received.is_empty() {
+            // An idle connection keeps no buffer.
+            self.received = BytesMut::new();
+        }
+        // A peer that never pauses must not keep this thread to itself.
+        tokio::task::consume_budget().await;
+        tokio::select! {
+            biased;
+            () = self.pass.close.cancelled() => Err(Fault::Closed),
+            ready = self.stream.readable() => ready.map_err(Fault::Io).and_then(|()| self.read()).map(|()| None),
+            () = sleep_until(self.next_beat) => self.beat(),
+        }
+    }
+
+    fn read(&mut self) -> Result<(), Fault> {
+        self.received.reserve(LEAST_READ);
+        match self.stream.try_read_buf(&mut self.received) {
+            Ok(0) => return Err(Fault::Closed),
+            Ok(_) => {
+                (self.silent_beats, self.next_beat) =
+                    (0, Instant::now() + self.settings.heartbeat())
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn beat(&mut self) -> Result<Option<Bytes>, Fault> {
+        self.next_beat = Instant::now() + self.settings.heartbeat();
+        // Salt's TCP transport has no heartbeat, so between messages silence is normal.
+        if self.settings.transport == Transport::Tcp && self.received.is_empty() {
+            return Ok(None);
+        }
+        self.silent_beats += 1;
+        match self.silent_beats {
+            ..3 => Ok(self.link.ping()),
+            _ => Err(Fault::Silent(self.settings.presence_timeout)),
+        }
+    }
+
+    /// A slow reader may take any time in all, but must keep reading.
+    pub(super) async fn send(&mut self, mut bytes: impl Buf) -> Result<(), Fault> {
+        let patience = self.settings.presence_timeout;
+        while bytes.has_remaining() {
+            tokio::select! {
+                // What fits at once still goes out while the master stops.
+                biased;
+                written = timeout(patience, self.stream.write_buf(&mut bytes)) => {
+                    written.map_err(|_| Fault::Silent(patience))??;
+                }
+                () = self.pass.close.cancelled() => return Err(Fault::Closed),
+            }
+        }
+        Ok(())
+    }
+}

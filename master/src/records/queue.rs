@@ -1,0 +1,221 @@
+//! Changes on their way into the cache. While the backend is down, the newest of each minion waits here.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rand::seq::SliceRandom;
+use salt_rs_cache::CacheError;
+use salt_rs_fleet::Snapshot;
+use salt_rs_model::{Fields, MinionId};
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+use tracing::{error, warn};
+
+use crate::state::Master;
+
+const MAX_BYTES: usize = 512 << 20;
+const BATCH: usize = 256;
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct WriteQueue {
+    waiting: Mutex<Waiting>,
+    wake: Notify,
+    progress: watch::Sender<Progress>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    changes: HashMap<MinionId, Change>,
+    bytes: usize,
+    last_serial: u64,
+}
+
+#[derive(Clone)]
+struct Change {
+    serial: u64,
+    /// Whether all the minion's data goes first.
+    purges: bool,
+    snapshot: Option<Snapshot>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// Every change up to this one has been tried at least once.
+    tried: u64,
+    is_failing: bool,
+}
+
+impl Change {
+    fn bytes(&self) -> usize {
+        let parts = self
+            .snapshot
+            .iter()
+            .flat_map(|data| data.pillar.iter().chain([&data.grains]));
+        parts.map(|part| part.as_bytes().len()).sum()
+    }
+}
+
+impl Waiting {
+    fn take(&mut self, id: &MinionId) -> Option<Change> {
+        self.changes
+            .remove(id)
+            .inspect(|change| self.bytes -= change.bytes())
+    }
+
+    /// A purge that is waiting outlives whatever replaces it.
+    fn put(&mut self, id: &MinionId, purges: bool, snapshot: Option<Snapshot>) {
+        let purges = self.take(id).is_some_and(|earlier| earlier.purges) || purges;
+        self.last_serial += 1;
+        let change = Change {
+            serial: self.last_serial,
+            purges,
+            snapshot,
+        };
+        if purges || change.snapshot.is_some() {
+            self.bytes += change.bytes();
+            self.changes.insert(id.clone(), change);
+        }
+    }
+}
+
+impl WriteQueue {
+    /// Returns false if the queue is full.
+    pub(crate) fn store(&self, id: &MinionId, snapshot: Snapshot) -> bool {
+        let mut waiting = self.waiting.lock();
+        let has_room = waiting.bytes < MAX_BYTES;
+        waiting.put(id, false, has_room.then_some(snapshot));
+        has_room
+    }
+
+    pub(crate) fn purge(&self, ids: &[MinionId]) {
+        let mut waiting = self.waiting.lock();
+        ids.iter().for_each(|id| waiting.put(id, true, None));
+    }
+
+    /// Drops the data of `ids` that has not been written.
+    pub(crate) fn cancel(&self, ids: &[MinionId]) {
+        let mut waiting = self.waiting.lock();
+        ids.iter().for_each(|id| waiting.put(id, false, None));
+    }
+
+    pub(crate) fn contains(&self, id: &MinionId) -> bool {
+        self.waiting.lock().changes.contains_key(id)
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.progress.borrow().is_failing
+    }
+
+    /// Has all that is waiting tried now, and returns how much of it is left after `patience`.
+    pub(crate) async fn flush(&self, patience: Duration) -> usize {
+        let serial = {
+            let mut waiting = self.waiting.lock();
+            if waiting.changes.is_empty() {
+                return 0;
+            }
+            waiting.last_serial += 1;
+            waiting.last_serial
+        };
+        self.wake.notify_one();
+        let mut progress = self.progress.subscribe();
+        let _ = timeout(
+            patience,
+            progress.wait_for(|progress| progress.tried >= serial),
+        )
+        .await;
+        self.waiting
+            .lock()
+            .changes
+            .values()
+            .filter(|change| change.serial < serial)
+            .count()
+    }
+}
+
+/// The only writer, so that a minion's changes reach the backend in order.
+pub(crate) async fn write(master: Arc<Master>) {
+    let (queue, mut batch) = (&master.writes, BATCH);
+    loop {
+        let _ = timeout(RETRY, queue.wake.notified()).await;
+        let (mut changes, tried) = {
+            let waiting = queue.waiting.lock();
+            (Vec::from_iter(waiting.changes.clone()), waiting.last_serial)
+        };
+        // With this and ever smaller batches, one record that always fails cannot hold up the others.
+        changes.shuffle(&mut rand::rng());
+        let mut outcome = Ok(());
+        for changes in changes.chunks(batch) {
+            outcome = apply(&master, changes).await;
+            if outcome.is_err() {
+                break;
+            }
+        }
+        match (&outcome, queue.is_failing()) {
+            (Err(error), false) => {
+                error!("{error}; minions' data waits in memory until it can be written")
+            }
+            (Ok(()), true) => warn!("the cache is being written again"),
+            _ => {}
+        }
+        batch = if outcome.is_ok() {
+            BATCH
+        } else {
+            batch.div_ceil(2)
+        };
+        queue.progress.send_replace(Progress {
+            tried,
+            is_failing: outcome.is_err(),
+        });
+    }
+}
+
+async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), CacheError> {
+    let is_current = |waiting: &Waiting, (id, change): &(MinionId, Change)| {
+        waiting
+            .changes
+            .get(id)
+            .is_some_and(|current| current.serial == change.serial)
+    };
+    let (mut purged, mut snapshots) = (Vec::new(), Vec::new());
+    for (id, change) in changes
+        .iter()
+        .filter(|entry| is_current(&master.writes.waiting.lock(), entry))
+    {
+        purged.extend(change.purges.then(|| id.clone()));
+        snapshots.extend(
+            change
+                .snapshot
+                .clone()
+                .map(|snapshot| (id.clone(), snapshot)),
+        );
+    }
+    if !purged.is_empty() {
+        master.roster.purge(&purged).await?;
+    }
+    let refused = master.roster.record(&snapshots).await?;
+    for (id, error) in &refused {
+        error!("{error}; {id} is unknown to grain and pillar targets until its data fits");
+        master
+            .healer
+            .leave_alone(std::slice::from_ref(id), Duration::from_hours(1));
+    }
+    for (id, _) in snapshots
+        .iter()
+        .filter(|(id, _)| refused.iter().all(|(other, _)| other != id))
+    {
+        if master.settings.fires_refresh_events {
+            let data = Fields::new().with("Minion data cache refresh", id);
+            master.events.fire(&format!("minion/refresh/{id}"), data);
+        }
+    }
+    let mut waiting = master.writes.waiting.lock();
+    for entry in changes {
+        if is_current(&waiting, entry) {
+            waiting.take(&entry.0);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! `state.event`.
+
+use salt_rs_fleet::FleetError;
+use salt_rs_fleet::runners::{Arguments, Outcome, Status};
+use salt_rs_model::Value;
+use salt_rs_targeting::NamePattern;
+
+use super::Context;
+use crate::control::{Request, Update};
+
+pub(super) async fn watch(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let tags = NamePattern::glob_or_regex(arguments.word("tagmatch").unwrap_or("*"));
+    let (is_quiet, is_pretty) = (arguments.flag("quiet")?, arguments.flag("pretty")?);
+    let mut left = match arguments.value("count") {
+        Value::Null | Value::Int(..0) => i128::MAX,
+        Value::Int(count) => count,
+        _ => return Err(arguments.error("count must be a whole number")),
+    };
+    let mut updates = context.client()?.ask(Request::Events).await?;
+    while let Some(Update::Event(event)) = updates.next().await? {
+        if tags.matches(&event.tag) {
+            left -= 1;
+            if !is_quiet && !(context.show_event)(&event, is_pretty) || left <= 0 {
+                break;
+            }
+        }
+    }
+    Outcome::of((), Status::Success)
+}

@@ -1,0 +1,257 @@
+//! The `jobs.*` runners. All but `active` read the job cache, and need no daemon.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+
+use jiff::Timestamp;
+use salt_rs_fleet::runners::{Arguments, Outcome, Status};
+use salt_rs_fleet::{Blame, FleetError, first_few};
+use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value, View, python};
+use salt_rs_targeting::{NamePattern, TargetKind};
+
+use super::Context;
+use crate::control::{Order, Selector, Silence, Waiting};
+use crate::jobs::{JobCache, read_stored};
+
+fn unavailable(error: io::Error) -> FleetError {
+    Blame::Outage.because(format!("cannot read the job cache: {error}"))
+}
+
+/// Reads the job cache. One damaged file is named, and costs only itself.
+struct Reader<'a> {
+    cache: JobCache,
+    context: &'a Context<'a>,
+    status: Status,
+}
+
+impl<'a> Reader<'a> {
+    fn new(context: &'a Context<'a>) -> Result<Self, FleetError> {
+        Ok(Self {
+            cache: JobCache::from_config(context.config)?,
+            context,
+            status: Status::Success,
+        })
+    }
+
+    fn unless_damaged(
+        &mut self,
+        read: io::Result<Option<Packed>>,
+    ) -> Result<Option<Packed>, FleetError> {
+        match read {
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                self.context.reporter.note(&error.to_string());
+                self.status = Status::Incomplete;
+                Ok(None)
+            }
+            read => read.map_err(unavailable),
+        }
+    }
+
+    fn load(&mut self, jid: &Jid) -> Result<Option<Packed>, FleetError> {
+        self.unless_damaged(self.cache.load(jid))
+    }
+
+    /// The load of a job that was asked for by name.
+    fn named(&mut self, arguments: &Arguments<'_>) -> Result<(Jid, Packed), FleetError> {
+        let jid = arguments
+            .word("jid")
+            .unwrap_or_default()
+            .trim_matches(['"', '\'']);
+        let jid = Jid::new(jid).map_err(|error| arguments.error(error))?;
+        let load = self.load(&jid)?.unwrap_or_else(|| {
+            self.context
+                .reporter
+                .note(&format!("job {jid} is not in the job cache"));
+            Packed::empty_map()
+        });
+        Ok((jid, load))
+    }
+
+    /// Each is a map with `return`, and perhaps `retcode` and `success`.
+    fn results(&mut self, jid: &Jid) -> Result<Vec<(MinionId, Packed)>, FleetError> {
+        let mut results = Vec::new();
+        for (id, file) in self.cache.returns(jid).map_err(unavailable)? {
+            results.extend(
+                self.unless_damaged(read_stored(&file))?
+                    .map(|result| (id, result)),
+            );
+        }
+        Ok(results)
+    }
+}
+
+/// A job under the names that Salt shows.
+fn summary(jid: &Jid, load: View<'_>) -> Fields {
+    let fields = [
+        ("Function", "fun", Value::from("unknown-function")),
+        ("Arguments", "arg", Value::List(Vec::new())),
+        ("Target", "tgt", "unknown-target".into()),
+        ("Target-type", "tgt_type", "list".into()),
+        ("User", "user", "root".into()),
+    ];
+    let summary = fields
+        .into_iter()
+        .fold(
+            Fields::new(),
+            |summary, (label, name, default)| match load.get(name) {
+                Some(value) => summary.with(label, value),
+                None => summary.with(label, default),
+            },
+        );
+    let start = jid
+        .time()
+        .map(|time| time.strftime("%Y, %b %d %H:%M:%S%.6f").to_string());
+    let metadata = load
+        .get("metadata")
+        .or_else(|| load.get("kwargs")?.get("metadata"));
+    summary
+        .with_some("Metadata", metadata)
+        .with("StartTime", start.unwrap_or_default())
+}
+
+pub(super) fn list(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let (functions, targets) = (
+        globs(arguments, "search_function"),
+        globs(arguments, "search_target"),
+    );
+    let period = time(arguments, "start_time")?.unwrap_or(Timestamp::MIN)
+        ..=time(arguments, "end_time")?.unwrap_or(Timestamp::MAX);
+    let (mut reader, mut jobs) = (Reader::new(context)?, Vec::new());
+    for jid in reader.cache.jids().map_err(unavailable)? {
+        if jid.time().is_none_or(|time| period.contains(&time))
+            && let Some(load) = reader.load(&jid)?
+            && any_matches(&functions, load.view().get("fun"))
+            && any_matches(&targets, load.view().get("tgt"))
+        {
+            jobs.push((jid.clone(), summary(&jid, load.view())));
+        }
+    }
+    Outcome::of_entries(jobs, reader.status)
+}
+
+fn globs(arguments: &Arguments<'_>, name: &str) -> Option<Vec<NamePattern>> {
+    Some(
+        super::names(arguments, name)?
+            .iter()
+            .map(|glob| NamePattern::glob(glob))
+            .collect(),
+    )
+}
+
+fn any_matches(globs: &Option<Vec<NamePattern>>, value: Option<View<'_>>) -> bool {
+    let mut texts = value
+        .into_iter()
+        .flat_map(|value| value.as_list().map_or(vec![value], Vec::from_iter));
+    globs.as_ref().is_none_or(|globs| {
+        texts.any(|text| globs.iter().any(|glob| glob.matches(&python::str(text))))
+    })
+}
+
+fn time(arguments: &Arguments<'_>, name: &str) -> Result<Option<Timestamp>, FleetError> {
+    let parse = |text: &str| {
+        let as_shown = ["%Y, %b %d %H:%M:%S%.f", "%Y, %b %d %H:%M"]
+            .iter()
+            .find_map(|form| jiff::civil::DateTime::strptime(form, text).ok());
+        let in_utc = || {
+            jiff::tz::TimeZone::UTC
+                .to_timestamp(as_shown.or_else(|| text.parse().ok())?)
+                .ok()
+        };
+        (text.parse().ok().or_else(in_utc))
+            .ok_or_else(|| arguments.error(format!("{name} must be like 2026-12-25 08:00, in UTC")))
+    };
+    arguments.word(name).map(parse).transpose()
+}
+
+pub(super) fn describe(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let mut reader = Reader::new(context)?;
+    let (jid, load) = reader.named(arguments)?;
+    let job = (summary(&jid, load.view()).with("jid", &jid))
+        .with("Minions", reader.cache.minions(&jid).map_err(unavailable)?)
+        .with("Result", Fields::from_iter(reader.results(&jid)?));
+    Outcome::of(job, reader.status)
+}
+
+pub(super) fn look_up(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let shows_returned = arguments.word("returned").is_none() || arguments.flag("returned")?;
+    let (shows_missing, mut reader) = (arguments.flag("missing")?, Reader::new(context)?);
+    let (jid, _) = reader.named(arguments)?;
+    let mut shown = BTreeMap::new();
+    if shows_missing {
+        let silence = "Minion did not return".packed().ok();
+        shown.extend(
+            reader
+                .cache
+                .minions(&jid)
+                .map_err(unavailable)?
+                .into_iter()
+                .map(|id| (id, silence.clone())),
+        );
+    }
+    for (id, result) in reader.results(&jid)? {
+        let value = result.share(result.view().get("return").unwrap_or(result.view()));
+        shown.insert(id, shows_returned.then_some(value));
+    }
+    Outcome::of_entries(
+        shown
+            .into_iter()
+            .filter_map(|(id, value)| Some((id, value?))),
+        reader.status,
+    )
+}
+
+pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError> {
+    let order = Order::simple(Selector::new(TargetKind::Glob, "*"), "saltutil.running");
+    let poll = context.poll(order, Waiting::default()).await?;
+    let unheard = poll
+        .silent
+        .iter()
+        .filter(|(_, why)| *why != Silence::NotConnected);
+    if let unheard @ [_, ..] = &Vec::from_iter(unheard.map(|(id, _)| id))[..] {
+        context.reporter.note(&format!(
+            "connected, but did not say what they run: {}",
+            first_few(unheard)
+        ));
+    }
+    let mut running = BTreeMap::<Jid, (View<'_>, Vec<Fields>)>::new();
+    for answer in &poll.answers {
+        for job in answer.value.view().as_list().into_iter().flatten() {
+            if let Some(jid) = job.text("jid").and_then(|jid| Jid::new(jid).ok()) {
+                let process = Fields::new().with(answer.id.as_str(), job.get("pid"));
+                running
+                    .entry(jid)
+                    .or_insert((job, Vec::new()))
+                    .1
+                    .push(process);
+            }
+        }
+    }
+    let (mut reader, mut jobs) = (Reader::new(context)?, Vec::new());
+    for (jid, (job, processes)) in running {
+        // The stored job has the target as it was typed.
+        let stored = reader.load(&jid)?;
+        let returned = reader
+            .cache
+            .returns(&jid)
+            .map_err(unavailable)?
+            .into_iter()
+            .map(|(id, _)| id);
+        let summary = summary(&jid, stored.as_ref().map_or(job, Packed::view));
+        jobs.push((
+            jid,
+            summary
+                .with("Running", processes)
+                .with("Returned", Vec::from_iter(returned)),
+        ));
+    }
+    Outcome::of_entries(jobs, reader.status)
+}

@@ -1,0 +1,192 @@
+//! The `manage.*` runners.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use salt_rs_fleet::runners::{Arguments, Outcome, Status};
+use salt_rs_fleet::{FleetError, KeyState, KeyStore, first_few};
+use salt_rs_model::{Fields, MinionId, SALT_VERSION};
+use salt_rs_targeting::TargetKind;
+
+use super::{Context, Poll, names};
+use crate::control::{Order, Request, Selector, Silence, Update, Waiting};
+use crate::jobs::PING;
+use crate::keys::{Action, Keys};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Report {
+    Up,
+    Down,
+    Both,
+}
+
+async fn connected(context: &Context<'_>) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+    let (mut updates, mut connected) = (
+        context.client()?.ask(Request::Presence).await?,
+        BTreeMap::new(),
+    );
+    while let Some(Update::Present(present)) = updates.next().await? {
+        connected.extend(present);
+    }
+    Ok(connected)
+}
+
+/// The accepted minions, or those of them in `subset`.
+async fn candidates(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Vec<MinionId>, FleetError> {
+    let mut ids = KeyStore::from_config(context.config)?
+        .accepted(context.reporter)
+        .await?
+        .unwrap_or_default();
+    if let Some(subset) = names(arguments, "subset") {
+        ids.retain(|id| subset.contains(id.as_str()));
+    }
+    Ok(ids)
+}
+
+pub(super) async fn present(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let (shows_address, connected) = (arguments.flag("show_ip")?, connected(context).await?);
+    let candidates = candidates(context, arguments).await?;
+    let present = candidates
+        .iter()
+        .filter_map(|id| connected.get_key_value(id));
+    match shows_address {
+        true => Outcome::of_entries(
+            present.map(|(id, address)| (id, address.to_string())),
+            Status::Success,
+        ),
+        false => Outcome::of(Vec::from_iter(present.map(|(id, _)| id)), Status::Success),
+    }
+}
+
+pub(super) async fn absent(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let connected = connected(context).await?;
+    let mut ids = candidates(context, arguments).await?;
+    ids.retain(|id| !connected.contains_key(id));
+    Outcome::of(ids, Status::Success)
+}
+
+pub(super) async fn ping(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+    report: Report,
+) -> Result<Outcome, FleetError> {
+    let seconds = |name| {
+        let parse = |text: String| Duration::try_from_secs_f64(text.parse().ok()?).ok();
+        let bad = || arguments.error(format!("{name} must be a number of seconds"));
+        arguments
+            .text(name)?
+            .map(|text| parse(text).ok_or_else(bad))
+            .transpose()
+    };
+    let waiting = Waiting {
+        timeout: seconds("timeout")?,
+        gather_timeout: seconds("gather_job_timeout")?,
+        ..Waiting::default()
+    };
+    let (removes_keys, target) = (arguments.flag("removekeys")?, arguments.target()?);
+    let selector = (target.as_ref())
+        .map_or(Selector::new(TargetKind::Glob, "*"), |(kind, text)| {
+            Selector::new(*kind, text)
+        });
+    let Poll {
+        answers,
+        mut silent,
+    } = context.poll(Order::simple(selector, PING), waiting).await?;
+    let is_empty = answers.is_empty() && silent.is_empty();
+    let status = if is_empty && target.is_some() {
+        Status::NothingMatched
+    } else {
+        Status::Success
+    };
+
+    let mut set_apart = |reason, words| {
+        let ids = Vec::from_iter(
+            silent
+                .extract_if(.., |(_, why)| *why == reason)
+                .map(|(id, _)| id),
+        );
+        if !ids.is_empty() {
+            context
+                .reporter
+                .note(&format!("left out, as {words}: {}", first_few(&ids)));
+        }
+    };
+    set_apart(Silence::NoKey, "they have no accepted key");
+    set_apart(Silence::Stale, "they no longer match the target");
+    let (absent, mute): (Vec<_>, Vec<_>) = silent
+        .iter()
+        .partition(|(_, why)| *why == Silence::NotConnected);
+    if !mute.is_empty() {
+        let ids = first_few(&Vec::from_iter(mute.iter().map(|(id, _)| id)));
+        context
+            .reporter
+            .note(&format!("connected, but did not answer: {ids}"));
+    }
+    if removes_keys {
+        let keys = Keys::new(context.config)?;
+        let doomed = Vec::from_iter(
+            absent
+                .iter()
+                .map(|(id, _)| (KeyState::Accepted, id.clone())),
+        );
+        let (changes, outcome) = keys.change(Action::Delete, &doomed, |_| {});
+        outcome.and(
+            keys.announce(changes, context.open_cache, context.reporter)
+                .await,
+        )?;
+    }
+    let up = Vec::from_iter(answers.iter().map(|answer| &answer.id));
+    let down = Vec::from_iter(silent.iter().map(|(id, _)| id));
+    match report {
+        Report::Up => Outcome::of(up, status),
+        Report::Down => Outcome::of(down, status),
+        Report::Both => Outcome::of(Fields::new().with("up", up).with("down", down), status),
+    }
+}
+
+pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetError> {
+    let order = Order::simple(Selector::new(TargetKind::Glob, "*"), "test.version");
+    let poll = context.poll(order, Waiting::default()).await?;
+    let mut offline = Vec::from_iter(poll.silent.iter().map(|(id, _)| (id, false)));
+    let mut groups = BTreeMap::<_, Fields>::new();
+    for answer in &poll.answers {
+        let Some(version) = answer.value.view().as_str().filter(|_| answer.retcode == 0) else {
+            offline.push((&answer.id, false));
+            continue;
+        };
+        let label = match release(version).cmp(&release(SALT_VERSION)) {
+            Ordering::Less => "Minion requires update",
+            Ordering::Equal => "Up to date",
+            Ordering::Greater => "Minion newer than master",
+        };
+        groups
+            .entry(label)
+            .or_default()
+            .extend([(&answer.id, version)]);
+    }
+    groups.extend((!offline.is_empty()).then(|| ("Minion offline", Fields::from_iter(offline))));
+    Outcome::of(
+        Fields::from_iter(groups).with("Master", SALT_VERSION),
+        Status::Success,
+    )
+}
+
+/// The series and the point release.
+fn release(version: &str) -> Vec<u64> {
+    version
+        .split(|c: char| !c.is_ascii_digit())
+        .take(2)
+        .map(|part| part.parse().unwrap_or(0))
+        .collect()
+}

@@ -1,0 +1,118 @@
+//! Creating private files that a daemon's own user can still read.
+//!
+//! Salt's packages run the master as `salt`, while operators run commands as root. A file of mode
+//! 0600 that root kept for itself would lock the master out of its own cache and keys.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+/// Creates `dir` and any missing parents, with mode 0700.
+pub fn create_dirs(dir: &Path) -> io::Result<()> {
+    let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else {
+        return Ok(());
+    };
+    create_dirs(parent)?;
+    let builder = &mut DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(builder, 0o700);
+    match builder.create(dir) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && dir.is_dir() => Ok(()),
+        Err(error) => Err(error),
+        Ok(()) => platform::give_dir(parent, dir),
+    }
+}
+
+/// Gives a new `file` to the owner of `dir`, if root made it.
+pub fn give_to_owner_of(dir: &Path, file: &File) -> io::Result<()> {
+    platform::give_file(dir, file)
+}
+
+/// Puts `contents` at `path` in one step, so that a reader finds the old file or all of the new.
+pub fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    stage(path, contents, mode)?.persist(path)?;
+    Ok(())
+}
+
+/// The same, but fails with [`ErrorKind::AlreadyExists`] if there is a file.
+pub fn create(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    stage(path, contents, mode)?.persist_noclobber(path)?;
+    Ok(())
+}
+
+/// The result of `reading`, or `None` if there is no such file.
+pub fn if_present<T>(reading: io::Result<T>) -> io::Result<Option<T>> {
+    match reading {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Puts `path` before the message of an error, which otherwise names no file.
+pub fn naming(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// A hidden file beside `path`, which Salt's listings pass over.
+fn stage(path: &Path, contents: &[u8], mode: u32) -> io::Result<NamedTempFile> {
+    let path = std::path::absolute(path)?;
+    let dir = path.parent().unwrap_or(&path);
+    create_dirs(dir)?;
+    let mut staged = NamedTempFile::new_in(dir)?;
+    staged.write_all(contents)?;
+    platform::set_mode(staged.as_file(), mode)?;
+    give_to_owner_of(dir, staged.as_file())?;
+    Ok(staged)
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::fs::{self, File, Permissions};
+    use std::io;
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, lchown};
+    use std::path::Path;
+
+    pub(super) fn give_dir(parent: &Path, dir: &Path) -> io::Result<()> {
+        owner_to_give(parent)?.map_or(Ok(()), |(user, group)| lchown(dir, Some(user), Some(group)))
+    }
+
+    pub(super) fn give_file(dir: &Path, file: &File) -> io::Result<()> {
+        owner_to_give(dir)?.map_or(Ok(()), |(user, group)| {
+            fchown(file, Some(user), Some(group))
+        })
+    }
+
+    pub(super) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+        file.set_permissions(Permissions::from_mode(mode))
+    }
+
+    fn owner_to_give(dir: &Path) -> io::Result<Option<(u32, u32)>> {
+        if !rustix::process::geteuid().is_root() {
+            return Ok(None);
+        }
+        let dir = fs::metadata(Path::new(".").join(dir))?;
+        Ok((dir.uid() != 0).then(|| (dir.uid(), dir.gid())))
+    }
+}
+
+/// Elsewhere a new file takes the permissions of its folder.
+#[cfg(not(unix))]
+mod platform {
+    use std::fs::File;
+    use std::io;
+    use std::path::Path;
+
+    pub(super) fn give_dir(_: &Path, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn give_file(_: &Path, _: &File) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn set_mode(_: &File, _: u32) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! Finding a file under `file_roots` or `pillar_roots`, and never outside them.
+//!
+//! ```no_run
+//! use salt_rs_model::Config;
+//! use salt_rs_roots::Roots;
+//!
+//! let roots = Roots::files(&Config::load_master("/etc/salt/master".as_ref())?)?;
+//! assert!(roots.find("base", "../../etc/shadow")?.is_none());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod listing;
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+
+use salt_rs_model::{Config, ConfigError, Value, files};
+
+pub use listing::Listing;
+
+/// The environment that stands for any other, and the placeholder for that one's name in its folders.
+const ANY_ENVIRONMENT: &str = "__env__";
+
+/// The folders of each environment.
+#[derive(Clone, Debug)]
+pub struct Roots {
+    environments: BTreeMap<String, Vec<PathBuf>>,
+    links: Links,
+    lists_links: bool,
+}
+
+/// How far a symbolic link is followed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Links {
+    /// To files in the roots. Listings do not enter linked folders.
+    ToFiles,
+    /// To anything in the roots, of any environment.
+    WithinRoots,
+    Anywhere,
+}
+
+/// A regular file.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Found {
+    /// Where it is, with links resolved.
+    pub path: PathBuf,
+    /// Its name under the root, with no `.` or doubled `/`.
+    pub name: String,
+    /// Its size, mode and times.
+    pub metadata: Metadata,
+}
+
+impl Roots {
+    /// `file_roots`. Links lead out of them only if `fileserver_followsymlinks: True` is written out.
+    pub fn files(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self {
+            environments: environments(config, "file_roots", "salt")?,
+            links: match config.flag("fileserver_followsymlinks")? {
+                Some(false) => Links::ToFiles,
+                None => Links::WithinRoots,
+                Some(true) => Links::Anywhere,
+            },
+            lists_links: !config.flag("fileserver_ignoresymlinks")?.unwrap_or(false),
+        })
+    }
+
+    /// `pillar_roots`. Minions cannot name these files, so links lead anywhere.
+    pub fn pillar(config: &Config) -> Result<Self, ConfigError> {
+        let environments = environments(config, "pillar_roots", "pillar")?;
+        Ok(Self {
+            environments,
+            links: Links::Anywhere,
+            lists_links: true,
+        })
+    }
+
+    /// The names of the environments, sorted.
+    pub fn environments(&self) -> impl Iterator<Item = &str> {
+        self.environments.keys().map(String::as_str)
+    }
+
+    /// The file `name` in the first folder of `environment` that has it. A name that is absolute or
+    /// holds `..` finds nothing. A folder that cannot be read is an error.
+    pub fn find(&self, environment: &str, name: &str) -> io::Result<Option<Found>> {
+        let Some(name) = normalised(name) else {
+            return Ok(None);
+        };
+        for folder in self.folders(environment) {
+            let Some(path) = resolve(&folder.join(&name))? else {
+                continue;
+            };
+            let metadata = path.metadata().map_err(files::naming(&path))?;
+            if metadata.is_file() && self.may_reach(environment, &path) {
+                return Ok(Some(Found {
+                    path,
+                    name,
+                    metadata,
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The same, in whichever environment has it. That includes every one that `__env__` can stand for.
+    pub fn find_in_any(&self, name: &str) -> io::Result<Option<Found>> {
+        let wildcard =
+            |folder: &PathBuf| expand(&folder.to_string_lossy().replace(ANY_ENVIRONMENT, "*"));
+        let folders = self
+            .environments
+            .values()
+            .flatten()
+            .flat_map(wildcard)
+            .collect();
+        Self {
+            environments: [(String::new(), folders)].into(),
+            ..*self
+        }
+        .find("", name)
+    }
+
+    fn folders(&self, environment: &str) -> Vec<PathBuf> {
+        if let Some(folders) = self.environments.get(environment) {
+            return folders.clone();
+        }
+        let is_plain = normalised(environment).is_some_and(|name| name == environment);
+        let patterns = self.environments.get(ANY_ENVIRONMENT).filter(|_| is_plain);
+        let named = |folder: &PathBuf| {
+            folder
+                .to_string_lossy()
+                .replace(ANY_ENVIRONMENT, environment)
+        };
+        (patterns
+            .into_iter()
+            .flatten()
+            .map(|folder| named(folder).into()))
+        .collect()
+    }
+
+    fn may_reach(&self, environment: &str, resolved: &Path) -> bool {
+        let holds = |folder: &PathBuf| folder.canonicalize().is_ok_and(|f| resolved.starts_with(f));
+        self.links == Links::Anywhere
+            || self.folders(environment).iter().any(holds)
+            || self.environments.values().flatten().any(holds)
+    }
+}
+
+/// `path` with its links followed. `None` if it leads nowhere.
+fn resolve(path: &Path) -> io::Result<Option<PathBuf>> {
+    match path.canonicalize() {
+        Ok(resolved) => Ok(Some(resolved)),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            Err(files::naming(path)(error))
+        }
+        Err(_) => Ok(None),
+    }
+}
+
+fn normalised(name: &str) -> Option<String> {
+    let parts = Path::new(name)
+        .components()
+        .filter(|part| *part != Component::CurDir);
+    let parts = parts.map(|part| match part {
+        Component::Normal(part) => part.to_str().filter(|part| !part.contains('\0')),
+        _ => None,
+    });
+    Some(parts.collect::<Option<Vec<_>>>()?.join("/")).filter(|name| !name.is_empty())
+}
+
+fn environments(
+    config: &Config,
+    setting: &str,
+    default_folder: &str,
+) -> Result<BTreeMap<String, Vec<PathBuf>>, ConfigError> {
+    let bad = || {
+        config.error(
+            setting,
+            "expected a map from environments to lists of folders",
+        )
+    };
+    let map = match config.value(setting) {
+        Some(Value::Map(map)) => map,
+        None | Some(Value::Null) => {
+            let defaults = ["/srv", "/srv/spm"].map(|base| Path::new(base).join(default_folder));
+            return Ok([("base".into(), defaults.into())].into());
+        }
+        Some(_) => return Err(bad()),
+    };
+    let mut environments = BTreeMap::new();
+    for (name, folders) in map.iter() {
+        let folders = match folders {
+            Value::List(folders) => folders.as_slice(),
+            Value::Null => &[],
+            single => std::slice::from_ref(single),
+        };
+        let folders: Option<Vec<_>> = folders.iter().map(Value::as_str).collect();
+        let folders = folders.ok_or_else(bad)?.into_iter().flat_map(expand);
+        environments.insert(name.scalar_text().ok_or_else(bad)?, folders.collect());
+    }
+    Ok(environments)
+}
+
+/// As in Salt, a folder with a wildcard stands for those that match when the config is loaded.
+fn expand(folder: &str) -> Vec<PathBuf> {
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
+    match glob::glob_with(folder, options) {
+        Ok(matches) if folder.contains(['*', '?', '[']) => matches.flatten().collect(),
+        _ => vec![folder.into()],
+    }
+}

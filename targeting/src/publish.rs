@@ -1,0 +1,135 @@
+//! A target in the form that minions are sent.
+
+use salt_rs_model::{MinionId, Value};
+
+use crate::target::Expr;
+use crate::term::Written;
+use crate::{Source, Target, TargetKind};
+
+/// The `tgt_type` and `tgt` of a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Published {
+    /// How to read it.
+    pub kind: TargetKind,
+    /// Text, or a list of ids or of words.
+    pub target: Value,
+}
+
+impl Published {
+    /// Exactly these minions.
+    pub fn ids(ids: &[MinionId]) -> Self {
+        let (kind, target) = (TargetKind::List, ids.iter().map(MinionId::as_str).collect());
+        Self { kind, target }
+    }
+
+    /// Every minion that hears it.
+    pub fn everyone() -> Self {
+        let (kind, target) = (TargetKind::Glob, "*".into());
+        Self { kind, target }
+    }
+}
+
+impl Target {
+    /// The target as it was typed, in the form that Salt records.
+    pub fn as_typed(&self) -> Published {
+        let target = match self.kind {
+            TargetKind::List => self.text.split(',').collect(),
+            _ => Value::from(&*self.text),
+        };
+        let kind = self.kind;
+        Published { kind, target }
+    }
+
+    /// Whether a minion needs only its id and the typed text to reach the master's verdict.
+    pub fn is_self_evident(&self) -> bool {
+        !self.needs(Source::Grains) && !self.needs(Source::Pillar) && !self.is_expanded
+    }
+
+    /// A target for the minions that are among `selected` and also find that they match.
+    ///
+    /// It is built from the parsed target and never from its text, in which `a ) or ( *` could
+    /// escape the list. If some term has no form as a word, the ids alone decide.
+    pub fn limited_to(&self, selected: &[MinionId]) -> Published {
+        let mut words = id_words(selected);
+        words.push("and".into());
+        if self.data_terms.is_empty() || self.push_words(&self.root, &mut words).is_none() {
+            return Published::ids(selected);
+        }
+        let (kind, target) = (TargetKind::Compound, Value::from_iter(words));
+        Published { kind, target }
+    }
+
+    /// Pushes one operand: a term, or something in brackets.
+    fn push_words(&self, expr: &Expr, words: &mut Vec<String>) -> Option<()> {
+        let (operator, operands) = match expr {
+            Expr::Id(_, _, word) => return word.clone().map(|word| words.push(word)),
+            Expr::Data(index) => {
+                return (self.data_terms[*index].word.clone()).map(|word| words.push(word));
+            }
+            Expr::Not(operand) => ("not", std::slice::from_ref(&**operand)),
+            Expr::All(operands) => ("and", operands.as_slice()),
+            Expr::Any(operands) => ("or", operands.as_slice()),
+        };
+        words.push("(".into());
+        for (position, operand) in operands.iter().enumerate() {
+            words.extend((position > 0 || operator == "not").then(|| operator.into()));
+            self.push_words(operand, words)?;
+        }
+        words.push(")".into());
+        Some(())
+    }
+}
+
+/// `L@a,b` also selects a minion named `a,b`, so ids with a comma go in a regex. That is a hundred
+/// times slower for a minion to match, so the others do not.
+fn id_words(ids: &[MinionId]) -> Vec<String> {
+    let (awkward, plain): (Vec<_>, Vec<_>) =
+        (ids.iter().map(MinionId::as_str)).partition(|id| id.contains([',', '\n']));
+    let escaped = |id: &&str| {
+        String::from_iter(id.chars().map(|c| match c.is_ascii_alphanumeric() {
+            true => c.to_string(),
+            false => format!("\\U{:08x}", u32::from(c)),
+        }))
+    };
+    let mut words = vec!["(".to_owned()];
+    if !plain.is_empty() {
+        words.push(format!("L@{}", plain.join(",")));
+        words.extend(["and", "not", "*,*"].map(String::from));
+    }
+    if !awkward.is_empty() {
+        words.extend((!plain.is_empty()).then(|| "or".into()));
+        let choices = Vec::from_iter(awkward.iter().map(escaped)).join("|");
+        words.push(format!("E@(?:{choices})\\Z"));
+    }
+    words.push(")".into());
+    words
+}
+
+impl Written<'_> {
+    /// The term as one word of a compound target, if it can be read back from that unchanged.
+    pub(crate) fn to_word(self) -> Option<String> {
+        let Self {
+            kind,
+            delimiter,
+            text,
+        } = self;
+        let word = match kind {
+            TargetKind::Glob => text.into(),
+            TargetKind::List => format!("L@{text}"),
+            TargetKind::Regex => format!("E@{text}"),
+            TargetKind::Subnet => format!("S@{text}"),
+            // Without the delimiter, a path that starts with `@` would be misread.
+            TargetKind::Grain => format!("G{delimiter}@{text}"),
+            TargetKind::GrainRegex => format!("P{delimiter}@{text}"),
+            TargetKind::Pillar => format!("I{delimiter}@{text}"),
+            TargetKind::PillarRegex => format!("J{delimiter}@{text}"),
+            _ => return None,
+        };
+        let read = Written::from_word(&word).ok()?;
+        let is_faithful = (read.kind, read.text) == (kind, text)
+            && !word.contains('\n')
+            && !crate::compound::is_operator(&word);
+        is_faithful.then_some(word)
+    }
+}

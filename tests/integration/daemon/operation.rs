@@ -1,0 +1,256 @@
+//! Starting, stopping and watching the daemon.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::net::UnixDatagram;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Impostor, Master, Minion, Process, Python, Run, eventually, key_pair};
+
+#[test]
+fn with_no_master_every_command_that_needs_one_exits_69() {
+    let master = Master::new("");
+    let lines = "* test.ping|* test.ping --static|* test.ping -b 1|* test.ping --async|run manage.up|run manage.alived|\
+                 run manage.not_alived|run jobs.active|run state.event";
+    let all_fail = || {
+        lines
+            .split('|')
+            .for_each(|line| _ = master.ask(line).fails(69, "the master is not running"))
+    };
+    all_fail();
+    // A killed master leaves its socket behind.
+    drop(master.start());
+    all_fail();
+}
+
+#[test]
+fn a_job_that_a_frozen_master_did_not_take_never_runs() {
+    let master = Master::new("");
+    let daemon = master.start();
+    master.accept("web1");
+    daemon.signal(Signal::STOP);
+    master.ask("* test.ping").fails(69, "did not answer");
+    daemon.signal(Signal::CONT);
+    let waiting = master.spawn(&["*", "test.echo", "-v", "-t", "600"]);
+    waiting.comes_to_say("Executing job");
+    daemon.stop();
+    waiting
+        .finish()
+        .exits(69)
+        .says("jobs.lookup_jid 20")
+        .says("the master stopped");
+    master
+        .ask("run jobs.list_jobs")
+        .shows("test.echo")
+        .never_says("test.ping");
+}
+
+#[test]
+fn a_port_in_use_is_named_and_the_running_master_is_unharmed() {
+    let master = Master::new("");
+    let taken = TcpListener::bind(("127.0.0.1", master.request_port)).unwrap();
+    master.run(&["master"]).fails(
+        69,
+        &format!(
+            "cannot listen on 127.0.0.1:{} (ret_port)",
+            master.request_port
+        ),
+    );
+    drop(taken);
+    let daemon = master.start();
+    master
+        .run(&["master"])
+        .fails(69, "Is another master running?");
+    master.ask("run manage.alived").answers("[]");
+    assert_eq!(
+        fs::read_to_string(master.path("var/run/salt-master.pid")).unwrap(),
+        daemon.id().to_string()
+    );
+    daemon.stop();
+    assert_eq!(master.path("run").read_dir().unwrap().count(), 0);
+    assert!(!master.path("var/run/salt-master.pid").exists());
+}
+
+#[test]
+fn what_would_be_silently_wrong_stops_the_daemon() {
+    let master = Master::new(
+        "reactor: [{x: y}]\nfileserver_backend: [roots, gitfs]\npeer: {}\nopen_mode: 'False'\nworker_threads: 9",
+    );
+    master.write("pillars/top.sls", "base: {'*': [a]}");
+    (master
+        .run(&["master"])
+        .fails(78, "line 12: reactor: salt-rs does not support the reactor"))
+    .says("pillars/top.sls is a pillar top file")
+    .says("'ignore_unsupported: [reactor, fileserver_backend, pillar_roots]'");
+    master
+        .set("ignore_unsupported: [reactor, fileserver_backend, pillar_roots]")
+        .start()
+        .stop();
+
+    for (setting, reason) in [
+        ("transport: ws", "zeromq, tcp"),
+        ("user: nobody-here", "no user"),
+        ("log_level: loud", "one of"),
+        ("interface: eth0", "IP address"),
+    ] {
+        Master::new("")
+            .set(setting)
+            .run(&["master"])
+            .fails(78, reason);
+    }
+}
+
+#[test]
+fn a_damaged_master_key_is_never_replaced() {
+    let master = Master::new("");
+    master.write("pki/master.pub", key_pair(0).public().to_pem());
+    master.run(&["master"]).fails(78, "master.pem");
+    symlink("unmounted.pem", master.path("pki/master.pem")).unwrap();
+    master.run(&["master"]).fails(78, "master.pem");
+    master.write("pki/unmounted.pem", "-----BEGIN ENCRYPTED PRIVATE KEY-----");
+    master.run(&["master"]).fails(78, "passphrase");
+}
+
+#[test]
+fn the_log_follows_salts_options_and_survives_rotation() {
+    let master = Master::new("log_file: logs/master\nlog_level_logfile: debug");
+    let socket = UnixDatagram::bind(master.path("notify")).unwrap();
+    symlink(env!("CARGO_BIN_EXE_salt-rs"), master.path("salt-master")).unwrap();
+    let daemon = Process::start(
+        master
+            .command_of(&master.path("salt-master"), &[])
+            .env("NOTIFY_SOCKET", master.path("notify")),
+    );
+    let mut message = [0; 7];
+    socket
+        .set_read_timeout(Some(std::time::Duration::from_secs(90)))
+        .unwrap();
+    socket.recv(&mut message).unwrap();
+    assert_eq!(&message, b"READY=1");
+
+    fs::rename(master.path("logs/master"), master.path("logs/master.1")).unwrap();
+    daemon.signal(Signal::HUP);
+    Impostor::enrol(&master, "a\x1b[2J\nb", 1).ask("nonsense", "{}");
+    daemon.signal(Signal::TERM);
+    let line = "a?[2J b sent the command 'nonsense', which salt-rs does not serve\n";
+    assert_eq!(
+        daemon.finish().exits(0).stderr,
+        format!("[WARNING ] {line}")
+    );
+    let log = fs::read_to_string(master.path("logs/master")).unwrap();
+    assert!(log.contains(line) && log.contains("[INFO    ]"), "{log}");
+}
+
+#[test]
+fn in_the_background_it_still_says_why_it_cannot_start() {
+    let master = Master::new("");
+    let pid_file = format!("--pid-file={}", master.path("pid").display());
+    master.run(&["master", "-d", &pid_file]).answers("");
+    let pid = Pid::from_raw(
+        fs::read_to_string(master.path("pid"))
+            .unwrap()
+            .parse()
+            .unwrap(),
+    )
+    .unwrap();
+    let (presence, second) = (
+        master.ask("run manage.alived"),
+        master.run(&["master", "-d"]),
+    );
+    kill_process(pid, Signal::TERM).unwrap();
+    presence.answers("[]");
+    second.fails(69, "cannot listen");
+    eventually(|| master.path("pid").metadata().ok());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_the_daemon_becomes_its_user() {
+    let master = Master::new("");
+    master.set("user: nobody\npki_dir: etc/pki/master\ncachedir: var/cache/master");
+    fs::set_permissions(master.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+    let daemon = master.start_as_it_is();
+    let nobody: u32 = Run::of(std::process::Command::new("id").args(["-u", "nobody"]))
+        .stdout
+        .trim()
+        .parse()
+        .unwrap();
+    let status = fs::read_to_string(format!("/proc/{}/status", daemon.id())).unwrap();
+    assert!(
+        status.contains(&format!("Uid:\t{nobody}\t{nobody}\t{nobody}\t{nobody}\n")),
+        "{status}"
+    );
+
+    let mut connection = crate::support::Connection::open(&master, salt_rs_wire::Role::Requester);
+    connection.sign_in("web1", key_pair(1), None);
+    master.run(&["key", "-y", "-A"]).exits(0);
+    master.ask("web1 test.ping --async").exits(0);
+    for file in [
+        "etc/pki/master/master.pem",
+        "etc/pki/master/minions/web1",
+        "var/cache/master/jobs",
+        "var/log/salt/master",
+    ] {
+        assert_eq!(
+            master.path(file).metadata().unwrap().uid(),
+            nobody,
+            "{file}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Python Salt"]
+fn events_have_salts_tags_and_reach_python_listeners() {
+    for (python, prefix) in [(Python::Salt3008, false), (Python::Salt3006, true)] {
+        let master = Master::new(&format!("event_bus_length_prefix: {prefix}"));
+        let _daemon = master.start();
+        let events = master.watch_events();
+        let minion = Minion::enrolled(&master, python, "web1", "");
+        minion.wait_until_ready();
+        let jid = master
+            .ask("web1 event.send myco/deploy step=1 --async")
+            .json()["jid"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        let tags = [
+            "salt/auth",
+            "minion/refresh/web1",
+            "salt/minion/web1/start",
+            "myco/deploy",
+            &format!("salt/job/{jid}/new"),
+            &format!("salt/job/{jid}/ret/web1"),
+        ];
+        tags.iter()
+            .for_each(|tag| events.comes_to_say(&format!("\n{tag}\t{{")));
+        assert!(!events.stdout().contains("\"tok\""));
+
+        assert_eq!(
+            python.ask("salt-run", &master, "event.send from/python {}"),
+            true
+        );
+        events.comes_to_say("from/python\t");
+        let mut theirs = Process::start(
+            python
+                .program("salt-run")
+                .arg("-c")
+                .arg(master.path(""))
+                .args(["state.event", "salt/job/*/ret/*", "count=1"]),
+        );
+        let mut ours = master.spawn(&["run", "state.event", "salt/job/*/ret/web1", "count=1"]);
+        eventually(|| {
+            (!(theirs.has_ended() && ours.has_ended())).then(|| master.ask("web1 test.echo héllo"))
+        });
+        theirs.finish().shows(r#""return": "héllo""#);
+        assert!(
+            ours.finish()
+                .exits(0)
+                .shows(r#""return": "héllo""#)
+                .stdout
+                .ends_with("}\nNone\n")
+        );
+    }
+}

@@ -1,0 +1,212 @@
+//! RSA. No other file names the library. A private-key operation takes milliseconds, so callers keep
+//! it off their async threads.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rsa::BoxedUint;
+use rsa::hazmat::{rsa_decrypt_and_check, rsa_encrypt};
+use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey, EncodeRsaPrivateKey};
+use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey};
+use rsa::traits::PublicKeyParts;
+use salt_rs_model::HashType;
+use sha1::Sha1;
+use sha2::Sha224;
+
+use crate::{Digest, WireError};
+
+/// Below this, a key string does not fit in one block. Above it, strangers could waste our time.
+const BITS: RangeInclusive<usize> = 1024..=8192;
+
+/// Why some text is not a usable key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it means")]
+pub enum InvalidKey {
+    #[error("it is not an RSA key in PEM form")]
+    NotAKey,
+    #[error("it has a passphrase, which is not supported; 'openssl rsa' removes one")]
+    Encrypted,
+    #[error("an RSA key must have {} to {} bits", BITS.start(), BITS.end())]
+    Size,
+}
+
+/// The public half of a key pair. Two are equal if their numbers are, however they were saved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicKey {
+    key: rsa::PublicKey,
+    der: Vec<u8>,
+}
+
+/// A key pair. Cloning shares it.
+#[derive(Clone)]
+pub struct PrivateKey(Arc<(rsa::PrivateKey, PublicKey)>);
+
+impl PublicKey {
+    /// Reads `PUBLIC KEY` or `RSA PUBLIC KEY`, with any line ends, indent or surrounding text.
+    pub fn from_pem(text: &str) -> Result<Self, InvalidKey> {
+        let der = unarmour(text)?;
+        let key = rsa::PublicKey::from_public_key_der(&der).ok();
+        let key = key.or_else(|| rsa::PublicKey::from_pkcs1_der(&der).ok());
+        Self::new(key.ok_or(InvalidKey::NotAKey)?)
+    }
+
+    fn new(key: rsa::PublicKey) -> Result<Self, InvalidKey> {
+        if !BITS.contains(&(key.n().bit_width() as usize)) {
+            return Err(InvalidKey::Size);
+        }
+        let der = key.to_public_key_der().map_err(|_| InvalidKey::NotAKey)?;
+        Ok(Self {
+            key,
+            der: der.into_vec(),
+        })
+    }
+
+    /// The form that Salt writes, with a final newline.
+    pub fn to_pem(&self) -> String {
+        armour("PUBLIC KEY", &self.der)
+    }
+
+    /// What `key.finger` shows on a minion: the digest of the PEM's base64 lines.
+    pub fn fingerprint(&self, hash: HashType) -> String {
+        let digest = hash.hex(base64_lines(&self.der));
+        Vec::from_iter((0..digest.len()).step_by(2).map(|at| &digest[at..at + 2])).join(":")
+    }
+
+    /// Checks a PKCS#1 v1.5 signature.
+    pub fn verify(
+        &self,
+        digest: Digest,
+        message: &[u8],
+        signature: &[u8],
+    ) -> Result<(), WireError> {
+        match digest {
+            Digest::Sha1 => self.key.pkcs1v15_verify::<Sha1>(message, signature),
+            Digest::Sha224 => self.key.pkcs1v15_verify::<Sha224>(message, signature),
+        }
+        .map_err(|_| WireError::BadSignature)
+    }
+
+    pub(crate) fn encrypt(&self, digest: Digest, secret: &[u8]) -> Result<Vec<u8>, WireError> {
+        match digest {
+            Digest::Sha1 => self.key.oaep_encrypt::<Sha1>(secret),
+            Digest::Sha224 => self.key.oaep_encrypt::<Sha224>(secret),
+        }
+        .map_err(|_| WireError::Rsa)
+    }
+
+    pub(crate) fn verify_x931(&self, message: &[u8], signature: &[u8]) -> Result<(), WireError> {
+        let recover = || {
+            let signature = self.number(signature)?;
+            let power = rsa_encrypt(&self.key, &signature).ok()?;
+            let block = self.x931_block(message)?;
+            (power == block || self.key.n().wrapping_sub(&power) == block).then_some(())
+        };
+        recover().ok_or(WireError::BadSignature)
+    }
+
+    /// ANSI X9.31 padding as Salt uses it: around the message itself, with no digest.
+    fn x931_block(&self, message: &[u8]) -> Option<BoxedUint> {
+        let filler = vec![0xbb; self.key.size().checked_sub(message.len() + 3)?];
+        self.number(&[&[0x6b], &filler[..], &[0xba], message, &[0xcc]].concat())
+    }
+
+    fn number(&self, bytes: &[u8]) -> Option<BoxedUint> {
+        let number = BoxedUint::from_be_slice(bytes, self.key.n_bits_precision()).ok()?;
+        (number < **self.key.n()).then_some(number)
+    }
+}
+
+impl PrivateKey {
+    /// A new pair with a modulus of `bits`.
+    pub fn generate(bits: usize) -> Result<Self, InvalidKey> {
+        let key = (BITS.contains(&bits)).then(|| rsa::PrivateKey::new(&mut rand::rng(), bits).ok());
+        Self::new(key.flatten().ok_or(InvalidKey::Size)?)
+    }
+
+    /// Reads PKCS#1 or PKCS#8.
+    pub fn from_pem(text: &str) -> Result<Self, InvalidKey> {
+        if text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED") {
+            return Err(InvalidKey::Encrypted);
+        }
+        let der = unarmour(text)?;
+        let key = rsa::PrivateKey::from_pkcs1_der(&der).ok();
+        let key = key.or_else(|| rsa::PrivateKey::from_pkcs8_der(&der).ok());
+        Self::new(key.ok_or(InvalidKey::NotAKey)?)
+    }
+
+    fn new(key: rsa::PrivateKey) -> Result<Self, InvalidKey> {
+        let public = PublicKey::new(key.to_public_key())?;
+        Ok(Self(Arc::new((key, public))))
+    }
+
+    /// PKCS#1, as Salt writes it.
+    pub fn to_pem(&self) -> Result<String, InvalidKey> {
+        let der = self.0.0.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
+        Ok(armour("RSA PRIVATE KEY", der.as_bytes()))
+    }
+
+    /// The public half.
+    pub fn public(&self) -> &PublicKey {
+        &self.0.1
+    }
+
+    /// Makes a PKCS#1 v1.5 signature.
+    pub fn sign(&self, digest: Digest, message: &[u8]) -> Result<Vec<u8>, WireError> {
+        match digest {
+            Digest::Sha1 => self.0.0.pkcs1v15_sign::<Sha1>(message),
+            Digest::Sha224 => self.0.0.pkcs1v15_sign::<Sha224>(message),
+        }
+        .map_err(|_| WireError::Rsa)
+    }
+
+    pub(crate) fn decrypt(&self, digest: Digest, sealed: &[u8]) -> Result<Vec<u8>, WireError> {
+        match digest {
+            Digest::Sha1 => self.0.0.oaep_decrypt::<Sha1>(sealed),
+            Digest::Sha224 => self.0.0.oaep_decrypt::<Sha224>(sealed),
+        }
+        .map_err(|_| WireError::WrongKey)
+    }
+
+    pub(crate) fn sign_x931(&self, message: &[u8]) -> Result<Vec<u8>, WireError> {
+        let key = &self.0.0;
+        let block = self.public().x931_block(message).ok_or(WireError::Rsa)?;
+        let power = rsa_decrypt_and_check(key, Some(&mut rand::rng()), &block);
+        let power = power.map_err(|_| WireError::Rsa)?;
+        let lesser = key.n().wrapping_sub(&power).min(power).to_be_bytes();
+        Ok(lesser[lesser.len() - key.size()..].to_vec())
+    }
+}
+
+impl fmt::Debug for PrivateKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PrivateKey(..)")
+    }
+}
+
+/// Key files pass through editors, templates and pillar, so this is laxer than a PEM parser.
+fn unarmour(text: &str) -> Result<Vec<u8>, InvalidKey> {
+    let decode = || {
+        let (_, labelled) = text.split_once("-----BEGIN ")?;
+        let (body, _) = labelled.split_once("-----")?.1.split_once("-----END ")?;
+        BASE64_STANDARD
+            .decode(String::from_iter(body.split_whitespace()))
+            .ok()
+    };
+    decode().ok_or(InvalidKey::NotAKey)
+}
+
+fn armour(label: &str, der: &[u8]) -> String {
+    format!(
+        "-----BEGIN {label}-----\n{}-----END {label}-----\n",
+        base64_lines(der)
+    )
+}
+
+fn base64_lines(der: &[u8]) -> String {
+    (der.chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n"))
+    .collect()
+}

@@ -1,0 +1,68 @@
+//! What a peer can get wrong.
+
+use salt_rs_model::{MsgpackError, Packed, View};
+
+/// Why some bytes are not the message that was expected. None of these quotes the message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what it means")]
+pub enum WireError {
+    #[error("it does not speak {0}; do both ends have the same 'transport'?")]
+    OtherProtocol(&'static str),
+    #[error("it broke the framing: {0}")]
+    Framing(&'static str),
+    #[error("a message is larger than the limit of {} KiB", .0 >> 10)]
+    TooLarge(usize),
+    #[error("a message is unreadable: {0}")]
+    Msgpack(#[from] MsgpackError),
+    #[error("a message has no valid '{0}'")]
+    Field(&'static str),
+    #[error("a message is sealed with another key")]
+    WrongKey,
+    #[error("a signature does not verify")]
+    BadSignature,
+    #[error("an answer belongs to another request")]
+    WrongNonce,
+    #[error("it asks for an unknown {0} algorithm")]
+    Algorithm(&'static str),
+    #[error("an RSA operation failed")]
+    Rsa,
+}
+
+/// Reading the fields that a message must have.
+pub(crate) trait Required<'a> {
+    fn field(self, name: &'static str) -> Result<View<'a>, WireError>;
+
+    fn bytes(self, name: &'static str) -> Result<&'a [u8], WireError>
+    where
+        Self: Sized,
+    {
+        self.field(name)?.as_bytes().ok_or(WireError::Field(name))
+    }
+
+    /// The field, read from its text.
+    fn parsed<T>(
+        self,
+        name: &'static str,
+        parse: impl FnOnce(&'a str) -> Option<T>,
+    ) -> Result<T, WireError>
+    where
+        Self: Sized,
+    {
+        (self.field(name)?.as_str().and_then(parse)).ok_or(WireError::Field(name))
+    }
+
+    /// The field, which is a byte string that holds a document.
+    fn document(self, name: &'static str) -> Result<Packed, WireError>
+    where
+        Self: Sized,
+    {
+        Ok(Packed::new(self.bytes(name)?.to_vec())?)
+    }
+}
+
+impl<'a> Required<'a> for View<'a> {
+    fn field(self, name: &'static str) -> Result<View<'a>, WireError> {
+        self.get(name).ok_or(WireError::Field(name))
+    }
+}

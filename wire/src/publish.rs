@@ -1,0 +1,79 @@
+//! Everything on the publish port: jobs, and how a subscriber says who it is.
+
+use bytes::Bytes;
+use salt_rs_model::{Binary, Fields, HashType, MinionId, Pack, Packed};
+
+use crate::error::Required;
+use crate::request::{Session, Token, VERSION, id_in};
+use crate::{Digest, PrivateKey, SealKey, WireError};
+
+/// With `zmq_filtering`, a minion subscribes to this and to its own [`topic`].
+pub const BROADCAST: &str = "broadcast";
+
+/// The topic of one minion's jobs.
+pub fn topic(id: &MinionId) -> String {
+    HashType::SHA1.hex(id.as_str())
+}
+
+/// Seals and signs a job. A minion drops one whose `serial` is not above the last under this key.
+pub fn seal(
+    job: Fields,
+    serial: u64,
+    shared: &SealKey,
+    master: &PrivateKey,
+    signing: Digest,
+) -> Result<Vec<u8>, WireError> {
+    let load = shared.seal(None, &job.with("serial", serial));
+    let envelope = Fields::new()
+        .with("enc", "aes")
+        .with("load", Binary(&load))
+        .with("sig", Binary(master.sign(signing, &load)?))
+        .with("sig_algo", signing.signing_name());
+    Ok(envelope.to_msgpack())
+}
+
+/// Who a subscriber on TCP says it is, and its proof.
+pub fn read_hello(body: Bytes, shared: &SealKey) -> Result<(MinionId, Token), WireError> {
+    let load = shared.open(None, Packed::new(body)?.view().bytes("load")?)?;
+    Ok((id_in(load.view())?, Token::in_load(load.view())?))
+}
+
+/// A job that has been opened.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Publication {
+    /// Its fields.
+    pub job: Packed,
+    /// Whether the master signed it. If not, any accepted minion could have written it.
+    pub is_signed: bool,
+}
+
+impl Session {
+    /// What says who this minion is, on TCP.
+    pub fn hello(&self) -> Vec<u8> {
+        let load = Fields::new()
+            .with("id", &self.minion.id)
+            .with("tok", &self.minion.token);
+        let envelope = Fields::new().with("enc", "aes").with("version", VERSION);
+        (envelope.with("load", Binary(self.shared.seal(None, &load)))).to_msgpack()
+    }
+
+    /// Opens a job. [`WireError::WrongKey`] means that the master has a new shared key: sign in
+    /// again, and open the same message.
+    pub fn read_job(&self, body: Bytes) -> Result<Publication, WireError> {
+        let mut envelope = Packed::new(body)?;
+        // On TCP, masters from 3007 on send it as a byte string.
+        if let Some(inner) = envelope.view().as_bytes() {
+            envelope = Packed::new(inner.to_vec())?;
+        }
+        let envelope = envelope.view();
+        let (load, signature) = (envelope.bytes("load")?, envelope.bytes("sig").ok());
+        if let Some(signature) = signature {
+            (self.master.key).verify(Digest::signing_in(envelope)?, load, signature)?;
+        }
+        Ok(Publication {
+            job: self.shared.open(None, load)?,
+            is_signed: signature.is_some(),
+        })
+    }
+}
