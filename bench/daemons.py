@@ -1,6 +1,6 @@
-"""Measure the salt-rs master beside Python Salt's, with one Python minion, and print a Markdown table.
+"""Measure salt-rs's master, minion and call beside Python Salt's, and print Markdown tables.
 
-Each master in turn runs on the same config and keys, with its default settings.
+Each pair of daemons in turn runs on the same configs and keys, with its default settings.
 """
 
 import argparse
@@ -25,11 +25,14 @@ SETTLE_SECONDS = 15
 @contextlib.contextmanager
 def daemon(command: Command) -> Iterator[int]:
     """Run a command in a process group of its own, and give that group."""
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as process:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True) as process:
         try:
             yield process.pid
         finally:
             os.killpg(process.pid, signal.SIGKILL)
+            # Its children hold their sockets for a moment more.
+            time.sleep(2)
 
 
 def memory_mib(group: int) -> float:
@@ -43,14 +46,15 @@ def memory_mib(group: int) -> float:
     return total_kib / 1024
 
 
-def ping_seconds(command: Command) -> float | None:
+def ping_seconds(command: Command, answerer: str = "web1") -> float | None:
     start = time.perf_counter()
-    done = subprocess.run([*command, "web1", "test.ping"], capture_output=True, check=False)
-    return time.perf_counter() - start if done.stdout == b"web1:\n    True\n" else None
+    done = subprocess.run([*command, "test.ping"], capture_output=True, check=False)
+    return time.perf_counter() - start if done.stdout == f"{answerer}:\n    True\n".encode() else None
 
 
 def measure(master: Command, minion: Command, client: Command, runs: int) -> tuple[float, float, float]:
     """The idle master's memory, the idle minion's, and the median time of a ping."""
+    client = [*client, "web1"]
     with daemon(master) as master_group, daemon(minion) as minion_group:
         deadline = time.monotonic() + 120
         while ping_seconds(client) is None:
@@ -89,17 +93,24 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_configs(Path(scratch))
         ours = [args.salt_rs, "-c", scratch]
-        salt_master, salt_minion, salt = (
-            [args.salt_venv / "bin" / f"salt{name}", "-c", scratch] for name in ("-master", "-minion", "")
+        salt_master, salt_minion, salt_call, salt = (
+            [args.salt_venv / "bin" / f"salt{name}", "-c", scratch] for name in ("-master", "-minion", "-call", "")
         )
         pairs: dict[str, tuple[Command, Command, Command]] = {
             "Salt | Salt": (salt_master, salt_minion, salt),
             "salt-rs | Salt": ([*ours, "master"], salt_minion, ours),
+            "Salt | salt-rs": (salt_master, [*ours, "minion"], salt),
+            "salt-rs | salt-rs": ([*ours, "master"], [*ours, "minion"], ours),
         }
         print("| Master and command | Minion | Idle master | Idle minion | `test.ping` |\n|---|---|--:|--:|--:|")
         for name, commands in pairs.items():
             master_mib, minion_mib, seconds = measure(*commands, args.runs)
             print(f"| {name} | {master_mib:.1f} MiB | {minion_mib:.1f} MiB | {seconds:.3f} s |", flush=True)
+
+        print("\n| `call --local test.ping` | Time |\n|---|--:|")
+        for name, call in {"Salt": salt_call, "salt-rs": [*ours, "call"]}.items():
+            times = [ping_seconds([*call, "--local"], "local") or sys.exit("a call failed") for _ in range(args.runs)]
+            print(f"| {name} | {statistics.median(times):.4f} s |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
 //! Exit statuses, and which failure earns which.
 
+#[cfg(feature = "master")]
 use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_minion::MinionError;
 use salt_rs_model::ConfigError;
 
-/// The numbers from 64 up are those of `sysexits.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Success = 0,
-    Failed = 1,
-    NothingMatched = 2,
-    Usage = 64,
-    Unavailable = 69,
-    BadConfig = 78,
+    Success,
+    Failed,
+    NothingMatched,
+    Usage,
+    Unavailable,
+    Refused,
+    BadConfig,
+    /// That of a function or of another process.
+    Passed(u8),
 }
 
 #[derive(Debug)]
@@ -21,13 +25,23 @@ pub(crate) struct Failure {
 }
 
 impl Exit {
-    /// The status of another process of ours that has failed.
-    pub(crate) fn from_code(code: Option<i32>) -> Self {
-        let known = [Self::Usage, Self::Unavailable, Self::BadConfig];
-        known
-            .into_iter()
-            .find(|exit| Some(*exit as i32) == code)
-            .unwrap_or(Self::Failed)
+    /// The numbers from 64 up are those of `sysexits.h`.
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failed => 1,
+            Self::NothingMatched => 2,
+            Self::Usage => 64,
+            Self::Unavailable => 69,
+            Self::Refused => 77,
+            Self::BadConfig => 78,
+            Self::Passed(code) => code,
+        }
+    }
+
+    /// A failure whose low byte is zero must not pass for success.
+    pub(crate) fn passing(code: i64) -> Self {
+        Self::Passed((code as u8).max((code != 0).into()))
     }
 
     pub(crate) fn because(self, message: impl ToString) -> Failure {
@@ -36,6 +50,22 @@ impl Exit {
     }
 }
 
+impl From<MinionError> for Failure {
+    fn from(error: MinionError) -> Self {
+        let exit = match error {
+            MinionError::Config(_) => Exit::BadConfig,
+            MinionError::Unavailable(_) => Exit::Unavailable,
+            MinionError::Refused(_) | MinionError::Untrusted(_) => Exit::Refused,
+            // These two are those of `salt-call`.
+            MinionError::Pending(_) => Exit::NothingMatched,
+            MinionError::NoSuchFunction(_) => Exit::Passed(255),
+            _ => Exit::Failed,
+        };
+        exit.because(error)
+    }
+}
+
+#[cfg(feature = "master")]
 impl From<FleetError> for Failure {
     fn from(error: FleetError) -> Self {
         let exit = match error.blame() {

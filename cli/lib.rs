@@ -11,24 +11,59 @@ mod commands;
 mod console;
 mod exit;
 mod flags;
+#[cfg(feature = "master")]
 mod help;
 mod invocation;
 mod logging;
 mod output;
+#[cfg(feature = "master")]
 mod runners;
 
 use std::process::ExitCode;
 
+#[cfg(feature = "master")]
 pub use salt_rs_backends::Registry;
 
 use console::Console;
-use exit::Exit;
+use exit::{Exit, Failure};
+use invocation::{Command, Invocation};
 
 /// Runs the command in the process's arguments, and returns its exit status.
+#[cfg(feature = "master")]
 pub fn main(backends: &Registry) -> ExitCode {
-    let console = Console::default();
-    let outcome = match invocation::parse(std::env::args_os().collect()) {
-        Ok(invocation) => commands::execute(invocation, backends, &console),
+    run(|Invocation { common, command }, console| match command {
+        Command::Minion(command) => commands::minion::execute(command, &common, console),
+        Command::Master(command) => commands::master::execute(command, common, backends, console),
+    })
+}
+
+/// The same, with whatever was built in. Without the `master` feature, that is `minion` and `call`.
+pub fn stock_main() -> ExitCode {
+    #[cfg(feature = "master")]
+    return main(&Registry::builtin());
+    #[cfg(not(feature = "master"))]
+    run(
+        |Invocation {
+             common,
+             command: Command::Minion(command),
+         },
+         console| commands::minion::execute(command, &common, console),
+    )
+}
+
+fn run(execute: impl FnOnce(Invocation, &Console) -> Result<Exit, Failure>) -> ExitCode {
+    let (console, arguments) = (Console::default(), Vec::from_iter(std::env::args_os()));
+    #[cfg(unix)]
+    if arguments
+        .first()
+        .is_some_and(|name| name == salt_rs_minion::RUN_AS)
+    {
+        console.error(&salt_rs_minion::run_as(arguments.into_iter().skip(1)).to_string());
+        // As a shell does for a command that it cannot run.
+        return ExitCode::from(126);
+    }
+    let outcome = match invocation::parse(&arguments) {
+        Ok(invocation) => execute(invocation, &console),
         // This is also how clap delivers `--help` and `--version`.
         Err(message) => {
             let _ = message.print();
@@ -43,5 +78,5 @@ pub fn main(backends: &Registry) -> ExitCode {
         console.error(&failure.message);
         failure.exit
     });
-    ExitCode::from(exit as u8)
+    ExitCode::from(exit.code())
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -39,11 +38,15 @@ const LEVELS: [(&str, LevelFilter); 11] = [
 const ALLOWANCE: u64 = 50;
 const PERIOD: Duration = Duration::from_secs(10);
 
+const LAST_WORDS: &str = "salt_rs::exit";
+
 pub(crate) struct Log {
     console_level: LevelFilter,
     file_level: LevelFilter,
     file: PathBuf,
     counts: Mutex<HashMap<Identifier, (Instant, u64)>>,
+    /// Nothing may follow the last words, from any thread.
+    has_ended: Mutex<bool>,
 }
 
 impl Log {
@@ -71,7 +74,18 @@ impl Log {
                 .clone()
                 .map_or_else(|| configured_file(config, default_file), Ok)?,
             counts: Mutex::default(),
+            has_ended: Mutex::default(),
         })
+    }
+
+    /// For a command, which writes to a file only if a flag names one.
+    pub(crate) fn for_command(flags: &LogFlags, config: &Config) -> Result<Self, Failure> {
+        let mut config = config.clone();
+        config.set("log_file", "");
+        if flags.log_file.is_none() {
+            config.set("log_level_logfile", "quiet");
+        }
+        Self::new(flags, &config, "")
     }
 
     /// The file, unless nothing is to go there.
@@ -135,18 +149,26 @@ fn configured_file(config: &Config, default: &str) -> Result<PathBuf, ConfigErro
 
 /// It is opened for each line, so that logrotate needs no signal.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
-        .append(true)
-        .create(true)
-        .mode(0o640)
-        .open(path)
+    let options = &mut OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(options, 0o640);
+    options.append(true).create(true).open(path)
+}
+
+/// Says why a daemon ends, on stderr and in its file, whatever their levels.
+pub(crate) fn last_words(why: &str, is_failure: bool) {
+    match is_failure {
+        true => tracing::error!(target: LAST_WORDS, "stopping: {why}"),
+        false => tracing::warn!(target: LAST_WORDS, "stopping: {why}"),
+    }
 }
 
 impl<S: Subscriber> Layer<S> for Log {
     /// Libraries log too, and could show a URL or a credential.
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.target().starts_with("salt_rs")
-            && *metadata.level() <= self.console_level.max(self.file_level)
+        metadata.target() == LAST_WORDS
+            || metadata.target().starts_with("salt_rs")
+                && *metadata.level() <= self.console_level.max(self.file_level)
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -163,10 +185,15 @@ impl<S: Subscriber> Layer<S> for Log {
         };
         let message = without_controls(&message) + &*remark;
         // With nowhere to complain, there is nothing to do about a failure.
-        if level <= self.console_level {
+        let (is_last, mut has_ended) = (metadata.target() == LAST_WORDS, self.has_ended.lock());
+        if std::mem::replace(&mut *has_ended, is_last) {
+            *has_ended = true;
+            return;
+        }
+        if level <= self.console_level || is_last {
             let _ = io::stderr().write_all(format!("[{label:8}] {message}\n").as_bytes());
         }
-        if level <= self.file_level {
+        if level <= self.file_level || is_last && self.file().is_some() {
             let time = jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M:%S,%3f");
             let line = format!(
                 "{time} [{:17}][{label:8}][{}] {message}\n",

@@ -1,5 +1,5 @@
 //! The `salt-rs` command.
 
 fn main() -> std::process::ExitCode {
-    salt_rs::main(&salt_rs::Registry::builtin())
+    salt_rs::stock_main()
 }

@@ -22,11 +22,12 @@ apt_install() {
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1"
 }
 
+# conda_install NAME [VERSION [FLAG...]]
 conda_install() {
   local client
   for client in micromamba mamba conda; do
     if have "$client"; then
-      "$client" create -y -q -p "$tools_dir/$1" --override-channels -c conda-forge "$1"
+      "$client" create -y -q -p "$tools_dir/$1" --override-channels -c conda-forge "$1${2:+=$2}" "${@:3}"
       return
     fi
   done

@@ -1,7 +1,11 @@
 //! The flags, under Salt's names.
 
+#[cfg(feature = "master")]
 mod job;
+#[cfg(feature = "master")]
 mod key;
+mod minion;
+#[cfg(feature = "master")]
 mod target;
 
 use std::path::PathBuf;
@@ -9,14 +13,18 @@ use std::time::Duration;
 
 use clap::{Args, ValueHint};
 
-pub(crate) use job::{BatchSize, JobFlags};
-pub(crate) use key::KeyFlags;
-pub(crate) use target::TargetFlags;
+pub(crate) use minion::CallFlags;
+#[cfg(feature = "master")]
+pub(crate) use {
+    job::{BatchSize, JobFlags},
+    key::KeyFlags,
+    target::TargetFlags,
+};
 
 /// What every command takes.
 #[derive(Args, Debug)]
 pub(crate) struct CommonFlags {
-    /// The directory that holds `master` and `master.d` [default: $SALT_CONFIG_DIR, or /etc/salt]
+    /// The directory that holds the `master` or `minion` file [default: $SALT_CONFIG_DIR, or /etc/salt]
     #[arg(short, long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) config_dir: Option<PathBuf>,
 
@@ -43,13 +51,13 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a number of seconds")
 }
 
-/// Only a daemon has a log. Other commands take these and ignore them, so that scripts keep working.
+/// Only daemons and `call` have a log. Other commands take these and ignore them, so that scripts keep working.
 #[derive(Args, Debug)]
 pub(crate) struct LogFlags {
     /// What goes to stderr: quiet, critical, error, warning, info, debug or trace [default: warning]
     #[arg(short, long, hide = true, value_name = "LEVEL")]
     pub(crate) log_level: Option<String>,
-    /// Where the log goes [default: /var/log/salt/master]
+    /// Where the log goes [default: /var/log/salt/master, or minion]
     #[arg(long, hide = true, value_name = "FILE")]
     pub(crate) log_file: Option<PathBuf>,
     /// What goes there [default: the same as to stderr]
@@ -87,6 +95,7 @@ pub(crate) struct OutputFlags {
 }
 
 /// The arguments of `salt-run`.
+#[cfg(feature = "master")]
 #[derive(Args, Debug)]
 pub(crate) struct RunFlags {
     /// The runner, such as cache.grains
@@ -109,11 +118,11 @@ pub(crate) struct RunFlags {
     log: LogFlags,
 }
 
-/// The arguments of `salt-master`.
+/// The arguments of `salt-master` and `salt-minion`.
 #[derive(Args, Debug)]
 #[command(mut_args(|arg| match arg.get_id().as_str().starts_with("log_") { true => arg.hide(false), false => arg }))]
-pub(crate) struct MasterFlags {
-    /// Go into the background once the master is ready
+pub(crate) struct DaemonFlags {
+    /// Go into the background once it is ready
     #[arg(short, long)]
     pub(crate) daemon: bool,
 
@@ -121,7 +130,7 @@ pub(crate) struct MasterFlags {
     #[arg(short, long, value_name = "NAME")]
     pub(crate) user: Option<String>,
 
-    /// Where to write the process id [default: /var/run/salt-master.pid]
+    /// Where to write the process id [default: /var/run/salt-master.pid, or salt-minion.pid]
     #[arg(long, value_name = "FILE")]
     pub(crate) pid_file: Option<PathBuf>,
 

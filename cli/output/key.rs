@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use salt_rs_fleet::KeyState;
-use salt_rs_fleet::runners::Document;
-use salt_rs_model::{Fields, MsgpackError, Pack};
+use salt_rs_model::{Document, Fields, MsgpackError, Pack};
 
 use super::nested::RESET;
 use crate::console::without_controls;

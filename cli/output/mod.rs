@@ -1,28 +1,28 @@
 //! Salt's outputters. Each writes as it reads, so a fleet's worth of grains is never held as text.
 
 mod json;
+#[cfg(feature = "master")]
 mod key;
+#[cfg(feature = "master")]
+mod master;
 mod nested;
 mod text;
 mod trim;
-mod yaml;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use salt_rs_fleet::runners::Document;
-use salt_rs_master::control::Event;
-use salt_rs_model::{Config, Node, View, python};
+use salt_rs_model::{Config, Document, View, python, yaml};
 
-use crate::console::{Console, without_controls};
+use crate::console::Console;
 use crate::exit::{Exit, Failure};
 use crate::flags::OutputFlags;
-pub(crate) use key::KeyListing;
 use trim::TrimEnd;
+#[cfg(feature = "master")]
+pub(crate) use {key::KeyListing, master::print_event};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Outputter {
@@ -113,15 +113,6 @@ impl Printer {
         })
     }
 
-    /// Whether a program reads the output, so that stdout must hold data alone.
-    pub(crate) fn is_for_programs(&self) -> bool {
-        self.outputter != Outputter::Nested
-    }
-
-    pub(crate) fn print(&self, document: &Document) -> Result<(), Failure> {
-        self.print_result(document, false)
-    }
-
     /// The keys of a result that `has_failed` are red.
     pub(crate) fn print_result(
         &self,
@@ -129,34 +120,6 @@ impl Printer {
         has_failed: bool,
     ) -> Result<(), Failure> {
         self.with_sink(|sink| self.write(document, has_failed, sink))
-    }
-
-    pub(crate) fn print_keys(&self, listing: &KeyListing) -> Result<(), Failure> {
-        match self.is_for_programs() {
-            true => self.print(
-                &listing
-                    .document()
-                    .map_err(|error| Exit::Failed.because(error))?,
-            ),
-            false => {
-                self.with_sink(|sink| listing.write(&mut BufWriter::new(sink), self.is_coloured))
-            }
-        }
-    }
-
-    /// Prints words that go with the data: on stdout as Salt does, unless a program is reading that.
-    pub(crate) fn say(&self, console: &Console, text: &str) -> Result<(), Failure> {
-        for line in text.split('\n') {
-            match self.is_for_programs() {
-                true if line.is_empty() => {}
-                true => console.line(line),
-                false => written(
-                    console.above_progress(|| writeln!(io::stdout(), "{}", without_controls(line))),
-                    "the output",
-                )?,
-            }
-        }
-        Ok(())
     }
 
     /// Shows now, before a job is sent, whether its output has anywhere to go.
@@ -188,8 +151,9 @@ impl Printer {
             .append(self.appends)
             .truncate(!self.appends);
         // The result may be pillar.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         options
-            .mode(0o600)
             .open(path)
             .map(|file| self.opened.get_or_init(|| file))
     }
@@ -208,7 +172,7 @@ impl Printer {
         match self.outputter {
             Outputter::Nested => nested::write(&mut out, top, self.is_coloured, has_failed)?,
             Outputter::Json => json::write(&mut out, top, self.indent)?,
-            Outputter::Yaml => yaml::write(&mut out, top, self.indent)?,
+            Outputter::Yaml => write_yaml(&mut out, top, self.indent)?,
             Outputter::Txt => text::write_txt(&mut out, top, self.is_terminal)?,
             Outputter::Raw => text::write_raw(&mut out, top, self.is_terminal)?,
             Outputter::Quiet => {}
@@ -217,21 +181,16 @@ impl Printer {
     }
 }
 
-/// The tag, a tab, and the data as JSON.
-pub(crate) fn print_event(event: &Event, is_pretty: bool) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    write!(out, "{}\t", without_controls(&event.tag).replace('\t', " "))?;
-    json::write(
-        &mut out,
-        Top::Other(event.data.view()),
-        if is_pretty {
-            Indent::Sorted
-        } else {
-            Indent::OneLine
-        },
-    )?;
-    writeln!(out)?;
-    out.flush()
+fn write_yaml(out: &mut impl Write, top: Top<'_>, indent: Indent) -> io::Result<()> {
+    let style = match indent {
+        Indent::Spaces(spaces) => yaml::Style::Block(spaces),
+        Indent::OneLine => yaml::Style::Flow,
+        Indent::Default | Indent::Sorted => yaml::Style::Block(2),
+    };
+    match top {
+        Top::Map(entries) => yaml::write_map(out, entries, style),
+        Top::Other(value) => yaml::write(out, value, style),
+    }
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
@@ -244,29 +203,10 @@ pub(crate) fn written(outcome: io::Result<()>, what: &str) -> Result<(), Failure
     }
 }
 
-/// Sorts as Python does, or returns false where it would refuse: for keys of mixed types.
-fn sort_comparable(entries: &mut [Entry<'_>]) -> bool {
-    let number = |key: View<'_>| match key.node() {
-        Node::Bool(flag) => Some(f64::from(flag)),
-        Node::Int(number) => Some(number as f64),
-        Node::Float(number) => Some(number),
-        _ => None,
-    };
-    if entries.iter().all(|(key, _)| key.as_str().is_some()) {
-        entries.sort_by_cached_key(|(key, _)| key.as_str());
-    } else if entries.iter().all(|(key, _)| number(*key).is_some()) {
-        let number = |key| number(key).unwrap_or_default();
-        entries.sort_by(|(a, _), (b, _)| number(*a).total_cmp(&number(*b)));
-    } else {
-        return false;
-    }
-    true
-}
-
 /// Keys of mixed types go in the order of their text.
 fn sorted<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<Entry<'a>> {
     let mut entries = Vec::from_iter(entries);
-    if !sort_comparable(&mut entries) {
+    if !python::sort_by_key(&mut entries) {
         entries.sort_by_cached_key(|(key, _)| Cow::into_owned(python::str(*key)));
     }
     entries

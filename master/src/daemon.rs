@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_cache::{CacheBackend, ErrorKind};
-use salt_rs_fleet::{Blame, FleetError, Roster};
+use salt_rs_fleet::{FleetError, Roster};
 use salt_rs_model::Config;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -40,12 +40,8 @@ impl Daemon {
         let settings = Settings::from_config(&config)?;
         let pillar = PillarSource::from_config(&config)?;
         let mut refused = unsupported::in_use(&config)?;
-        refused.extend(pillar.unsupported(&config));
-        if !refused.is_empty() {
-            let (names, errors): (Vec<_>, Vec<_>) = refused.into_iter().unzip();
-            let lines = String::from_iter(errors.iter().map(|error| format!("{error}\n")));
-            return Err(Blame::Config.because(lines + &unsupported::way_out(&names)));
-        }
+        pillar.check(&mut refused);
+        refused.refuse()?;
         Ok(Self {
             roster: Roster::new(&config, cache)?,
             gate: Gate::for_open_files(settings.max_open_files),
@@ -85,9 +81,10 @@ impl Daemon {
             job_cache: JobCache::from_config(&config)?,
             files: FileServer::from_config(&config)?,
             credentials: Credentials::load(&config, &settings, roster.keys())?,
-            presence: Default::default(),
+            presence: presence::Presence::new(),
             subscribers: Default::default(),
             ledger: Default::default(),
+            offers: Default::default(),
             events: Default::default(),
             writes: Default::default(),
             healer: Default::default(),

@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) gather_job_timeout: Duration,
     pub(crate) busy_minion_timeout: Duration,
+    /// How long a job that no command waits for is kept for minions that missed it.
+    pub(crate) missed_job_timeout: Duration,
 }
 
 impl Settings {
@@ -77,6 +79,7 @@ impl Settings {
             timeout: seconds("timeout", 5)?,
             gather_job_timeout: seconds("gather_job_timeout", 10)?,
             busy_minion_timeout: seconds("busy_minion_timeout", 300)?,
+            missed_job_timeout: seconds("missed_job_timeout", 60)?,
         })
     }
 

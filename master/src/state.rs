@@ -8,7 +8,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::auth::{Admission, Credentials};
 use crate::events::Events;
-use crate::jobs::{JobCache, Ledger, Subscribers};
+use crate::jobs::{JobCache, Ledger, Offers, Subscribers};
 use crate::net::Gate;
 use crate::presence::Presence;
 use crate::records::{Healer, WriteQueue};
@@ -25,6 +25,7 @@ pub(crate) struct Master {
     pub(crate) presence: Presence,
     pub(crate) subscribers: Subscribers,
     pub(crate) ledger: Ledger,
+    pub(crate) offers: Offers,
     pub(crate) job_cache: JobCache,
     pub(crate) events: Events,
     pub(crate) writes: WriteQueue,

@@ -1,9 +1,6 @@
-//! Settings that would change who gets in, or what a minion receives or runs, and that salt-rs does
-//! not carry out. Ignoring one quietly would be worse than not starting.
+//! The settings of a master that salt-rs does not carry out.
 
-use salt_rs_model::{Config, ConfigError, Value};
-
-const IGNORE: &str = "ignore_unsupported";
+use salt_rs_model::{Config, ConfigError, Unsupported};
 
 /// Each of these is unsupported whenever it is true or not empty.
 const FEATURES: [(&str, &str); 24] = [
@@ -51,49 +48,10 @@ const CHOICES: [(&str, &[&str], &str); 3] = [
     ),
 ];
 
-/// Whether the operator has said to carry on without the feature behind `setting`.
-pub(crate) fn is_ignored(config: &Config, setting: &str) -> Result<bool, ConfigError> {
-    Ok(config.texts(IGNORE)?.iter().any(|name| name == setting))
-}
-
-/// The last line of any message about `settings`.
-pub(crate) fn way_out(settings: &[&str]) -> String {
-    format!(
-        "To start all the same, add '{IGNORE}: [{}]' to the config",
-        settings.join(", ")
-    )
-}
-
-/// Every unsupported setting that is in use, each with an error that gives its place.
-pub(crate) fn in_use(config: &Config) -> Result<Vec<(&'static str, ConfigError)>, ConfigError> {
-    let mut found = Vec::from_iter(FEATURES.into_iter().filter(|(name, _)| is_on(config, name)));
-    for (name, known, feature) in CHOICES {
-        if config
-            .texts(name)?
-            .iter()
-            .any(|word| !known.contains(&word.as_str()))
-        {
-            found.push((name, feature));
-        }
-    }
-    let mut errors = Vec::new();
-    for (name, feature) in found {
-        if !is_ignored(config, name)? {
-            errors.push((
-                name,
-                config.error(name, format!("salt-rs does not support {feature}")),
-            ));
-        }
-    }
-    Ok(errors)
-}
-
-fn is_on(config: &Config, name: &str) -> bool {
-    match config.value(name) {
-        None | Some(Value::Null) => false,
-        Some(Value::List(items)) => !items.is_empty(),
-        Some(Value::Map(map)) => map.iter().next().is_some(),
-        Some(Value::Str(text)) if text.is_empty() || text == "None" => false,
-        Some(_) => !matches!(config.flag(name), Ok(Some(false))),
-    }
+/// Every unsupported setting that is in use.
+pub(crate) fn in_use(config: &Config) -> Result<Unsupported<'_>, ConfigError> {
+    let mut found = Unsupported::new(config)?;
+    found.when_on(&FEATURES);
+    found.unless_among(&CHOICES)?;
+    Ok(found)
 }

@@ -1,6 +1,29 @@
 //! Command-line words as Salt passes them to functions.
 
-use crate::{Value, python, yaml};
+use crate::{Map, Value, python, yaml};
+
+/// The key that tells a map of keyword arguments from an argument that is a map.
+pub const KEYWORDS_MARK: &str = "__kwarg__";
+
+/// A job's `arg`: the positional values, and then one map of all the keywords. Those named in
+/// `unparsed` stay text.
+pub fn from_words(words: &[String], unparsed: &[String]) -> Vec<Value> {
+    let (mut values, mut keywords) = (Vec::new(), Map::default());
+    for word in words {
+        match split_keyword(word) {
+            Some((name, text)) if unparsed.iter().any(|n| n == name) => {
+                drop(keywords.insert(name, text))
+            }
+            Some((name, text)) => drop(keywords.insert(name, parse_value(text))),
+            None => values.push(parse_value(word)),
+        }
+    }
+    if !keywords.is_empty() {
+        keywords.insert(KEYWORDS_MARK, true);
+        values.push(keywords.into());
+    }
+    values
+}
 
 /// Splits `name=value`. Any other word is a positional argument.
 pub fn split_keyword(word: &str) -> Option<(&str, &str)> {

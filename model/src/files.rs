@@ -42,6 +42,32 @@ pub fn create(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     Ok(())
 }
 
+/// Like [`replace`], and the file outlives a power cut.
+pub fn replace_durably(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    synced(stage(path, contents, mode)?)?.persist(path)?;
+    platform::sync_name(path)
+}
+
+/// Like [`create`], and the file outlives a power cut.
+pub fn create_durably(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    synced(stage(path, contents, mode)?)?.persist_noclobber(path)?;
+    platform::sync_name(path)
+}
+
+/// Replaces an operator's file in one step with what `fill` writes. It keeps its owner and mode, and a
+/// new one gets the usual mode.
+pub fn replace_contents(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let staged = platform::stand_in_for(&path, path.parent().unwrap_or(&path))?;
+    fill(staged.as_file())?;
+    synced(staged)?.persist(&path)?;
+    Ok(())
+}
+
+fn synced(staged: NamedTempFile) -> io::Result<NamedTempFile> {
+    staged.as_file().sync_all().map(|()| staged)
+}
+
 /// The result of `reading`, or `None` if there is no such file.
 pub fn if_present<T>(reading: io::Result<T>) -> io::Result<Option<T>> {
     match reading {
@@ -74,6 +100,8 @@ mod platform {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, lchown};
     use std::path::Path;
 
+    use tempfile::NamedTempFile;
+
     pub(super) fn give_dir(parent: &Path, dir: &Path) -> io::Result<()> {
         owner_to_give(parent)?.map_or(Ok(()), |(user, group)| lchown(dir, Some(user), Some(group)))
     }
@@ -86,6 +114,23 @@ mod platform {
 
     pub(super) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
         file.set_permissions(Permissions::from_mode(mode))
+    }
+
+    pub(super) fn stand_in_for(path: &Path, dir: &Path) -> io::Result<NamedTempFile> {
+        let Some(old) = super::if_present(path.metadata())? else {
+            return tempfile::Builder::new()
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(dir);
+        };
+        let staged = NamedTempFile::new_in(dir)?;
+        // Only root may give a file away.
+        let _ = fchown(staged.as_file(), Some(old.uid()), Some(old.gid()));
+        staged.as_file().set_permissions(old.permissions())?;
+        Ok(staged)
+    }
+
+    pub(super) fn sync_name(path: &Path) -> io::Result<()> {
+        File::open(Path::new(".").join(path.parent().unwrap_or(path)))?.sync_all()
     }
 
     fn owner_to_give(dir: &Path) -> io::Result<Option<(u32, u32)>> {
@@ -104,11 +149,21 @@ mod platform {
     use std::io;
     use std::path::Path;
 
+    use tempfile::NamedTempFile;
+
     pub(super) fn give_dir(_: &Path, _: &Path) -> io::Result<()> {
         Ok(())
     }
 
     pub(super) fn give_file(_: &Path, _: &File) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn stand_in_for(_: &Path, dir: &Path) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(dir)
+    }
+
+    pub(super) fn sync_name(_: &Path) -> io::Result<()> {
         Ok(())
     }
 

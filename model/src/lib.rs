@@ -14,16 +14,19 @@
 
 pub mod args;
 mod config;
+mod document;
 pub mod files;
 mod hash;
 mod jid;
 mod minion_id;
 mod msgpack;
+pub mod platform;
 pub mod python;
 mod value;
 pub mod yaml;
 
-pub use config::{Config, ConfigError};
+pub use config::{Config, ConfigError, Unsupported};
+pub use document::Document;
 pub use hash::HashType;
 pub use jid::{InvalidJid, Jid};
 pub use minion_id::{InvalidMinionId, MinionId};

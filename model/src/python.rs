@@ -54,6 +54,25 @@ pub fn is_printable(c: char) -> bool {
     }
 }
 
+/// Sorts as Python does, or returns false where it would refuse: for keys of mixed types.
+pub fn sort_by_key(entries: &mut [(View<'_>, View<'_>)]) -> bool {
+    let number = |key: View<'_>| match key.node() {
+        Node::Bool(flag) => Some(f64::from(flag)),
+        Node::Int(number) => Some(number as f64),
+        Node::Float(number) => Some(number),
+        _ => None,
+    };
+    if entries.iter().all(|(key, _)| key.as_str().is_some()) {
+        entries.sort_by_cached_key(|(key, _)| key.as_str());
+    } else if entries.iter().all(|(key, _)| number(*key).is_some()) {
+        let number = |key| number(key).unwrap_or_default();
+        entries.sort_by(|(a, _), (b, _)| number(*a).total_cmp(&number(*b)));
+    } else {
+        return false;
+    }
+    true
+}
+
 /// Python's `str.isspace()`, which also counts the four ASCII separators.
 pub fn is_space(c: char) -> bool {
     c.is_whitespace() || ('\x1c'..='\x1f').contains(&c)

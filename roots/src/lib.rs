@@ -16,7 +16,7 @@ use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
-use salt_rs_model::{Config, ConfigError, Value, files};
+use salt_rs_model::{Config, ConfigError, Value, files, platform};
 
 pub use listing::Listing;
 
@@ -183,19 +183,15 @@ fn environments(
     let map = match config.value(setting) {
         Some(Value::Map(map)) => map,
         None | Some(Value::Null) => {
-            let defaults = ["/srv", "/srv/spm"].map(|base| Path::new(base).join(default_folder));
+            let defaults =
+                ["srv", "srv/spm"].map(|base| platform::root_dir().join(base).join(default_folder));
             return Ok([("base".into(), defaults.into())].into());
         }
         Some(_) => return Err(bad()),
     };
     let mut environments = BTreeMap::new();
     for (name, folders) in map.iter() {
-        let folders = match folders {
-            Value::List(folders) => folders.as_slice(),
-            Value::Null => &[],
-            single => std::slice::from_ref(single),
-        };
-        let folders: Option<Vec<_>> = folders.iter().map(Value::as_str).collect();
+        let folders: Option<Vec<_>> = folders.members().iter().map(Value::as_str).collect();
         let folders = folders.ok_or_else(bad)?.into_iter().flat_map(expand);
         environments.insert(name.scalar_text().ok_or_else(bad)?, folders.collect());
     }

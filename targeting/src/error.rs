@@ -60,7 +60,7 @@ impl Problem {
 
 impl TargetError {
     /// The cause alone, on one line.
-    pub(crate) fn cause(&self) -> String {
+    pub fn cause(&self) -> String {
         match &self.place.via {
             Some(via) => format!("in {via}: {}", self.problem),
             None => self.problem.clone(),

@@ -22,6 +22,7 @@
 
 mod compound;
 mod error;
+mod filter_by;
 mod glob;
 mod hint;
 mod lookup;
@@ -37,7 +38,9 @@ mod term;
 mod verdict;
 
 pub use error::TargetError;
+pub use filter_by::filter_by;
 pub use hint::{Hint, HintSearch};
+pub use lookup::follow_path;
 pub use name::NamePattern;
 pub use parser::Parser;
 pub use publish::Published;

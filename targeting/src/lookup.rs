@@ -133,12 +133,7 @@ impl Splits {
         let mut rest = start;
         let steps = names.into_iter().map(|name| {
             rest += name.len() + delimiter.len();
-            Step {
-                name: name.into(),
-                index: python_int(name),
-                typed: Some(args::parse_value(name)).filter(|typed| typed.as_str() != Some(name)),
-                rest,
-            }
+            Step::new(name, rest)
         });
         let steps = steps.collect();
         Self { start, steps }
@@ -149,7 +144,21 @@ impl Splits {
     }
 }
 
+/// The value at `path`, such as `ip4_interfaces:eth0:0`, as `grains.get` and targets find it.
+pub fn follow_path<'a>(data: View<'a>, path: &str, delimiter: &str) -> Option<View<'a>> {
+    (path.split(delimiter)).try_fold(data, |from, name| Step::new(name, 0).follow(from))
+}
+
 impl Step {
+    fn new(name: &str, rest: usize) -> Self {
+        Self {
+            name: name.into(),
+            index: python_int(name),
+            typed: Some(args::parse_value(name)).filter(|typed| typed.as_str() != Some(name)),
+            rest,
+        }
+    }
+
     fn follow<'a>(&self, from: View<'a>) -> Option<View<'a>> {
         let Node::List(mut items) = from.node() else {
             return (from.get(&self.name)).or_else(|| get_typed(from, self.typed.as_ref()?));

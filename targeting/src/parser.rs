@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use salt_rs_model::{Config, ConfigError, Value};
+use salt_rs_model::{Config, ConfigError, Value, View, python};
 
 use crate::compound::{self, Word, split_words};
 use crate::error::{Place, Problem, quoted};
@@ -77,6 +77,55 @@ impl Parser {
         text: &str,
         delimiter: &str,
     ) -> Result<Target, TargetError> {
+        self.build(kind, text, |builder, whole| match kind {
+            TargetKind::Compound => builder.compound(split_words(text), whole),
+            TargetKind::Nodegroup => {
+                let words = builder.nodegroup(text, whole)?;
+                compound::parse(&words, whole, builder)
+            }
+            _ => {
+                let written = Written {
+                    kind,
+                    delimiter,
+                    text,
+                };
+                builder.term(written, whole)
+            }
+        })
+    }
+
+    /// Parses the `tgt` of a job. It may be a list: of ids, or of words that can hold spaces.
+    pub fn parse_published(
+        &self,
+        kind: TargetKind,
+        target: View<'_>,
+        delimiter: &str,
+    ) -> Result<Target, TargetError> {
+        let Some(items) = target.as_list() else {
+            return self.parse_with_delimiter(kind, &python::str(target), delimiter);
+        };
+        let items = Vec::from_iter(items.map(python::str));
+        self.build(kind, &items.join(" "), |builder, whole| match kind {
+            TargetKind::List => {
+                let ids = items.iter().map(|id| Box::from(&**id)).collect();
+                Ok(Expr::Id(IdTest::Among(ids), whole.clone(), None))
+            }
+            TargetKind::Compound => {
+                let words = items.iter().scan(0, |offset, word| {
+                    Some((std::mem::replace(offset, *offset + word.len() + 1), &**word))
+                });
+                builder.compound(words, whole)
+            }
+            _ => Err(builder.error(whole, format!("a {} target cannot be a list", kind.name()))),
+        })
+    }
+
+    fn build(
+        &self,
+        kind: TargetKind,
+        text: &str,
+        root: impl FnOnce(&mut Builder<'_>, &Place) -> Result<Expr, TargetError>,
+    ) -> Result<Target, TargetError> {
         let mut builder = Builder {
             parser: self,
             text: text.into(),
@@ -94,21 +143,7 @@ impl Parser {
             let problem = format!("it is longer than the limit of {} MiB", MAX_BYTES >> 20);
             return Err(builder.error(&whole, problem));
         }
-        let root = match kind {
-            TargetKind::Compound => builder.compound(text, &whole)?,
-            TargetKind::Nodegroup => {
-                let words = builder.nodegroup(text, &whole)?;
-                compound::parse(&words, &whole, &mut builder)?
-            }
-            _ => {
-                let written = Written {
-                    kind,
-                    delimiter,
-                    text,
-                };
-                builder.term(written, &whole)?
-            }
-        };
+        let root = root(&mut builder, &whole)?;
         Ok(Target {
             kind,
             is_expanded: builder.is_expanded,
@@ -143,9 +178,13 @@ impl Builder<'_> {
         self.term(written, &word.place)
     }
 
-    fn compound(&mut self, text: &str, whole: &Place) -> Result<Expr, TargetError> {
+    fn compound<'t>(
+        &mut self,
+        typed: impl Iterator<Item = (usize, &'t str)>,
+        whole: &Place,
+    ) -> Result<Expr, TargetError> {
         let mut words = Vec::new();
-        for (offset, word) in split_words(text) {
+        for (offset, word) in typed {
             let mut place = whole.clone();
             if place.via.is_none() {
                 place.span = offset..offset + word.len();
@@ -184,7 +223,7 @@ impl Builder<'_> {
                 via: Some(format!("the alias of {}", quoted(written.text)).into()),
             };
             (self.in_alias, self.is_expanded) = (true, true);
-            let expanded = self.compound(expression, &place);
+            let expanded = self.compound(split_words(expression), &place);
             self.in_alias = false;
             return expanded;
         }

@@ -95,6 +95,20 @@ impl Target {
         self.evaluate(&self.root, id, evidence)
     }
 
+    /// Both steps at once, for one minion whose records are at hand. A missing one is unknown.
+    pub fn verdict_on(
+        &self,
+        id: &MinionId,
+        grains: Option<View<'_>>,
+        pillar: Option<View<'_>>,
+    ) -> Result<Verdict, TargetError> {
+        let mut evidence = self.no_evidence();
+        for (source, record) in [(Source::Grains, grains), (Source::Pillar, pillar)] {
+            record.map_or(Ok(()), |record| self.examine(source, record, &mut evidence))?;
+        }
+        self.verdict(id, &evidence)
+    }
+
     fn evaluate(
         &self,
         expr: &Expr,

@@ -177,6 +177,8 @@ pub(crate) enum IdTest {
         ids: HashSet<Box<str>>,
         padded: String,
     },
+    /// Ids that came as a list, so that a comma in one is just a comma.
+    Among(HashSet<Box<str>>),
     Regex(Box<Regex>),
 }
 
@@ -186,7 +188,7 @@ impl IdTest {
             Self::Glob(glob) => glob.matches(id),
             // A minion searches the text for its id, so `a,b` also selects a minion named `a,b`.
             Self::List { padded, .. } if id.contains(',') => padded.contains(&format!(",{id},")),
-            Self::List { ids, .. } => ids.contains(id),
+            Self::List { ids, .. } | Self::Among(ids) => ids.contains(id),
             Self::Regex(regex) => regex.matches(id)?,
         })
     }

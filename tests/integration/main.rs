@@ -14,6 +14,7 @@ mod daemon;
 mod faults;
 mod files;
 mod migrate;
+mod minion;
 mod python_salt;
 mod redis;
 mod reference;

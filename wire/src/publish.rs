@@ -1,7 +1,7 @@
 //! Everything on the publish port: jobs, and how a subscriber says who it is.
 
 use bytes::Bytes;
-use salt_rs_model::{Binary, Fields, HashType, MinionId, Pack, Packed};
+use salt_rs_model::{Binary, Fields, HashType, MinionId, Pack, Packed, View};
 
 use crate::error::Required;
 use crate::request::{Session, Token, VERSION, id_in};
@@ -46,6 +46,28 @@ pub struct Publication {
     pub job: Packed,
     /// Whether the master signed it. If not, any accepted minion could have written it.
     pub is_signed: bool,
+}
+
+/// Tells a new job from a replayed one, by its serial.
+#[derive(Debug, Default)]
+pub struct Serials {
+    /// The digest of the shared key, and the last serial under it. A new key starts the count again.
+    last: Option<(String, u64)>,
+}
+
+impl Serials {
+    /// Whether a job that `session` has opened is later than all before it. One with no serial passes.
+    pub fn admit(&mut self, session: &Session, job: View<'_>) -> bool {
+        let Some(serial) = job.get("serial").and_then(View::as_int) else {
+            return true;
+        };
+        let key = HashType::SHA256.hex(session.shared.to_text());
+        if (self.last.as_ref()).is_some_and(|last| last.0 == key && last.1 >= serial) {
+            return false;
+        }
+        self.last = Some((key, serial));
+        true
+    }
 }
 
 impl Session {

@@ -13,6 +13,13 @@ use crate::{Algorithms, Nonce, PrivateKey, PublicKey, SealKey, WireError};
 /// The current envelope, with a session key for each minion.
 pub const VERSION: u32 = 3;
 
+/// salt-rs's own request, for the jobs that are still awaited from a minion, less those that it
+/// lists as `started`. The answer is `{jobs: […]}`, and from Python Salt `{}`.
+pub const MISSED_JOBS: &str = "_missed_jobs";
+
+/// The field of a return that names the master that sent the job, if the minion has since moved on.
+pub const SENT_BY: &str = "sent_by_master";
+
 /// A minion's signature of a fixed text. It never changes, so whoever has it can pose as the minion.
 #[derive(Clone)]
 pub struct Token(Vec<u8>);
@@ -241,6 +248,11 @@ impl Session {
     /// Where that master publishes jobs.
     pub fn publish_port(&self) -> u16 {
         self.publish_port
+    }
+
+    /// Whether its answers can come only from the master. In version 2 any minion could seal one.
+    pub fn is_private(&self) -> bool {
+        self.own.is_some()
     }
 
     /// The same, speaking version 2 as Salt 3006.9 does.

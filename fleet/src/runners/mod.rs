@@ -4,6 +4,7 @@ mod arguments;
 mod banks;
 mod minions;
 
+pub use salt_rs_model::Document;
 use salt_rs_model::{Pack, Packed, Value};
 
 pub use arguments::{Arguments, Signature};
@@ -19,15 +20,6 @@ pub struct Outcome {
     pub document: Document,
     /// How it went.
     pub status: Status,
-}
-
-/// A value to print.
-#[derive(Debug)]
-pub enum Document {
-    /// Any one value.
-    Whole(Packed),
-    /// The keys and values of a map that may be too large for one document.
-    Map(Vec<(Packed, Packed)>),
 }
 
 /// How a runner that returned something went.

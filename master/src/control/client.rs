@@ -63,7 +63,7 @@ impl Client {
         self.ask_if_running(request).await?.ok_or_else(|| {
             let socket = self.socket.display();
             Blame::Outage.because(format!(
-                "the master is not running: nothing listens at {socket}"
+                "the master is not running, or is not salt-rs: nothing listens at {socket}"
             ))
         })
     }

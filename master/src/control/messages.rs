@@ -203,6 +203,8 @@ pub enum Standing {
 pub enum Silence {
     /// It has no connection.
     NotConnected,
+    /// It has had none since the master started, which was only a moment ago.
+    NotBackYet,
     /// It has one, but does not say whether it is running the job.
     NoResponse,
     /// It says that it is not running the job, and never said that it was.
@@ -215,6 +217,13 @@ pub enum Silence {
     NoMatch,
     /// It was named in a list, and has no accepted key.
     NoKey,
+}
+
+impl Silence {
+    /// Whether the minion has no connection.
+    pub fn is_absence(self) -> bool {
+        matches!(self, Self::NotConnected | Self::NotBackYet)
+    }
 }
 
 /// An event.

@@ -202,6 +202,7 @@ pub(crate) async fn expire(master: Arc<Master>) {
     loop {
         timer.tick().await;
         master.ledger.forget_idle();
+        master.offers.forget_expired();
         if let Some(lifetime) = lifetime
             && let Err(error) = master
                 .blocking(move |master| master.job_cache.remove_older_than(lifetime))

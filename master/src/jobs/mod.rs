@@ -2,6 +2,7 @@
 
 mod cache;
 mod ledger;
+mod offers;
 mod publish;
 mod run;
 mod subscribers;
@@ -9,6 +10,7 @@ mod wait;
 
 pub(crate) use cache::{JobCache, expire, read as read_stored};
 pub(crate) use ledger::Ledger;
+pub(crate) use offers::Offers;
 pub(crate) use publish::{ping, prompt};
 pub(crate) use run::{run, select};
 pub(crate) use subscribers::Subscribers;

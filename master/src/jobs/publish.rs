@@ -12,17 +12,18 @@ use tracing::error;
 use super::PING;
 use crate::state::Master;
 
-/// `call` is the function, its arguments and who asks.
+/// A job as minions get it. `call` is the function, its arguments and who asks.
+pub(super) fn job(master: &Master, jid: &Jid, call: Fields, target: &Published) -> Fields {
+    (call.with("jid", jid).with("tgt", &target.target))
+        .with("tgt_type", target.kind.name())
+        .with_some("master_id", master.settings.master_id.as_ref())
+}
+
 pub(super) async fn publish(
     master: &Arc<Master>,
-    jid: &Jid,
-    call: Fields,
-    target: &Published,
+    job: Fields,
     audience: &[MinionId],
 ) -> Result<(), WireError> {
-    let job = (call.with("jid", jid).with("tgt", &target.target))
-        .with("tgt_type", target.kind.name())
-        .with_some("master_id", master.settings.master_id.as_ref());
     let mut last_serial = master.subscribers.serial.lock().await;
     *last_serial += 1;
     let serial = *last_serial;
@@ -56,7 +57,8 @@ pub(super) async fn publish_own(
         .with("arg", arguments)
         .with("ret", "")
         .with("user", "salt-rs");
-    if let Err(error) = publish(master, jid, call, &Published::ids(ids), ids).await {
+    let job = job(master, jid, call, &Published::ids(ids));
+    if let Err(error) = publish(master, job, ids).await {
         error!("cannot publish {function}: {error}");
     }
 }

@@ -12,8 +12,8 @@ use tracing::info;
 
 use super::FIND_JOB;
 use super::ledger::{Addressees, BACKLOG_BYTES, Watch};
-use super::publish::{publish, publish_own};
-use super::wait::{Patience, Wait};
+use super::publish::{job, publish, publish_own};
+use super::wait::{Contact, Patience, Wait};
 use crate::auth;
 use crate::control::{Commander, Order, Selector, Silence, Standing, Update, Waiting};
 use crate::state::{Master, every};
@@ -176,18 +176,34 @@ pub(crate) async fn run(
             minions: expected.clone(),
         })
         .await?;
-    (publish(master, &jid, call, &published, expected).await)
-        .map_err(|error| Blame::Operation.because(error))?;
+    let (job, sent_at) = (job(master, &jid, call, &published), Instant::now());
+    let offer = master.offers.open(&jid, job.clone(), addressees.clone());
+    (publish(master, job, expected).await).map_err(|error| Blame::Operation.because(error))?;
     let Some(waiting) = order.waiting else {
+        offer.keep_for(master.settings.missed_job_timeout);
         return Ok(());
     };
     let wait = Wait::new(expected, patience(master, waiting), Instant::now());
     let mut silent = gather(master, &jid, wait, &mut watch, commander)
         .await?
         .into_silent();
+    drop(offer);
     silent.extend(keyless.into_iter().map(|id| (id, Silence::NoKey)));
+    let mut is_early = false;
     for (id, mut why) in silent {
-        if why == Silence::NotRun && can_be_declined {
+        if why == Silence::NotConnected && master.presence.was_not_back_yet(&id, sent_at) {
+            why = Silence::NotBackYet;
+            if !std::mem::replace(&mut is_early, true) {
+                let note =
+                    "the master has only just started, and minions may still be reconnecting";
+                commander.tell(Update::Note(note.into())).await?;
+            }
+        }
+        // One that connected after the job was sent has only missed it.
+        if why == Silence::NotRun
+            && can_be_declined
+            && master.presence.has_stayed_since(&id, sent_at)
+        {
             let was_unknown = selection.unknown.binary_search(&id).is_ok();
             why = if was_unknown {
                 Silence::NoMatch
@@ -264,6 +280,15 @@ async fn gather(
     let mut timer = every(LOOK_PERIOD);
     // A live peer is heard from once in each heartbeat, give or take.
     let pulse = master.settings.heartbeat().mul_f32(1.2);
+    let spares_busy = wait.spares_busy();
+    let contact = |id: &MinionId| match master.presence.contact(id, pulse) {
+        Contact::Absent | Contact::Quiet
+            if spares_busy && master.presence.may_catch_up(id, &master.settings) =>
+        {
+            Contact::Reconnecting
+        }
+        contact => contact,
+    };
     while !wait.is_over() {
         tokio::select! {
             // All that has arrived is read before anyone is given up on.
@@ -278,6 +303,9 @@ async fn gather(
                     if is_denial || answer.value.view().get("jid").is_some() {
                         wait.answered(&answer.id, !is_denial, Instant::now());
                     }
+                    if !wait.awaits(&answer.id) {
+                        master.offers.withdraw(jid, &answer.id);
+                    }
                     continue;
                 }
                 if answer.standing == Standing::Expected {
@@ -286,7 +314,8 @@ async fn gather(
                 commander.tell(Update::Returned(answer)).await?;
             }
             _ = timer.tick() => {
-                let round = wait.look(Instant::now(), |id| master.presence.contact(id, pulse));
+                let round = wait.look(Instant::now(), contact);
+                round.given_up.iter().for_each(|id| master.offers.withdraw(jid, id));
                 if !round.ask.is_empty() {
                     publish_own(master, &watch.own_job(), FIND_JOB, &[jid.as_str()], &round.ask).await;
                 }

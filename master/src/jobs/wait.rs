@@ -15,6 +15,8 @@ const SECOND_LOOK: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Contact {
     Absent,
+    /// It has just been lost, but this minion will ask for the job if it comes back.
+    Reconnecting,
     /// It is open, but nothing has come lately.
     Quiet,
     /// The process at the other end is alive.
@@ -53,6 +55,8 @@ pub(super) struct Round {
     pub(super) ask: Vec<MinionId>,
     /// Who has just turned out to be alive and not answering.
     pub(super) busy: Vec<MinionId>,
+    /// Who is no longer waited for.
+    pub(super) given_up: Vec<MinionId>,
 }
 
 impl Wait {
@@ -112,9 +116,18 @@ impl Wait {
             }
             let verdict = minion.look(id, contact(id), patience, now, &mut round);
             self.silent.extend(verdict.map(|why| (id.clone(), why)));
+            round.given_up.extend(verdict.map(|_| id.clone()));
             verdict.is_none()
         });
         round
+    }
+
+    pub(super) fn spares_busy(&self) -> bool {
+        !self.patience.busy.is_zero()
+    }
+
+    pub(super) fn awaits(&self, id: &MinionId) -> bool {
+        self.awaited.contains_key(id)
     }
 
     pub(super) fn is_over(&self) -> bool {
@@ -135,12 +148,13 @@ impl Awaited {
         now: Instant,
         round: &mut Round,
     ) -> Option<Silence> {
-        if contact == Contact::Absent {
+        if matches!(contact, Contact::Absent | Contact::Reconnecting) {
             // A question that it missed must be put again. A running job may outlive its connection.
             (self.unanswered_since, self.look_at) = (None, now);
-            let may_come_back = self
-                .running_at
-                .is_some_and(|at| now < at + patience.timeout + patience.gather);
+            let may_come_back = contact == Contact::Reconnecting
+                || self
+                    .running_at
+                    .is_some_and(|at| now < at + patience.timeout + patience.gather);
             return (!may_come_back).then_some(Silence::NotConnected);
         }
         self.running_at = self.running_at.and(Some(now));
@@ -198,7 +212,17 @@ mod tests {
         move |second| if second < end { before } else { after }
     }
 
-    use Contact::{Absent, Beating, Quiet};
+    use Contact::{Absent, Beating, Quiet, Reconnecting};
+
+    #[test]
+    fn a_minion_that_will_catch_up_is_waited_for_while_it_reconnects() {
+        let gives_up = outcome(until(9, Reconnecting, Absent), |_| None);
+        assert_eq!(gives_up, Some((9, Silence::NotConnected)));
+        assert_eq!(
+            outcome(until(9, Reconnecting, Beating), |_| Some(true)),
+            None
+        );
+    }
 
     #[test]
     fn an_absent_minion_costs_the_timeout() {

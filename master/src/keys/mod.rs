@@ -109,6 +109,9 @@ impl<'a> Keys<'a> {
         let mut change_all = || {
             let editor = self.store.edit()?;
             for key @ (state, id) in keys {
+                // Data under an id that was never accepted here belongs to some other master.
+                let loses_key = *state == KeyState::Accepted
+                    || action == Action::Accept && self.store.path(KeyState::Accepted, id).exists();
                 match action {
                     Action::Accept => {
                         let text = self.store.read(*state, id)?.unwrap_or_default();
@@ -128,10 +131,7 @@ impl<'a> Keys<'a> {
                     Action::Delete => editor.remove(*state, id)?,
                 }
                 changes.changed.insert(id.clone());
-                // Data under an id that was never accepted here belongs to some other master.
-                changes
-                    .purged
-                    .extend((*state == KeyState::Accepted).then(|| id.clone()));
+                changes.purged.extend(loses_key.then(|| id.clone()));
                 done(key);
             }
             Ok(())

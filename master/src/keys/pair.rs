@@ -19,9 +19,8 @@ pub fn generate_pair(dir: &Path, name: &str, bits: usize) -> Result<PrivateKey, 
         .to_pem()
         .map_err(|error| Blame::Operation.because(error))?;
     let write = || {
-        files::create(&private, pem.as_bytes(), 0o400).map_err(files::naming(&private))?;
         // Minions pin the public half, so the private one must outlive a power cut.
-        fs::File::open(&private)?.sync_all()?;
+        files::create_durably(&private, pem.as_bytes(), 0o400).map_err(files::naming(&private))?;
         files::replace(&public, key.public().to_pem().as_bytes(), 0o644)
             .map_err(files::naming(&public))
     };

@@ -48,10 +48,15 @@ async fn answer(
             warn!("refused a command from {address}: only _auth may come in the clear");
             return Ok(Envelope::unknown_command());
         }
-        Ok((version, _)) if version < least => {
+        Ok((version, envelope)) if version < least => {
+            let id = match &envelope {
+                Envelope::SignIn(offer) => offer.id.as_ref(),
+                _ => None,
+            };
             warn!(
-                "refused a request from {address}: it is of protocol version {version}, and \
-                 minimum_auth_version is {least}. Upgrade that minion"
+                "refused a request from {} at {address}: it is of protocol version {version}, and \
+                 minimum_auth_version is {least}. Upgrade that minion, or lower the setting",
+                id.map_or("a minion", |id| id.as_str())
             );
             return Ok(Envelope::bad_load());
         }

@@ -3,7 +3,7 @@
 
 mod roll_call;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,12 +15,20 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use roll_call::call_the_roll;
 
 use crate::jobs::{self, Contact};
+use crate::settings::Settings;
 use crate::state::{Master, every};
 
-#[derive(Default)]
+/// Salt's minions wait up to 11 s between tries to reconnect.
+const RECONNECT_TIME: Duration = Duration::from_secs(15);
+
 pub(crate) struct Presence {
+    started: Instant,
+    /// Who has connected within [`RECONNECT_TIME`] of that.
+    back: Mutex<HashSet<MinionId>>,
     /// No list is empty.
     connections: Mutex<BTreeMap<MinionId, Vec<Connection>>>,
+    /// The minions that ask for missed jobs, each with when it last asked or lost a connection.
+    catching_up: Mutex<HashMap<MinionId, Instant>>,
     /// The accepted ids, at most a second or two out of date.
     expected: Mutex<Arc<[MinionId]>>,
 }
@@ -29,6 +37,7 @@ pub(crate) struct Presence {
 struct Connection {
     number: u64,
     address: IpAddr,
+    opened: Instant,
     heard: Instant,
     close: CancellationToken,
 }
@@ -42,6 +51,25 @@ pub(crate) struct Attendance<'a> {
 }
 
 impl Presence {
+    pub(crate) fn new() -> Self {
+        Self {
+            started: Instant::now(),
+            back: Mutex::default(),
+            connections: Mutex::default(),
+            catching_up: Mutex::default(),
+            expected: Mutex::default(),
+        }
+    }
+
+    /// Whether, at that time, `id` may only have been waiting to reconnect to a new master.
+    pub(crate) fn was_not_back_yet(&self, id: &MinionId, at: Instant) -> bool {
+        at < self.started + RECONNECT_TIME && !self.back.lock().contains(id)
+    }
+
+    pub(crate) fn has_stayed_since(&self, id: &MinionId, time: Instant) -> bool {
+        (self.connections.lock().get(id)).is_some_and(|all| all.iter().any(|one| one.opened < time))
+    }
+
     pub(crate) fn attend(
         &self,
         number: u64,
@@ -51,6 +79,7 @@ impl Presence {
         let connection = Connection {
             number,
             address,
+            opened: Instant::now(),
             heard: Instant::now(),
             close,
         };
@@ -83,6 +112,19 @@ impl Presence {
         }
     }
 
+    pub(crate) fn asked_for_jobs(&self, id: &MinionId) {
+        self.catching_up.lock().insert(id.clone(), Instant::now());
+    }
+
+    /// Whether `id` asks for missed jobs, and has not been out of touch for longer than it takes to reconnect.
+    pub(crate) fn may_catch_up(&self, id: &MinionId, settings: &Settings) -> bool {
+        let grace = match self.contains(id) {
+            true => settings.presence_timeout,
+            false => settings.timeout,
+        };
+        (self.catching_up.lock().get(id)).is_some_and(|seen| seen.elapsed() < grace)
+    }
+
     pub(crate) fn expect(&self, accepted: Vec<MinionId>) {
         *self.expected.lock() = accepted.into();
     }
@@ -96,7 +138,9 @@ impl Presence {
 
 impl Attendance<'_> {
     pub(crate) fn heard_from(&mut self, id: &MinionId) {
-        self.ids.insert(id.clone());
+        if self.ids.insert(id.clone()) && self.presence.started.elapsed() < RECONNECT_TIME {
+            self.presence.back.lock().insert(id.clone());
+        }
         self.connection.heard = Instant::now();
         let mut connections = self.presence.connections.lock();
         let all = connections.entry(id.clone()).or_default();
@@ -121,6 +165,11 @@ impl Attendance<'_> {
 
 impl Drop for Attendance<'_> {
     fn drop(&mut self) {
+        for id in &self.ids {
+            if let Some(seen) = self.presence.catching_up.lock().get_mut(id) {
+                *seen = Instant::now();
+            }
+        }
         let mut connections = self.presence.connections.lock();
         for id in &self.ids {
             if let Some(all) = connections.get_mut(id) {

@@ -102,7 +102,22 @@ pub(super) async fn ping(
     let Poll {
         answers,
         mut silent,
-    } = context.poll(Order::simple(selector, PING), waiting).await?;
+    } = loop {
+        let poll = context
+            .poll(Order::simple(selector.clone(), PING), waiting)
+            .await?;
+        let is_early = poll
+            .silent
+            .iter()
+            .any(|(_, why)| *why == Silence::NotBackYet);
+        if !(is_early && removes_keys) {
+            break poll;
+        }
+        context
+            .reporter
+            .note("trying again before any key is removed");
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    };
     let is_empty = answers.is_empty() && silent.is_empty();
     let status = if is_empty && target.is_some() {
         Status::NothingMatched
@@ -124,9 +139,7 @@ pub(super) async fn ping(
     };
     set_apart(Silence::NoKey, "they have no accepted key");
     set_apart(Silence::Stale, "they no longer match the target");
-    let (absent, mute): (Vec<_>, Vec<_>) = silent
-        .iter()
-        .partition(|(_, why)| *why == Silence::NotConnected);
+    let (absent, mute): (Vec<_>, Vec<_>) = silent.iter().partition(|(_, why)| why.is_absence());
     if !mute.is_empty() {
         let ids = first_few(&Vec::from_iter(mute.iter().map(|(id, _)| id)));
         context

@@ -7,7 +7,8 @@ mod returns;
 
 use std::sync::Arc;
 
-use salt_rs_model::Fields;
+use salt_rs_model::{Fields, Jid, View};
+use salt_rs_wire::request::MISSED_JOBS;
 use tracing::warn;
 
 pub(crate) use files::FileServer;
@@ -30,6 +31,18 @@ pub(crate) async fn answer(master: &Arc<Master>, call: Call) -> Vec<u8> {
                 events::take(master, &minion, request);
             }
             request.answer(())
+        }
+        (MISSED_JOBS, Some(minion)) => {
+            master.presence.asked_for_jobs(minion.id());
+            let started = request
+                .get("started")
+                .and_then(View::as_list)
+                .into_iter()
+                .flatten();
+            for jid in started.filter_map(|jid| Jid::new(jid.as_str()?).ok()) {
+                master.offers.withdraw(&jid, minion.id());
+            }
+            request.answer(Fields::new().with("jobs", master.offers.open_to(minion.id())))
         }
         ("_master_tops" | "_register_resources", _) => request.answer(nothing),
         (command, minion) => match files::Command::named(command) {

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_fleet::Snapshot;
-use salt_rs_model::{Config, ConfigError, Fields, Pack, Packed, View};
+use salt_rs_model::{Config, ConfigError, Fields, Pack, Packed, Unsupported, View};
 use salt_rs_roots::Roots;
 use salt_rs_wire::request::Envelope;
 use tracing::{error, warn};
 
 use crate::auth::{Call, VerifiedMinion};
 use crate::state::Master;
-use crate::unsupported;
 
 const SETTING: &str = "pillar_roots";
 /// The answer waits this long for the write, so that a target sees a grain once `grains.setval` returns.
@@ -30,13 +29,16 @@ impl PillarSource {
             .text("state_top")?
             .unwrap_or_else(|| "top.sls".into());
         Ok(Self {
-            roots: (!unsupported::is_ignored(config, SETTING)?).then_some(Roots::pillar(config)?),
+            roots: (!Unsupported::new(config)?.is_ignored(SETTING))
+                .then_some(Roots::pillar(config)?),
             top_file: top_file.trim_start_matches("salt://").into(),
         })
     }
 
-    pub(crate) fn unsupported(&self, config: &Config) -> Option<(&'static str, ConfigError)> {
-        Some((SETTING, config.error(SETTING, self.obstacle()?)))
+    pub(crate) fn check(&self, refused: &mut Unsupported<'_>) {
+        if let Some(obstacle) = self.obstacle() {
+            refused.add(SETTING, obstacle);
+        }
     }
 
     /// Why empty pillar would be wrong. This blocks.

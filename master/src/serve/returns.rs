@@ -3,7 +3,7 @@
 use std::io;
 
 use salt_rs_model::{Fields, Jid, Node, Packed, View};
-use salt_rs_wire::request::{Envelope, Request};
+use salt_rs_wire::request::{Envelope, Request, SENT_BY};
 use tracing::{debug, error, warn};
 
 use crate::auth::{Call, VerifiedMinion};
@@ -76,7 +76,12 @@ fn take_unasked(master: &Master, request: &Request, answer: Answer) -> io::Resul
 
 fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Result<()> {
     let (id, jid) = (answer.id.clone(), answer.jid.clone());
+    master.offers.withdraw(&jid, &id);
     let Some(job) = master.ledger.find(master, &jid)? else {
+        // Its minion has failed over. It is kept for `jobs.lookup_jid`, and nobody is told.
+        if request.get(SENT_BY).is_some() {
+            return save(master, request, &answer).map(drop);
+        }
         match request.text("fun") {
             Some(jobs::PING | jobs::FIND_JOB | jobs::REFRESH) => {
                 debug!("nobody waits for {id} in job {jid}")

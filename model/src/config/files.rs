@@ -1,6 +1,5 @@
 //! Finding, reading and layering config files.
 
-use std::collections::HashSet;
 use std::collections::hash_map::{Entry, HashMap};
 use std::fmt::Display;
 use std::fs::File;
@@ -66,7 +65,7 @@ impl Includes {
                         Entry::Occupied(slot) => {
                             let earlier = slot.into_mut();
                             earlier.origin = setting.origin;
-                            merge(&mut earlier.value, setting.value);
+                            earlier.value.merge(setting.value, true);
                         }
                     }
                 }
@@ -118,7 +117,7 @@ fn read(file: &Path, opened: std::io::Result<File>) -> Result<Config, ConfigErro
         _ => return Err(bad(file, "expected lines of the form 'name: value'")),
     };
     let path: Arc<Path> = file.into();
-    for (name, value) in map.into_entries() {
+    for (name, value) in map {
         let (path, line) = (path.clone(), lines.get(&name).copied().unwrap_or(1));
         if let Value::Str(name) = name {
             let origin = Origin::File { path, line };
@@ -160,23 +159,4 @@ fn expand(pattern: &str, parent: &Path) -> Result<Vec<PathBuf>, ConfigError> {
         .collect::<Result<Vec<_>, _>>()?;
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(files)
-}
-
-fn merge(earlier: &mut Value, later: Value) {
-    match (earlier, later) {
-        (Value::Map(earlier), Value::Map(later)) => {
-            for (key, value) in later.into_entries() {
-                match earlier.get_mut(&key) {
-                    Some(existing) => merge(existing, value),
-                    None => drop(earlier.insert(key, value)),
-                }
-            }
-        }
-        (Value::List(earlier), Value::List(mut later)) => {
-            let known: HashSet<_> = earlier.iter().collect();
-            later.retain(|item| !known.contains(item));
-            earlier.append(&mut later);
-        }
-        (earlier, later) => *earlier = later,
-    }
 }

@@ -1,6 +1,7 @@
 //! Settings, each remembering the file and line that it came from.
 
 mod files;
+mod unsupported;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -9,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Value;
+pub use unsupported::Unsupported;
+
+use crate::{Value, platform};
 
 /// A config file or setting that cannot be used. It names both, and never quotes a secret.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,7 +36,7 @@ impl ConfigError {
     }
 }
 
-/// The settings of a master. Names that nothing asks for are accepted and ignored.
+/// The settings of a master or a minion. Names that nothing asks for are accepted and ignored.
 ///
 /// Every typed getter reads a null as unset, and takes a quoted number or boolean for a plain one.
 #[derive(Clone, Default)]
@@ -60,6 +63,16 @@ impl Config {
     /// A file that does not exist is an empty one, as in Salt.
     pub fn load_master(file: &Path) -> Result<Self, ConfigError> {
         files::load(file, "master.d/*.conf")
+    }
+
+    /// The same for a minion, with `minion.d/*.conf`.
+    pub fn load_minion(file: &Path) -> Result<Self, ConfigError> {
+        files::load(file, "minion.d/*.conf")
+    }
+
+    /// The file that was loaded first.
+    pub fn main_file(&self) -> &Path {
+        &self.main_file
     }
 
     /// Sets `name`, whatever the files say.
@@ -141,11 +154,7 @@ impl Config {
 
     /// A list of scalars, as text. One scalar is a list of one.
     pub fn texts(&self, name: &str) -> Result<Vec<String>, ConfigError> {
-        let items = match self.value(name) {
-            None | Some(Value::Null) => &[],
-            Some(Value::List(items)) => items.as_slice(),
-            Some(single) => std::slice::from_ref(single),
-        };
+        let items = self.value(name).map_or(&[][..], Value::members);
         (items.iter().map(Value::scalar_text).collect::<Option<_>>())
             .ok_or_else(|| self.error(name, "expected a flat list"))
     }
@@ -200,8 +209,9 @@ impl Config {
         Ok(root.join(path.strip_prefix("/").unwrap_or(&path)))
     }
 
-    fn root_dir(&self) -> Result<PathBuf, ConfigError> {
-        let mut root = PathBuf::from(self.text("root_dir")?.unwrap_or_else(|| "/".into()));
+    /// The folder that the other paths are under.
+    pub fn root_dir(&self) -> Result<PathBuf, ConfigError> {
+        let mut root = (self.text("root_dir")?).map_or_else(platform::root_dir, PathBuf::from);
         if self.flag("root_dir_from_config")?.unwrap_or(false) {
             root = self.main_file.with_file_name(root);
         }

@@ -4,12 +4,14 @@
 //! often, which is why nothing outside this file names it.
 
 mod scalar;
+mod write;
 
 use std::collections::HashMap;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, Tag};
 
 pub use scalar::is_plain_text;
+pub use write::{Style, write, write_map};
 
 use crate::{MAX_DEPTH, Map, Value};
 
@@ -276,14 +278,14 @@ fn merge(merges: Vec<(Marker, Value)>, own: Map) -> Result<Map, YamlError> {
             let Value::Map(source) = source else {
                 return Err(YamlError::at(place, "'<<' needs a map or a list of maps"));
             };
-            for (key, value) in source.into_entries() {
+            for (key, value) in source {
                 if own.get(&key).is_none() {
                     insert_once(&mut merged, key, value, place)?;
                 }
             }
         }
     }
-    Ok(merged.into_entries().chain(own.into_entries()).collect())
+    Ok(merged.into_iter().chain(own).collect())
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use super::{Master, packed};
 
 /// One of a few keys that all tests share, because making one is slow. The master's is 0.
 pub(crate) fn key_pair(number: usize) -> &'static PrivateKey {
-    static KEYS: [OnceLock<PrivateKey>; 4] = [const { OnceLock::new() }; 4];
+    static KEYS: [OnceLock<PrivateKey>; 5] = [const { OnceLock::new() }; 5];
     KEYS[number].get_or_init(|| PrivateKey::generate(2048).unwrap())
 }
 

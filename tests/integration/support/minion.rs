@@ -1,7 +1,8 @@
-//! Unmodified Python minions, on loopback, in scratch folders.
+//! Minions, unmodified Python ones and our own, on loopback, in scratch folders.
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::TempDir;
@@ -11,13 +12,19 @@ use super::{Master, Process, Python, Run, key_pair};
 
 pub(crate) struct Minion {
     pub(crate) process: Option<Process>,
-    python: Python,
+    /// `None` for salt-rs.
+    python: Option<Python>,
     dir: TempDir,
 }
 
 impl Minion {
     /// A config and nothing else. Its waits are short, and it reconnects at once.
-    pub(crate) fn new(master: &Master, python: Python, id: &str, settings: &str) -> Self {
+    pub(crate) fn new(
+        master: &Master,
+        python: impl Into<Option<Python>>,
+        id: &str,
+        settings: &str,
+    ) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let transport = master.config().text("transport").unwrap();
         let base = format!(
@@ -34,7 +41,7 @@ impl Minion {
         );
         let minion = Self {
             process: None,
-            python,
+            python: python.into(),
             dir,
         };
         minion.write("minion", &base);
@@ -43,7 +50,12 @@ impl Minion {
     }
 
     /// Pre-seeds its key on the master, and starts it.
-    pub(crate) fn enrolled(master: &Master, python: Python, id: &str, settings: &str) -> Self {
+    pub(crate) fn enrolled(
+        master: &Master,
+        python: impl Into<Option<Python>>,
+        id: &str,
+        settings: &str,
+    ) -> Self {
         static TAKEN: AtomicUsize = AtomicUsize::new(0);
         let key = key_pair(1 + TAKEN.fetch_add(1, Ordering::Relaxed) % 3);
         let mut minion = Self::new(master, python, id, settings);
@@ -64,8 +76,27 @@ impl Minion {
     }
 
     pub(crate) fn start(&mut self) {
-        let mut command = self.python.program("salt-minion");
-        self.process = Some(Process::start(command.arg("-c").arg(self.dir.path())));
+        self.process = Some(Process::start(&mut self.command("minion")));
+    }
+
+    /// `salt-minion` or `salt-call`, on its config.
+    pub(crate) fn command(&self, name: &str) -> Command {
+        let mut command = match self.python {
+            Some(python) => python.program(&format!("salt-{name}")),
+            None => Command::new(env!("CARGO_BIN_EXE_salt-rs")),
+        };
+        command
+            .args(self.python.is_none().then_some(name))
+            .arg("-c")
+            .arg(self.dir.path());
+        command
+    }
+
+    /// One of our own, once it takes jobs.
+    pub(crate) fn ours(master: &Master, id: &str, settings: &str) -> Self {
+        let minion = Self::enrolled(master, None, id, settings);
+        minion.wait_until_ready();
+        minion
     }
 
     pub(crate) fn process(&self) -> &Process {
@@ -74,17 +105,30 @@ impl Minion {
 
     #[track_caller]
     pub(crate) fn wait_until_ready(&self) {
-        self.process()
-            .comes_to_say("Minion is ready to receive requests");
+        self.process().comes_to_say(match self.python {
+            Some(_) => "Minion is ready to receive requests",
+            None => "connected to the master",
+        });
     }
 
     /// Runs `salt-call` with the words of `line`.
     pub(crate) fn call(&self, line: &str) -> Run {
-        let mut command = self.python.program("salt-call");
-        command
-            .arg("-c")
-            .arg(self.dir.path())
-            .args(["--out=json", "-l", "error"]);
-        Run::of(command.args(line.split(' ')))
+        self.call_with(&Vec::from_iter(line.split(' ')))
+    }
+
+    pub(crate) fn call_with(&self, words: &[&str]) -> Run {
+        Run::of(
+            self.command("call")
+                .args([
+                    "--out=json",
+                    "-l",
+                    if self.python.is_some() {
+                        "error"
+                    } else {
+                        "warning"
+                    },
+                ])
+                .args(words),
+        )
     }
 }

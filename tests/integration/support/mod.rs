@@ -1,5 +1,6 @@
 //! Scratch masters, and the servers and peers that they talk to.
 
+mod bad_network;
 mod daemon;
 mod impostor;
 mod master;
@@ -10,6 +11,7 @@ mod relay;
 mod servers;
 mod tls;
 
+pub(crate) use bad_network::BadNetwork;
 pub(crate) use daemon::Daemon;
 pub(crate) use impostor::{Connection, Impostor, key_pair};
 pub(crate) use master::{Layout, Master, Run, block_on, packed, repo_path};

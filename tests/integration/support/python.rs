@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{Master, Run, repo_path};
+use super::{Master, Process, Run, eventually, repo_path};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Python {
@@ -53,6 +53,16 @@ impl Python {
             &[&[command, dir.to_str().unwrap()], arguments].concat(),
         )
         .json()
+    }
+
+    /// `salt-master` on a master's config, once it answers commands.
+    pub(crate) fn start_master(self, master: &Master) -> Process {
+        master
+            .set(&own_user())
+            .set("worker_threads: 3\nenable_gpu_grains: False");
+        let process = Process::start(self.program("salt-master").arg("-c").arg(master.path("")));
+        eventually(|| std::net::TcpStream::connect(("127.0.0.1", master.request_port)).err());
+        process
     }
 
     /// Runs `salt` or `salt-run` on a master's config, with the words of `line`.

@@ -1,0 +1,115 @@
+//! Sending a job and printing its returns.
+
+mod batch;
+mod call;
+mod report;
+
+use salt_rs_fleet::runners::{Outcome, Status};
+use salt_rs_master::control::{Client, Order, Selector, Update, Waiting};
+use salt_rs_model::Fields;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Context, preview};
+use crate::exit::{Exit, Failure};
+use crate::flags::{BatchSize, JobFlags, TargetFlags};
+use report::Report;
+
+pub(super) async fn run(
+    context: &Context<'_>,
+    target: &str,
+    function: &str,
+    flags: &TargetFlags,
+) -> Result<Exit, Failure> {
+    let job = &flags.job;
+    if job.is_async && (job.is_static || job.batch.is_some()) {
+        return Err(
+            Exit::Usage.because("--async does not wait, so it cannot go with --static or --batch")
+        );
+    }
+    let (kind, text) = preview::read_target(context, target, flags);
+    let selector = Selector::with_options(kind, &text, &flags.delimiter, flags.include_unknown);
+    let mut order = Order::new(selector, call::build(function, &flags.arguments, job)?);
+    let mut waiting = Waiting::default();
+    waiting.timeout = context.timeout;
+    (order.subset, order.waiting) = (job.subset, Some(waiting));
+
+    let (client, mut report) = (Client::new(context.config)?, Report::new(context, job)?);
+    let mut interrupt =
+        signal(SignalKind::interrupt()).map_err(|error| Exit::Failed.because(error))?;
+    let work = async {
+        match batch_size(context, &client, &order, job).await? {
+            Some(size) => batch::run(&client, order, size, job, &mut report).await,
+            None if job.is_async => send_only(context, &client, order, &mut report).await,
+            None => {
+                let mut updates = client.send(order).await?;
+                while let Some(update) = updates.next().await? {
+                    report.take(update)?;
+                }
+                Ok(())
+            }
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        _ = interrupt.recv() => Err(Exit::Failed.because("interrupted")),
+    };
+    match outcome {
+        Ok(()) => report.finish(),
+        Err(failure) => report.abandon().and(Err(failure)),
+    }
+}
+
+async fn batch_size(
+    context: &Context<'_>,
+    client: &Client,
+    order: &Order,
+    job: &JobFlags,
+) -> Result<Option<BatchSize>, Failure> {
+    let (None, Some(limit @ 1..)) = (job.batch, job.batch_safe_limit) else {
+        return Ok(job.batch);
+    };
+    let mut updates = client.select(order.selector.clone()).await?;
+    while let Some(update) = updates.next().await? {
+        if matches!(update, Update::Selected(ids) if ids.len() >= limit) {
+            if job.is_async {
+                return Err(Exit::Usage.because(format!("the target selects at least {limit} minions (--batch-safe-limit), and --async cannot send batches")));
+            }
+            let notice = "\nNOTICE: Too many minions targeted, switching to batch execution.";
+            return context
+                .printer
+                .say(context.console, notice)
+                .map(|()| Some(job.batch_safe_size));
+        }
+    }
+    Ok(None)
+}
+
+async fn send_only(
+    context: &Context<'_>,
+    client: &Client,
+    mut order: Order,
+    report: &mut Report<'_>,
+) -> Result<(), Failure> {
+    order.waiting = None;
+    let (mut updates, mut sent) = (client.send(order).await?, None);
+    while let Some(update) = updates.next().await? {
+        match update {
+            Update::Note(note) => context.console.note(&note),
+            Update::Sent { jid, .. } => sent = Some(jid),
+            _ => {}
+        }
+    }
+    if let Some(jid) = sent {
+        report.has_matched = true;
+        context.printer.say(
+            context.console,
+            &format!("Executed command with job ID: {jid}"),
+        )?;
+        if context.printer.is_for_programs() {
+            context
+                .printer
+                .print(&Outcome::of(Fields::new().with("jid", jid), Status::Success)?.document)?;
+        }
+    }
+    Ok(())
+}

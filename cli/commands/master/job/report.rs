@@ -1,0 +1,344 @@
+//! What the operator sees of a job, and its exit status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::IsTerminal;
+
+use salt_rs_fleet::runners::{Outcome, Status};
+use salt_rs_fleet::{Reporter, first_few};
+use salt_rs_master::control::{Answer, Silence, Standing, Update};
+use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed};
+
+use crate::commands::master::{Context, NO_MATCH, NO_RETURN};
+use crate::exit::{Exit, Failure};
+use crate::flags::JobFlags;
+
+const RULE: &str = "-------------------------------------------";
+
+pub(super) struct Report<'a> {
+    context: &'a Context<'a>,
+    flags: &'a JobFlags,
+    pub(super) has_matched: bool,
+    is_batch: bool,
+    /// In a batch, those that have not been sent the job yet.
+    queued: BTreeSet<MinionId>,
+    awaited: BTreeMap<MinionId, Option<Jid>>,
+    returned: usize,
+    failed: Vec<MinionId>,
+    silent: Vec<(MinionId, Silence)>,
+    /// How many of those were left out before a batch began.
+    skipped: usize,
+    /// Unknown minions that found that they do not match.
+    unmatched: Vec<MinionId>,
+    /// For `--static`.
+    held: BTreeMap<MinionId, Packed>,
+}
+
+/// In the brackets of Salt's message.
+fn reason(why: Silence) -> &'static str {
+    match why {
+        Silence::NotConnected | Silence::NotBackYet => "Not connected",
+        Silence::NotRun => "Connected, but not running the job",
+        Silence::Ended => "The job ended there without a return",
+        Silence::Stale => {
+            "Declined: it no longer matches the target, and was asked to refresh its cached data"
+        }
+        Silence::NoKey => "No accepted key",
+        _ => "No response",
+    }
+}
+
+fn how_to_look_up(jid: &Jid) -> String {
+    format!(
+        "The minions may not have all finished running and any remaining minions will return upon completion. \
+         To look up the return data for this job later, run the following command:\n\nsalt-run jobs.lookup_jid {jid}"
+    )
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(context: &'a Context<'a>, flags: &'a JobFlags) -> Result<Self, Failure> {
+        context.printer.open()?;
+        Ok(Self {
+            context,
+            flags,
+            has_matched: false,
+            is_batch: false,
+            queued: BTreeSet::new(),
+            awaited: BTreeMap::new(),
+            returned: 0,
+            failed: Vec::new(),
+            silent: Vec::new(),
+            skipped: 0,
+            unmatched: Vec::new(),
+            held: BTreeMap::new(),
+        })
+    }
+
+    /// With `--static`, stdout holds the one document.
+    pub(super) fn say(&self, text: &str) -> Result<(), Failure> {
+        if self.flags.is_static {
+            text.lines()
+                .filter(|line| !line.is_empty())
+                .for_each(|line| self.context.console.line(line));
+            return Ok(());
+        }
+        self.context.printer.say(self.context.console, text)
+    }
+
+    pub(super) fn awaited(&self) -> usize {
+        self.awaited.len()
+    }
+
+    pub(super) fn has_failure(&self) -> bool {
+        !self.failed.is_empty() || self.silent.len() > self.skipped
+    }
+
+    pub(super) fn expect_batch(&mut self, ids: &[MinionId]) {
+        (self.is_batch, self.queued, self.skipped) =
+            (true, ids.iter().cloned().collect(), self.silent.len());
+    }
+
+    pub(super) fn start(&mut self, ids: &[MinionId]) {
+        self.awaited.extend(
+            ids.iter()
+                .filter_map(|id| Some((self.queued.take(id)?, None))),
+        );
+    }
+
+    /// A minion that did not answer the ping before a batch.
+    pub(super) fn skip(&mut self, id: MinionId, why: Silence) -> Result<(), Failure> {
+        if !self.flags.hide_timeout {
+            self.say(
+                &format!("Minion {id} did not respond. No job will be sent.").replace('\n', "?"),
+            )?;
+            self.context
+                .console
+                .note(&format!("{id} did not answer a ping: {}", reason(why)));
+        }
+        self.silent.push((id, why));
+        Ok(())
+    }
+
+    pub(super) fn take(&mut self, update: Update) -> Result<(), Failure> {
+        match update {
+            Update::Note(note) => self.context.console.note(&note),
+            Update::Sent { jid, minions } => {
+                self.has_matched = true;
+                self.awaited
+                    .extend(minions.into_iter().map(|id| (id, Some(jid.clone()))));
+                if self.flags.verbose {
+                    self.say(&format!("Executing job with jid {jid}\n{RULE}\n"))?;
+                } else if self.flags.show_jid
+                    || self.context.config.flag("show_jid")?.unwrap_or(false)
+                {
+                    self.say(&format!("jid: {jid}"))?;
+                }
+                self.show_progress();
+            }
+            Update::Returned(answer) => self.take_return(answer)?,
+            Update::Silent { jid, id, why } => self.take_silence(jid.as_ref(), id, why)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn take_return(&mut self, answer: Answer) -> Result<(), Failure> {
+        let (
+            Answer {
+                id,
+                jid,
+                value,
+                retcode,
+                standing,
+                ..
+            },
+            console,
+        ) = (answer, self.context.console);
+        match standing {
+            Standing::Expected if self.awaited.remove(&id).is_none() => return Ok(()),
+            Standing::Expected => {
+                self.returned += 1;
+                self.failed.extend((retcode != 0).then(|| id.clone()));
+                self.show_progress();
+            }
+            Standing::Unexpected => console.note(&format!(
+                "unexpected return from {id}, which was not selected"
+            )),
+            _ => {
+                console.note(&format!(
+                    "unexpected return from {id} discarded: the target rules it out"
+                ));
+                return Ok(());
+            }
+        }
+        if self.flags.is_static {
+            self.held.insert(id, value);
+            return Ok(());
+        }
+        let mut entries = vec![(id.as_str(), value)];
+        if self.is_batch {
+            let beside = [("retcode", retcode.packed()), ("jid", jid.packed())];
+            entries.extend(beside.into_iter().filter_map(|(name, value)| {
+                Some((name, value.ok().filter(|_| name != id.as_str())?))
+            }));
+        }
+        self.print(entries, retcode != 0)
+    }
+
+    fn take_silence(
+        &mut self,
+        jid: Option<&Jid>,
+        id: MinionId,
+        why: Silence,
+    ) -> Result<(), Failure> {
+        self.awaited.remove(&id);
+        if why == Silence::NoMatch {
+            self.unmatched.push(id);
+            return Ok(());
+        }
+        self.silent.push((id.clone(), why));
+        let mut text = format!("Minion did not return. [{}]", reason(why));
+        match (self.flags.hide_timeout, self.flags.is_static) {
+            (true, _) => Ok(()),
+            (_, true) => self.say(&format!("{id}: {text}").replace('\n', "?")),
+            _ => {
+                text.extend(
+                    jid.filter(|_| why == Silence::NoResponse)
+                        .map(|jid| format!("\n{}", how_to_look_up(jid))),
+                );
+                self.print([(id, text)], true)
+            }
+        }
+    }
+
+    fn print(
+        &self,
+        entries: impl IntoIterator<Item = (impl Pack, impl Pack)>,
+        has_failed: bool,
+    ) -> Result<(), Failure> {
+        let document = Outcome::of_entries(entries, Status::Success)?.document;
+        (self.context.console)
+            .above_progress(|| self.context.printer.print_result(&document, has_failed))
+    }
+
+    fn show_progress(&self) {
+        let total = self.returned + self.silent.len() + self.awaited.len() + self.queued.len();
+        match self.flags.progress {
+            true if std::io::stderr().is_terminal() => {
+                self.context
+                    .console
+                    .progress("returned", self.returned, total)
+            }
+            true => self
+                .context
+                .console
+                .line(&format!("{}/{total} returned", self.returned)),
+            false => {}
+        }
+    }
+
+    /// The command ends early, and the minions carry on.
+    pub(super) fn abandon(self) -> Result<(), Failure> {
+        let console = self.context.console;
+        console.clear_progress();
+        if !self.held.is_empty() {
+            self.print(&self.held, false)?;
+        }
+        self.note_queued();
+        if !self.awaited.is_empty() {
+            console.note(&format!(
+                "no return yet, and perhaps still running: {}",
+                first_few(&Vec::from_iter(self.awaited.keys()))
+            ));
+        }
+        for jid in BTreeSet::from_iter(self.awaited.values().flatten()) {
+            format!("This job's jid is: {jid}\n{}", how_to_look_up(jid))
+                .lines()
+                .for_each(|line| console.line(line));
+        }
+        Ok(())
+    }
+
+    fn note_queued(&self) {
+        if !self.queued.is_empty() {
+            self.context.console.note(&format!(
+                "the job was not sent to {}",
+                first_few(&Vec::from_iter(&self.queued))
+            ));
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<Exit, Failure> {
+        let console = self.context.console;
+        console.clear_progress();
+        if !self.unmatched.is_empty() {
+            console.note(&format!(
+                "unknown, and found that they do not match: {}",
+                first_few(&self.unmatched)
+            ));
+        }
+        let all_declined = !self.unmatched.is_empty() && self.returned + self.silent.len() == 0;
+        if !self.has_matched || all_declined {
+            self.say(&format!(
+                "{NO_MATCH}{}",
+                if all_declined {
+                    ""
+                } else {
+                    " No command was sent, no jid was assigned."
+                }
+            ))?;
+            self.context
+                .printer
+                .print(&Outcome::of(Fields::new(), Status::Success)?.document)?;
+            console.line(NO_RETURN);
+            return Ok(Exit::NothingMatched);
+        }
+        if self.flags.is_static {
+            self.print(&self.held, !self.failed.is_empty())?;
+        }
+        self.note_queued();
+        if !self.flags.is_async
+            && (self.flags.summary || self.context.config.flag("cli_summary")?.unwrap_or(false))
+        {
+            self.say(&self.summary())?;
+        }
+        let is_complete =
+            self.queued.is_empty() && (self.silent.is_empty() || self.flags.hide_timeout);
+        if is_complete && self.failed.is_empty() {
+            return Ok(Exit::Success);
+        }
+        console.line("ERROR: Minions returned with non-zero exit code");
+        Ok(Exit::Failed)
+    }
+
+    fn summary(&self) -> String {
+        let missing = self.silent.len() + self.queued.len();
+        let mut text = format!(
+            "\n\n{RULE}\nSummary\n{RULE}\n# of minions targeted: {}\n# of minions returned: {}\n\
+             # of minions that did not return: {missing}\n# of minions with errors: {}\n",
+            self.returned + missing,
+            self.returned,
+            self.failed.len()
+        );
+        let silent = |is_absent: bool| {
+            Vec::from_iter(
+                self.silent
+                    .iter()
+                    .filter(|(_, why)| why.is_absence() == is_absent)
+                    .map(|(id, _)| id),
+            )
+        };
+        let lists = [
+            ("not connected", silent(true)),
+            ("not responding", silent(false)),
+            ("with failures", Vec::from_iter(&self.failed)),
+        ];
+        for (label, ids) in lists
+            .into_iter()
+            .filter(|(_, ids)| self.flags.verbose && !ids.is_empty())
+        {
+            let names = Vec::from_iter(ids.into_iter().map(MinionId::as_str)).join(" ");
+            text += &format!("Minions {label}: {}\n", names.replace('\n', "?"));
+        }
+        text + RULE
+    }
+}

@@ -1,0 +1,50 @@
+//! Standard error: notes, errors and the progress bar. Results never come through here.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+#[cfg(feature = "master")]
+mod progress;
+
+#[derive(Default)]
+pub(crate) struct Console {
+    #[cfg(feature = "master")]
+    bar: std::sync::OnceLock<indicatif::ProgressBar>,
+}
+
+impl Console {
+    pub(crate) fn error(&self, message: &str) {
+        self.clear_progress();
+        for (position, line) in message.lines().enumerate() {
+            let label = if position == 0 { "error: " } else { "" };
+            self.line(&format!("{label}{line}"));
+        }
+    }
+
+    pub(crate) fn line(&self, line: &str) {
+        // With nowhere to complain, there is nothing to do about a failure.
+        let _ = self.above_progress(|| writeln!(std::io::stderr(), "{}", without_controls(line)));
+    }
+
+    pub(crate) fn note(&self, line: &str) {
+        self.line(&format!("note: {line}"));
+    }
+}
+
+#[cfg(not(feature = "master"))]
+impl Console {
+    fn above_progress<T>(&self, print: impl FnOnce() -> T) -> T {
+        print()
+    }
+
+    fn clear_progress(&self) {}
+}
+
+/// Minions choose their ids and grains, and must not be able to drive the operator's terminal.
+pub(crate) fn without_controls(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() && c != '\t';
+    match text.contains(is_unsafe) {
+        true => text.replace(is_unsafe, "?").into(),
+        false => text.into(),
+    }
+}

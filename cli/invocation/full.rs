@@ -1,0 +1,238 @@
+//! The command line of the whole program.
+
+use std::ffi::OsString;
+
+use clap::builder::PossibleValuesParser;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use super::{Command, Invocation, MinionCommand};
+use crate::flags::{CommonFlags, DaemonFlags, KeyFlags, LogFlags, RunFlags, TargetFlags};
+use crate::{help, runners};
+
+/// What works on a master's config.
+pub(crate) enum MasterCommand {
+    Preview {
+        target: String,
+        flags: Box<TargetFlags>,
+    },
+    Job {
+        target: String,
+        function: String,
+        flags: Box<TargetFlags>,
+    },
+    Run(RunFlags),
+    Key(Box<KeyFlags>),
+    Daemon(DaemonFlags),
+    Completions(Shell),
+}
+
+impl MasterCommand {
+    fn with(self, common: CommonFlags) -> Invocation {
+        let command = Command::Master(self);
+        Invocation { common, command }
+    }
+}
+
+/// A Salt master, minion and commands, with minion data on localfs, Consul, Redis or SQLite
+#[derive(Parser)]
+#[command(name = "salt-rs", version, args_override_self = true, after_help = help::TARGETS)]
+#[command(disable_help_subcommand = true, arg_required_else_help = true)]
+#[command(
+    override_usage = "salt-rs [OPTIONS] <TARGET> [FUNCTION] [ARGUMENTS]...\n       salt-rs [OPTIONS] <COMMAND>"
+)]
+struct SaltRs {
+    #[command(flatten)]
+    target: TargetFlags,
+    #[command(flatten, next_help_heading = None)]
+    common: CommonFlags,
+    #[command(subcommand)]
+    subcommand: Option<Subcommands>,
+}
+
+#[derive(Subcommand)]
+enum Subcommands {
+    /// Call a runner, such as cache.grains
+    #[command(after_help = help::runners())]
+    Run(RunFlags),
+    /// List, accept, reject and delete the minions' keys
+    #[command(after_help = help::KEYS, args_override_self = true)]
+    Key(Box<KeyFlags>),
+    /// Run the master
+    Master(DaemonFlags),
+    #[command(flatten)]
+    OfMinion(MinionCommand),
+    /// Print a completion script for a shell
+    #[command(after_help = help::COMPLETIONS)]
+    Completions { shell: Shell },
+}
+
+/// Target the minions of a Salt master
+#[derive(Parser)]
+#[command(name = "salt", version, args_override_self = true, after_help = help::TARGETS)]
+struct Salt {
+    #[command(flatten)]
+    target: TargetFlags,
+    #[command(flatten, next_help_heading = None)]
+    common: CommonFlags,
+}
+
+/// Call a runner, such as cache.grains
+#[derive(Parser)]
+#[command(name = "salt-run", version, args_override_self = true, after_help = help::runners())]
+struct SaltRun {
+    #[command(flatten)]
+    run: RunFlags,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+/// List, accept, reject and delete the minions' keys
+#[derive(Parser)]
+#[command(name = "salt-key", version, args_override_self = true, after_help = help::KEYS)]
+struct SaltKey {
+    #[command(flatten)]
+    key: Box<KeyFlags>,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+/// Run the master
+#[derive(Parser)]
+#[command(name = "salt-master", version, args_override_self = true)]
+struct SaltMaster {
+    #[command(flatten)]
+    master: DaemonFlags,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+pub(super) fn parse(program: &str, arguments: &[OsString]) -> Result<Invocation, clap::Error> {
+    match program {
+        "salt" => parse_salt(arguments),
+        "salt-run" => {
+            let SaltRun { run, common } = SaltRun::try_parse_from(arguments)?;
+            Ok(MasterCommand::Run(run).with(common))
+        }
+        "salt-key" => {
+            let SaltKey { mut key, common } = SaltKey::try_parse_from(arguments)?;
+            key.is_salt_key = true;
+            Ok(MasterCommand::Key(key).with(common))
+        }
+        "salt-master" => {
+            let SaltMaster { master, common } = SaltMaster::try_parse_from(arguments)?;
+            Ok(MasterCommand::Daemon(master).with(common))
+        }
+        _ => parse_salt_rs(arguments),
+    }
+}
+
+fn parse_salt(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
+    let Salt { target, common } = Salt::try_parse_from(arguments)?;
+    if target.target.is_some() && target.function.is_none() && !target.preview_target {
+        let message = "a function is missing; to list the minions, add --preview-target";
+        return Err(usage_error::<Salt>(message));
+    }
+    targeted::<Salt>(target, common)
+}
+
+fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
+    let name_clash = |word: &str| format!("to target a minion named '{word}', use -L {word}");
+    let as_salt = Salt::try_parse_from(arguments).ok();
+    let first_word = as_salt.as_ref().and_then(|salt| salt.target.target.clone());
+    let parsed = match (SaltRs::try_parse_from(arguments), as_salt) {
+        // `key -L` lists keys, and `key -P` prints them.
+        (Ok(parsed), _) if parsed.subcommand.is_some() && !parsed.target.any_given() => parsed,
+        // After a target flag, a word such as `run` is a minion's name and not a subcommand.
+        (_, Some(Salt { target, common })) if target.kind.chosen().is_some() => {
+            return targeted::<SaltRs>(target, common);
+        }
+        (Ok(parsed), _) => parsed,
+        (Err(mut error), _) => {
+            if let Some(word) = &first_word {
+                let tips = vec![name_clash(word).into()];
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tips));
+            }
+            return Err(error);
+        }
+    };
+    let SaltRs {
+        target,
+        common,
+        subcommand,
+    } = parsed;
+    let command = match subcommand {
+        None => return targeted::<SaltRs>(target, common),
+        // A preview must never turn into a runner that changes the cache.
+        Some(_) if target.any_given() => {
+            let word = first_word.unwrap_or_else(|| "run".into());
+            let message = format!("a command takes no target flags; {}", name_clash(&word));
+            return Err(usage_error::<SaltRs>(&message));
+        }
+        Some(Subcommands::Run(run)) => MasterCommand::Run(run),
+        Some(Subcommands::Key(key)) => MasterCommand::Key(key),
+        Some(Subcommands::Master(mut master)) => {
+            inherit(&mut master.log, target.log);
+            MasterCommand::Daemon(master)
+        }
+        Some(Subcommands::OfMinion(mut command)) => {
+            match &mut command {
+                MinionCommand::Minion(flags) => inherit(&mut flags.log, target.log),
+                MinionCommand::Call(flags) => inherit(&mut flags.log, target.log),
+            }
+            return Ok(command.with(common));
+        }
+        Some(Subcommands::Completions { shell }) => MasterCommand::Completions(shell),
+    };
+    Ok(command.with(common))
+}
+
+/// Log flags may come before the subcommand too.
+fn inherit(log: &mut LogFlags, earlier: LogFlags) {
+    log.log_level = log.log_level.take().or(earlier.log_level);
+    log.log_file = log.log_file.take().or(earlier.log_file);
+    log.log_file_level = log.log_file_level.take().or(earlier.log_file_level);
+}
+
+fn targeted<C: CommandFactory>(
+    mut flags: TargetFlags,
+    common: CommonFlags,
+) -> Result<Invocation, clap::Error> {
+    let target = flags
+        .target
+        .take()
+        .ok_or_else(|| usage_error::<C>("a target is missing"))?;
+    let (function, flags) = (flags.function.take(), Box::new(flags));
+    let command = match function.filter(|_| !flags.preview_target) {
+        None => MasterCommand::Preview { target, flags },
+        Some(function) => MasterCommand::Job {
+            target,
+            function,
+            flags,
+        },
+    };
+    Ok(command.with(common))
+}
+
+fn usage_error<C: CommandFactory>(message: &str) -> clap::Error {
+    C::command().error(ErrorKind::InvalidValue, message)
+}
+
+/// The script also offers names that the parser leaves open, in order to give its own errors.
+pub(crate) fn completions(shell: Shell) -> String {
+    let runners = PossibleValuesParser::new(runners::all().map(|runner| runner.signature().name));
+    let outputters = PossibleValuesParser::new(crate::output::NAMES.map(|(name, _)| name));
+    let mut command = SaltRs::command()
+        .mut_arg("out", |arg| arg.value_parser(outputters))
+        .mut_subcommand("run", |run| {
+            run.mut_args(|arg| match arg.get_id() == "function" {
+                true => arg.value_parser(runners.clone()),
+                false => arg,
+            })
+        });
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "salt-rs", &mut script);
+    // For bash, clap_complete 4.6 takes the hyphen in our name for a subcommand in half of its labels.
+    String::from_utf8_lossy(&script).replace("salt__subcmd__rs", "salt__rs")
+}

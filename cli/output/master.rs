@@ -1,0 +1,66 @@
+//! The printing that only a master's commands do.
+
+use std::io::{self, BufWriter, Write};
+
+use salt_rs_master::control::Event;
+use salt_rs_model::Document;
+
+use super::{Indent, KeyListing, Outputter, Printer, Top, json, written};
+use crate::console::{Console, without_controls};
+use crate::exit::{Exit, Failure};
+
+impl Printer {
+    /// Whether a program reads the output, so that stdout must hold data alone.
+    pub(crate) fn is_for_programs(&self) -> bool {
+        self.outputter != Outputter::Nested
+    }
+
+    pub(crate) fn print(&self, document: &Document) -> Result<(), Failure> {
+        self.print_result(document, false)
+    }
+
+    pub(crate) fn print_keys(&self, listing: &KeyListing) -> Result<(), Failure> {
+        match self.is_for_programs() {
+            true => self.print(
+                &listing
+                    .document()
+                    .map_err(|error| Exit::Failed.because(error))?,
+            ),
+            false => {
+                self.with_sink(|sink| listing.write(&mut BufWriter::new(sink), self.is_coloured))
+            }
+        }
+    }
+
+    /// Prints words that go with the data: on stdout as Salt does, unless a program is reading that.
+    pub(crate) fn say(&self, console: &Console, text: &str) -> Result<(), Failure> {
+        for line in text.split('\n') {
+            match self.is_for_programs() {
+                true if line.is_empty() => {}
+                true => console.line(line),
+                false => written(
+                    console.above_progress(|| writeln!(io::stdout(), "{}", without_controls(line))),
+                    "the output",
+                )?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The tag, a tab, and the data as JSON.
+pub(crate) fn print_event(event: &Event, is_pretty: bool) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    write!(out, "{}\t", without_controls(&event.tag).replace('\t', " "))?;
+    json::write(
+        &mut out,
+        Top::Other(event.data.view()),
+        if is_pretty {
+            Indent::Sorted
+        } else {
+            Indent::OneLine
+        },
+    )?;
+    writeln!(out)?;
+    out.flush()
+}

@@ -1,0 +1,122 @@
+//! `salt-rs call`: one function, here and now.
+
+use std::sync::Arc;
+
+use salt_rs_model::{Config, Fields, Jid, Map, Pack, Value};
+use tracing::warn;
+
+use crate::functions::{self, Context, Failure, Reply};
+use crate::link::{Enrolment, Fault, Remote};
+use crate::process::{Control, Signal};
+use crate::source::Source;
+use crate::state::{Minion, blocking};
+use crate::{MinionError, unsupported};
+
+/// How a call differs from the usual.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct CallOptions {
+    /// The master is not sent the result.
+    pub is_unreported: bool,
+}
+
+/// A minion for one call. Without a master it opens no socket and needs no daemon.
+pub struct Caller {
+    minion: Arc<Minion>,
+    is_reported: bool,
+}
+
+impl Caller {
+    /// Nothing is contacted yet.
+    pub fn new(config: Config, options: CallOptions) -> Result<Self, MinionError> {
+        unsupported::for_calls(&config)?.refuse()?;
+        Ok(Self {
+            minion: Minion::new(config)?.into(),
+            is_reported: !options.is_unreported,
+        })
+    }
+
+    /// `arguments` are a job's, as [`args::from_words`](salt_rs_model::args::from_words) gives them.
+    /// If `stop` resolves, the function and its children are killed.
+    pub async fn run(
+        self,
+        function: &str,
+        arguments: Vec<Value>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Reply, MinionError> {
+        let control = Arc::<Control>::default();
+        let work = async {
+            let remote = match self.minion.settings.has_master {
+                true => Some(self.reach_any().await?),
+                false => None,
+            };
+            let (function, control) = (function.to_owned(), control.clone());
+            blocking(move || self.call(remote, &function, &arguments, &control)).await
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            () = stop => {
+                control.signal(Signal::KILL);
+                Err(MinionError::Failed(format!("{function} was interrupted")))
+            }
+        }
+    }
+
+    async fn reach_any(&self) -> Result<Arc<Remote>, MinionError> {
+        let enrolment = Enrolment::new(self.minion.clone())?;
+        let mut problem = None;
+        for master in enrolment.settings.groups.iter().flatten() {
+            problem.as_ref().inspect(|problem| warn!("{problem}"));
+            problem = Some(match enrolment.reach(master).await {
+                Ok(remote) => return Ok(remote),
+                Err(Fault::SignIn(problem)) => problem,
+                Err(fault) => MinionError::Unavailable(format!(
+                    "cannot reach the master at {master}: {fault}. To run without one, add --local"
+                )),
+            });
+        }
+        Err(problem.unwrap_or_else(|| MinionError::Unavailable("there is no master".into())))
+    }
+
+    fn call(
+        &self,
+        remote: Option<Arc<Remote>>,
+        function: &str,
+        arguments: &[Value],
+        control: &Control,
+    ) -> Result<Reply, MinionError> {
+        let source = &Source::new(&self.minion, remote);
+        let job = (Map::default().with("fun", function))
+            .with("pid", std::process::id() as usize)
+            .with("jid", Jid::generate().as_str())
+            .with("tgt", "salt-call");
+        let context = Context {
+            minion: &self.minion,
+            source,
+            control,
+            job: &job,
+        };
+        let reply =
+            functions::run(context, function, arguments).map_err(|failure| match failure {
+                Failure::Unknown => MinionError::NoSuchFunction(failure.describe(function)),
+                _ => MinionError::Failed(failure.describe(function)),
+            })?;
+        if source.has_master() && self.is_reported {
+            let result = (Fields::new()
+                .with("jid", "req")
+                .with("fun", function)
+                .with("fun_args", arguments))
+            .with("return", &reply.value)
+            .with("retcode", reply.retcode)
+            .with("success", reply.retcode == 0);
+            let sent = result
+                .packed()
+                .map_err(std::io::Error::other)
+                .and_then(|_| source.ask("_return", result));
+            if let Err(error) = sent {
+                warn!("the result has not reached the job cache: {error}");
+            }
+        }
+        Ok(reply)
+    }
+}

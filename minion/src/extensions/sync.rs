@@ -1,0 +1,197 @@
+//! Making the installed programs those of the file server.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use salt_rs_model::files;
+use tracing::warn;
+
+use super::{Extensions, GRAINS, MODULES, stem};
+use crate::process;
+use crate::source::Source;
+
+/// Salt's kinds of module. Each has a folder of its name after `_`, except that `proxymodules` has `_proxy`.
+pub(crate) const KINDS: [&str; 21] = [
+    "beacons",
+    "clouds",
+    "engines",
+    "executors",
+    GRAINS,
+    "log_handlers",
+    "matchers",
+    MODULES,
+    "output",
+    "pillar",
+    "proxymodules",
+    "renderers",
+    "resources",
+    "returners",
+    "sdb",
+    "serializers",
+    "states",
+    "thorium",
+    "tops",
+    "utils",
+    "wrapper",
+];
+
+const PYTHON_FILES: [&str; 5] = [".py", ".pyc", ".pyx", ".so", ".zip"];
+const NOTES: [&str; 4] = [".md", ".rst", ".txt", "README"];
+
+/// What to sync.
+pub(crate) struct Choice<'a> {
+    pub(crate) kinds: &'a [&'static str],
+    /// A later one outranks an earlier.
+    pub(crate) environments: Vec<String>,
+    /// Given a kind and a name.
+    pub(crate) is_wanted: &'a dyn Fn(&str, &str) -> bool,
+}
+
+impl Extensions {
+    /// For each kind, what is new or changed. If a listing fails, nothing is touched.
+    pub(crate) fn sync(
+        &self,
+        source: &Source<'_>,
+        choice: &Choice<'_>,
+    ) -> io::Result<Vec<(&'static str, Vec<String>)>> {
+        let _alone = self.syncing.lock();
+        let mut offered = BTreeMap::new();
+        for environment in &choice.environments {
+            offered.extend(
+                source
+                    .list(environment, "_")?
+                    .into_iter()
+                    .map(|path| (path, environment.as_str())),
+            );
+        }
+        let (mut changes, mut python) = (Vec::new(), Vec::new());
+        for kind in choice.kinds {
+            let folder = format!(
+                "_{}/",
+                kind.strip_suffix("modules")
+                    .filter(|stem| !stem.is_empty())
+                    .unwrap_or(kind)
+            );
+            let mut wanted = Vec::new();
+            for (path, environment) in &offered {
+                let Some(file) = path.strip_prefix(&folder) else {
+                    continue;
+                };
+                if PYTHON_FILES
+                    .iter()
+                    .any(|extension| file.ends_with(extension))
+                {
+                    python.push(path.as_str());
+                // Only a plain name is ever joined to a path here, whatever the master lists.
+                } else if !file.contains(['/', '\\', ':', '\0'])
+                    && !NOTES.iter().any(|ending| file.ends_with(ending))
+                    && stem(file).is_some_and(|name| (choice.is_wanted)(kind, name))
+                {
+                    wanted.push((*environment, path.as_str(), file));
+                }
+            }
+            let is_run_here = matches!(*kind, GRAINS | MODULES);
+            changes.push((
+                *kind,
+                if is_run_here {
+                    self.sync_kind(source, kind, &wanted)?
+                } else {
+                    Vec::new()
+                },
+            ));
+        }
+        if !python.is_empty() {
+            warn!(
+                "skipped Python modules, which a salt-rs minion cannot load: {}",
+                python.join(", ")
+            );
+        }
+        Ok(changes)
+    }
+
+    /// `wanted` has each file's environment, its path there, and its own name.
+    fn sync_kind(
+        &self,
+        source: &Source<'_>,
+        kind: &str,
+        wanted: &[(&str, &str, &str)],
+    ) -> io::Result<Vec<String>> {
+        let (dir, mut changed, mut kept) = (self.dir.join(kind), Vec::new(), Vec::new());
+        for (environment, path, file) in wanted {
+            let target = dir.join(file);
+            match install(source, environment, path, &target)? {
+                None => continue,
+                Some(is_changed) => changed.extend(
+                    stem(file)
+                        .filter(|_| is_changed)
+                        .map(|name| format!("{kind}.{name}")),
+                ),
+            }
+            kept.push(target);
+        }
+        for (_, path) in self
+            .installed(kind)
+            .into_iter()
+            .filter(|(_, path)| self.removes_others && !kept.contains(path))
+        {
+            fs::remove_file(&path).map_err(files::naming(&path))?;
+        }
+        Ok(changed)
+    }
+}
+
+/// Whether it changed, or `None` if it is nothing that can run here.
+fn install(
+    source: &Source<'_>,
+    environment: &str,
+    path: &str,
+    target: &Path,
+) -> io::Result<Option<bool>> {
+    let checksum = source.checksum(environment, path)?;
+    let checksum = checksum.ok_or_else(|| {
+        io::Error::other(format!("salt://{path} is listed, and cannot be fetched"))
+    })?;
+    if File::open(target).is_ok_and(|file| checksum.is_of(&file)) {
+        return Ok(Some(false));
+    }
+    let dir = target.parent().unwrap_or(target);
+    let mut staged = files::create_dirs(dir)
+        .and_then(|()| tempfile::tempfile_in(dir))
+        .map_err(files::naming(dir))?;
+    let mut contents = Vec::new();
+    source
+        .download(environment, path, &checksum, &staged)
+        .and_then(|()| staged.read_to_end(&mut contents))?;
+    let contents = as_saved_on_unix(contents);
+    if !process::is_script_or_program(path, &contents) {
+        let needs = if cfg!(windows) {
+            "end in .exe, .bat, .cmd or .ps1"
+        } else {
+            "be a binary, or start with #!"
+        };
+        warn!("skipped salt://{path}: to run here it must {needs}");
+        return Ok(None);
+    }
+    let is_changed = fs::read(target).ok().as_ref() != Some(&contents);
+    if is_changed {
+        files::replace_durably(target, &contents, 0o700).map_err(files::naming(target))?;
+    }
+    Ok(Some(is_changed))
+}
+
+/// A kernel finds no interpreter behind a BOM, or before a carriage return.
+fn as_saved_on_unix(contents: Vec<u8>) -> Vec<u8> {
+    let script = str::from_utf8(&contents)
+        .ok()
+        .map(|text| text.trim_start_matches('\u{feff}'));
+    match script
+        .filter(|text| text.starts_with("#!"))
+        .map(|text| (text, text.split('\n').next()))
+    {
+        Some((text, Some(first))) if first.ends_with('\r') => text.replace("\r\n", "\n").into(),
+        Some((text, _)) => text.into(),
+        None => contents,
+    }
+}

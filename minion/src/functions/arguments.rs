@@ -1,0 +1,241 @@
+//! Binding a job's arguments to a function's parameters. One that fits none is an error.
+
+use std::time::Duration;
+
+use salt_rs_model::args::{KEYWORDS_MARK, parse_value, split_keyword};
+use salt_rs_model::{Map, Value};
+
+use super::Failure;
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Arguments {
+    named: Map,
+    /// What `*args` took.
+    pub(super) rest: Vec<Value>,
+    /// What `**kwargs` took.
+    pub(super) keywords: Map,
+}
+
+/// How the function is called from a shell.
+pub(super) fn usage(name: &str, parameters: &str) -> String {
+    let mut is_keyword = false;
+    let words = parameters.split_whitespace().filter_map(|parameter| {
+        is_keyword |= parameter.starts_with('*');
+        Some(match (parameter, parameter.strip_suffix('?')) {
+            ("*", _) => return None,
+            ("*args", _) => " [VALUE]...".into(),
+            ("**kwargs", _) => " [NAME=VALUE]...".into(),
+            (_, Some(name)) if is_keyword => format!(" [{name}=]"),
+            (_, Some(name)) => format!(" [{}]", name.to_uppercase()),
+            (_, None) => format!(" {}", parameter.to_uppercase()),
+        })
+    });
+    name.to_owned() + &String::from_iter(words)
+}
+
+impl Arguments {
+    pub(super) fn bind(parameters: &str, given: &[Value]) -> Result<Self, Failure> {
+        let parameters = Vec::from_iter(parameters.split_whitespace());
+        let names = || {
+            parameters
+                .iter()
+                .map(|parameter| parameter.trim_end_matches('?'))
+        };
+        let (values, keywords) = split(given);
+        let (mut bound, mut unknown) = (Self::default(), Vec::new());
+
+        let (count, mut values) = (values.len(), values.into_iter());
+        let positional = Vec::from_iter(names().take_while(|name| !name.starts_with('*')));
+        bound
+            .named
+            .extend(positional.iter().copied().zip(&mut values));
+        bound.rest = values.collect();
+        for (name, value) in keywords {
+            let text = name.scalar_text().unwrap_or_default();
+            if names().any(|known| known == text && !known.starts_with('*')) {
+                if bound.named.insert(name, value).is_some() {
+                    return Err(Failure::Arity(format!("'{text}' is given twice")));
+                }
+            } else if parameters.contains(&"**kwargs") {
+                bound.keywords.insert(name, value);
+            // Salt's own tools add these to calls that they pass on.
+            } else if !text.starts_with("__pub_") {
+                // The value is left out, because it may be a password.
+                unknown.push(text);
+            }
+        }
+        if !unknown.is_empty() {
+            return Err(Failure::Invalid(format!(
+                "The following keyword arguments are not valid: {}",
+                unknown.join(", ")
+            )));
+        }
+        if !bound.rest.is_empty() && !parameters.contains(&"*args") {
+            return Err(Failure::Arity(format!(
+                "it takes at most {} without a name, and was given {count}",
+                positional.len()
+            )));
+        }
+        match parameters.iter().find(|name| {
+            !name.ends_with('?') && !name.starts_with('*') && bound.named.at(name).is_none()
+        }) {
+            Some(name) => Err(Failure::Arity(format!("'{name}' is missing"))),
+            None => Ok(bound),
+        }
+    }
+
+    /// The argument as it was given, even `None`.
+    pub(super) fn given(&self, name: &str) -> Option<&Value> {
+        self.named.at(name)
+    }
+
+    /// `None` if it was not given, or was given as `None`.
+    pub(super) fn get(&self, name: &str) -> Option<&Value> {
+        self.given(name).filter(|value| **value != Value::Null)
+    }
+
+    pub(super) fn value(&self, name: &str) -> Value {
+        self.given(name).into()
+    }
+
+    pub(super) fn invalid(name: &str, expected: &str) -> Failure {
+        Failure::Invalid(format!("'{name}' must be {expected}"))
+    }
+
+    pub(super) fn text(&self, name: &str) -> Result<Option<String>, Failure> {
+        let text = |value: &Value| {
+            value
+                .scalar_text()
+                .ok_or_else(|| Self::invalid(name, "text, not a list or a map"))
+        };
+        self.get(name).map(text).transpose()
+    }
+
+    pub(super) fn required_text(&self, name: &str) -> Result<String, Failure> {
+        self.text(name)?.ok_or_else(|| Self::invalid(name, "text"))
+    }
+
+    /// A list, or text with commas.
+    pub(super) fn texts(&self, name: &str) -> Result<Vec<String>, Failure> {
+        let texts: Option<Vec<_>> = self
+            .value(name)
+            .members()
+            .iter()
+            .map(Value::scalar_text)
+            .collect();
+        let texts = texts.ok_or_else(|| Self::invalid(name, "a flat list"))?;
+        Ok(texts
+            .iter()
+            .flat_map(|text| text.split(','))
+            .map(|text| text.trim().into())
+            .collect())
+    }
+
+    pub(super) fn flag(&self, name: &str, default: bool) -> Result<bool, Failure> {
+        match self.text(name)?.map(|text| text.to_lowercase()).as_deref() {
+            None => Ok(default),
+            Some("true" | "yes" | "on" | "1") => Ok(true),
+            Some("false" | "no" | "off" | "0") => Ok(false),
+            Some(_) => Err(Self::invalid(name, "True or False")),
+        }
+    }
+
+    pub(super) fn number<N: std::str::FromStr>(&self, name: &str) -> Result<Option<N>, Failure> {
+        let number = |text: String| {
+            text.trim()
+                .parse()
+                .map_err(|_| Self::invalid(name, "a number in range"))
+        };
+        self.text(name)?.map(number).transpose()
+    }
+
+    pub(super) fn seconds(&self, name: &str) -> Result<Option<Duration>, Failure> {
+        let time = |seconds| {
+            Duration::try_from_secs_f64(seconds)
+                .map_err(|_| Self::invalid(name, "a number of seconds"))
+        };
+        self.number(name)?.map(time).transpose()
+    }
+
+    pub(super) fn map(&self, name: &str) -> Result<Map, Failure> {
+        let map = self.get(name).map(|value| {
+            value
+                .as_map()
+                .cloned()
+                .ok_or_else(|| Self::invalid(name, "a map"))
+        });
+        Ok(map.transpose()?.unwrap_or_default())
+    }
+
+    pub(super) fn delimiter(&self) -> Result<String, Failure> {
+        Ok(self
+            .text("delimiter")?
+            .filter(|text| !text.is_empty())
+            .unwrap_or_else(|| ":".into()))
+    }
+}
+
+/// Keywords come in a marked map, or from Salt's Python clients as `name=value`.
+fn split(given: &[Value]) -> (Vec<Value>, Map) {
+    let (mut values, mut keywords) = (Vec::new(), Map::default());
+    for value in given {
+        match (value, value.as_str().and_then(split_keyword)) {
+            (Value::Map(map), _) if map.at(KEYWORDS_MARK) == Some(&true.into()) => {
+                keywords.extend(map.iter())
+            }
+            (_, Some((name, text))) => drop(keywords.insert(name, parse_value(text))),
+            _ => values.push(value.clone()),
+        }
+    }
+    keywords.remove(&KEYWORDS_MARK.into());
+    (values, keywords)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn bind(parameters: &str, line: &str) -> Result<Arguments, Failure> {
+        let words = Vec::from_iter(line.split_whitespace().map(String::from));
+        Arguments::bind(parameters, &salt_rs_model::args::from_words(&words, &[]))
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        let problem = |line| {
+            bind("key default? * delimiter?", line)
+                .unwrap_err()
+                .describe("f")
+        };
+        assert_eq!(
+            problem("default=1"),
+            "Passed invalid arguments to f: 'key' is missing\n"
+        );
+        assert_eq!(
+            problem("a key=b"),
+            "Passed invalid arguments to f: 'key' is given twice\n"
+        );
+        assert!(problem("a b c").contains("at most 2 without a name, and was given 3"));
+        assert_eq!(
+            problem("a password=x"),
+            "ERROR executing 'f': The following keyword arguments are not valid: password"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_argument_is_ever_dropped(
+            parameters in "(a )?(b\\? )?(\\* |\\*args )?(c\\? )?(\\*\\*kwargs)?",
+            line in "(1 ){0,3}(a=1 )?(b=1 )?(c=1 )?(d=1 )?",
+        ) {
+            if let Ok(bound) = bind(&parameters, &line) {
+                prop_assert_eq!(bound.named.len() + bound.rest.len() + bound.keywords.len(), line.split_whitespace().count());
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! `cp.*`: files from `salt://`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use salt_rs_model::{Value, files};
+
+use super::{Arguments, Call, Failure, Function, Outcome, function, reply};
+use crate::process::MAX_OUTPUT_BYTES;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function(
+        "cp.get_file",
+        "path dest saltenv? makedirs? * gzip?",
+        "Copies a salt:// file, and returns where to, or nothing if there is none.",
+        get_file,
+    ),
+    function(
+        "cp.get_file_str",
+        "path saltenv?",
+        "The text of a salt:// file, or False if there is none.",
+        get_text,
+    ),
+    function(
+        "cp.list_master",
+        "saltenv? prefix?",
+        "The files of an environment.",
+        |call| {
+            let environment = call
+                .args
+                .text("saltenv")?
+                .unwrap_or_else(|| call.minion.settings.environment().into());
+            reply(Value::from_iter(call.source.list(
+                &environment,
+                &call.args.text("prefix")?.unwrap_or_default(),
+            )?))
+        },
+    ),
+];
+
+/// The environment and the name that a call means.
+fn locate(call: &Call<'_>) -> Result<(String, String), Failure> {
+    let url = call.args.required_text("path")?;
+    let name = url
+        .strip_prefix("salt://")
+        .ok_or_else(|| Arguments::invalid("path", "a salt:// URL"))?;
+    let (name, named) = name
+        .split_once("?saltenv=")
+        .map_or((name, None), |(name, named)| (name, Some(named.into())));
+    let environment = named
+        .or(call.args.text("saltenv")?)
+        .unwrap_or_else(|| call.minion.settings.environment().into());
+    Ok((environment, name.into()))
+}
+
+fn get_file(call: &Call<'_>) -> Outcome {
+    let ((environment, name), given) = (locate(call)?, call.args.required_text("dest")?);
+    let Some(checksum) = call.source.checksum(&environment, &name)? else {
+        return reply("");
+    };
+    let mut destination = PathBuf::from(&given);
+    if destination.is_dir() || given.ends_with(std::path::is_separator) {
+        destination.push(Path::new(&name).file_name().unwrap_or_default());
+    }
+    // A link is written through.
+    let real = destination
+        .canonicalize()
+        .or_else(|_| std::path::absolute(&destination))?;
+    let dir = real.parent().unwrap_or(&real);
+    if call.args.flag("makedirs", false)? {
+        std::fs::create_dir_all(dir).map_err(files::naming(dir))?;
+    } else if !dir.is_dir() {
+        return Err(Failure::failed(format!(
+            "there is no folder {}; add makedirs=True",
+            dir.display()
+        )));
+    }
+    if real.exists() && !real.is_file() {
+        return Err(Failure::failed(format!(
+            "{} is not a regular file",
+            real.display()
+        )));
+    }
+    if !File::open(&real).is_ok_and(|file| checksum.is_of(&file)) {
+        let fill = |file: &File| call.source.download(&environment, &name, &checksum, file);
+        files::replace_contents(&real, fill).map_err(files::naming(&destination))?;
+    }
+    reply(destination.to_string_lossy().into_owned())
+}
+
+fn get_text(call: &Call<'_>) -> Outcome {
+    let (environment, name) = locate(call)?;
+    let Some(checksum) = call.source.checksum(&environment, &name)? else {
+        return reply(false);
+    };
+    let (mut file, mut text) = (tempfile::tempfile()?, String::new());
+    call.source
+        .download(&environment, &name, &checksum, &file)?;
+    if file.metadata()?.len() > MAX_OUTPUT_BYTES as u64 {
+        return Err(io::Error::other(format!(
+            "salt://{name} is past the limit of {} MiB",
+            MAX_OUTPUT_BYTES >> 20
+        ))
+        .into());
+    }
+    file.read_to_string(&mut text)
+        .map_err(files::naming(Path::new(&name)))?;
+    reply(text)
+}

@@ -1,0 +1,56 @@
+//! The functions of the programs from `_modules/`.
+
+use salt_rs_model::{Map, Value};
+
+use super::{Call, Failure, Outcome, Reply, reply};
+
+pub(super) const PARAMETERS: &str = "*args **kwargs";
+/// Linux takes no longer argument. Stdin has each of them, of any length.
+const MAX_WORD_BYTES: usize = 100 << 10;
+
+/// `demo.greet` is the program `demo`, with `greet` as its first argument.
+pub(super) fn run(call: &Call<'_>) -> Outcome {
+    let (module, function) = call.name.split_once('.').ok_or(Failure::Unknown)?;
+    let is_name = function.starts_with(char::is_alphabetic)
+        && function.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let program =
+        (call.minion.extensions.module(module).filter(|_| is_name)).ok_or(Failure::Unknown)?;
+
+    let word = |value: &Value| {
+        value.as_str().map_or_else(
+            || serde_json::to_string(value).unwrap_or_default(),
+            String::from,
+        )
+    };
+    let mut words = vec![function.to_owned()];
+    words.extend(call.args.rest.iter().map(word));
+    words.extend(
+        call.args
+            .keywords
+            .iter()
+            .map(|(name, value)| format!("{}={}", word(name), word(value))),
+    );
+    if words.iter().any(|word| word.len() > MAX_WORD_BYTES) {
+        return Err(Failure::Invalid(format!(
+            "an argument is larger than the limit of {} KiB",
+            MAX_WORD_BYTES >> 10
+        )));
+    }
+    let input = (Map::default()
+        .with("fun", function)
+        .with("args", Value::from_iter(&call.args.rest)))
+    .with("kwargs", call.args.keywords.clone())
+    .with("grains", call.minion.grains().view())
+    .with("pillar", call.source.pillar()?.view());
+    match call
+        .minion
+        .extensions
+        .call(&program, &words, &input.into(), call.control)
+    {
+        Ok((value, 0)) => reply(value),
+        Ok((value, retcode)) => Ok(Reply { value, retcode }),
+        Err(problem) => Err(Failure::failed(format!(
+            "the module '{module}' failed: {problem}"
+        ))),
+    }
+}

@@ -1,0 +1,363 @@
+//! `grains.*`. Changes go to the `grains` file, and reach the master before the function returns.
+
+use parking_lot::Mutex;
+use salt_rs_model::{Map, Pack, Packed, Value};
+use salt_rs_targeting::{filter_by, follow_path};
+use tracing::warn;
+
+use super::{Call, Failure, Function, Outcome, function, reply};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("grains.items", "", "Every grain.", |call| {
+        reply(call.minion.grains().view())
+    })
+    .instant(),
+    function("grains.ls", "", "The grains' names.", |call| {
+        reply(names(&call.minion.grains(), true))
+    })
+    .instant(),
+    function(
+        "grains.get",
+        "key default? delimiter? ordered?",
+        "The value at a path such as ip4_interfaces:eth0:0.",
+        get,
+    )
+    .instant(),
+    function(
+        "grains.fetch",
+        "key default? delimiter? ordered?",
+        "The same as grains.get.",
+        get,
+    )
+    .instant(),
+    function(
+        "grains.item",
+        "*args default? delimiter?",
+        "The values at several paths.",
+        |call| item(call, &call.minion.grains()),
+    )
+    .instant(),
+    function(
+        "grains.has_value",
+        "key",
+        "Whether there is a value at a path.",
+        |call| reply(at_key(call)?.is_some()),
+    )
+    .instant(),
+    function(
+        "grains.equals",
+        "key value",
+        "Whether the value at a path is this one, as text.",
+        |call| {
+            let text = |value: Value| {
+                value
+                    .packed()
+                    .map(|value| salt_rs_model::python::str(value.view()).into_owned())
+            };
+            reply(
+                text(at_key(call)?.unwrap_or_else(|| "".into())) == text(call.args.value("value")),
+            )
+        },
+    )
+    .instant(),
+    function(
+        "grains.filter_by",
+        "lookup_dict grain? merge? default? base?",
+        "The entry of a map that fits a grain, os_family by default.",
+        |call| {
+            let [grain, default] =
+                [("grain", "os_family"), ("default", "default")].map(|(name, usual)| {
+                    call.args
+                        .given(name)
+                        .cloned()
+                        .unwrap_or_else(|| usual.into())
+                });
+            let grains = call.minion.grains();
+            let value =
+                follow_path(grains.view(), &grain.scalar_text().unwrap_or_default(), ":").into();
+            let chosen = filter_by(
+                &call.args.map("lookup_dict")?,
+                &value,
+                &default,
+                call.args.get("base"),
+                call.args.get("merge"),
+            );
+            reply(chosen.map_err(|why| Failure::Invalid(why.into()))?)
+        },
+    )
+    .instant(),
+    function(
+        "grains.setval",
+        "key val destructive? refresh_pillar?",
+        "Sets a grain.",
+        |call| {
+            set_values(
+                call,
+                Map::from_iter([(call.args.value("key"), call.args.value("val"))]),
+            )
+        },
+    ),
+    function(
+        "grains.setvals",
+        "grains destructive? refresh_pillar?",
+        "Sets several grains.",
+        |call| set_values(call, call.args.map("grains")?),
+    ),
+    function(
+        "grains.set",
+        "key val? force? destructive? delimiter?",
+        "Sets the value at a path.",
+        |call| {
+            set(
+                call,
+                call.args.given("val").cloned().unwrap_or_else(|| "".into()),
+                call.args.flag("destructive", false)?,
+            )
+        },
+    ),
+    function(
+        "grains.delval",
+        "key destructive? force?",
+        "Sets the value at a path to None.",
+        |call| set(call, Value::Null, call.args.flag("destructive", false)?),
+    ),
+    function(
+        "grains.delkey",
+        "key force?",
+        "Removes the value at a path.",
+        |call| set(call, Value::Null, true),
+    ),
+    function(
+        "grains.append",
+        "key val convert? delimiter?",
+        "Adds to the list at a path.",
+        append,
+    ),
+    function(
+        "grains.remove",
+        "key val delimiter?",
+        "Takes a value out of the list at a path.",
+        remove,
+    ),
+];
+
+/// Held from reading a grain until its new value is written.
+static EDITING: Mutex<()> = Mutex::new(());
+
+pub(super) fn names(data: &Packed, is_sorted: bool) -> Value {
+    let mut names = Vec::from_iter(
+        data.view()
+            .as_map()
+            .into_iter()
+            .flatten()
+            .map(|(name, _)| Value::from(name)),
+    );
+    if is_sorted {
+        names.sort_by_cached_key(Value::scalar_text);
+    }
+    Value::List(names)
+}
+
+pub(super) fn item(call: &Call<'_>, data: &Packed) -> Outcome {
+    let (default, delimiter) = (
+        call.args
+            .get("default")
+            .cloned()
+            .unwrap_or_else(|| "".into()),
+        call.args.delimiter()?,
+    );
+    let entry = |key: &Value| {
+        let path = key
+            .scalar_text()
+            .ok_or_else(|| Failure::Invalid("a path must be text".into()))?;
+        Ok((
+            key.clone(),
+            follow_path(data.view(), &path, &delimiter)
+                .map_or_else(|| default.clone(), Value::from),
+        ))
+    };
+    reply(
+        call.args
+            .rest
+            .iter()
+            .map(entry)
+            .collect::<Result<Map, Failure>>()?,
+    )
+}
+
+fn at_key(call: &Call<'_>) -> Result<Option<Value>, Failure> {
+    Ok(follow_path(
+        call.minion.grains().view(),
+        &call.args.required_text("key")?,
+        &call.args.delimiter()?,
+    )
+    .map(Value::from))
+}
+
+fn get(call: &Call<'_>) -> Outcome {
+    reply(
+        at_key(call)?
+            .or_else(|| call.args.given("default").cloned())
+            .unwrap_or_else(|| "".into()),
+    )
+}
+
+fn write(call: &Call<'_>, grains: &Map, removes_nulls: bool) -> Result<(), Failure> {
+    let change = |(name, value): (&Value, &Value)| {
+        (
+            name.clone(),
+            Some(value.clone()).filter(|value| !removes_nulls || *value != Value::Null),
+        )
+    };
+    call.minion
+        .grains
+        .write(call.minion, grains.iter().map(change).collect())
+        .map_err(Failure::Failed)?;
+    if call.source.has_master()
+        && call.args.flag("refresh_pillar", true)?
+        && let Err(error) = call.source.refresh_pillar()
+    {
+        warn!("the new grains are saved, and have not reached the master: {error}");
+    }
+    Ok(())
+}
+
+fn set_values(call: &Call<'_>, grains: Map) -> Outcome {
+    let _alone = EDITING.lock();
+    write(call, &grains, call.args.flag("destructive", false)?)?;
+    reply(grains)
+}
+
+/// The whole grain that has `value` at the call's path, as `{name: grain}`. `Err` says what is in the way.
+fn placed(
+    call: &Call<'_>,
+    mut value: Value,
+    is_forced: bool,
+    removes_null: bool,
+) -> Result<Result<Map, String>, Failure> {
+    let (key, delimiter, grains) = (
+        call.args.required_text("key")?,
+        call.args.delimiter()?,
+        call.minion.grains(),
+    );
+    let mut path = key.as_str();
+    while let Some((parent, name)) = path.rsplit_once(&delimiter) {
+        let entry = || Value::from(Map::default().with(name, &value));
+        value = match follow_path(grains.view(), parent, &delimiter)
+            .map_or_else(|| Map::default().into(), Value::from)
+        {
+            Value::Map(mut map) if removes_null && value == Value::Null => {
+                map.remove(&name.into());
+                map.into()
+            }
+            Value::Map(map) => map.with(name, value).into(),
+            Value::List(mut items) => {
+                let has_name = |item: &&mut Value| {
+                    item.as_str() == Some(name)
+                        || item.as_map().is_some_and(|map| map.at(name).is_some())
+                };
+                match items.iter_mut().find(has_name) {
+                    Some(Value::Map(map)) => drop(map.insert(name, &value)),
+                    Some(item) => *item = entry(),
+                    None => items.push(entry()),
+                }
+                Value::List(items)
+            }
+            other if is_forced || other.as_str() == Some(name) => entry(),
+            other => {
+                let other = other.scalar_text().unwrap_or_default();
+                return Ok(Err(format!(
+                    "The key '{parent}' value is '{other}', which is different from the provided key '{name}'. Use 'force=True' to overwrite."
+                )));
+            }
+        };
+        path = parent;
+    }
+    Ok(Ok(Map::default().with(path, value)))
+}
+
+fn set(call: &Call<'_>, value: Value, removes_null: bool) -> Outcome {
+    let _alone = EDITING.lock();
+    let report = |comment: &str, changes: Map, result: bool| {
+        reply(
+            Map::default()
+                .with("comment", comment)
+                .with("changes", changes)
+                .with("result", result),
+        )
+    };
+    let is_complex = |value: &Value| matches!(value, Value::List(_) | Value::Map(_));
+    let (key, is_forced) = (
+        call.args.required_text("key")?,
+        call.args.flag("force", false)?,
+    );
+    let refuse = |why: &str| {
+        report(
+            &format!(
+                "The key '{key}' exists {why} is a dict or a list. Use 'force=True' to overwrite."
+            ),
+            Map::default(),
+            false,
+        )
+    };
+    match at_key(call)? {
+        Some(old) if old == value && !(removes_null && value == Value::Null) => {
+            return report("Grain is already set", Map::default(), true);
+        }
+        Some(old) if !is_forced && is_complex(&old) => return refuse("but"),
+        Some(old) if !is_forced && old != Value::Null && is_complex(&value) => {
+            return refuse("and the given value");
+        }
+        _ => {}
+    }
+    match placed(call, value, is_forced, removes_null)? {
+        Ok(grain) => write(call, &grain, removes_null).and_then(|()| report("", grain, true)),
+        Err(why) => report(&why, Map::default(), false),
+    }
+}
+
+/// `change` is given the list and the value, and may say why it leaves the list alone.
+fn edit_list(
+    call: &Call<'_>,
+    change: fn(&mut Vec<Value>, Value) -> Result<(), &'static str>,
+) -> Outcome {
+    let _alone = EDITING.lock();
+    let (key, value) = (call.args.required_text("key")?, call.args.value("val"));
+    let mut list = match at_key(call)? {
+        None => Vec::new(),
+        Some(Value::List(list)) => list,
+        Some(other) if call.args.flag("convert", false)? => other.members().to_vec(),
+        Some(_) => return reply(format!("The key {key} is not a valid list")),
+    };
+    if let Err(why) = change(&mut list, value.clone()) {
+        let value = value.packed().map_err(Failure::failed)?;
+        return reply(format!(
+            "The val {} was {why} the list {key}",
+            salt_rs_model::python::str(value.view())
+        ));
+    }
+    let grain = placed(call, Value::List(list), false, false)?.map_err(Failure::Failed)?;
+    write(call, &grain, false).and_then(|()| reply(grain))
+}
+
+fn append(call: &Call<'_>) -> Outcome {
+    edit_list(call, |list, value| {
+        match value {
+            _ if list.contains(&value) => return Err("already in"),
+            Value::List(more) => list.extend(more),
+            one => list.push(one),
+        }
+        Ok(())
+    })
+}
+
+fn remove(call: &Call<'_>) -> Outcome {
+    edit_list(call, |list, value| {
+        list.remove(
+            list.iter()
+                .position(|member| *member == value)
+                .ok_or("not in")?,
+        );
+        Ok(())
+    })
+}

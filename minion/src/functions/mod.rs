@@ -1,0 +1,200 @@
+//! The execution functions. To add one, write it and add it to its module's table.
+
+mod arguments;
+mod cmd;
+mod cp;
+mod event;
+mod external;
+mod grains;
+mod key;
+mod permissions;
+mod pillar;
+mod saltutil;
+mod sync;
+mod sys;
+mod test;
+
+use std::ops::Deref;
+
+use salt_rs_model::{Map, Value};
+
+use arguments::Arguments;
+pub(crate) use permissions::Permissions;
+
+use crate::process::Control;
+use crate::source::Source;
+use crate::state::Minion;
+
+const TABLES: [&[Function]; 10] = [
+    cmd::FUNCTIONS,
+    cp::FUNCTIONS,
+    event::FUNCTIONS,
+    grains::FUNCTIONS,
+    key::FUNCTIONS,
+    pillar::FUNCTIONS,
+    saltutil::FUNCTIONS,
+    sync::FUNCTIONS,
+    sys::FUNCTIONS,
+    test::FUNCTIONS,
+];
+
+type Outcome = Result<Reply, Failure>;
+
+#[derive(Clone, Copy)]
+struct Function {
+    name: &'static str,
+    /// Names, with `?` after an optional one. Those after `*` or `*args` are keywords only, and
+    /// `**kwargs` takes any other.
+    parameters: &'static str,
+    summary: &'static str,
+    is_instant: bool,
+    run: fn(&Call<'_>) -> Outcome,
+}
+
+const fn function(
+    name: &'static str,
+    parameters: &'static str,
+    summary: &'static str,
+    run: fn(&Call<'_>) -> Outcome,
+) -> Function {
+    Function {
+        name,
+        parameters,
+        summary,
+        is_instant: false,
+        run,
+    }
+}
+
+impl Function {
+    /// It never waits, and running it twice does no harm.
+    const fn instant(self) -> Self {
+        Self {
+            is_instant: true,
+            ..self
+        }
+    }
+
+    fn help(&self) -> String {
+        format!(
+            "{}\n\nUsage: {}",
+            self.summary,
+            arguments::usage(self.name, self.parameters)
+        )
+    }
+}
+
+/// What a function gave.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// Its result.
+    pub value: Value,
+    /// Zero for success.
+    pub retcode: i64,
+}
+
+/// As in Salt, a map with a false `result` or `success` is a failure.
+fn reply(value: impl Into<Value>) -> Outcome {
+    let value = value.into();
+    let is_false = |name| {
+        value
+            .as_map()
+            .and_then(|map| map.at(name))
+            .is_some_and(|flag| !flag.is_truthy())
+    };
+    let retcode = (is_false("result") || is_false("success")).into();
+    Ok(Reply { value, retcode })
+}
+
+/// Why a function gave nothing.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Failure {
+    Unknown,
+    /// Too many arguments, or too few.
+    Arity(String),
+    /// An argument cannot be used.
+    Invalid(String),
+    Failed(String),
+}
+
+impl Failure {
+    pub(crate) fn failed(why: impl ToString) -> Self {
+        Self::Failed(why.to_string())
+    }
+
+    /// In Salt's words, which scripts look for.
+    pub(crate) fn describe(&self, function: &str) -> String {
+        match self {
+            Self::Unknown => format!("'{function}' is not available."),
+            Self::Arity(why) => {
+                let help = built_in(function).map(Function::help).unwrap_or_default();
+                format!("Passed invalid arguments to {function}: {why}\n{help}")
+            }
+            Self::Invalid(why) => format!("ERROR executing '{function}': {why}"),
+            Self::Failed(why) => format!("ERROR: {why}"),
+        }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// What any function of one job works with.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) minion: &'a Minion,
+    pub(crate) source: &'a Source<'a>,
+    pub(crate) control: &'a Control,
+    /// The job's own fields.
+    pub(crate) job: &'a Map,
+}
+
+struct Call<'a> {
+    context: Context<'a>,
+    name: &'a str,
+    args: Arguments,
+}
+
+impl<'a> Deref for Call<'a> {
+    type Target = Context<'a>;
+
+    fn deref(&self) -> &Context<'a> {
+        &self.context
+    }
+}
+
+fn all() -> impl Iterator<Item = &'static Function> {
+    TABLES.into_iter().flatten()
+}
+
+fn built_in(name: &str) -> Option<&'static Function> {
+    all().find(|function| function.name == name)
+}
+
+pub(crate) fn is_instant(name: &str) -> bool {
+    built_in(name).is_some_and(|function| function.is_instant)
+}
+
+/// `arguments` is a job's `arg`.
+pub(crate) fn run(context: Context<'_>, name: &str, arguments: &[Value]) -> Outcome {
+    if !context.minion.settings.permissions.allows(name) {
+        return Err(Failure::Unknown);
+    }
+    let (parameters, run) = built_in(name).map_or(
+        (
+            external::PARAMETERS,
+            external::run as fn(&Call<'_>) -> Outcome,
+        ),
+        |function| (function.parameters, function.run),
+    );
+    let args = Arguments::bind(parameters, arguments)?;
+    run(&Call {
+        context,
+        name,
+        args,
+    })
+}

@@ -1,0 +1,150 @@
+//! `saltutil.*`, less the syncing.
+
+use salt_rs_model::{Jid, Map, Value};
+use salt_rs_targeting::NamePattern;
+
+use super::{Arguments, Call, Failure, Function, Outcome, function, reply};
+use crate::process::Signal;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function(
+        "saltutil.find_job",
+        "jid",
+        "The job, if it is running or its return is on the way.",
+        |call| {
+            reply(
+                jid(call)?
+                    .and_then(|jid| call.minion.running.describe(&jid))
+                    .unwrap_or_default(),
+            )
+        },
+    )
+    .instant(),
+    function(
+        "saltutil.running",
+        "",
+        "The jobs that are running.",
+        |call| reply(Value::from_iter(others(call))),
+    )
+    .instant(),
+    function(
+        "saltutil.is_running",
+        "fun",
+        "Those of them whose function fits a glob.",
+        |call| {
+            let glob = NamePattern::glob(&call.args.required_text("fun")?);
+            reply(Value::from_iter(others(call).filter(|job| {
+                job.at("fun")
+                    .and_then(Value::as_str)
+                    .is_some_and(|name| glob.matches(name))
+            })))
+        },
+    )
+    .instant(),
+    function(
+        "saltutil.kill_job",
+        "jid",
+        "Kills a job, and all that it started.",
+        |call| signal_one(call, Signal::KILL),
+    )
+    .instant(),
+    function(
+        "saltutil.term_job",
+        "jid",
+        "Sends SIGTERM to a job, and all that it started.",
+        |call| signal_one(call, Signal::TERM),
+    )
+    .instant(),
+    function(
+        "saltutil.signal_job",
+        "jid sig",
+        "Sends them the signal with that number.",
+        |call| {
+            let number = call
+                .args
+                .number("sig")?
+                .filter(|number| (1..32).contains(number));
+            signal_one(
+                call,
+                Signal(number.ok_or_else(|| Arguments::invalid("sig", "a number from 1 to 31"))?),
+            )
+        },
+    )
+    .instant(),
+    function("saltutil.kill_all_jobs", "", "Kills every job.", |call| {
+        signal_all(call, Signal::KILL)
+    })
+    .instant(),
+    function(
+        "saltutil.term_all_jobs",
+        "",
+        "Sends SIGTERM to every job.",
+        |call| signal_all(call, Signal::TERM),
+    )
+    .instant(),
+    function(
+        "saltutil.refresh_grains",
+        "* refresh_pillar? clean_pillar_cache?",
+        "Collects the grains again, and refreshes pillar.",
+        |call| refresh(call, call.args.flag("refresh_pillar", true)?).and_then(|()| reply(true)),
+    ),
+    function(
+        "saltutil.refresh_pillar",
+        "wait? timeout? clean_cache?",
+        "Fetches pillar, and sends the grains. It always waits.",
+        |call| refresh(call, true).and_then(|()| reply(true)),
+    ),
+    function(
+        "saltutil.refresh_modules",
+        "",
+        "Collects the grains again. Modules are read at each call.",
+        |call| refresh(call, false).and_then(|()| reply(true)),
+    ),
+];
+
+/// As in Salt, new pillar is always for new grains.
+pub(super) fn refresh(call: &Call<'_>, with_pillar: bool) -> Result<(), Failure> {
+    call.minion.grains.refresh(call.minion);
+    if with_pillar {
+        call.source.refresh_pillar()?;
+    }
+    Ok(())
+}
+
+/// What is no jid is no running job.
+fn jid(call: &Call<'_>) -> Result<Option<Jid>, Failure> {
+    Ok(Jid::new(&call.args.required_text("jid")?).ok())
+}
+
+fn other_jids(call: &Call<'_>) -> impl Iterator<Item = Jid> {
+    let own = call.job.at("jid").and_then(Value::scalar_text);
+    (call.minion.running.jids().into_iter()).filter(move |jid| own.as_deref() != Some(jid.as_str()))
+}
+
+fn others(call: &Call<'_>) -> impl Iterator<Item = Map> {
+    other_jids(call).filter_map(|jid| call.minion.running.describe(&jid))
+}
+
+fn send(call: &Call<'_>, jid: &Jid, signal: Signal) -> Option<String> {
+    let control = call.minion.running.control(jid)?;
+    let pid = control.pid();
+    control.signal(signal);
+    Some(format!(
+        "Signal {} sent to job {jid} at pid {pid}",
+        signal.0
+    ))
+}
+
+fn signal_one(call: &Call<'_>, signal: Signal) -> Outcome {
+    reply(
+        jid(call)?
+            .and_then(|jid| send(call, &jid, signal))
+            .unwrap_or_default(),
+    )
+}
+
+fn signal_all(call: &Call<'_>, signal: Signal) -> Outcome {
+    reply(Value::from_iter(
+        other_jids(call).filter_map(|jid| send(call, &jid, signal)),
+    ))
+}

@@ -1,0 +1,80 @@
+//! `saltutil.sync_*`.
+
+use salt_rs_model::{Map, Value};
+
+use super::{Call, Failure, Function, Outcome, function, reply, saltutil};
+use crate::extensions::{Choice, GRAINS, KINDS};
+
+const PARAMETERS: &str =
+    "saltenv? refresh? extmod_whitelist? extmod_blacklist? clean_pillar_cache?";
+
+macro_rules! table {
+    ($($python:literal)*) => {&[
+        function("saltutil.sync_all", PARAMETERS, "Syncs the programs in _grains/ and _modules/, and refreshes grains and pillar.", sync_all),
+        function("saltutil.sync_grains", PARAMETERS, "Syncs _grains/, and refreshes grains and pillar.", sync_one),
+        function("saltutil.sync_modules", PARAMETERS, "Syncs _modules/.", sync_one),
+        $(function(concat!("saltutil.sync_", $python), PARAMETERS, "Names the Python modules of this kind in the log. None can be loaded.", sync_one),)*
+    ]};
+}
+
+pub(super) const FUNCTIONS: &[Function] = table!(
+    "beacons" "clouds" "engines" "executors" "log_handlers" "matchers" "output" "pillar" "proxymodules" "renderers"
+    "resources" "returners" "sdb" "serializers" "states" "thorium" "tops" "utils" "wrapper"
+);
+
+fn sync_all(call: &Call<'_>) -> Outcome {
+    // Salt syncs these two only where it compiles pillar itself.
+    let is_local = call.minion.settings.local_roots.is_some();
+    let kinds = Vec::from_iter(
+        KINDS
+            .into_iter()
+            .filter(|kind| is_local || !matches!(*kind, "pillar" | "wrapper")),
+    );
+    reply(Map::from_iter(sync(call, &kinds)?))
+}
+
+fn sync_one(call: &Call<'_>) -> Outcome {
+    let kinds = Vec::from_iter(
+        KINDS
+            .into_iter()
+            .filter(|kind| call.name.strip_prefix("saltutil.sync_") == Some(kind)),
+    );
+    reply(sync(call, &kinds)?.pop().map(|(_, changed)| changed))
+}
+
+fn sync(call: &Call<'_>, kinds: &[&'static str]) -> Result<Vec<(&'static str, Value)>, Failure> {
+    let (mut environments, refreshes) = (
+        call.args.texts("saltenv")?,
+        call.args.flag("refresh", true)?,
+    );
+    if environments.is_empty() {
+        environments.push(call.minion.settings.environment().into());
+    }
+    // Whether a list has the name, if there is a list for that kind.
+    let lists = |list, kind: &str, name: &str| {
+        let names = match call.args.get(list).or(call.minion.config.value(list))? {
+            Value::Map(by_kind) => by_kind.at(kind)?,
+            names => Some(names).filter(|names| names.is_truthy())?,
+        };
+        Some(
+            (names.members().iter().filter_map(Value::scalar_text))
+                .any(|names| names.split(',').any(|listed| listed == name)),
+        )
+    };
+    let choice = Choice {
+        kinds,
+        environments,
+        is_wanted: &|kind, name| {
+            lists("extmod_whitelist", kind, name) != Some(false)
+                && lists("extmod_blacklist", kind, name) != Some(true)
+        },
+    };
+    let changes = call.minion.extensions.sync(call.source, &choice)?;
+    if refreshes && kinds.contains(&GRAINS) {
+        saltutil::refresh(call, true)?;
+    }
+    Ok(changes
+        .into_iter()
+        .map(|(kind, changed)| (kind, Value::from_iter(changed)))
+        .collect())
+}

@@ -1,0 +1,199 @@
+//! The minion's grains. Each layer outranks those before it: what the host shows, the programs from
+//! `_grains/`, the `grains` file, and `grains` in the config.
+
+mod names;
+mod network;
+#[cfg_attr(unix, path = "linux/mod.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod platform;
+mod written;
+
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use salt_rs_model::{Config, ConfigError, HashType, Map, Pack, Packed, SALT_VERSION, Value};
+use salt_rs_targeting::NamePattern;
+use tracing::error;
+
+pub(crate) use names::HostNames;
+use written::Written;
+
+use crate::state::Minion;
+
+pub(crate) struct Grains {
+    /// It has a lock of its own, so that reading never waits for a refresh.
+    current: Mutex<Option<Packed>>,
+    layers: Mutex<Layers>,
+    /// Held through a refresh, so that an older one cannot finish last.
+    refreshing: Mutex<()>,
+    merges_deeply: bool,
+    hidden: Vec<NamePattern>,
+}
+
+struct Layers {
+    collected: Option<Collected>,
+    written: Written,
+}
+
+/// What takes time to find out.
+struct Collected {
+    identity: Identity,
+    host: Map,
+    programs: Vec<Map>,
+}
+
+/// What can change under a running minion, and is cheap to watch.
+#[derive(PartialEq)]
+struct Identity(String, Vec<IpAddr>);
+
+impl Identity {
+    fn now() -> Self {
+        Self(names::short_name(), network::lasting_addresses())
+    }
+}
+
+impl Grains {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self {
+            current: Mutex::default(),
+            layers: Mutex::new(Layers {
+                collected: None,
+                written: Written::new(config)?,
+            }),
+            refreshing: Mutex::default(),
+            merges_deeply: config.flag("grains_deep_merge")?.unwrap_or(false),
+            hidden: config
+                .texts("grains_blacklist")?
+                .iter()
+                .map(|name| NamePattern::glob_or_regex(name))
+                .collect(),
+        })
+    }
+
+    pub(crate) fn get(&self, minion: &Minion) -> Packed {
+        if self.current.lock().is_none() {
+            self.collect(minion, false);
+        }
+        self.current.lock().clone().unwrap_or(Packed::empty_map())
+    }
+
+    pub(crate) fn if_collected(&self) -> Option<Packed> {
+        self.current.lock().clone()
+    }
+
+    /// Finds everything out again.
+    pub(crate) fn refresh(&self, minion: &Minion) {
+        self.collect(minion, true);
+    }
+
+    fn collect(&self, minion: &Minion, is_forced: bool) {
+        let _alone = self.refreshing.lock();
+        if !is_forced && self.current.lock().is_some() {
+            return;
+        }
+        minion.names.look_up_again();
+        let (identity, host) = (Identity::now(), of_host(minion));
+        let mut given = host.clone();
+        given.extend(minion.names.within(minion.names.patience).grains());
+        let programs = minion.extensions.grains(&given);
+        self.layers.lock().collected = Some(Collected {
+            identity,
+            host,
+            programs,
+        });
+        self.reread(minion);
+    }
+
+    /// Whether the host's name or addresses have changed since the last refresh, or there has been none.
+    pub(crate) fn is_host_changed(&self) -> bool {
+        let now = Identity::now();
+        (self.layers.lock().collected.as_ref()).is_none_or(|collected| collected.identity != now)
+    }
+
+    /// Takes up any edit of the files, and any late answer from DNS.
+    pub(crate) fn reread(&self, minion: &Minion) {
+        let Layers { collected, written } = &mut *self.layers.lock();
+        let Some(collected) = collected else { return };
+        let mut grains = collected.host.clone();
+        grains.extend(minion.names.latest().grains());
+        for layer in collected.programs.iter().chain(written.reread()) {
+            match self.merges_deeply {
+                true => grains.merge(layer.clone(), false),
+                false => grains.extend(layer.iter()),
+            }
+        }
+        let is_hidden = |name: &str| self.hidden.iter().any(|pattern| pattern.matches(name));
+        match Map::from_iter(
+            grains
+                .into_iter()
+                .filter(|(name, _)| !name.as_str().is_some_and(is_hidden)),
+        )
+        .packed()
+        {
+            Ok(grains) => *self.current.lock() = Some(grains),
+            Err(error) => error!("cannot use the new grains: {error}"),
+        }
+    }
+
+    /// Sets each grain in the `grains` file, or with `None` removes it.
+    pub(crate) fn write(
+        &self,
+        minion: &Minion,
+        changes: Vec<(Value, Option<Value>)>,
+    ) -> Result<(), String> {
+        self.layers.lock().written.change(changes)?;
+        self.reread(minion);
+        Ok(())
+    }
+}
+
+fn of_host(minion: &Minion) -> Map {
+    let (id, path) = (
+        minion.id().as_str(),
+        std::env::var_os("PATH").unwrap_or_default(),
+    );
+    let text = |path: std::path::PathBuf| path.to_string_lossy().into_owned();
+    // Salt takes the digest of the id as a number, modulo 2^31.
+    let server_id =
+        usize::from_str_radix(&HashType::SHA256.hex(id)[56..], 16).unwrap_or(0) & 0x7fff_ffff;
+    let mut grains = Map::default()
+        .with("id", id)
+        .with("server_id", server_id)
+        .with(
+            "master",
+            minion
+                .config
+                .value("master")
+                .cloned()
+                .unwrap_or_else(|| "salt".into()),
+        )
+        .with("saltversion", SALT_VERSION)
+        .with("saltversioninfo", version_info(SALT_VERSION))
+        .with("saltrsversion", env!("CARGO_PKG_VERSION"))
+        .with("cwd", std::env::current_dir().ok().map(text))
+        .with("path", text(path.clone().into()))
+        .with(
+            "systempath",
+            Value::from_iter(std::env::split_paths(&path).map(text)),
+        )
+        .with("shell", crate::process::default_shell())
+        .with("pid", std::process::id() as usize);
+    grains.extend(
+        minion
+            .config
+            .value("append_domain")
+            .map(|domain| ("append_domain", domain)),
+    );
+    grains.extend(platform::grains());
+    grains.extend(network::grains(platform::interfaces()));
+    grains
+}
+
+/// The parts of a release, as numbers where they are all digits.
+fn version_info(release: &str) -> Value {
+    let part = |part: &str| match part.bytes().all(|byte| byte.is_ascii_digit()) {
+        true => part.parse().map_or_else(|_| part.into(), Value::Int),
+        false => part.into(),
+    };
+    release.split('.').map(part).collect()
+}

@@ -1,0 +1,97 @@
+//! The grains that people write down: the `grains` file, and `grains` in the config.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use salt_rs_model::{Config, ConfigError, Map, Pack, Value, files, yaml};
+use tracing::error;
+
+/// A file that is broken, or half saved, leaves the grains that it last gave.
+pub(super) struct Written {
+    config_file: PathBuf,
+    /// Those of the `grains` file, and then of the config.
+    grains: [Map; 2],
+    problems: [Option<String>; 2],
+}
+
+impl Written {
+    pub(super) fn new(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self {
+            config_file: config.main_file().into(),
+            grains: [Map::default(), in_config(config)?],
+            problems: [None, None],
+        })
+    }
+
+    pub(super) fn reread(&mut self) -> &[Map] {
+        if self.config_file.as_os_str().is_empty() {
+            return &self.grains;
+        }
+        let config = Config::load_minion(&self.config_file).and_then(|config| in_config(&config));
+        let layers = [self.read_file(), config.map_err(|error| error.to_string())];
+        for ((layer, grains), said) in layers
+            .into_iter()
+            .zip(&mut self.grains)
+            .zip(&mut self.problems)
+        {
+            match layer {
+                Ok(layer) => (*grains, *said) = (layer, None),
+                Err(problem) if said.as_ref() == Some(&problem) => {}
+                Err(problem) => error!("{}. Its grains stay as they were", said.insert(problem)),
+            }
+        }
+        &self.grains
+    }
+
+    fn file(&self) -> PathBuf {
+        self.config_file.with_file_name("grains")
+    }
+
+    fn read_file(&self) -> Result<Map, String> {
+        let (path, name) = (self.file(), self.file().display().to_string());
+        let text = files::if_present(fs::read_to_string(path))
+            .map_err(|error| format!("{name}: cannot read it: {error}"))?;
+        match yaml::load(&text.unwrap_or_default()).map_err(|error| format!("{name}, {error}"))? {
+            Value::Null => Ok(Map::default()),
+            Value::Map(grains) => Ok(grains),
+            _ => Err(format!("{name}: expected lines of the form 'name: value'")),
+        }
+    }
+
+    /// A file that cannot be read is left as it is.
+    pub(super) fn change(&self, changes: Vec<(Value, Option<Value>)>) -> Result<(), String> {
+        let before = self.read_file()?;
+        let mut grains = before.clone();
+        for (name, value) in changes {
+            if self.grains[1]
+                .get(&name)
+                .is_some_and(|fixed| Some(fixed) != value.as_ref())
+            {
+                let name = name.scalar_text().unwrap_or_default();
+                return Err(format!(
+                    "'{name}' is set under 'grains' in the minion's config, which outranks the grains file"
+                ));
+            }
+            match value {
+                Some(value) => grains.insert(name, value),
+                None => grains.remove(&name),
+            };
+        }
+        if grains == before {
+            return Ok(());
+        }
+        let path = self.file().canonicalize().unwrap_or_else(|_| self.file());
+        let grains = grains.packed().map_err(|error| error.to_string())?;
+        let fill = |mut file: &File| yaml::write(&mut file, grains.view(), yaml::Style::Block(2));
+        files::replace_contents(&path, fill)
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))
+    }
+}
+
+fn in_config(config: &Config) -> Result<Map, ConfigError> {
+    match config.value("grains") {
+        None | Some(Value::Null) => Ok(Map::default()),
+        Some(Value::Map(grains)) => Ok(grains.clone()),
+        Some(_) => Err(config.error("grains", "expected a map from names to values")),
+    }
+}

@@ -1,0 +1,271 @@
+//! One published job: whether it is for this minion, running it, and the shape of its return.
+
+use salt_rs_model::{Fields, Jid, Map, Pack, Packed, Value, View, python};
+use salt_rs_targeting::{Source as Record, TargetKind, Verdict};
+use tracing::{info, warn};
+
+use crate::functions::{self, Context, Failure, Reply};
+use crate::process::Control;
+use crate::source::Source;
+use crate::state::Minion;
+
+/// Under the limit of a message, with room for the envelope.
+const MAX_RETURN_BYTES: usize = Packed::MAX_BYTES - (1 << 20);
+
+pub(super) struct Job {
+    pub(super) jid: Jid,
+    fields: Packed,
+    /// Each function with its arguments.
+    calls: Vec<(String, Vec<Value>)>,
+}
+
+impl Job {
+    pub(super) fn read(fields: Packed) -> Result<Self, String> {
+        let field = |name| {
+            fields
+                .view()
+                .get(name)
+                .ok_or_else(|| format!("it has no '{name}'"))
+        };
+        let jid = Jid::new(&python::str(field("jid")?)).map_err(|error| error.to_string())?;
+        let call = |function, arguments| {
+            (
+                python::str(function).into(),
+                Value::from(arguments).members().to_vec(),
+            )
+        };
+        let (function, arguments, _) = (field("fun")?, field("arg")?, field("tgt")?);
+        let calls = match (function.as_list(), arguments.as_list()) {
+            (None, _) => vec![call(function, arguments)],
+            (Some(functions), Some(lists)) if functions.len() == lists.len() => {
+                functions.zip(lists).map(|(f, a)| call(f, a)).collect()
+            }
+            _ => return Err("it has not as many lists of arguments as functions".into()),
+        };
+        Ok(Self { jid, fields, calls })
+    }
+
+    fn get(&self, name: &str) -> Option<View<'_>> {
+        self.fields.view().get(name)
+    }
+
+    /// Whether it changes nothing and never waits. Such a job needs no journal and no turn.
+    pub(super) fn is_instant(&self) -> bool {
+        self.calls
+            .iter()
+            .all(|(function, _)| functions::is_instant(function))
+    }
+
+    /// The job that this one asks about.
+    pub(super) fn sought(&self) -> Option<Jid> {
+        let (function, arguments) = self.calls.first()?;
+        Jid::new(
+            &arguments
+                .first()
+                .filter(|_| function == "saltutil.find_job")?
+                .scalar_text()?,
+        )
+        .ok()
+    }
+
+    pub(super) fn wants_start_event(&self) -> bool {
+        self.get("start_event").is_some_and(View::is_truthy)
+    }
+
+    /// As `saltutil.running` and `test.arg` show it.
+    pub(super) fn summary(&self) -> Map {
+        let entries = self.fields.view().as_map().into_iter().flatten();
+        entries
+            .filter(|(name, _)| !name.is_text("serial"))
+            .collect()
+    }
+
+    /// This blocks.
+    pub(super) fn is_for(&self, minion: &Minion) -> bool {
+        let verdict = self.verdict(minion);
+        match &verdict {
+            Err(problem) => warn!("ignored job {}: {problem}", self.jid),
+            Ok(Verdict::Unknown) => warn!(
+                "ignored job {}: it is targeted by pillar, which failed to render",
+                self.jid
+            ),
+            Ok(_) => {}
+        }
+        verdict == Ok(Verdict::Yes)
+    }
+
+    fn verdict(&self, minion: &Minion) -> Result<Verdict, String> {
+        let kind = self.fields.view().text("tgt_type").unwrap_or("glob");
+        let kind = TargetKind::from_name(kind)
+            .ok_or_else(|| format!("salt-rs has no targets of the type '{kind:.40}'"))?;
+        let delimiter = self.fields.view().text("delimiter").unwrap_or(":");
+        let target = self.get("tgt").ok_or("it has no target")?;
+        let target = (minion
+            .settings
+            .parser
+            .parse_published(kind, target, delimiter))
+        .map_err(|error| error.cause())?;
+        let grains = target.needs(Record::Grains).then(|| {
+            minion.grains.reread(minion);
+            minion.grains()
+        });
+        let pillar = minion
+            .pillar()
+            .filter(|pillar| pillar.view().get("_errors").is_none());
+        (target.verdict_on(
+            minion.id(),
+            grains.as_ref().map(Packed::view),
+            pillar.as_ref().map(Packed::view),
+        ))
+        .map_err(|error| error.cause())
+    }
+
+    /// This blocks.
+    pub(super) fn run(&self, minion: &Minion, source: &Source<'_>, control: &Control) -> Packed {
+        let given = |name| self.get(name).is_some_and(View::is_truthy);
+        let has_executors = given("module_executors")
+            && self.get("module_executors").map(Value::from)
+                != Some(Value::from_iter(["direct_call"]));
+        if given("ret") || has_executors {
+            return self.failure(
+                "The job was not run: a salt-rs minion has no returners and no executors.",
+                1,
+            );
+        }
+        let context = Context {
+            minion,
+            source,
+            control,
+            job: &self.summary(),
+        };
+        let run = |(function, arguments): &(String, Vec<Value>)| {
+            info!("job {} runs {function}", self.jid);
+            let outcome = match control.fatal_signal() {
+                None => minion
+                    .settings
+                    .permissions
+                    .outside_blackout(minion, function),
+                Some(_) => Err(Failure::failed("the job was killed")),
+            };
+            (outcome.and_then(|()| functions::run(context, function, arguments))).unwrap_or_else(
+                |failure| Reply {
+                    value: failure.describe(function).into(),
+                    retcode: 1,
+                },
+            )
+        };
+        let replies = Vec::from_iter(self.calls.iter().map(run));
+        let column = |cell: fn(&Reply) -> Value| -> Value {
+            let names = self.calls.iter().map(|(function, _)| function.as_str());
+            match &replies[..] {
+                [only] if self.get("fun").and_then(View::as_list).is_none() => cell(only),
+                all if minion.settings.orders_multiple_returns => all.iter().map(cell).collect(),
+                all => Map::from_iter(names.zip(all.iter().map(cell))).into(),
+            }
+        };
+        let result = (self
+            .outline()
+            .with("return", column(|reply| reply.value.clone())))
+        .with("retcode", column(|reply| Value::Int(reply.retcode.into())))
+        .with("success", column(|reply| (reply.retcode == 0).into()));
+        match result.packed() {
+            Ok(result) if result.as_bytes().len() <= MAX_RETURN_BYTES => result,
+            Ok(_) => self.failure(
+                &format!(
+                    "The job ran, but its return is larger than the limit of {} MiB.",
+                    MAX_RETURN_BYTES >> 20
+                ),
+                1,
+            ),
+            Err(error) => self.failure(
+                &format!("The job ran, but its return cannot be sent: {error}."),
+                1,
+            ),
+        }
+    }
+
+    /// A return that says why there is no other.
+    pub(super) fn failure(&self, why: &str, retcode: i64) -> Packed {
+        let with_reason = |fields: Fields| {
+            (fields.with("return", why).with("retcode", retcode))
+                .with("success", false)
+                .with("out", "nested")
+                .packed()
+        };
+        // The arguments alone may be too large to repeat.
+        let briefly = Fields::new()
+            .with("jid", &self.jid)
+            .with_some("fun", self.get("fun"));
+        (with_reason(self.outline()).or_else(|_| with_reason(briefly)))
+            .unwrap_or(Packed::empty_map())
+    }
+
+    pub(super) fn outline(&self) -> Fields {
+        let mut fields = Fields::new()
+            .with("jid", &self.jid)
+            .with_some("fun_args", self.get("arg"));
+        fields.extend(
+            ["fun", "user", "master_id", "metadata"]
+                .into_iter()
+                .filter_map(|name| Some((name, self.get(name)?))),
+        );
+        fields
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use salt_rs_model::{Config, yaml};
+
+    use super::*;
+
+    fn job(text: &str) -> Result<Job, String> {
+        Job::read(yaml::load(text).unwrap().pack().unwrap())
+    }
+
+    fn minion(id: &str) -> Minion {
+        let mut config = Config::default();
+        config.set("id", id);
+        Minion::new(config).unwrap()
+    }
+
+    #[test]
+    fn a_target_may_be_a_list_of_ids_or_of_words() {
+        let minion = minion("a,b");
+        minion.set_pillar(yaml::load("motd: Hello World").unwrap().pack().unwrap());
+        let is_for = |kind, target| {
+            job(&format!(
+                "{{jid: '20260101000000000000', fun: f, arg: [], tgt_type: {kind}, tgt: {target}}}"
+            ))
+            .unwrap()
+            .is_for(&minion)
+        };
+        assert!(is_for("list", "['a,b']"));
+        assert!(!is_for("list", "[a, b]"));
+        assert!(is_for("compound", "['a*', and, 'I:@motd:Hello World']"));
+        assert!(!is_for("compound", "['x ) or ( *']"));
+        assert!(!is_for("range", "'*'"));
+        assert!(is_for("compound", "not I@role:db"));
+        minion.set_pillar(yaml::load("_errors: [broken]").unwrap().pack().unwrap());
+        assert!(!is_for("compound", "not I@role:db"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_job_of_any_shape_is_refused_or_can_be_answered(
+            [jid, function, arguments, target] in prop::array::uniform4(prop::sample::select(
+                &["'20260101000000000000'", "../x", "~", "1", "[]", "[[]]", "[a, b]", "[[1], {a: 1}]", "{a: 1}", "'*'"][..],
+            )),
+        ) {
+            if let Ok(job) = job(&format!("{{jid: {jid}, fun: {function}, arg: {arguments}, tgt: {target}}}")) {
+                prop_assert_eq!(job.is_for(&minion("web1")), target == "'*'");
+                let failure = job.failure("why", 1);
+                prop_assert_eq!(failure.view().text("jid"), Some("20260101000000000000"));
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! A Salt minion: a [`Daemon`] that runs a master's jobs, and a [`Caller`] that runs one function.
+//!
+//! The network lives on one async thread. Each job has a thread of its own, and functions are plain
+//! blocking code, so nothing that a job does can delay another.
+//!
+//! ```
+//! use salt_rs_minion::{CallOptions, Caller};
+//! use salt_rs_model::{Config, Value};
+//!
+//! let mut config = Config::default();
+//! config.set("file_client", "local");
+//! let call = Caller::new(config, CallOptions::default())?;
+//! let call = call.run("test.echo", vec!["hi".into()], std::future::pending());
+//! let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+//! assert_eq!(runtime.block_on(call)?.value, Value::from("hi"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod caller;
+mod daemon;
+mod error;
+mod extensions;
+mod functions;
+mod grains;
+mod id;
+mod jobs;
+mod link;
+mod process;
+mod settings;
+mod source;
+mod state;
+mod unsupported;
+
+pub use caller::{CallOptions, Caller};
+pub use daemon::Daemon;
+pub use error::MinionError;
+pub use functions::Reply;
+#[cfg(unix)]
+pub use process::{RUN_AS, run_as};

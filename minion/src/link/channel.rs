@@ -1,0 +1,91 @@
+//! Requests to one master, one at a time, on a connection that is opened when it is needed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_model::{Fields, Packed};
+use salt_rs_wire::request::Session;
+use salt_rs_wire::{Nonce, Role, WireError};
+
+use super::connection::{Connection, Fault};
+use super::enrolment::Remote;
+
+const TRIES: usize = 3;
+
+pub(crate) struct Channel {
+    pub(crate) remote: Arc<Remote>,
+    connection: Option<Connection>,
+}
+
+impl Channel {
+    pub(crate) fn new(remote: Arc<Remote>) -> Self {
+        let connection = None;
+        Self { remote, connection }
+    }
+
+    /// A request that outlasts a cut or two. Each try has the same nonce, so that a salt-rs master acts once.
+    pub(crate) async fn ask(&mut self, command: &str, load: &Fields) -> Result<Packed, Fault> {
+        let (nonce, patience) = (Nonce::generate(), self.remote.settings().request_timeout);
+        for _ in 1..TRIES {
+            match self.ask_once(command, load, nonce, patience).await {
+                Err(Fault::Closed | Fault::Io(_) | Fault::Silent(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        self.ask_once(command, load, nonce, patience).await
+    }
+
+    /// If the master has a new key, this signs in again and repeats the request.
+    pub(super) async fn ask_once(
+        &mut self,
+        command: &str,
+        load: &Fields,
+        nonce: Nonce,
+        patience: Duration,
+    ) -> Result<Packed, Fault> {
+        let open = if command == "_pillar" {
+            Session::read_pillar
+        } else {
+            Session::read_answer
+        };
+        for is_last in [false, true] {
+            // It is put back only after an answer, so that no request meets another's.
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => {
+                    Connection::open(self.remote.address, Role::Requester, self.remote.settings())
+                        .await?
+                }
+            };
+            let session = self.remote.session();
+            let request = session.request(
+                command,
+                load.clone(),
+                nonce,
+                jiff::Timestamp::now().as_second(),
+            );
+            let answer = connection.exchange(&request, patience).await?;
+            self.connection = Some(connection);
+            match open(&session, nonce, &answer) {
+                Err(WireError::WrongKey) if is_last => {}
+                Err(WireError::WrongKey) => self.remote.renew(&session).await?,
+                opened => return Ok(opened?),
+            }
+        }
+        Err(Fault::Rejected)
+    }
+
+    /// Keeps the connection alive between requests, and resolves if it is lost.
+    pub(super) async fn idle(&mut self) -> Fault {
+        let Some(connection) = &mut self.connection else {
+            return std::future::pending().await;
+        };
+        let fault = loop {
+            if let Err(fault) = connection.next().await {
+                break fault;
+            }
+        };
+        self.connection = None;
+        fault
+    }
+}

@@ -1,0 +1,210 @@
+//! One connection to a master: messages out, messages in, and the timers that end a silent one.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use salt_rs_model::Packed;
+use salt_rs_wire::{Incoming, Link, Role, Transport, WireError};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::settings::LinkSettings;
+use crate::MinionError;
+
+const LEAST_READ: usize = 4 << 10;
+/// The kernel takes up to this much of a request at once, and a slow link needs time to drain it.
+const SEND_BUFFER_BYTES: usize = 4 << 20;
+const SLOWEST_BYTES_PER_SECOND: f64 = 20_000.0;
+
+/// Why a connection or a request came to nothing.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("it closed the connection")]
+    Closed,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error("it was silent for {0:.0?}")]
+    Silent(Duration),
+    #[error("it refuses the request even after a new sign-in; its log says why")]
+    Rejected,
+    #[error(transparent)]
+    SignIn(#[from] MinionError),
+}
+
+/// Nothing is lost if a call of any method is dropped, except for the answer to a request.
+pub(super) struct Connection {
+    stream: TcpStream,
+    link: Link,
+    heartbeat: Duration,
+    received: BytesMut,
+    unsent: VecDeque<Bytes>,
+    heard: Instant,
+    pinged: Instant,
+}
+
+enum Progress {
+    Read,
+    Wrote(usize),
+    TimedOut,
+}
+
+impl Connection {
+    pub(super) async fn open(
+        address: SocketAddr,
+        role: Role,
+        settings: &LinkSettings,
+    ) -> Result<Self, Fault> {
+        let patience = settings.sign_in_timeout.min(settings.silence());
+        let opening = async {
+            let stream = TcpStream::connect(address).await?;
+            let period = settings
+                .heartbeat
+                .clamp(Duration::from_secs(1), Duration::from_mins(5));
+            SockRef::from(&stream)
+                .set_tcp_keepalive(&TcpKeepalive::new().with_time(period).with_interval(period))?;
+            stream.set_nodelay(true)?;
+            let link = Link::new(settings.transport, role);
+            let mut connection = Self {
+                stream,
+                unsent: VecDeque::from([link.opening()]),
+                link,
+                heartbeat: settings.heartbeat,
+                received: BytesMut::new(),
+                heard: Instant::now(),
+                pinged: Instant::now(),
+            };
+            // libzmq takes no message before its greeting is over.
+            if settings.transport == Transport::ZeroMq {
+                connection.next().await?;
+            }
+            Ok(connection)
+        };
+        (timeout(patience, opening).await).unwrap_or(Err(Fault::Silent(patience)))
+    }
+
+    /// It gives up after `patience` with no headway. Heartbeats are no headway.
+    pub(super) async fn exchange(
+        &mut self,
+        request: &[u8],
+        patience: Duration,
+    ) -> Result<Packed, Fault> {
+        let (route, framed) = self.link.request(request);
+        let mut unwritten = framed.len();
+        let patience = patience
+            + Duration::from_secs_f64(
+                unwritten.min(SEND_BUFFER_BYTES) as f64 / SLOWEST_BYTES_PER_SECOND,
+            );
+        self.unsent.push_back(framed);
+        let (mut deadline, mut has_read) = (Instant::now() + patience, false);
+        loop {
+            match self.decode()? {
+                Some(Incoming::Message { route: back, body }) if back == route => {
+                    return Ok(Packed::new(body).map_err(WireError::from)?);
+                }
+                Some(_) => continue,
+                None if std::mem::take(&mut has_read) && !self.received.is_empty() => {
+                    deadline = Instant::now() + patience
+                }
+                None => {}
+            }
+            match self.advance(deadline).await? {
+                Progress::TimedOut => return Err(Fault::Silent(patience)),
+                Progress::Read => has_read = true,
+                Progress::Wrote(bytes) if unwritten > 0 => {
+                    (unwritten, deadline) =
+                        (unwritten.saturating_sub(bytes), Instant::now() + patience);
+                }
+                Progress::Wrote(_) => {}
+            }
+        }
+    }
+
+    /// Asks for jobs. If the transport has heartbeats, one follows, and its answer shows that the
+    /// subscription has arrived.
+    pub(super) fn subscribe(&mut self, topics: &[&str], hello: &[u8]) {
+        self.unsent.push_back(self.link.subscription(topics, hello));
+        self.unsent.extend(self.link.ping());
+    }
+
+    /// The next thing that the master sends, however long that takes, so long as it shows signs of life.
+    pub(super) async fn next(&mut self) -> Result<Incoming, Fault> {
+        loop {
+            if let Some(incoming) = self.decode()? {
+                return Ok(incoming);
+            }
+            let next_beat = self.heard.max(self.pinged) + self.heartbeat;
+            if let Progress::TimedOut = self.advance(next_beat).await? {
+                self.beat()?;
+            }
+        }
+    }
+
+    fn beat(&mut self) -> Result<(), Fault> {
+        let ping = self.link.ping();
+        // Salt's TCP transport has no heartbeat, so between messages silence is normal.
+        let is_owed = ping.is_some() || !self.received.is_empty();
+        if is_owed && self.pinged >= self.heard + self.heartbeat * 2 {
+            return Err(Fault::Silent(self.heard.elapsed()));
+        }
+        self.pinged = Instant::now();
+        self.unsent.extend(ping);
+        Ok(())
+    }
+
+    fn decode(&mut self) -> Result<Option<Incoming>, Fault> {
+        loop {
+            match self.link.decode(&mut self.received)? {
+                // A master that pings and never reads must not fill the memory.
+                Some(Incoming::Ping(pong)) => {
+                    self.unsent.extend((self.unsent.len() < 8).then_some(pong))
+                }
+                incoming => return Ok(incoming),
+            }
+        }
+    }
+
+    async fn advance(&mut self, deadline: Instant) -> Result<Progress, Fault> {
+        self.unsent.retain(|bytes| !bytes.is_empty());
+        if self.received.is_empty() {
+            // An idle connection keeps no buffer.
+            self.received = BytesMut::new();
+        }
+        let interest = match self.unsent.is_empty() {
+            true => Interest::READABLE,
+            false => Interest::READABLE | Interest::WRITABLE,
+        };
+        loop {
+            tokio::task::consume_budget().await;
+            let ready = tokio::select! {
+                biased;
+                ready = self.stream.ready(interest) => ready?,
+                () = sleep_until(deadline) => return Ok(Progress::TimedOut),
+            };
+            let attempt = match self.unsent.front_mut().filter(|_| ready.is_writable()) {
+                Some(bytes) => (self.stream.try_write(bytes))
+                    .inspect(|written| bytes.advance(*written))
+                    .map(Progress::Wrote),
+                None => {
+                    self.received.reserve(LEAST_READ);
+                    match self.stream.try_read_buf(&mut self.received) {
+                        Ok(0) => return Err(Fault::Closed),
+                        read => read
+                            .inspect(|_| self.heard = Instant::now())
+                            .map(|_| Progress::Read),
+                    }
+                }
+            };
+            match attempt {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                attempt => return Ok(attempt?),
+            }
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Signing in, deciding whether to trust a master, and saying what to do when either fails.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+use salt_rs_model::{Fields, Pack, Packed};
+use salt_rs_wire::request::Session;
+use salt_rs_wire::sign_in::{Attempt, Introduction, MinionIdentity, Outcome, Refusal};
+use salt_rs_wire::{Algorithms, PublicKey, Role, WireError};
+use tokio::time::timeout;
+
+use super::connection::{Connection, Fault};
+use super::keys::{self, MASTER_KEY_FILE};
+use super::settings::{LinkSettings, Master};
+use crate::MinionError;
+use crate::state::{Minion, blocking};
+
+pub(crate) struct Enrolment {
+    pub(crate) settings: LinkSettings,
+    pub(super) minion: Arc<Minion>,
+    identity: MinionIdentity,
+    pin_file: PathBuf,
+    master_finger: Option<String>,
+    /// With `verify_master_pubkey_sign`, the key that vouches for masters' keys.
+    signer: Option<PublicKey>,
+    always_checks_signer: bool,
+    autosign_grains: Vec<String>,
+}
+
+/// A master that has accepted the minion.
+pub(crate) struct Remote {
+    pub(crate) master: Arc<Master>,
+    pub(super) enrolment: Arc<Enrolment>,
+    pub(super) address: SocketAddr,
+    /// Whether it has shown that it is salt-rs, by offering missed jobs.
+    pub(super) offers_jobs: AtomicBool,
+    session: Mutex<Arc<Session>>,
+    renewing: tokio::sync::Mutex<()>,
+}
+
+impl Enrolment {
+    /// It blocks, and makes the minion's key if there is none.
+    pub(crate) fn new(minion: Arc<Minion>) -> Result<Arc<Self>, MinionError> {
+        let (config, pki_dir) = (&minion.config, &minion.settings.pki_dir);
+        let settings = LinkSettings::from_config(config)?;
+        let unavailable =
+            |error| MinionError::Unavailable(format!("cannot use the minion's key: {error}"));
+        let key = keys::own_key(
+            pki_dir,
+            config.number("keysize", 2048..=8192)?.unwrap_or(2048),
+        )
+        .map_err(unavailable)?;
+        let mut signer = None;
+        if config.flag("verify_master_pubkey_sign")? == Some(true) {
+            let name = config
+                .text("master_sign_key_name")?
+                .unwrap_or_else(|| "master_sign".into());
+            let file = pki_dir.join(format!("{name}.pub"));
+            let bad = |problem: String| config.error("verify_master_pubkey_sign", problem);
+            let key = keys::read_public(&file).map_err(|error| bad(error.to_string()))?;
+            signer = Some(key.ok_or_else(|| {
+                bad(format!(
+                    "copy the master's {name}.pub to {}",
+                    file.display()
+                ))
+            })?);
+        }
+        let identity = MinionIdentity::new(
+            minion.settled_id().clone(),
+            key,
+            Algorithms::from_config(config)?,
+        );
+        Ok(Arc::new(Self {
+            identity: identity.map_err(|error| unavailable(std::io::Error::other(error)))?,
+            pin_file: pki_dir.join(MASTER_KEY_FILE),
+            master_finger: config
+                .text("master_finger")?
+                .filter(|finger| !finger.is_empty()),
+            always_checks_signer: config.flag("always_verify_signature")?.unwrap_or(false),
+            autosign_grains: config.texts("autosign_grains")?,
+            signer,
+            settings,
+            minion,
+        }))
+    }
+
+    /// Looks the master's name up afresh, and signs in at the first address that answers.
+    pub(crate) async fn reach(
+        self: &Arc<Self>,
+        master: &Arc<Master>,
+    ) -> Result<Arc<Remote>, Fault> {
+        let patience = self.settings.sign_in_timeout;
+        let lookup = timeout(
+            patience,
+            tokio::net::lookup_host((master.host.as_str(), master.port)),
+        )
+        .await;
+        let mut addresses =
+            Vec::from_iter(lookup.map_err(|_| std::io::Error::other("DNS does not answer"))??);
+        addresses.sort_by_key(|address| address.is_ipv6() != self.settings.prefers_ipv6);
+        let mut first_fault = None;
+        for address in addresses {
+            match self.sign_in(master, address).await {
+                Ok(session) => {
+                    return Ok(Arc::new(Remote {
+                        master: master.clone(),
+                        enrolment: self.clone(),
+                        address,
+                        offers_jobs: AtomicBool::new(false),
+                        session: Mutex::new(session.into()),
+                        renewing: Default::default(),
+                    }));
+                }
+                Err(fault @ Fault::SignIn(_)) => return Err(fault),
+                Err(fault) => _ = first_fault.get_or_insert(fault),
+            }
+        }
+        Err(first_fault.unwrap_or(Fault::Closed))
+    }
+
+    async fn sign_in(
+        self: &Arc<Self>,
+        master: &Master,
+        address: SocketAddr,
+    ) -> Result<Session, Fault> {
+        let mut connection = Connection::open(address, Role::Requester, &self.settings).await?;
+        let this = self.clone();
+        // It is read each time, so that removing it takes no restart.
+        let (pinned, grains) =
+            blocking(move || (keys::read_public(&this.pin_file), this.shown_grains())).await;
+        let pinned = pinned.map_err(|error| {
+            MinionError::Unavailable(format!("cannot read the master's key: {error}"))
+        })?;
+        // A signer may vouch for any key, so then none is expected.
+        let attempt = Attempt::new(
+            &self.identity,
+            pinned.as_ref().filter(|_| self.signer.is_none()),
+        );
+        let request = attempt.request(grains.as_ref())?;
+        let answer = connection
+            .exchange(&request, self.settings.sign_in_timeout)
+            .await?;
+        let problem = match (attempt.read(&answer), &pinned) {
+            (Ok(Outcome::Accepted(session)), _) => {
+                self.trust(master, session.master(), pinned.as_ref())?;
+                return Ok(*session);
+            }
+            (Ok(Outcome::Refused(refusal)), _) => self.refusal(master, refusal),
+            (Ok(Outcome::OtherMaster(other)), Some(pinned)) => {
+                self.changed_key(master, pinned, Some(&other.key))
+            }
+            (Err(WireError::BadSignature), Some(pinned)) => self.changed_key(master, pinned, None),
+            (Ok(Outcome::NotUnderstood(words)), _) => MinionError::Unavailable(format!(
+                "the master at {master} answered '{words}'. Check encryption_algorithm and signing_algorithm, and see its log"
+            )),
+            (Ok(_), _) => return Err(WireError::Field("ret").into()),
+            (Err(error), _) => return Err(error.into()),
+        };
+        Err(problem.into())
+    }
+
+    fn shown_grains(&self) -> Option<Packed> {
+        let grains = (!self.autosign_grains.is_empty()).then(|| self.minion.grains())?;
+        Fields::from_iter(
+            self.autosign_grains
+                .iter()
+                .map(|name| (name, grains.view().get(name))),
+        )
+        .packed()
+        .ok()
+    }
+
+    fn trust(
+        &self,
+        master: &Master,
+        offered: &Introduction,
+        pinned: Option<&PublicKey>,
+    ) -> Result<(), MinionError> {
+        let (finger, is_pinned) = (self.finger(&offered.key), pinned == Some(&offered.key));
+        if let Some(expected) = (self.master_finger.as_ref())
+            .filter(|expected| !expected.trim().eq_ignore_ascii_case(&finger))
+        {
+            return Err(MinionError::Untrusted(format!(
+                "the master at {master} has the key {finger}, and master_finger is {expected}. If it is the right master, \
+                 set master_finger to what 'salt-rs key -F' shows there for master.pub, and restart the minion"
+            )));
+        }
+        if let Some(signer) = self
+            .signer
+            .as_ref()
+            .filter(|_| self.always_checks_signer || !is_pinned)
+            && !offered.is_endorsed_by(signer)
+        {
+            return Err(MinionError::Untrusted(format!(
+                "the master at {master} has the key {finger}, which is not signed by {} (verify_master_pubkey_sign). \
+                 Set 'master_sign_pubkey: True' there, with that signing key",
+                self.finger(signer)
+            )));
+        }
+        match is_pinned {
+            true => Ok(()),
+            false => keys::write_public(&self.pin_file, &offered.key).map_err(|error| {
+                MinionError::Unavailable(format!("cannot save the master's key: {error}"))
+            }),
+        }
+    }
+
+    fn refusal(&self, master: &Master, refusal: Refusal) -> MinionError {
+        let (id, finger) = (self.identity.id(), self.finger(self.identity.public_key()));
+        let word = shlex::try_quote(id.as_str()).unwrap_or_default();
+        match refusal {
+            Refusal::Pending => MinionError::Pending(format!(
+                "the master at {master} has not accepted the key of {id} yet. If 'salt-rs key -f {word}' there \
+                 shows {finger}, run 'salt-rs key -a {word}'"
+            )),
+            Refusal::Refused => MinionError::Refused(format!(
+                "the master at {master} refuses the key of {id}: it is rejected, or another key is known under that id. \
+                 This one is {finger}. Compare with 'salt-rs key -f {word}' there, and to let it in run \
+                 'salt-rs key -a {word} --include-rejected --include-denied'"
+            )),
+            Refusal::Full => MinionError::Unavailable(format!(
+                "the master at {master} is full: raise its max_minions"
+            )),
+        }
+    }
+
+    /// A master shows its key only to minions that it accepts.
+    fn changed_key(
+        &self,
+        master: &Master,
+        pinned: &PublicKey,
+        offered: Option<&PublicKey>,
+    ) -> MinionError {
+        let now = offered.map_or_else(|| "another".into(), |key| self.finger(key));
+        let file = self.pin_file.display().to_string();
+        let remove = match cfg!(windows) {
+            true => format!("del \"{file}\""),
+            false => format!("rm {}", shlex::try_quote(&file).unwrap_or_default()),
+        };
+        MinionError::Untrusted(format!(
+            "the key of the master at {master} has changed: it was {}, and is now {now}. If that is expected, and \
+             'salt-rs key -F' there agrees, run this here: {remove}",
+            self.finger(pinned)
+        ))
+    }
+
+    fn finger(&self, key: &PublicKey) -> String {
+        key.fingerprint(self.minion.settings.hash)
+    }
+
+    /// Without a signer, a refusal is checked against the pinned key. With one it could be forged.
+    pub(super) fn believes_refusals(&self) -> bool {
+        self.signer.is_none() && !self.settings.retries_when_refused
+    }
+}
+
+impl Remote {
+    pub(super) fn session(&self) -> Arc<Session> {
+        self.session.lock().clone()
+    }
+
+    /// Signs in again, unless someone else has already replaced the `stale` session.
+    pub(super) async fn renew(&self, stale: &Arc<Session>) -> Result<(), Fault> {
+        let _alone = self.renewing.lock().await;
+        if Arc::ptr_eq(stale, &self.session()) {
+            let session = self.enrolment.sign_in(&self.master, self.address).await?;
+            *self.session.lock() = session.into();
+        }
+        Ok(())
+    }
+
+    pub(super) fn settings(&self) -> &LinkSettings {
+        &self.enrolment.settings
+    }
+}

@@ -1,0 +1,118 @@
+//! The one request connection that a daemon keeps open. A master counts the minion present by it.
+//!
+//! It carries only what is small and quickly answered, so a ping's return never waits behind a file.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use salt_rs_model::{Fields, Packed};
+use salt_rs_wire::{Nonce, Transport};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::sleep;
+use tracing::debug;
+
+use super::backoff::Backoff;
+use super::channel::Channel;
+use super::connection::Fault;
+use super::enrolment::Remote;
+use super::uplink::Uplink;
+
+pub(super) struct Errand {
+    pub(super) command: &'static str,
+    /// The request, for whichever master is the current one by then.
+    pub(super) load: Box<dyn Fn(&Remote) -> Fields + Send + Sync>,
+    pub(super) done: oneshot::Sender<Result<Packed, Fault>>,
+}
+
+pub(super) type Current = watch::Receiver<Option<Arc<Remote>>>;
+
+/// Runs errands in order. One is repeated until a master has answered it, if only with a refusal.
+pub(super) async fn run(
+    uplink: &Uplink,
+    mut errands: mpsc::UnboundedReceiver<Errand>,
+) -> Infallible {
+    let (mut current, mut errand) = (uplink.current.subscribe(), None);
+    loop {
+        let channel = Channel::new(reached(&mut current).await);
+        tokio::select! {
+            never = serve(uplink, channel, &mut errand, &mut errands) => return never,
+            _ = current.changed() => {}
+        }
+    }
+}
+
+/// The master that was reached last, once there is one.
+pub(super) async fn reached(current: &mut Current) -> Arc<Remote> {
+    loop {
+        if let Some(remote) = current.borrow_and_update().clone() {
+            return remote;
+        }
+        let _ = current.changed().await;
+    }
+}
+
+async fn serve(
+    uplink: &Uplink,
+    mut channel: Channel,
+    errand: &mut Option<Errand>,
+    errands: &mut mpsc::UnboundedReceiver<Errand>,
+) -> Infallible {
+    let remote = channel.remote.clone();
+    let settings = remote.settings();
+    let (mut backoff, mut failures) = (Backoff::new(settings.reconnect_waits), 0);
+    loop {
+        let Some(Errand { command, load, .. }) = errand else {
+            tokio::select! {
+                Some(next) = errands.recv() => *errand = Some(next),
+                fault = channel.idle() => {
+                    uplink.lane_failed(&remote, &fault);
+                    uplink.check_in.notify_one();
+                }
+            }
+            continue;
+        };
+        // A salt-rs master answers these at once. A Python one may have a queue.
+        let beats = if remote.offers_jobs.load(Ordering::Relaxed) {
+            1
+        } else {
+            3
+        };
+        let patience = settings.heartbeat * (beats + failures).min(6);
+        match channel
+            .ask_once(command, &load(&remote), Nonce::generate(), patience)
+            .await
+        {
+            answered @ (Ok(_) | Err(Fault::Rejected)) => {
+                let _ = errand.take().map(|errand| errand.done.send(answered));
+                failures = 0;
+                backoff.reset();
+            }
+            Err(fault) => {
+                uplink.lane_failed(&remote, &fault);
+                // The first failure is most often an old connection, which a new one mends.
+                if failures > 0 {
+                    sleep(backoff.next()).await;
+                }
+                failures += 1;
+            }
+        }
+    }
+}
+
+impl Uplink {
+    fn lane_failed(&self, remote: &Remote, fault: &Fault) {
+        debug!(
+            "lost a connection to the master at {}: {fault}",
+            remote.master
+        );
+        match fault {
+            Fault::SignIn(_) => self.give_up_subscription(fault),
+            // That transport has no heartbeat to show that the subscription is dead as well.
+            Fault::Silent(_) if remote.settings().transport == Transport::Tcp => {
+                self.give_up_subscription(fault)
+            }
+            _ => {}
+        }
+    }
+}

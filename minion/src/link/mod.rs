@@ -1,0 +1,20 @@
+//! The minion's side of the network.
+//!
+//! An [`Enrolment`] signs in at one master and gives a [`Remote`]. A [`Channel`] makes requests
+//! of that. A daemon keeps an [`Uplink`] to each master, or to each list that it fails over along.
+
+mod backoff;
+mod channel;
+mod connection;
+mod enrolment;
+mod keys;
+mod lane;
+mod settings;
+mod subscription;
+mod uplink;
+
+pub(crate) use channel::Channel;
+pub(crate) use connection::Fault;
+pub(crate) use enrolment::{Enrolment, Remote};
+pub(crate) use keys::{MASTER_KEY_FILE, OWN_KEY_FILE, read_public};
+pub(crate) use uplink::Uplink;

@@ -1,0 +1,178 @@
+//! Running other programs, with limits on their time and output, and killing all that they started.
+
+mod control;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod platform;
+
+use std::io::{self, PipeReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::thread::Builder;
+use std::time::{Duration, Instant};
+
+pub(crate) use control::{Control, Signal};
+#[cfg(unix)]
+pub use platform::{RUN_AS, run_as};
+pub(crate) use platform::{
+    as_user, default_shell, in_shell, is_script_or_program, of_extension, split_words,
+};
+
+/// For each of stdout and stderr. Both together fit in a return.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 30 << 20;
+/// For the programs that grains are read from.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) stdin: Option<Vec<u8>>,
+    pub(crate) merges_stderr: bool,
+    pub(crate) timeout: Option<Duration>,
+}
+
+pub(crate) struct Finished {
+    pub(crate) pid: u32,
+    /// As in Python, a signal is its number below zero. `None` if it timed out, and was killed.
+    pub(crate) code: Option<i64>,
+    pub(crate) stdout: Output,
+    pub(crate) stderr: Output,
+}
+
+#[derive(Default)]
+pub(crate) struct Output {
+    pub(crate) text: String,
+    /// Whether there was more than [`MAX_OUTPUT_BYTES`].
+    pub(crate) is_cut: bool,
+}
+
+enum Event {
+    Exited(io::Result<std::process::ExitStatus>),
+    Stdout(Output),
+    Stderr(Output),
+}
+
+/// Waits until the program has exited and its output has ended.
+pub(crate) fn run(
+    mut command: Command,
+    options: Options,
+    control: &Control,
+) -> io::Result<Finished> {
+    let (stdout, writer) = io::pipe()?;
+    let (stderr, error_writer) = match options.merges_stderr {
+        true => (None, writer.try_clone()?),
+        false => io::pipe().map(|(reader, writer)| (Some(Arc::new(reader)), writer))?,
+    };
+    let stdin = if options.stdin.is_some() {
+        Stdio::piped()
+    } else {
+        Stdio::null()
+    };
+    command.stdin(stdin).stdout(writer).stderr(error_writer);
+    let (mut child, stdout) = (start(command)?, Arc::new(stdout));
+    let pid = child.id();
+    let _adopted = control.adopt(pid, stderr.iter().chain([&stdout]).cloned().collect());
+
+    let (events, inbox) = mpsc::channel();
+    let watch = |work: Box<dyn FnOnce() -> Event + Send>| {
+        let events = events.clone();
+        Builder::new()
+            .spawn(move || events.send(work()).is_ok())
+            .inspect_err(|_| platform::signal_tree(pid, Signal::KILL))
+    };
+    if let Some((mut pipe, bytes)) = child.stdin.take().zip(options.stdin) {
+        // A program need not read its input.
+        Builder::new().spawn(move || pipe.write_all(&bytes).is_ok())?;
+    }
+    watch(Box::new(move || Event::Exited(child.wait())))?;
+    watch(Box::new(move || Event::Stdout(Output::read(&stdout))))?;
+    stderr
+        .map(|stderr| watch(Box::new(move || Event::Stderr(Output::read(&stderr)))))
+        .transpose()?;
+    drop(events);
+
+    let mut finished = Finished {
+        pid,
+        code: None,
+        stdout: Output::default(),
+        stderr: Output::default(),
+    };
+    let started = Instant::now();
+    loop {
+        match inbox.recv_timeout(options.timeout.map_or(Duration::MAX, |limit| {
+            limit.saturating_sub(started.elapsed())
+        })) {
+            Ok(Event::Exited(status)) => finished.code = Some(platform::exit_code(status?)),
+            Ok(Event::Stdout(output)) => finished.stdout = output,
+            Ok(Event::Stderr(output)) => finished.stderr = output,
+            Err(mpsc::RecvTimeoutError::Disconnected) => return Ok(finished),
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                platform::signal_tree(pid, Signal::KILL);
+                return Ok(Finished {
+                    code: None,
+                    ..finished
+                });
+            }
+        }
+    }
+}
+
+/// Starts a program that nobody waits for, and gives its id.
+pub(crate) fn run_in_background(mut command: Command) -> io::Result<u32> {
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let mut child = start(command)?;
+    let pid = child.id();
+    Builder::new().spawn(move || child.wait())?;
+    Ok(pid)
+}
+
+/// What a program prints, if it is there and succeeds.
+#[cfg_attr(
+    windows,
+    expect(dead_code, reason = "grains come from the registry there")
+)]
+pub(crate) fn probe(words: &[&str]) -> Option<String> {
+    let mut command = Command::new(words.first()?);
+    command.args(&words[1..]).env("LC_ALL", "C");
+    let timeout = Some(PROBE_TIMEOUT);
+    let finished = run(
+        command,
+        Options {
+            timeout,
+            ..Options::default()
+        },
+        &Control::default(),
+    )
+    .ok()?;
+    (finished.code == Some(0)).then(|| finished.stdout.text.trim().into())
+}
+
+/// It takes the command, because that holds the ends of the pipes that only the child may keep.
+fn start(mut command: Command) -> io::Result<Child> {
+    platform::prepare(&mut command);
+    for _ in 0..20 {
+        match command.spawn() {
+            // A file that was just synced is still open in any child that another job is starting.
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
+                std::thread::sleep(Duration::from_millis(10))
+            }
+            started => return started,
+        }
+    }
+    command.spawn()
+}
+
+impl Output {
+    /// What is past the limit is read and dropped, so that the program can finish its work.
+    fn read(mut pipe: &PipeReader) -> Self {
+        let mut bytes = Vec::new();
+        let _ = pipe.take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut bytes);
+        let has_more = io::copy(&mut pipe, &mut io::sink()).is_ok_and(|more| more > 0);
+        let mut text = String::from_utf8_lossy(&bytes).into_owned();
+        let is_cut = has_more || text.len() > MAX_OUTPUT_BYTES;
+        text.truncate(text.floor_char_boundary(MAX_OUTPUT_BYTES));
+        Self { text, is_cut }
+    }
+}

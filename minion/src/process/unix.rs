@@ -1,0 +1,184 @@
+//! Shells, users and signals on Unix.
+
+use std::collections::HashMap;
+use std::ffi::{CString, OsString};
+use std::fs;
+use std::io::{self, PipeReader};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use nix::sys::signal;
+use nix::unistd::{self, Pid, User};
+
+use super::Signal;
+
+/// Called by this name, the program must hand its arguments to [`run_as`].
+///
+/// Only a process can take on a user's groups safely, so `runas` goes through a copy of this one.
+pub const RUN_AS: &str = "salt-rs-runas";
+
+/// Becomes the user that is named first, and then the command that follows. It returns only on failure.
+pub fn run_as(mut arguments: impl Iterator<Item = OsString>) -> io::Error {
+    let mut switch = || -> io::Result<io::Error> {
+        let (name, program) = arguments
+            .next()
+            .zip(arguments.next())
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        let user = user_named(&name.to_string_lossy())?;
+        unistd::initgroups(&CString::new(user.name)?, user.gid)?;
+        unistd::setgid(user.gid)?;
+        unistd::setuid(user.uid)?;
+        Ok(Command::new(program).args(&mut arguments).exec())
+    };
+    switch().unwrap_or_else(|error| error)
+}
+
+fn user_named(name: &str) -> io::Result<User> {
+    User::from_name(name)?
+        .ok_or_else(|| io::Error::other(format!("User '{name}' is not available")))
+}
+
+/// The same program and arguments, for another user and in their login environment, and their home.
+pub(crate) fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(Command, PathBuf)> {
+    const START: &str = "<salt-rs>";
+    let user = user_named(name)?;
+    if user.uid == unistd::geteuid() {
+        return Ok((command, user.dir));
+    }
+    if !unistd::geteuid().is_root() {
+        return Err(io::Error::other(format!(
+            "only a minion that runs as root can run a command as '{name}'"
+        )));
+    }
+    // This name still works after an upgrade has replaced the file.
+    let own = Some(PathBuf::from("/proc/self/exe")).filter(|own| own.exists());
+    let mut switched = Command::new(own.map_or_else(std::env::current_exe, Ok)?);
+    switched
+        .arg0(RUN_AS)
+        .arg(name)
+        .arg(command.get_program())
+        .args(command.get_args());
+    let script = format!("printf '{START}'; env -0");
+    let login =
+        super::probe(&["su", "-s", shell, "-l", "-c", &script, "--", name]).unwrap_or_default();
+    let (_, login) = login.split_once(START).unwrap_or_default();
+    switched.envs(
+        login
+            .split('\0')
+            .filter_map(|variable| variable.split_once('=')),
+    );
+    switched
+        .env("HOME", &user.dir)
+        .env("USER", name)
+        .env("LOGNAME", name);
+    Ok((switched, user.dir))
+}
+
+pub(crate) fn default_shell() -> String {
+    std::env::var("SHELL")
+        .ok()
+        .filter(|shell| !shell.is_empty())
+        .unwrap_or_else(|| "/bin/sh".into())
+}
+
+pub(crate) fn in_shell(shell: &str, line: &str) -> Command {
+    let mut command = Command::new(shell);
+    command.args(["-c", line]);
+    command
+}
+
+/// A command line, split as a shell would but with nothing expanded.
+pub(crate) fn split_words(line: &str) -> Option<Command> {
+    let words = shlex::split(line)?;
+    let mut command = Command::new(words.first()?);
+    command.args(&words[1..]);
+    Some(command)
+}
+
+/// Whether this system can run a file, going by its name and its first bytes.
+pub(crate) fn is_script_or_program(_: &str, contents: &[u8]) -> bool {
+    contents.starts_with(b"#!") || contents.starts_with(b"\x7fELF")
+}
+
+pub(crate) fn of_extension(path: &Path) -> Command {
+    Command::new(path)
+}
+
+pub(super) fn prepare(command: &mut Command) {
+    command
+        .process_group(0)
+        .env_remove("NOTIFY_SOCKET")
+        .env_remove("SALT_RS_DETACHED");
+}
+
+pub(super) fn exit_code(status: ExitStatus) -> i64 {
+    status
+        .code()
+        .or(status.signal().map(|signal| -signal))
+        .unwrap_or(1)
+        .into()
+}
+
+/// Signals the group that `leader` leads, and any descendants that have left it.
+pub(super) fn signal_tree(leader: u32, Signal(number): Signal) {
+    let (Ok(signal), leader) = (signal::Signal::try_from(number), leader.cast_signed()) else {
+        return;
+    };
+    let (mut children, mut family, mut strays) = (
+        HashMap::<i32, Vec<(i32, i32)>>::new(),
+        Vec::new(),
+        Vec::new(),
+    );
+    for (pid, parent, group) in processes() {
+        children.entry(parent).or_default().push((pid, group));
+        family.extend((group == leader).then_some(pid));
+    }
+    while let Some(parent) = family.pop() {
+        for (pid, _) in children
+            .remove(&parent)
+            .into_iter()
+            .flatten()
+            .filter(|(_, group)| *group != leader)
+        {
+            family.push(pid);
+            strays.push(pid);
+        }
+    }
+    let _ = signal::killpg(Pid::from_raw(leader), signal);
+    strays
+        .into_iter()
+        .for_each(|pid| _ = signal::kill(Pid::from_raw(pid), signal));
+}
+
+/// Each with its parent and its group.
+fn processes() -> impl Iterator<Item = (i32, i32, i32)> {
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| {
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            let stat = fs::read(entry.path().join("stat")).ok()?;
+            // The name, in brackets, may hold anything.
+            let rest = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+            let mut numbers = rest
+                .split_whitespace()
+                .skip(1)
+                .map(|field| field.parse().ok());
+            Some((pid, numbers.next()??, numbers.next()??))
+        })
+}
+
+/// A program that wrote to a pipe with no reader would be killed by SIGPIPE.
+pub(super) fn keep_draining(pipe: &PipeReader) {
+    let drain = |pipe| {
+        Command::new("cat")
+            .stdin(pipe)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+    };
+    let _ = pipe.try_clone().and_then(drain);
+}

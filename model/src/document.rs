@@ -1,0 +1,12 @@
+//! What outputters are given.
+
+use crate::Packed;
+
+/// A value to print.
+#[derive(Debug)]
+pub enum Document {
+    /// Any one value.
+    Whole(Packed),
+    /// The keys and values of a map that may be too large for one document.
+    Map(Vec<(Packed, Packed)>),
+}
