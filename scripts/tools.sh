@@ -34,12 +34,12 @@ conda_install() {
   return 1
 }
 
-# need_program NAME [DEBIAN_PACKAGE]: leaves NAME on PATH. Its conda-forge package has its name.
+# need_program NAME [DEBIAN_PACKAGE [CONDA_PACKAGE]]: leaves NAME on PATH.
 need_program() {
-  PATH=$PATH:$tools_dir/$1/bin
+  PATH=$PATH:$tools_dir/${3:-$1}/bin
   if type -P "$1" >/dev/null; then return; fi
   echo "Installing $1" >&2
-  { [ -n "${2:-}" ] && apt_install "$2" >&2; } || conda_install "$1" >&2 ||
+  { [ -n "${2:-}" ] && apt_install "$2" >&2; } || conda_install "${3:-$1}" >&2 ||
     missing "$1 is not on PATH. Install it${2:+ (apt-get install $2)}, or install micromamba and run this again."
 }
 

@@ -34,12 +34,6 @@ pub(crate) struct CommonFlags {
     /// Seconds to wait for a minion before asking whether the job still runs [default: 5]
     #[arg(short, long, global = true, value_name = "SECONDS", value_parser = seconds, help_heading = "Jobs")]
     pub(crate) timeout: Option<Duration>,
-
-    // These are accepted so that scripts keep working.
-    #[arg(long, alias = "state_output", global = true, hide = true)]
-    state_output: Option<String>,
-    #[arg(long, alias = "state_verbose", global = true, hide = true)]
-    state_verbose: Option<String>,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -68,7 +62,7 @@ pub(crate) struct LogFlags {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputFlags {
-    /// nested (the default), json, yaml, txt, raw or quiet
+    /// nested (the default), highstate, json, yaml, txt, raw or quiet
     #[arg(long, alias = "output", global = true, value_name = "NAME")]
     pub(crate) out: Option<String>,
 
@@ -84,6 +78,14 @@ pub(crate) struct OutputFlags {
     /// Add to that file instead of replacing it
     #[arg(long, alias = "output-file-append", global = true)]
     pub(crate) out_file_append: bool,
+
+    /// How states are shown: full (the default), terse, mixed, changes or filter, each also with _id
+    #[arg(long, alias = "state_output", global = true, value_name = "MODE")]
+    pub(crate) state_output: Option<String>,
+
+    /// With False, states that changed nothing are left out
+    #[arg(long, alias = "state_verbose", global = true, value_name = "BOOL")]
+    pub(crate) state_verbose: Option<String>,
 
     /// Never use colour
     #[arg(long, alias = "no-colour", global = true)]

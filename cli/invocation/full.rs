@@ -25,6 +25,7 @@ pub(crate) enum MasterCommand {
     Run(RunFlags),
     Key(Box<KeyFlags>),
     Daemon(DaemonFlags),
+    Check(String),
     Completions(Shell),
 }
 
@@ -61,6 +62,12 @@ enum Subcommands {
     Key(Box<KeyFlags>),
     /// Run the master
     Master(DaemonFlags),
+    /// Say what would change if salt-rs replaced this master: its settings, and each minion's pillar
+    Check {
+        /// A compound target
+        #[arg(default_value = "*", id = "minions", value_name = "TARGET")]
+        target: String,
+    },
     #[command(flatten)]
     OfMinion(MinionCommand),
     /// Print a completion script for a shell
@@ -171,6 +178,7 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
             return Err(usage_error::<SaltRs>(&message));
         }
         Some(Subcommands::Run(run)) => MasterCommand::Run(run),
+        Some(Subcommands::Check { target }) => MasterCommand::Check(target),
         Some(Subcommands::Key(key)) => MasterCommand::Key(key),
         Some(Subcommands::Master(mut master)) => {
             inherit(&mut master.log, target.log);

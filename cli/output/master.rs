@@ -5,18 +5,27 @@ use std::io::{self, BufWriter, Write};
 use salt_rs_master::control::Event;
 use salt_rs_model::Document;
 
-use super::{Indent, KeyListing, Outputter, Printer, Top, json, written};
+use super::{Indent, KeyListing, Outputter, Printer, Top, write_json, written};
 use crate::console::{Console, without_controls};
 use crate::exit::{Exit, Failure};
 
 impl Printer {
     /// Whether a program reads the output, so that stdout must hold data alone.
     pub(crate) fn is_for_programs(&self) -> bool {
-        self.outputter != Outputter::Nested
+        !matches!(self.outputter, Outputter::Nested | Outputter::Highstate)
     }
 
     pub(crate) fn print(&self, document: &Document) -> Result<(), Failure> {
         self.print_result(document, false)
+    }
+
+    /// Whether returns that ask for the outputter `name` are shown as state runs.
+    pub(crate) fn shows_states(&self, name: Option<&str>) -> bool {
+        self.outputter == Outputter::Highstate || !self.is_chosen && name == Some("highstate")
+    }
+
+    pub(crate) fn print_states(&self, document: &Document) -> Result<(), Failure> {
+        self.with_sink(|sink| self.write(Outputter::Highstate, document, false, sink))
     }
 
     pub(crate) fn print_keys(&self, listing: &KeyListing) -> Result<(), Failure> {
@@ -52,7 +61,7 @@ impl Printer {
 pub(crate) fn print_event(event: &Event, is_pretty: bool) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     write!(out, "{}\t", without_controls(&event.tag).replace('\t', " "))?;
-    json::write(
+    write_json(
         &mut out,
         Top::Other(event.data.view()),
         if is_pretty {

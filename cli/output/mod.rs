@@ -1,6 +1,6 @@
 //! Salt's outputters. Each writes as it reads, so a fleet's worth of grains is never held as text.
 
-mod json;
+mod highstate;
 #[cfg(feature = "master")]
 mod key;
 #[cfg(feature = "master")]
@@ -9,13 +9,12 @@ mod nested;
 mod text;
 mod trim;
 
-use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use salt_rs_model::{Config, Document, View, python, yaml};
+use salt_rs_model::{Config, Document, View, json, yaml};
 
 use crate::console::Console;
 use crate::exit::{Exit, Failure};
@@ -27,6 +26,7 @@ pub(crate) use {key::KeyListing, master::print_event};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Outputter {
     Nested,
+    Highstate,
     Json,
     Yaml,
     Txt,
@@ -34,8 +34,9 @@ pub(crate) enum Outputter {
     Quiet,
 }
 
-pub(crate) const NAMES: [(&str, Outputter); 6] = [
+pub(crate) const NAMES: [(&str, Outputter); 7] = [
     ("nested", Outputter::Nested),
+    ("highstate", Outputter::Highstate),
     ("json", Outputter::Json),
     ("yaml", Outputter::Yaml),
     ("txt", Outputter::Txt),
@@ -62,6 +63,10 @@ enum Top<'a> {
 
 pub(crate) struct Printer {
     outputter: Outputter,
+    /// If not, a minion may ask for `highstate`.
+    #[cfg(feature = "master")]
+    is_chosen: bool,
+    states: highstate::Options,
     indent: Indent,
     file: Option<PathBuf>,
     opened: OnceCell<File>,
@@ -76,9 +81,13 @@ impl Printer {
         config: &Config,
         console: &Console,
     ) -> Result<Self, Failure> {
-        let outputter = match flags.out.clone().or(config.text("output")?).as_deref() {
-            // Salt's `highstate` prints anything but a state run as `nested` does.
-            None | Some("" | "highstate" | "key") => Outputter::Nested,
+        let chosen = flags
+            .out
+            .clone()
+            .or(config.text("output")?)
+            .filter(|name| !name.is_empty());
+        let outputter = match chosen.as_deref() {
+            None | Some("key") => Outputter::Nested,
             Some("text") => Outputter::Txt,
             Some(name) => match NAMES.into_iter().find(|(known, _)| *known == name) {
                 Some((_, outputter)) => outputter,
@@ -104,6 +113,9 @@ impl Printer {
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Ok(Self {
             outputter,
+            #[cfg(feature = "master")]
+            is_chosen: chosen.is_some(),
+            states: highstate::Options::new(flags, config)?,
             indent,
             file: flags.out_file.clone(),
             opened: OnceCell::new(),
@@ -119,7 +131,7 @@ impl Printer {
         document: &Document,
         has_failed: bool,
     ) -> Result<(), Failure> {
-        self.with_sink(|sink| self.write(document, has_failed, sink))
+        self.with_sink(|sink| self.write(self.outputter, document, has_failed, sink))
     }
 
     /// Shows now, before a job is sent, whether its output has anywhere to go.
@@ -158,7 +170,13 @@ impl Printer {
             .map(|file| self.opened.get_or_init(|| file))
     }
 
-    fn write(&self, document: &Document, has_failed: bool, sink: &mut dyn Write) -> io::Result<()> {
+    fn write(
+        &self,
+        outputter: Outputter,
+        document: &Document,
+        has_failed: bool,
+        sink: &mut dyn Write,
+    ) -> io::Result<()> {
         let top = match document {
             Document::Map(entries) => {
                 Top::Map(entries.iter().map(|(k, v)| (k.view(), v.view())).collect())
@@ -169,15 +187,33 @@ impl Printer {
             },
         };
         let mut out = BufWriter::with_capacity(64 << 10, TrimEnd::new(sink));
-        match self.outputter {
-            Outputter::Nested => nested::write(&mut out, top, self.is_coloured, has_failed)?,
-            Outputter::Json => json::write(&mut out, top, self.indent)?,
+        match outputter {
+            Outputter::Nested => nested::write(&mut out, top, 0, self.is_coloured, has_failed)?,
+            Outputter::Highstate => {
+                highstate::write(&mut out, top, &self.states, self.is_coloured)?
+            }
+            Outputter::Json => write_json(&mut out, top, self.indent)?,
             Outputter::Yaml => write_yaml(&mut out, top, self.indent)?,
             Outputter::Txt => text::write_txt(&mut out, top, self.is_terminal)?,
             Outputter::Raw => text::write_raw(&mut out, top, self.is_terminal)?,
             Outputter::Quiet => {}
         }
         out.into_inner()?.finish()
+    }
+}
+
+fn write_json(out: &mut impl Write, top: Top<'_>, indent: Indent) -> io::Result<()> {
+    let style = json::Style {
+        indent: match indent {
+            Indent::Default | Indent::Sorted => Some(4),
+            Indent::Spaces(spaces) => Some(spaces.into()),
+            Indent::OneLine => None,
+        },
+        sorts_keys: matches!(indent, Indent::Sorted),
+    };
+    match top {
+        Top::Map(entries) => json::write_map(out, entries, style),
+        Top::Other(value) => json::write(out, value, style),
     }
 }
 
@@ -201,39 +237,4 @@ pub(crate) fn written(outcome: io::Result<()>, what: &str) -> Result<(), Failure
         }
         _ => Ok(()),
     }
-}
-
-/// Keys of mixed types go in the order of their text.
-fn sorted<'a>(entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<Entry<'a>> {
-    let mut entries = Vec::from_iter(entries);
-    if !python::sort_by_key(&mut entries) {
-        entries.sort_by_cached_key(|(key, _)| Cow::into_owned(python::str(*key)));
-    }
-    entries
-}
-
-/// Python's `str.splitlines()`.
-fn lines(mut text: &str) -> impl Iterator<Item = &str> {
-    let is_break =
-        |c| matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
-    std::iter::from_fn(move || {
-        let end = text
-            .find(is_break)
-            .or((!text.is_empty()).then_some(text.len()))?;
-        let (line, rest) = text.split_at(end);
-        text = (rest
-            .strip_prefix("\r\n")
-            .or_else(|| rest.strip_prefix(is_break)))
-        .unwrap_or(rest);
-        Some(line)
-    })
-}
-
-fn spaces(out: &mut impl Write, mut count: usize) -> io::Result<()> {
-    const SPACES: [u8; 64] = [b' '; 64];
-    while count > SPACES.len() {
-        out.write_all(&SPACES)?;
-        count -= SPACES.len();
-    }
-    out.write_all(&SPACES[..count])
 }

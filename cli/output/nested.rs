@@ -2,20 +2,22 @@
 
 use std::io::{self, Write};
 
-use salt_rs_model::{Node, View, python};
+use salt_rs_model::python::{self, lines, sorted, spaces};
+use salt_rs_model::{Node, View};
 
-use super::{Entry, Top, lines, sorted, spaces};
+use super::{Entry, Top};
 use crate::console::without_controls;
 
-const RED: &str = "\x1b[0;31m";
-const CYAN: &str = "\x1b[0;36m";
-const GREEN: &str = "\x1b[0;32m";
-const YELLOW: &str = "\x1b[0;1;33m";
+pub(super) const RED: &str = "\x1b[0;31m";
+pub(super) const CYAN: &str = "\x1b[0;36m";
+pub(super) const GREEN: &str = "\x1b[0;32m";
+pub(super) const YELLOW: &str = "\x1b[0;1;33m";
 pub(super) const RESET: &str = "\x1b[0;0m";
 
 pub(super) fn write(
     out: &mut impl Write,
     top: Top<'_>,
+    indent: usize,
     is_coloured: bool,
     has_failed: bool,
 ) -> io::Result<()> {
@@ -31,8 +33,8 @@ pub(super) fn write(
         branch_colour,
     };
     match top {
-        Top::Map(entries) => nested.map(entries, 0),
-        Top::Other(value) => nested.value(value, 0, ""),
+        Top::Map(entries) => nested.map(entries, indent),
+        Top::Other(value) => nested.value(value, indent, ""),
     }
 }
 

@@ -4,9 +4,10 @@
 
 use std::io::{self, Write};
 
-use salt_rs_model::{Node, View, python};
+use salt_rs_model::python::{self, lines, sorted, spaces};
+use salt_rs_model::{Node, View};
 
-use super::{Top, lines, sorted, spaces};
+use super::Top;
 use crate::console::without_controls;
 
 /// The width that Python's `pprint` fills.

@@ -16,6 +16,11 @@ pub trait Reporter: Sync {
     }
 }
 
+/// Nobody is there to tell.
+impl Reporter for () {
+    fn note(&self, _: &str) {}
+}
+
 /// `1 minion` or `2 minions`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

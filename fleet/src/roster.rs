@@ -7,6 +7,7 @@ use salt_rs_model::{Config, ConfigError, MinionId, Packed};
 use salt_rs_targeting::{Parser, Target};
 
 use crate::layout::{Kind, Layout};
+use crate::mine::Mine;
 use crate::select::Inquiry;
 use crate::store::MinionStore;
 use crate::{FleetError, KeyStore, Reporter, Selection, Unknowns};
@@ -16,6 +17,7 @@ pub struct Roster {
     pub(crate) keys: KeyStore,
     pub(crate) store: MinionStore,
     parser: Parser,
+    pub(crate) mine: Mine,
     caches_minion_data: bool,
     enforces_mine_cache: bool,
 }
@@ -36,6 +38,7 @@ impl Roster {
             keys: KeyStore::from_config(config)?,
             store: MinionStore::new(cache, Layout::from_config(config)?),
             parser: Parser::from_config(config)?.with_aliases(config)?,
+            mine: Mine::from_config(config)?,
             caches_minion_data: config.flag("minion_data_cache")?.unwrap_or(true),
             enforces_mine_cache: config.flag("enforce_mine_cache")?.unwrap_or(false),
         })
@@ -44,6 +47,11 @@ impl Roster {
     /// Reads the targets of commands and runners, with the master's nodegroups and aliases.
     pub fn parser(&self) -> &Parser {
         &self.parser
+    }
+
+    /// The same without aliases, for targets that are written for Salt.
+    pub fn plain_parser(&self) -> &Parser {
+        &self.mine.parser
     }
 
     /// The minions' keys.
@@ -86,6 +94,44 @@ impl Roster {
         snapshots: &[(MinionId, Snapshot)],
     ) -> Result<Vec<(MinionId, CacheError)>, CacheError> {
         self.store.write(snapshots).await
+    }
+
+    /// The cached grains of the minions that `target` selects, sorted.
+    pub async fn grains(
+        &self,
+        target: &Target,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<(MinionId, Option<Packed>)>, FleetError> {
+        Inquiry {
+            roster: self,
+            reporter,
+        }
+        .data(Some(target), Kind::Grains)
+        .await
+    }
+
+    /// What is cached about each of `ids`. Without grains, that is `None`.
+    pub async fn snapshots(&self, ids: &[MinionId]) -> Result<Vec<Option<Snapshot>>, FleetError> {
+        let mut found = vec![(None, None); ids.len()];
+        let reading = self.store.read(
+            ids,
+            &[Kind::Grains, Kind::Pillar],
+            |position, kind, data| {
+                let (grains, pillar) = &mut found[position];
+                *if kind == Kind::Grains { grains } else { pillar } = Some(Packed::from(data));
+                Ok(())
+            },
+        );
+        reading.await?;
+        Ok(found
+            .into_iter()
+            .map(|(grains, pillar)| {
+                Some(Snapshot {
+                    grains: grains?,
+                    pillar,
+                })
+            })
+            .collect())
     }
 
     /// Those of `ids` whose grains or pillar are missing or unreadable.

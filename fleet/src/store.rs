@@ -116,6 +116,25 @@ impl MinionStore {
         self.cache.flush_many(&gone).await
     }
 
+    /// Replaces a minion's mine with what `change` makes of it. An unreadable one counts as empty.
+    /// The caller keeps two changes to one minion apart.
+    pub(crate) async fn change_mine(
+        &self,
+        id: &MinionId,
+        change: impl FnOnce(Option<View<'_>>) -> Option<Fields>,
+    ) -> Result<(), CacheError> {
+        let address = [self.layout(&[]).await?.address(id, Kind::Mine)];
+        // A bulk read never comes from memory.
+        let stored = self.cache.fetch_many(&address).try_concat().await?.pop();
+        let old = stored.and_then(|(_, bytes)| Packed::new(bytes.ok()?).ok());
+        let Some(new) = change(old.as_ref().and_then(|old| data_in(old, None).ok()?)) else {
+            return Ok(());
+        };
+        let new = (new.packed().and_then(|new| new.portable()))
+            .map_err(|error| self.location().error(ErrorKind::Rejected, error))?;
+        self.cache.store(&address[0], new.into_bytes()).await
+    }
+
     /// Every minion that has any data, sorted.
     pub(crate) async fn ids(&self) -> Result<Vec<MinionId>, CacheError> {
         let layout = self.layout(&[]).await?;

@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(3);
 pub struct Daemon {
     config: Config,
     settings: Settings,
-    roster: Roster,
+    roster: Arc<Roster>,
     pillar: PillarSource,
     gate: Gate,
     ports: [Port; 2],
@@ -38,17 +38,15 @@ impl Daemon {
     /// Refuses unsupported settings, raises the limit on open files, and takes both ports.
     pub fn bind(config: Config, cache: Arc<dyn CacheBackend>) -> Result<Self, FleetError> {
         let settings = Settings::from_config(&config)?;
-        let pillar = PillarSource::from_config(&config)?;
-        let mut refused = unsupported::in_use(&config)?;
-        pillar.check(&mut refused);
-        refused.refuse()?;
+        unsupported::in_use(&config)?.refuse()?;
+        let roster = Arc::new(Roster::new(&config, cache)?);
         Ok(Self {
-            roster: Roster::new(&config, cache)?,
+            pillar: PillarSource::new(&config, roster.clone())?,
+            roster,
             gate: Gate::for_open_files(settings.max_open_files),
             ports: Port::bind_both(&settings)?,
             config,
             settings,
-            pillar,
         })
     }
 

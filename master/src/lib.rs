@@ -29,6 +29,7 @@ pub mod keys;
 mod local_socket;
 mod net;
 mod outbox;
+mod pillar;
 mod presence;
 mod records;
 pub mod runners;

@@ -18,7 +18,7 @@ use crate::settings::Settings;
 /// Each part has its own lock, and none is held across an `await` or while another is taken.
 pub(crate) struct Master {
     pub(crate) settings: Settings,
-    pub(crate) roster: Roster,
+    pub(crate) roster: Arc<Roster>,
     pub(crate) admission: Admission,
     pub(crate) credentials: Credentials,
     pub(crate) gate: Gate,

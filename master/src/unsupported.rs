@@ -3,14 +3,13 @@
 use salt_rs_model::{Config, ConfigError, Unsupported};
 
 /// Each of these is unsupported whenever it is true or not empty.
-const FEATURES: [(&str, &str); 24] = [
+const FEATURES: [(&str, &str); 22] = [
     ("client_acl", "access for other users"),
     ("client_acl_blacklist", "access for other users"),
     ("cluster_id", "a master cluster"),
     ("engines", "running engines"),
     ("event_return", "sending events to a returner"),
     ("ext_job_cache", "an external job cache"),
-    ("ext_pillar", "external pillar"),
     ("external_auth", "external authentication"),
     ("file_recv", "receiving files from minions"),
     ("fips_mode", "restricting algorithms to FIPS"),
@@ -19,7 +18,6 @@ const FEATURES: [(&str, &str); 24] = [
     ("order_masters", "a syndic"),
     ("peer", "peer publishing"),
     ("peer_run", "peer publishing"),
-    ("pillar_opts", "putting the master's config in pillar"),
     ("publisher_acl", "access for other users"),
     ("publisher_acl_blacklist", "access for other users"),
     ("reactor", "the reactor"),
@@ -53,5 +51,6 @@ pub(crate) fn in_use(config: &Config) -> Result<Unsupported<'_>, ConfigError> {
     let mut found = Unsupported::new(config)?;
     found.when_on(&FEATURES);
     found.unless_among(&CHOICES)?;
+    salt_rs_pillar::Compiler::check_support(config, &mut found)?;
     Ok(found)
 }

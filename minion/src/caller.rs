@@ -7,10 +7,10 @@ use tracing::warn;
 
 use crate::functions::{self, Context, Failure, Reply};
 use crate::link::{Enrolment, Fault, Remote};
-use crate::process::{Control, Signal};
 use crate::source::Source;
 use crate::state::{Minion, blocking};
 use crate::{MinionError, unsupported};
+use salt_rs_process::{Control, Signal};
 
 /// How a call differs from the usual.
 #[derive(Debug, Default)]
@@ -99,6 +99,7 @@ impl Caller {
         let reply =
             functions::run(context, function, arguments).map_err(|failure| match failure {
                 Failure::Unknown => MinionError::NoSuchFunction(failure.describe(function)),
+                Failure::Failed(why) => MinionError::Failed(why),
                 _ => MinionError::Failed(failure.describe(function)),
             })?;
         if source.has_master() && self.is_reported {

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_model::{Config, files};
+use salt_rs_model::{Config, Map, files};
+use salt_rs_process::Control;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
+use crate::functions::{self, Context, Failure};
 use crate::jobs::{Dispatcher, Journal};
 use crate::link::{Enrolment, Uplink};
 use crate::source::Source;
@@ -74,6 +76,7 @@ impl Daemon {
                 Uplink::new(enrolment.clone(), masters.clone(), dispatcher.clone());
             connections.spawn(connection);
             chores.spawn(report_grains(minion.clone(), uplink.clone()));
+            chores.spawn(feed_mine(minion.clone(), uplink.clone()));
             uplinks.push(uplink);
         }
         chores.spawn(watch_grains(minion.clone()));
@@ -161,5 +164,48 @@ async fn report_grains(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
             warn!("cannot send the new grains yet: {error}");
             sleep(AFTER_FAILED_REFRESH).await;
         }
+    }
+}
+
+/// Sends `mine_functions` to each new master, and then every `mine_interval`.
+async fn feed_mine(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
+    let Some(interval) = minion.settings.mine_interval else {
+        return std::future::pending().await;
+    };
+    let (mut fed, mut due) = (String::new(), Instant::now());
+    loop {
+        if let Some(remote) = uplink
+            .remote()
+            .filter(|remote| remote.master.to_string() != fed || due <= Instant::now())
+        {
+            let minion = minion.clone();
+            fed = remote.master.to_string();
+            let update = move || {
+                let (source, control, job) = (
+                    &Source::new(&minion, Some(remote)),
+                    &Control::default(),
+                    &Map::default(),
+                );
+                functions::run(
+                    Context {
+                        minion: &minion,
+                        source,
+                        control,
+                        job,
+                    },
+                    "mine.update",
+                    &[],
+                )
+            };
+            due = Instant::now()
+                + match blocking(update).await {
+                    Err(Failure::Failed(why)) => {
+                        warn!("cannot update the mine yet: {why}");
+                        interval.min(AFTER_FAILED_REFRESH)
+                    }
+                    _ => interval,
+                };
+        }
+        sleep(WATCH_PERIOD / 4).await;
     }
 }

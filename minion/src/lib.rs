@@ -25,7 +25,6 @@ mod grains;
 mod id;
 mod jobs;
 mod link;
-mod process;
 mod settings;
 mod source;
 mod state;
@@ -36,4 +35,4 @@ pub use daemon::Daemon;
 pub use error::MinionError;
 pub use functions::Reply;
 #[cfg(unix)]
-pub use process::{RUN_AS, run_as};
+pub use salt_rs_process::{RUN_AS, run_as};

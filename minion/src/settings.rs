@@ -25,6 +25,8 @@ pub(crate) struct Settings {
     pub(crate) most_jobs_at_once: usize,
     pub(crate) orders_multiple_returns: bool,
     pub(crate) grains_refresh: Option<Duration>,
+    /// How often `mine_functions` are sent, unless they never are.
+    pub(crate) mine_interval: Option<Duration>,
     pub(crate) raises_on_missing_pillar: bool,
     pub(crate) joins_pillar_lists: bool,
 }
@@ -63,6 +65,13 @@ impl Settings {
             orders_multiple_returns: flag("multifunc_ordered")?,
             grains_refresh: (minutes.filter(|minutes| *minutes > 0.0))
                 .map(|minutes| Duration::from_secs_f64(minutes * 60.0)),
+            mine_interval: (config.flag("mine_enabled")? != Some(false)).then_some(
+                Duration::from_secs_f64(
+                    60.0 * config
+                        .number("mine_interval", 0.01..=525_600.0)?
+                        .unwrap_or(60.0),
+                ),
+            ),
             raises_on_missing_pillar: flag("pillar_raise_on_missing")?,
             joins_pillar_lists: flag("pillar_merge_lists")?,
         })

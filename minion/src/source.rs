@@ -5,7 +5,8 @@ use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Fields, HashType, Map, Pack, Packed, View, files};
+use salt_rs_model::{Fields, HashType, Map, Packed, Unsupported, View, files};
+use salt_rs_pillar::{Compiler, Order};
 use salt_rs_roots::Roots;
 use tokio::runtime::Handle;
 use tracing::error;
@@ -40,6 +41,8 @@ pub(crate) struct PillarOrder {
     pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
     pub(crate) overrides: Map,
+    /// Whether it is the usual one after all, which the master should cache.
+    pub(crate) is_refresh: bool,
 }
 
 impl<'a> Source<'a> {
@@ -164,7 +167,13 @@ impl<'a> Source<'a> {
             .as_ref()
             .map(|remote| remote.master.known_grains.lock());
         let grains = self.minion.grains();
-        let pillar = self.compile(&grains, PillarOrder::default())?;
+        let pillar = self.compile(
+            &grains,
+            PillarOrder {
+                is_refresh: true,
+                ..PillarOrder::default()
+            },
+        )?;
         if let Some(errors) = pillar.view().get("_errors") {
             error!("the pillar failed to render: {errors:?}");
         }
@@ -192,14 +201,7 @@ impl<'a> Source<'a> {
     fn compile(&self, grains: &Packed, order: PillarOrder) -> io::Result<Packed> {
         let settings = &self.minion.settings;
         if settings.local_roots.is_some() {
-            let roots = Roots::pillar(&self.minion.config).map_err(io::Error::other)?;
-            return match roots.find_in_any("top.sls")? {
-                Some(top) => Err(io::Error::other(format!(
-                    "{} is a pillar top file, and salt-rs does not compile pillar",
-                    top.path.display()
-                ))),
-                None => order.overrides.packed().map_err(io::Error::other),
-            };
+            return self.compile_here(grains, order);
         }
         let load = Fields::new()
             .with("grains", grains)
@@ -213,9 +215,30 @@ impl<'a> Source<'a> {
             )
             .with("pillar_override", order.overrides)
             .with("extra_minion_data", Fields::new())
-            .with("clean_cache", true)
+            .with("clean_cache", order.is_refresh)
             .with("ver", "2");
         self.ask("_pillar", load)
+    }
+
+    fn compile_here(&self, grains: &Packed, wanted: PillarOrder) -> io::Result<Packed> {
+        let config = &self.minion.config;
+        let compiler = Unsupported::new(config).and_then(|mut found| {
+            Compiler::check_support(config, &mut found)?;
+            found.refuse().and_then(|()| Compiler::new(config))
+        });
+        let mut order = Order::new(
+            self.minion.id().clone(),
+            grains.view().as_map().into_iter().flatten().collect(),
+        );
+        (order.saltenv, order.pillarenv, order.overrides) = (
+            wanted.saltenv.or(self.minion.settings.saltenv.clone()),
+            wanted.pillarenv,
+            wanted.overrides,
+        );
+        compiler
+            .map_err(io::Error::other)?
+            .compile(order)
+            .map_err(io::Error::other)
     }
 }
 

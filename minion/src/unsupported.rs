@@ -18,10 +18,9 @@ const FEATURES: [(&str, &str); 11] = [
 ];
 
 /// What a daemon would do of its own accord.
-const DAEMON_FEATURES: [(&str, &str); 5] = [
+const DAEMON_FEATURES: [(&str, &str); 4] = [
     ("beacons", "beacons"),
     ("engines", "running engines"),
-    ("mine_functions", "the mine"),
     ("reactor", "the reactor"),
     ("startup_states", "states on its own minion"),
 ];

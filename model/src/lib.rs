@@ -18,6 +18,7 @@ mod document;
 pub mod files;
 mod hash;
 mod jid;
+pub mod json;
 mod minion_id;
 mod msgpack;
 pub mod platform;

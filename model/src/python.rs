@@ -54,8 +54,46 @@ pub fn is_printable(c: char) -> bool {
     }
 }
 
+/// The entries in the order of their keys. Keys of mixed types go in the order of their text.
+pub fn sorted<'a>(
+    entries: impl IntoIterator<Item = (View<'a>, View<'a>)>,
+) -> Vec<(View<'a>, View<'a>)> {
+    let mut entries = Vec::from_iter(entries);
+    if !sort_by_key(&mut entries) {
+        entries.sort_by_cached_key(|(key, _)| Cow::into_owned(str(*key)));
+    }
+    entries
+}
+
+/// Python's `str.splitlines()`.
+pub fn lines(mut text: &str) -> impl Iterator<Item = &str> {
+    let is_break =
+        |c| matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
+    std::iter::from_fn(move || {
+        let end = text
+            .find(is_break)
+            .or((!text.is_empty()).then_some(text.len()))?;
+        let (line, rest) = text.split_at(end);
+        text = (rest
+            .strip_prefix("\r\n")
+            .or_else(|| rest.strip_prefix(is_break)))
+        .unwrap_or(rest);
+        Some(line)
+    })
+}
+
+/// Writes an indent.
+pub fn spaces(out: &mut impl std::io::Write, mut count: usize) -> std::io::Result<()> {
+    const SPACES: [u8; 64] = [b' '; 64];
+    while count > SPACES.len() {
+        out.write_all(&SPACES)?;
+        count -= SPACES.len();
+    }
+    out.write_all(&SPACES[..count])
+}
+
 /// Sorts as Python does, or returns false where it would refuse: for keys of mixed types.
-pub fn sort_by_key(entries: &mut [(View<'_>, View<'_>)]) -> bool {
+pub(crate) fn sort_by_key(entries: &mut [(View<'_>, View<'_>)]) -> bool {
     let number = |key: View<'_>| match key.node() {
         Node::Bool(flag) => Some(f64::from(flag)),
         Node::Int(number) => Some(number as f64),

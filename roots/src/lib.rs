@@ -11,11 +11,11 @@
 
 mod listing;
 
-use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
+use indexmap::IndexMap;
 use salt_rs_model::{Config, ConfigError, Value, files, platform};
 
 pub use listing::Listing;
@@ -26,7 +26,8 @@ const ANY_ENVIRONMENT: &str = "__env__";
 /// The folders of each environment.
 #[derive(Clone, Debug)]
 pub struct Roots {
-    environments: BTreeMap<String, Vec<PathBuf>>,
+    /// In the order of the config, which decides how pillar is merged.
+    environments: IndexMap<String, Vec<PathBuf>>,
     links: Links,
     lists_links: bool,
 }
@@ -38,6 +39,8 @@ enum Links {
     ToFiles,
     /// To anything in the roots, of any environment.
     WithinRoots,
+    /// The same, but a file outside is listed, and finding it is an error.
+    WithinRootsOrFail,
     Anywhere,
 }
 
@@ -67,17 +70,21 @@ impl Roots {
         })
     }
 
-    /// `pillar_roots`. Minions cannot name these files, so links lead anywhere.
+    /// `pillar_roots`. The same setting lets links out. Without it they fail, because passing over
+    /// one would give part of a pillar.
     pub fn pillar(config: &Config) -> Result<Self, ConfigError> {
         let environments = environments(config, "pillar_roots", "pillar")?;
         Ok(Self {
             environments,
-            links: Links::Anywhere,
+            links: match config.flag("fileserver_followsymlinks")? {
+                Some(true) => Links::Anywhere,
+                _ => Links::WithinRootsOrFail,
+            },
             lists_links: true,
         })
     }
 
-    /// The names of the environments, sorted.
+    /// The names of the environments, in the order of the config.
     pub fn environments(&self) -> impl Iterator<Item = &str> {
         self.environments.keys().map(String::as_str)
     }
@@ -93,6 +100,12 @@ impl Roots {
                 continue;
             };
             let metadata = path.metadata().map_err(files::naming(&path))?;
+            if self.links == Links::WithinRootsOrFail && !self.holds(environment, &path) {
+                return Err(io::Error::other(format!(
+                    "{}: a link leads out of the roots; to allow that, set 'fileserver_followsymlinks: True'",
+                    folder.join(&name).display()
+                )));
+            }
             if metadata.is_file() && self.may_reach(environment, &path) {
                 return Ok(Some(Found {
                     path,
@@ -104,24 +117,8 @@ impl Roots {
         Ok(None)
     }
 
-    /// The same, in whichever environment has it. That includes every one that `__env__` can stand for.
-    pub fn find_in_any(&self, name: &str) -> io::Result<Option<Found>> {
-        let wildcard =
-            |folder: &PathBuf| expand(&folder.to_string_lossy().replace(ANY_ENVIRONMENT, "*"));
-        let folders = self
-            .environments
-            .values()
-            .flatten()
-            .flat_map(wildcard)
-            .collect();
-        Self {
-            environments: [(String::new(), folders)].into(),
-            ..*self
-        }
-        .find("", name)
-    }
-
-    fn folders(&self, environment: &str) -> Vec<PathBuf> {
+    /// The folders of `environment`, in the order that they are searched.
+    pub fn folders(&self, environment: &str) -> Vec<PathBuf> {
         if let Some(folders) = self.environments.get(environment) {
             return folders.clone();
         }
@@ -140,9 +137,13 @@ impl Roots {
     }
 
     fn may_reach(&self, environment: &str, resolved: &Path) -> bool {
+        matches!(self.links, Links::Anywhere | Links::WithinRootsOrFail)
+            || self.holds(environment, resolved)
+    }
+
+    fn holds(&self, environment: &str, resolved: &Path) -> bool {
         let holds = |folder: &PathBuf| folder.canonicalize().is_ok_and(|f| resolved.starts_with(f));
-        self.links == Links::Anywhere
-            || self.folders(environment).iter().any(holds)
+        self.folders(environment).iter().any(holds)
             || self.environments.values().flatten().any(holds)
     }
 }
@@ -173,7 +174,7 @@ fn environments(
     config: &Config,
     setting: &str,
     default_folder: &str,
-) -> Result<BTreeMap<String, Vec<PathBuf>>, ConfigError> {
+) -> Result<IndexMap<String, Vec<PathBuf>>, ConfigError> {
     let bad = || {
         config.error(
             setting,
@@ -189,7 +190,7 @@ fn environments(
         }
         Some(_) => return Err(bad()),
     };
-    let mut environments = BTreeMap::new();
+    let mut environments = IndexMap::new();
     for (name, folders) in map.iter() {
         let folders: Option<Vec<_>> = folders.members().iter().map(Value::as_str).collect();
         let folders = folders.ok_or_else(bad)?.into_iter().flat_map(expand);

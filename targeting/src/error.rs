@@ -24,7 +24,7 @@ pub(crate) struct Place {
 /// What is wrong inside one term.
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
-    message: String,
+    pub(crate) message: String,
     /// How many characters before the end of the term, if that is known. Every pattern in a term
     /// is a suffix of it, so this needs no adjusting on the way out.
     from_end: Option<usize>,

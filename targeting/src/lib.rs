@@ -44,6 +44,8 @@ pub use lookup::follow_path;
 pub use name::NamePattern;
 pub use parser::Parser;
 pub use publish::Published;
+pub use regex::{Groups, Search};
+pub use subnet::{in_subnet, is_private};
 pub use target::{Evidence, Source, Target};
 pub use term::TargetKind;
 pub use verdict::Verdict;

@@ -44,6 +44,10 @@ impl Nodegroups {
         Ok(Self(groups))
     }
 
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     /// The words that `N@name` stands for. `spent` is the running total of a whole target.
     pub(crate) fn expand(&self, name: &str, spent: &mut usize) -> Result<Vec<String>, Problem> {
         self.expand_within(name, &mut Vec::new(), spent)

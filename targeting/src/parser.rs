@@ -25,6 +25,7 @@ const MAX_REGEX_BYTES: usize = 128 << 20;
 pub struct Parser {
     nodegroups: Nodegroups,
     aliases: HashMap<TermKey, Arc<str>>,
+    matches_pillar_exactly: bool,
 }
 
 impl Parser {
@@ -32,8 +33,23 @@ impl Parser {
     pub fn from_config(config: &Config) -> Result<Self, ConfigError> {
         Ok(Self {
             nodegroups: Nodegroups::from_config(config)?,
-            aliases: HashMap::new(),
+            ..Self::default()
         })
+    }
+
+    /// Reads every pillar term as exact text. With globs or regexes, a minion that asks the mine
+    /// could guess another's secrets.
+    #[must_use]
+    pub fn with_exact_pillar(self) -> Self {
+        Self {
+            matches_pillar_exactly: true,
+            ..self
+        }
+    }
+
+    /// Whether the config defines that nodegroup.
+    pub fn has_nodegroup(&self, name: &str) -> bool {
+        self.nodegroups.contains(name)
     }
 
     /// Adds the master's `target_aliases`, for targets that an operator types.
@@ -215,8 +231,13 @@ impl Builder<'_> {
         Ok(words.into_iter().map(located).collect())
     }
 
-    fn term(&mut self, written: Written<'_>, place: &Place) -> Result<Expr, TargetError> {
+    fn term(&mut self, mut written: Written<'_>, place: &Place) -> Result<Expr, TargetError> {
         let parser = self.parser;
+        if parser.matches_pillar_exactly
+            && matches!(written.kind, TargetKind::Pillar | TargetKind::PillarRegex)
+        {
+            written.kind = TargetKind::PillarExact;
+        }
         if let (false, Some(expression)) = (self.in_alias, parser.aliases.get(&written.key())) {
             let place = Place {
                 span: place.span.clone(),

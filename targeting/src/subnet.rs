@@ -21,6 +21,35 @@ enum Test {
     },
 }
 
+/// Salt's `network.ip_in_subnet`: false if `network` is none, and `None` if `address` is none.
+pub fn in_subnet(address: &str, network: &str) -> Option<bool> {
+    let Ok(Subnet { base, test }) = Subnet::new(network) else {
+        return Some(false);
+    };
+    let address = parse_address(address)?;
+    let host_bits = match test {
+        Test::Within { host_bits } => host_bits,
+        Test::Listed(_) => 0,
+    };
+    Some(
+        address.is_ipv4() == base.is_ipv4()
+            && (bits(address) ^ bits(base))
+                .checked_shr(host_bits)
+                .unwrap_or(0)
+                == 0,
+    )
+}
+
+/// As Python's `ipaddress` has it, which counts every block that is not routed on the internet.
+pub fn is_private(address: IpAddr) -> bool {
+    const BLOCKS: &str = "0.0.0.0/8 10.0.0.0/8 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/29 192.0.0.170/31 192.0.2.0/24 \
+        192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4 ::/127 100::/64 2001::/23 2001:db8::/32 fc00::/7 fe80::/10";
+    let address = address.to_canonical().to_string();
+    BLOCKS
+        .split_whitespace()
+        .any(|block| in_subnet(&address, block) == Some(true))
+}
+
 impl Subnet {
     pub(crate) fn new(text: &str) -> Result<Self, Problem> {
         let bad = |why: &str| Problem::new(format!("{} {why}", quoted(text)));

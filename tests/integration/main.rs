@@ -15,6 +15,7 @@ mod faults;
 mod files;
 mod migrate;
 mod minion;
+mod pillar;
 mod python_salt;
 mod redis;
 mod reference;

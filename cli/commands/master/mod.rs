@@ -59,6 +59,9 @@ pub(crate) fn execute(
         } => in_context(&common, backends, console, async |context| {
             job::run(context, &target, &function, &flags).await
         }),
+        Command::Check(target) => in_context(&common, backends, console, async |context| {
+            run::check(context, &target).await
+        }),
         Command::Key(flags) => in_context(&common, backends, console, async |context| {
             key::run(context, &flags).await
         }),

@@ -4,6 +4,7 @@ use futures_util::FutureExt;
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Fleet, FleetError};
 use salt_rs_master::control::{Client, Event};
+use salt_rs_master::runners;
 
 use super::{Context, NO_MATCH};
 use crate::exit::{Exit, Failure};
@@ -33,6 +34,24 @@ pub(super) async fn run(
         }
         _ => Err(Exit::Failed.because(format!("{name} did not complete"))),
     }
+}
+
+pub(super) async fn check(context: &Context<'_>, target: &str) -> Result<Exit, Failure> {
+    let Context {
+        config,
+        open_cache,
+        console,
+        ..
+    } = *context;
+    let own = runners::Context::new(config, open_cache, console, &|_, _| false, None);
+    let outcome = runners::check(&own, target).await?;
+    console.clear_progress();
+    context.printer.print(&outcome.document)?;
+    Ok(if outcome.status == Status::Success {
+        Exit::Success
+    } else {
+        Exit::Failed
+    })
 }
 
 async fn call(
@@ -71,13 +90,7 @@ async fn call(
         Runner::Master(runner) => {
             let show_event =
                 |event: &Event, is_pretty| output::print_event(event, is_pretty).is_ok();
-            let context = salt_rs_master::runners::Context::new(
-                config,
-                open_cache,
-                console,
-                &show_event,
-                timeout,
-            );
+            let context = runners::Context::new(config, open_cache, console, &show_event, timeout);
             runner.run(&context, words).await
         }
     }

@@ -1,6 +1,8 @@
 //! The command's end of the control socket.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -36,6 +38,15 @@ pub fn user_name() -> String {
 }
 
 impl Client {
+    /// Who is present, each with the address that it connects from.
+    pub(crate) async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+        let (mut updates, mut connected) = (self.ask(Request::Presence).await?, BTreeMap::new());
+        while let Some(Update::Present(present)) = updates.next().await? {
+            connected.extend(present);
+        }
+        Ok(connected)
+    }
+
     /// Nothing is contacted yet.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         super::socket_path(config).map(|socket| Self { socket })

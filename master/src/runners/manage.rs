@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
@@ -11,7 +10,7 @@ use salt_rs_model::{Fields, MinionId, SALT_VERSION};
 use salt_rs_targeting::TargetKind;
 
 use super::{Context, Poll, names};
-use crate::control::{Order, Request, Selector, Silence, Update, Waiting};
+use crate::control::{Order, Selector, Silence, Waiting};
 use crate::jobs::PING;
 use crate::keys::{Action, Keys};
 
@@ -20,17 +19,6 @@ pub(super) enum Report {
     Up,
     Down,
     Both,
-}
-
-async fn connected(context: &Context<'_>) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
-    let (mut updates, mut connected) = (
-        context.client()?.ask(Request::Presence).await?,
-        BTreeMap::new(),
-    );
-    while let Some(Update::Present(present)) = updates.next().await? {
-        connected.extend(present);
-    }
-    Ok(connected)
 }
 
 /// The accepted minions, or those of them in `subset`.
@@ -52,7 +40,10 @@ pub(super) async fn present(
     context: &Context<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let (shows_address, connected) = (arguments.flag("show_ip")?, connected(context).await?);
+    let (shows_address, connected) = (
+        arguments.flag("show_ip")?,
+        context.client()?.connected().await?,
+    );
     let candidates = candidates(context, arguments).await?;
     let present = candidates
         .iter()
@@ -70,7 +61,7 @@ pub(super) async fn absent(
     context: &Context<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let connected = connected(context).await?;
+    let connected = context.client()?.connected().await?;
     let mut ids = candidates(context, arguments).await?;
     ids.retain(|id| !connected.contains_key(id));
     Outcome::of(ids, Status::Success)

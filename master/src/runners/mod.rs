@@ -1,17 +1,22 @@
-//! The `jobs.*`, `manage.*` and `state.event` runners.
+//! The `jobs.*`, `manage.*`, `mine.get`, `pillar.*` and `state.event` runners, and `salt-rs check`.
 
+mod check;
 mod events;
 mod jobs;
 mod manage;
+mod pillar;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Signature};
-use salt_rs_fleet::{FleetError, OpenCache, Reporter};
+use salt_rs_fleet::{FleetError, OpenCache, Reporter, Roster};
 use salt_rs_model::{Config, MinionId, Value};
 
+pub use check::check;
+
 use crate::control::{Answer, Client, Event, Order, Silence, Standing, Update, Waiting};
+use crate::pillar::Pillars;
 
 /// Shows an event at once, over several lines if the flag is set. Returns false if nobody is reading.
 pub type ShowEvent<'a> = dyn Fn(&Event, bool) -> bool + 'a;
@@ -45,6 +50,11 @@ impl<'a> Context<'a> {
 
     fn client(&self) -> Result<Client, FleetError> {
         Ok(Client::new(self.config)?)
+    }
+
+    fn pillars(&self) -> Result<Pillars, FleetError> {
+        let roster = Roster::new(self.config, (self.open_cache)(self.config)?)?;
+        Ok(Pillars::new(self.config, roster.into())?)
     }
 
     /// Runs a quick job to its end. Both lists are sorted.
@@ -107,6 +117,9 @@ enum Job {
     Ping(manage::Report),
     Versions,
     Events,
+    Mine,
+    Pillar,
+    Top,
 }
 
 const fn runner(
@@ -192,6 +205,24 @@ pub static ALL: &[Runner] = &[
         Job::Versions,
     ),
     runner(
+        "mine.get",
+        "tgt fun [tgt_type]",
+        "What the minions have sent to the mine.",
+        Job::Mine,
+    ),
+    runner(
+        "pillar.show_pillar",
+        "[minion] [saltenv] [pillarenv]",
+        "A minion's pillar, compiled now from its cached grains.",
+        Job::Pillar,
+    ),
+    runner(
+        "pillar.show_top",
+        "[minion] [saltenv] [pillarenv]",
+        "The pillar top files, as rendered for a minion.",
+        Job::Top,
+    ),
+    runner(
         "state.event",
         "[tagmatch] [count] [quiet] [pretty]",
         "Print events as they happen.",
@@ -221,6 +252,9 @@ impl Runner {
             Job::Absent => manage::absent(context, arguments).await,
             Job::Ping(report) => manage::ping(context, arguments, report).await,
             Job::Versions => manage::versions(context).await,
+            Job::Mine => pillar::mine(context, arguments).await,
+            Job::Pillar => pillar::show(context, arguments).await,
+            Job::Top => pillar::show_top(context, arguments).await,
             Job::Events => events::watch(context, arguments).await,
         }
     }

@@ -2,6 +2,7 @@
 
 mod events;
 mod files;
+mod mine;
 mod pillar;
 mod returns;
 
@@ -31,6 +32,10 @@ pub(crate) async fn answer(master: &Arc<Master>, call: Call) -> Vec<u8> {
                 events::take(master, &minion, request);
             }
             request.answer(())
+        }
+        ("_mine_get", Some(minion)) => mine::get(master, &minion, request).await,
+        ("_mine" | "_mine_delete" | "_mine_flush", Some(minion)) => {
+            mine::change(master, &minion, &call).await
         }
         (MISSED_JOBS, Some(minion)) => {
             master.presence.asked_for_jobs(minion.id());

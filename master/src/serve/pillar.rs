@@ -1,90 +1,85 @@
-//! `_pillar`, which is also the only way that grains reach the cache. Every minion's pillar is empty,
-//! so a master with pillar files says so and does not pretend.
+//! `_pillar`, which is also the only way that grains reach the cache.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_fleet::Snapshot;
-use salt_rs_model::{Config, ConfigError, Fields, Pack, Packed, Unsupported, View};
-use salt_rs_roots::Roots;
+use salt_rs_fleet::{Roster, Snapshot};
+use salt_rs_model::{Config, ConfigError, Fields, Map, Pack, Packed, Value, View, python};
 use salt_rs_wire::request::Envelope;
+use tokio::sync::Semaphore;
 use tracing::{error, warn};
 
 use crate::auth::{Call, VerifiedMinion};
+use crate::pillar::Pillars;
 use crate::state::Master;
 
-const SETTING: &str = "pillar_roots";
 /// The answer waits this long for the write, so that a target sees a grain once `grains.setval` returns.
 const WRITE_PATIENCE: Duration = Duration::from_secs(2);
+/// A quarter of the blocking threads, so that slow renders leave the rest to jobs and sign-ins.
+const MOST_AT_ONCE: usize = 16;
 
 pub(crate) struct PillarSource {
-    /// `None` if the operator has chosen empty pillar.
-    roots: Option<Roots>,
-    top_file: String,
+    pillars: Pillars,
+    turns: Semaphore,
 }
 
 impl PillarSource {
-    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
-        let top_file = config
-            .text("state_top")?
-            .unwrap_or_else(|| "top.sls".into());
+    pub(crate) fn new(config: &Config, roster: Arc<Roster>) -> Result<Self, ConfigError> {
         Ok(Self {
-            roots: (!Unsupported::new(config)?.is_ignored(SETTING))
-                .then_some(Roots::pillar(config)?),
-            top_file: top_file.trim_start_matches("salt://").into(),
+            pillars: Pillars::new(config, roster)?,
+            turns: Semaphore::new(MOST_AT_ONCE),
         })
-    }
-
-    pub(crate) fn check(&self, refused: &mut Unsupported<'_>) {
-        if let Some(obstacle) = self.obstacle() {
-            refused.add(SETTING, obstacle);
-        }
-    }
-
-    /// Why empty pillar would be wrong. This blocks.
-    fn obstacle(&self) -> Option<String> {
-        let roots = self.roots.as_ref()?;
-        let why = match roots.find_in_any(&self.top_file).transpose()? {
-            Ok(top) => format!("{} is a pillar top file", top.path.display()),
-            Err(error) => format!("there may be a pillar top file ({error})"),
-        };
-        Some(format!("{why}, and salt-rs does not compile pillar"))
     }
 }
 
 pub(super) async fn answer(master: &Arc<Master>, minion: VerifiedMinion, call: Call) -> Vec<u8> {
-    let (id, request) = (minion.id(), &call.request);
+    let (id, request, source) = (minion.id(), &call.request, &master.pillar);
     let given = |name| request.get(name).filter(|value| value.is_truthy());
-    let problem = match given("ext") {
-        Some(_) => Some("salt-rs does not serve on-demand ext pillar".into()),
-        None => master.blocking(|master| master.pillar.obstacle()).await,
+    let map = |name| {
+        Map::from_iter(
+            request
+                .get(name)
+                .and_then(View::as_map)
+                .into_iter()
+                .flatten(),
+        )
     };
-    let overrides = given("pillar_override").filter(|overrides| overrides.as_map().is_some());
-    let pillar = match &problem {
-        Some(problem) => {
-            error!("no pillar for {id}: {problem}");
-            Fields::new().with(
-                "_errors",
-                vec!["The master cannot compile this pillar; see its log."],
-            )
-        }
-        None => overrides.map_or_else(Fields::new, |overrides| Fields::copy(overrides, &[])),
+    let mut order = source.pillars.order(id, map("grains"));
+    [order.saltenv, order.pillarenv] =
+        ["saltenv", "pillarenv"].map(|name| given(name).map(|name| python::str(name).into()));
+    order.overrides = map("pillar_override");
+    // A minion with a `pillarenv` of its own names it each time. Only a refresh tells that from a single call's.
+    let is_usual =
+        source.pillars.compiler.has_usual_environments(&order) || given("clean_cache").is_some();
+
+    let compiled = if given("ext").is_some() {
+        error!("no pillar for {id}: salt-rs does not serve on-demand ext pillar");
+        Err(Map::default().with(
+            "_errors",
+            Value::from_iter(["On-demand ext pillar is not supported."]),
+        ))
+    } else {
+        let _turn = source.turns.acquire().await;
+        let compiled = master
+            .blocking(|master| master.pillar.pillars.compiler.compile(order))
+            .await;
+        compiled
+            .inspect_err(|error| error!("no pillar for {id}: {error}"))
+            .map_err(|error| error.for_minion())
     };
     // A pillar made to order says nothing about the minion's usual one.
     if let Some(grains) = request
         .get("grains")
         .filter(|grains| grains.as_map().is_some())
-        && overrides.or(given("ext")).is_none()
+        && given("pillar_override").or(given("ext")).is_none()
         && !call.is_repeat()
     {
-        cache(
-            master,
-            &minion,
-            grains,
-            problem.is_none().then(Packed::empty_map),
-        )
-        .await;
+        match is_usual {
+            true => cache(master, &minion, grains, compiled.as_ref().ok().cloned()).await,
+            false => master.healer.suspect([id.clone()]),
+        }
     }
+    let pillar = compiled.unwrap_or_else(|errors| errors.packed().unwrap_or(Packed::empty_map()));
     let seal = move |master: &Master| {
         let sealed = (call.request).answer_with_pillar(
             pillar,

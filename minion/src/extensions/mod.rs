@@ -11,8 +11,8 @@ use tracing::error;
 
 pub(crate) use sync::{Choice, KINDS};
 
-use crate::process::{self, Control, MAX_OUTPUT_BYTES, Options};
 use crate::settings::Settings;
+use salt_rs_process::{self as process, Control, MAX_OUTPUT_BYTES, Options};
 
 pub(crate) const GRAINS: &str = "grains";
 pub(crate) const MODULES: &str = "modules";

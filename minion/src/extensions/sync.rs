@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use salt_rs_model::files;
 use tracing::warn;
 
 use super::{Extensions, GRAINS, MODULES, stem};
-use crate::process;
 use crate::source::Source;
+use salt_rs_process as process;
 
 /// Salt's kinds of module. Each has a folder of its name after `_`, except that `proxymodules` has `_proxy`.
 pub(crate) const KINDS: [&str; 21] = [
@@ -121,6 +121,13 @@ impl Extensions {
         let (dir, mut changed, mut kept) = (self.dir.join(kind), Vec::new(), Vec::new());
         for (environment, path, file) in wanted {
             let target = dir.join(file);
+            let has_same_name = |other: &PathBuf| {
+                other.file_name().and_then(|other| stem(other.to_str()?)) == stem(file)
+            };
+            if kept.iter().any(has_same_name) {
+                warn!("skipped salt://{path}: another program has the same name");
+                continue;
+            }
             match install(source, environment, path, &target)? {
                 None => continue,
                 Some(is_changed) => changed.extend(
@@ -163,7 +170,8 @@ fn install(
     let mut contents = Vec::new();
     source
         .download(environment, path, &checksum, &staged)
-        .and_then(|()| staged.read_to_end(&mut contents))?;
+        .and_then(|()| staged.read_to_end(&mut contents))
+        .map_err(files::naming(target))?;
     let contents = as_saved_on_unix(contents);
     if !process::is_script_or_program(path, &contents) {
         let needs = if cfg!(windows) {

@@ -7,7 +7,7 @@ use salt_rs_model::{Map, Value};
 
 use super::permissions::allows_command;
 use super::{Arguments, Call, Failure, Function, Outcome, Reply, function};
-use crate::process::{self, MAX_OUTPUT_BYTES, Options, Output};
+use salt_rs_process::{self as process, MAX_OUTPUT_BYTES, Options, Output};
 
 /// `output_loglevel` is here because nothing is logged at any level.
 const PARAMETERS: &str = "cmd cwd? stdin? runas? * shell? python_shell? env? clean_env? prepend_path? timeout? bg? rstrip? \
@@ -144,7 +144,12 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
     })
 }
 
-fn shown(Output { mut text, is_cut }: Output, strips: bool) -> String {
+fn shown(
+    Output {
+        mut text, is_cut, ..
+    }: Output,
+    strips: bool,
+) -> String {
     if strips {
         text.truncate(text.trim_end_matches(salt_rs_model::python::is_space).len());
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use salt_rs_model::{Value, files};
 
 use super::{Arguments, Call, Failure, Function, Outcome, function, reply};
-use crate::process::MAX_OUTPUT_BYTES;
+use salt_rs_process::MAX_OUTPUT_BYTES;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function(

@@ -7,6 +7,8 @@ mod event;
 mod external;
 mod grains;
 mod key;
+mod mine;
+mod network;
 mod permissions;
 mod pillar;
 mod saltutil;
@@ -21,16 +23,18 @@ use salt_rs_model::{Map, Value};
 use arguments::Arguments;
 pub(crate) use permissions::Permissions;
 
-use crate::process::Control;
 use crate::source::Source;
 use crate::state::Minion;
+use salt_rs_process::Control;
 
-const TABLES: [&[Function]; 10] = [
+const TABLES: [&[Function]; 12] = [
     cmd::FUNCTIONS,
     cp::FUNCTIONS,
     event::FUNCTIONS,
     grains::FUNCTIONS,
     key::FUNCTIONS,
+    mine::FUNCTIONS,
+    network::FUNCTIONS,
     pillar::FUNCTIONS,
     saltutil::FUNCTIONS,
     sync::FUNCTIONS,
@@ -173,6 +177,13 @@ fn all() -> impl Iterator<Item = &'static Function> {
 
 fn built_in(name: &str) -> Option<&'static Function> {
     all().find(|function| function.name == name)
+}
+
+fn exists(minion: &Minion, name: &str) -> bool {
+    built_in(name).is_some()
+        || name
+            .split_once('.')
+            .is_some_and(|(module, _)| minion.extensions.module(module).is_some())
 }
 
 pub(crate) fn is_instant(name: &str) -> bool {

@@ -78,6 +78,7 @@ fn fresh(call: &Call<'_>) -> Result<Packed, Failure> {
         saltenv: call.args.text("saltenv")?,
         pillarenv: call.args.text("pillarenv")?,
         overrides: call.args.map("pillar")?,
+        is_refresh: false,
     })?)
 }
 

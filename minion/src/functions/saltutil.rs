@@ -4,7 +4,7 @@ use salt_rs_model::{Jid, Map, Value};
 use salt_rs_targeting::NamePattern;
 
 use super::{Arguments, Call, Failure, Function, Outcome, function, reply};
-use crate::process::Signal;
+use salt_rs_process::Signal;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function(
@@ -144,7 +144,16 @@ fn signal_one(call: &Call<'_>, signal: Signal) -> Outcome {
 }
 
 fn signal_all(call: &Call<'_>, signal: Signal) -> Outcome {
+    // Those that wait go first, or each would take the turn that another had just left.
+    let mut jids = Vec::from_iter(other_jids(call));
+    jids.reverse();
+    jids.sort_by_cached_key(|jid| {
+        call.minion
+            .running
+            .control(jid)
+            .is_some_and(|control| control.pid() != std::process::id())
+    });
     reply(Value::from_iter(
-        other_jids(call).filter_map(|jid| send(call, &jid, signal)),
+        jids.iter().filter_map(|jid| send(call, jid, signal)),
     ))
 }

@@ -176,7 +176,7 @@ fn of_host(minion: &Minion) -> Map {
             "systempath",
             Value::from_iter(std::env::split_paths(&path).map(text)),
         )
-        .with("shell", crate::process::default_shell())
+        .with("shell", salt_rs_process::default_shell())
         .with("pid", std::process::id() as usize);
     grains.extend(
         minion

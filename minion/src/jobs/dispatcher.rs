@@ -11,12 +11,16 @@ use tracing::{error, warn};
 
 use super::job::Job;
 use super::journal::{Journal, Undelivered};
+use super::line::{Line, Place};
 use crate::link::Uplink;
-use crate::process::Control;
 use crate::source::Source;
 use crate::state::{Minion, blocking};
+use salt_rs_process::Control;
 
 const INTERRUPTED: &str = "The minion stopped before this job ended. The job may have done any part of its work, and was not run again.";
+
+const NEVER_STARTED: &str =
+    "The minion stopped while this job waited for its turn. The job was not run.";
 
 pub(crate) struct Dispatcher {
     minion: Arc<Minion>,
@@ -35,25 +39,52 @@ impl Dispatcher {
         }
     }
 
-    /// Starts a job that a master has sent, and returns whether it is new.
-    pub(crate) fn take(self: &Arc<Self>, fields: Packed, uplink: &Arc<Uplink>) -> bool {
-        let job = match Job::read(fields) {
-            Ok(job) => job,
-            Err(problem) => {
-                warn!("dropped a job: {problem}");
-                return false;
-            }
-        };
-        // A job that is left alone now can be asked for after the restart.
-        let is_wanted = job.is_instant() || !self.is_stopping.load(Ordering::Relaxed);
-        let is_new = is_wanted && self.journal.is_new(&job.jid);
-        if is_new {
-            tokio::spawn(self.clone().see_through(job.into(), uplink.clone()));
+    /// Starts a job as it is published. If it `may_be_stale`, one that changes anything is left for the
+    /// master to offer, which it does only while the job is still awaited.
+    pub(crate) fn take(self: &Arc<Self>, fields: Packed, may_be_stale: bool, uplink: &Arc<Uplink>) {
+        if let Some(job) = self.admit(fields, may_be_stale) {
+            tokio::spawn(
+                self.clone()
+                    .see_through(job, Place::default(), uplink.clone()),
+            );
         }
-        is_new
     }
 
-    async fn see_through(self: Arc<Self>, job: Arc<Job>, uplink: Arc<Uplink>) {
+    /// Starts jobs that were missed, in their order. Returns whether any is new.
+    pub(crate) fn take_missed(
+        self: &Arc<Self>,
+        jobs: impl Iterator<Item = Packed>,
+        uplink: &Arc<Uplink>,
+    ) -> bool {
+        let (mut line, jobs) = (
+            Line::default(),
+            jobs.filter_map(|fields| self.admit(fields, false)),
+        );
+        let start = |job: Arc<Job>| {
+            let place = if job.is_instant() {
+                Place::default()
+            } else {
+                line.join(&job.jid)
+            };
+            tokio::spawn(self.clone().see_through(job, place, uplink.clone()));
+        };
+        jobs.map(start).count() > 0
+    }
+
+    fn admit(&self, fields: Packed, may_be_stale: bool) -> Option<Arc<Job>> {
+        let job = Job::read(fields)
+            .inspect_err(|problem| warn!("dropped a job: {problem}"))
+            .ok()?;
+        // A job that is left alone now can be asked for after the restart, so long as it is not denied.
+        let is_stopping = self.is_stopping.load(Ordering::Relaxed);
+        let is_wanted = match job.is_instant() {
+            true => !is_stopping || job.sought().is_none_or(|jid| self.journal.has_seen(&jid)),
+            false => !is_stopping && !may_be_stale,
+        };
+        (is_wanted && self.journal.is_new(&job.jid)).then(|| job.into())
+    }
+
+    async fn see_through(self: Arc<Self>, job: Arc<Job>, mut place: Place, uplink: Arc<Uplink>) {
         let Some(remote) = uplink.remote() else {
             return;
         };
@@ -96,19 +127,38 @@ impl Dispatcher {
             return self.journal.pass(job.jid.clone());
         }
 
-        if !self.save(&job, &master, job.failure(INTERRUPTED, 1)).await {
-            // With a full disk the operator needs jobs more than ever. Once the master knows that
-            // this one has started, it will not offer it again.
-            uplink.catch_up().await;
+        let note = async |why| {
+            // With a full disk the operator needs jobs more than ever. Once the master knows that this
+            // one has arrived, it will not offer it again.
+            if !self.save(&job, &master, job.failure(why, 1)).await {
+                uplink.catch_up().await;
+            }
+        };
+        let mut turn = self.turns.try_acquire().ok().filter(|_| place.is_first());
+        note(if turn.is_some() {
+            INTERRUPTED
+        } else {
+            NEVER_STARTED
+        })
+        .await;
+        if turn.is_none() {
+            turn = tokio::select! {
+                biased;
+                _ = control.killed() => None,
+                turn = async { place.wait().await; self.turns.acquire().await } => turn.ok(),
+            };
+            if turn.is_some() && self.is_stopping.load(Ordering::Relaxed) {
+                return;
+            }
+            note(INTERRUPTED).await;
         }
+        place.start();
         let result = tokio::select! {
             biased;
             signal = control.killed() => job.failure(&format!("The job was killed by signal {}.", signal.0), 128 + i64::from(signal.0)),
-            result = async {
-                let _turn = self.turns.acquire().await;
-                self.on_own_thread(&job, run).await
-            } => result,
+            result = self.on_own_thread(&job, run) => result,
         };
+        drop((turn, place));
         self.save(&job, &master, result.clone()).await;
         uplink.deliver(&result, &master).await;
         self.blocking(&job, |this, job| this.journal.close(job.jid.clone()))

@@ -5,9 +5,9 @@ use salt_rs_targeting::{Source as Record, TargetKind, Verdict};
 use tracing::{info, warn};
 
 use crate::functions::{self, Context, Failure, Reply};
-use crate::process::Control;
 use crate::source::Source;
 use crate::state::Minion;
+use salt_rs_process::Control;
 
 /// Under the limit of a message, with room for the envelope.
 const MAX_RETURN_BYTES: usize = Packed::MAX_BYTES - (1 << 20);

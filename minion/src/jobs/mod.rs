@@ -3,6 +3,7 @@
 mod dispatcher;
 mod job;
 mod journal;
+mod line;
 mod running;
 
 pub(crate) use dispatcher::Dispatcher;

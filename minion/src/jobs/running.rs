@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use salt_rs_model::{Jid, Map};
 
-use crate::process::Control;
+use salt_rs_process::Control;
 
 #[derive(Default)]
 pub(crate) struct Running(Mutex<BTreeMap<Jid, (Map, Arc<Control>)>>);

@@ -128,12 +128,8 @@ impl Enrolment {
     ) -> Result<Session, Fault> {
         let mut connection = Connection::open(address, Role::Requester, &self.settings).await?;
         let this = self.clone();
-        // It is read each time, so that removing it takes no restart.
-        let (pinned, grains) =
-            blocking(move || (keys::read_public(&this.pin_file), this.shown_grains())).await;
-        let pinned = pinned.map_err(|error| {
-            MinionError::Unavailable(format!("cannot read the master's key: {error}"))
-        })?;
+        let (pinned, grains) = blocking(move || (this.pinned(), this.shown_grains())).await;
+        let pinned = pinned?;
         // A signer may vouch for any key, so then none is expected.
         let attempt = Attempt::new(
             &self.identity,
@@ -145,7 +141,7 @@ impl Enrolment {
             .await?;
         let problem = match (attempt.read(&answer), &pinned) {
             (Ok(Outcome::Accepted(session)), _) => {
-                self.trust(master, session.master(), pinned.as_ref())?;
+                self.trust(master, session.master())?;
                 return Ok(*session);
             }
             (Ok(Outcome::Refused(refusal)), _) => self.refusal(master, refusal),
@@ -162,6 +158,13 @@ impl Enrolment {
         Err(problem.into())
     }
 
+    /// It is read each time, so that removing it takes no restart.
+    fn pinned(&self) -> Result<Option<PublicKey>, MinionError> {
+        keys::read_public(&self.pin_file).map_err(|error| {
+            MinionError::Unavailable(format!("cannot read the master's key: {error}"))
+        })
+    }
+
     fn shown_grains(&self) -> Option<Packed> {
         let grains = (!self.autosign_grains.is_empty()).then(|| self.minion.grains())?;
         Fields::from_iter(
@@ -173,13 +176,19 @@ impl Enrolment {
         .ok()
     }
 
-    fn trust(
-        &self,
-        master: &Master,
-        offered: &Introduction,
-        pinned: Option<&PublicKey>,
-    ) -> Result<(), MinionError> {
-        let (finger, is_pinned) = (self.finger(&offered.key), pinned == Some(&offered.key));
+    fn trust(&self, master: &Master, offered: &Introduction) -> Result<(), MinionError> {
+        // It is read again, because another master may have answered in the meantime.
+        let pinned = self.pinned()?;
+        if let Some(pinned) = pinned
+            .as_ref()
+            .filter(|pinned| self.signer.is_none() && **pinned != offered.key)
+        {
+            return Err(self.changed_key(master, pinned, Some(&offered.key)));
+        }
+        let (finger, is_pinned) = (
+            self.finger(&offered.key),
+            pinned.as_ref() == Some(&offered.key),
+        );
         if let Some(expected) = (self.master_finger.as_ref())
             .filter(|expected| !expected.trim().eq_ignore_ascii_case(&finger))
         {
@@ -235,13 +244,17 @@ impl Enrolment {
         offered: Option<&PublicKey>,
     ) -> MinionError {
         let now = offered.map_or_else(|| "another".into(), |key| self.finger(key));
+        let hint = match self.settings.groups.iter().flatten().nth(1) {
+            Some(_) => " Several masters need one key, or verify_master_pubkey_sign.",
+            None => "",
+        };
         let file = self.pin_file.display().to_string();
         let remove = match cfg!(windows) {
             true => format!("del \"{file}\""),
             false => format!("rm {}", shlex::try_quote(&file).unwrap_or_default()),
         };
         MinionError::Untrusted(format!(
-            "the key of the master at {master} has changed: it was {}, and is now {now}. If that is expected, and \
+            "the key of the master at {master} has changed: it was {}, and is now {now}.{hint} If that is expected, and \
              'salt-rs key -F' there agrees, run this here: {remove}",
             self.finger(pinned)
         ))

@@ -44,6 +44,8 @@ pub(crate) struct Uplink {
     /// Why the subscription is presumed dead.
     doubt: watch::Sender<String>,
     has_heard_a_job: AtomicBool,
+    /// When a master that keeps missed jobs last said which there are.
+    checked_in: Mutex<Option<Instant>>,
     /// The last problem with each master, so that each is logged once.
     complaints: Mutex<HashMap<String, String>>,
 }
@@ -65,6 +67,7 @@ impl Uplink {
             check_in: Notify::new(),
             doubt: watch::Sender::default(),
             has_heard_a_job: AtomicBool::new(false),
+            checked_in: Mutex::default(),
             complaints: Mutex::default(),
         });
         (uplink.clone(), async move {
@@ -193,7 +196,7 @@ impl Uplink {
         let take_jobs = async {
             loop {
                 match subscription.next(serials).await {
-                    Ok(job) => _ = self.dispatcher.take(job, self),
+                    Ok(job) => self.dispatcher.take(job, self.has_been_away(), self),
                     Err(fault) => break fault.to_string(),
                 }
                 self.has_heard_a_job.store(true, Ordering::Relaxed);
@@ -204,6 +207,18 @@ impl Uplink {
             _ = doubt.changed() => doubt.borrow().clone(),
             first = self.first_choice_is_back(master) => format!("{first} is back, and master_failback is on"),
         }
+    }
+
+    /// After a pause, as of a frozen machine, a job that waited in the socket may have been given up on.
+    fn has_been_away(&self) -> bool {
+        let is_late = self
+            .checked_in
+            .lock()
+            .is_some_and(|at| at.elapsed() > self.settings().heartbeat * 2);
+        if is_late {
+            self.check_in.notify_one();
+        }
+        is_late
     }
 
     async fn first_choice_is_back(&self, current: &Arc<Master>) -> &Master {
@@ -328,9 +343,11 @@ impl Uplink {
                 .and_then(View::as_list)
                 .filter(|_| remote.session().is_private());
             remote.offers_jobs.store(jobs.is_some(), Ordering::Relaxed);
-            let taken = (jobs.into_iter().flatten())
-                .filter(|job| self.dispatcher.take((*job).into(), self));
-            if taken.count() == 0 {
+            *self.checked_in.lock() = jobs.is_some().then(Instant::now);
+            if !self
+                .dispatcher
+                .take_missed(jobs.into_iter().flatten().map(Packed::from), self)
+            {
                 return has_missed;
             }
             has_missed = true;

@@ -60,6 +60,11 @@ impl<'a> Unsupported<'a> {
         Ok(())
     }
 
+    /// Each, with its place.
+    pub fn problems(&self) -> impl Iterator<Item = &ConfigError> {
+        self.found.iter().map(|(_, error)| error)
+    }
+
     /// If there are any, an error with a line for each and the way out.
     pub fn refuse(self) -> Result<(), ConfigError> {
         if self.found.is_empty() {

@@ -5,13 +5,27 @@ use indexmap::IndexMap;
 use super::Value;
 
 /// A map that keeps its keys in the order they arrived. Keys need not be text.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Map(Box<IndexMap<Value, Value>>);
+#[derive(Clone, Debug, Default)]
+pub struct Map(Box<Inner>);
+
+#[derive(Clone, Debug, Default)]
+struct Inner {
+    entries: IndexMap<Value, Value>,
+    identity: Option<usize>,
+}
+
+impl PartialEq for Map {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.entries == other.0.entries
+    }
+}
+
+impl Eq for Map {}
 
 impl Map {
     /// The value under `key`.
     pub fn get(&self, key: &Value) -> Option<&Value> {
-        self.0.get(key)
+        self.0.entries.get(key)
     }
 
     /// The value under a key that is text.
@@ -21,12 +35,12 @@ impl Map {
 
     /// The value under `key`, to change.
     pub fn get_mut(&mut self, key: &Value) -> Option<&mut Value> {
-        self.0.get_mut(key)
+        self.0.entries.get_mut(key)
     }
 
     /// Sets `key`, and returns the value it had. A key that exists keeps its position.
     pub fn insert(&mut self, key: impl Into<Value>, value: impl Into<Value>) -> Option<Value> {
-        self.0.insert(key.into(), value.into())
+        self.0.entries.insert(key.into(), value.into())
     }
 
     /// The same, for building a map in one expression.
@@ -38,22 +52,40 @@ impl Map {
 
     /// Takes out `key`. The others keep their order.
     pub fn remove(&mut self, key: &Value) -> Option<Value> {
-        self.0.shift_remove(key)
+        self.0.entries.shift_remove(key)
     }
 
     /// The entries, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&Value, &Value)> {
-        self.0.iter()
+        self.0.entries.iter()
     }
 
     /// How many entries it has.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.0.entries.len()
     }
 
     /// Whether it has none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.entries.is_empty()
+    }
+
+    /// The maps of one YAML document that share this came from one anchor. To Python they are one
+    /// object, so merging into any of them changes all.
+    pub fn identity(&self) -> Option<usize> {
+        self.0.identity
+    }
+
+    /// Numbers this map and those inside it, unless they have numbers.
+    pub(crate) fn identify(&mut self, count: &mut usize) {
+        if self.0.identity.is_none() {
+            *count += 1;
+            self.0.identity = Some(*count);
+            self.0
+                .entries
+                .values_mut()
+                .for_each(|value| value.identify(count));
+        }
     }
 
     /// See [`Value::merge`].
@@ -72,13 +104,13 @@ impl IntoIterator for Map {
     type IntoIter = std::vec::IntoIter<(Value, Value)>;
 
     fn into_iter(self) -> Self::IntoIter {
-        Vec::from_iter(*self.0).into_iter()
+        Vec::from_iter(self.0.entries).into_iter()
     }
 }
 
 impl<K: Into<Value>, V: Into<Value>> Extend<(K, V)> for Map {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
-        (self.0).extend(entries.into_iter().map(|(k, v)| (k.into(), v.into())));
+        (self.0.entries).extend(entries.into_iter().map(|(k, v)| (k.into(), v.into())));
     }
 }
 

@@ -96,6 +96,14 @@ impl Value {
         }
     }
 
+    pub(crate) fn identify(&mut self, count: &mut usize) {
+        match self {
+            Self::Map(map) => map.identify(count),
+            Self::List(items) => items.iter_mut().for_each(|item| item.identify(count)),
+            _ => {}
+        }
+    }
+
     /// A scalar as Python's `str()` gives it. Binary data, lists and maps give `None`.
     pub fn scalar_text(&self) -> Option<String> {
         Some(match self {

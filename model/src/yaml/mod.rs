@@ -58,6 +58,7 @@ pub(crate) fn load_with_lines(text: &str) -> Result<(Value, KeyLines), YamlError
         events: Parser::new_from_str_with_options(text, options),
         place: start,
         anchors: HashMap::new(),
+        identities: 0,
         alias_bytes: 0,
         key_lines: KeyLines::new(),
     };
@@ -103,6 +104,7 @@ struct Loader<I> {
     events: I,
     place: Marker,
     anchors: HashMap<usize, Measured>,
+    identities: usize,
     alias_bytes: usize,
     key_lines: KeyLines,
 }
@@ -129,7 +131,7 @@ where
     fn node(&mut self, event: Event<'a>, depth: usize) -> Result<Measured, YamlError> {
         self.check_depth(depth)?;
         let anchor = event.anchor_id();
-        let node = match event {
+        let mut node = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, depth),
             Event::Scalar {
                 value, style, tag, ..
@@ -154,6 +156,7 @@ where
         };
         if let Some(anchor) = anchor {
             self.charge_for_copy(node.bytes)?;
+            node.value.identify(&mut self.identities);
             self.anchors.insert(anchor, node.clone());
         }
         Ok(node)

@@ -1,11 +1,14 @@
 //! Regular expressions as Python's `re.match` applies them: anchored at the start only.
 
 mod escape;
+mod search;
 mod translate;
 
 use std::sync::OnceLock;
 
 use fancy_regex::RegexBuilder;
+
+pub use search::{Groups, Search};
 
 use crate::error::Problem;
 
@@ -66,20 +69,23 @@ impl Regex {
 
 impl Translation {
     fn matches(&self, text: &str) -> Result<bool, Problem> {
-        let compiled = self.compiled.get_or_init(|| {
-            RegexBuilder::new(&self.text)
-                .backtrack_limit(MAX_BACKTRACKS)
-                .delegate_size_limit(MAX_COMPILED_BYTES)
-                .build()
-                .map_err(|error| Problem::new(format!("this regex is past a limit: {error}")))
-        });
-        let compiled = compiled.as_ref().map_err(Problem::clone)?;
-        compiled.is_match(text).map_err(|_| {
-            Problem::new(format!(
-                "this regex backtracks past the limit of {MAX_BACKTRACKS} steps"
-            ))
-        })
+        let compiled = self.compiled.get_or_init(|| compile(&self.text));
+        (compiled.as_ref().map_err(Problem::clone)?.is_match(text)).map_err(|_| runaway())
     }
+}
+
+fn compile(translated: &str) -> Result<fancy_regex::Regex, Problem> {
+    RegexBuilder::new(translated)
+        .backtrack_limit(MAX_BACKTRACKS)
+        .delegate_size_limit(MAX_COMPILED_BYTES)
+        .build()
+        .map_err(|error| Problem::new(format!("this regex is past a limit: {error}")))
+}
+
+fn runaway() -> Problem {
+    Problem::new(format!(
+        "this regex backtracks past the limit of {MAX_BACKTRACKS} steps"
+    ))
 }
 
 #[cfg(test)]

@@ -189,7 +189,7 @@ fn only_a_minions_usual_pillar_is_cached_and_never_under_another_id() {
         .answers(r#"{"web1": {"os": "New", "id": "web1"}}"#);
     master.ask("-G id:db1").exits(2);
 
-    master.write("pillars/top.sls", "base: {}");
+    master.write("pillars/top.sls", "base: {'*': [absent]}");
     assert!(
         web.ask("_pillar", "grains: {os: Newer}")
             .contains("_errors")

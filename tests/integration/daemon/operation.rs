@@ -78,14 +78,12 @@ fn what_would_be_silently_wrong_stops_the_daemon() {
     let master = Master::new(
         "reactor: [{x: y}]\nfileserver_backend: [roots, gitfs]\npeer: {}\nopen_mode: 'False'\nworker_threads: 9",
     );
-    master.write("pillars/top.sls", "base: {'*': [a]}");
     (master
         .run(&["master"])
         .fails(78, "line 12: reactor: salt-rs does not support the reactor"))
-    .says("pillars/top.sls is a pillar top file")
-    .says("'ignore_unsupported: [reactor, fileserver_backend, pillar_roots]'");
+    .says("'ignore_unsupported: [reactor, fileserver_backend]'");
     master
-        .set("ignore_unsupported: [reactor, fileserver_backend, pillar_roots]")
+        .set("ignore_unsupported: [reactor, fileserver_backend]")
         .start()
         .stop();
 

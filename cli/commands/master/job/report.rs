@@ -31,6 +31,8 @@ pub(super) struct Report<'a> {
     unmatched: Vec<MinionId>,
     /// For `--static`.
     held: BTreeMap<MinionId, Packed>,
+    /// Whether any of those is a state run.
+    holds_states: bool,
 }
 
 /// In the brackets of Salt's message.
@@ -70,6 +72,7 @@ impl<'a> Report<'a> {
             skipped: 0,
             unmatched: Vec::new(),
             held: BTreeMap::new(),
+            holds_states: false,
         })
     }
 
@@ -149,6 +152,7 @@ impl<'a> Report<'a> {
                 value,
                 retcode,
                 standing,
+                outputter,
                 ..
             },
             console,
@@ -170,9 +174,15 @@ impl<'a> Report<'a> {
                 return Ok(());
             }
         }
+        let is_state_run = self.context.printer.shows_states(outputter.as_deref());
+        self.holds_states |= is_state_run && self.flags.is_static;
         if self.flags.is_static {
             self.held.insert(id, value);
             return Ok(());
+        }
+        if is_state_run {
+            let document = Outcome::of_entries([(id, value)], Status::Success)?.document;
+            return console.above_progress(|| self.context.printer.print_states(&document));
         }
         let mut entries = vec![(id.as_str(), value)];
         if self.is_batch {
@@ -216,8 +226,13 @@ impl<'a> Report<'a> {
         has_failed: bool,
     ) -> Result<(), Failure> {
         let document = Outcome::of_entries(entries, Status::Success)?.document;
-        (self.context.console)
-            .above_progress(|| self.context.printer.print_result(&document, has_failed))
+        let printer = self.context.printer;
+        self.context
+            .console
+            .above_progress(|| match self.holds_states {
+                true => printer.print_states(&document),
+                false => printer.print_result(&document, has_failed),
+            })
     }
 
     fn show_progress(&self) {

@@ -12,7 +12,7 @@ use nix::unistd::{self, Group, User};
 use salt_rs_model::{Map, Value};
 
 use super::network::Interface;
-use crate::process::probe;
+use salt_rs_process::probe;
 
 /// Firmware and kernels write what bytes they like.
 fn read(path: impl AsRef<Path>) -> Option<String> {

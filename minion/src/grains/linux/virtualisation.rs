@@ -5,7 +5,7 @@ use salt_rs_model::Map;
 
 use super::hardware::{fields, firmware};
 use super::{exists, read};
-use crate::process::probe;
+use salt_rs_process::probe;
 
 /// What a detector says, and the grains for that. An empty one stays as it is.
 type Sign = (&'static str, &'static str, &'static str);

@@ -40,7 +40,7 @@ fn user_named(name: &str) -> io::Result<User> {
 }
 
 /// The same program and arguments, for another user and in their login environment, and their home.
-pub(crate) fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(Command, PathBuf)> {
+pub fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(Command, PathBuf)> {
     const START: &str = "<salt-rs>";
     let user = user_named(name)?;
     if user.uid == unistd::geteuid() {
@@ -75,21 +75,23 @@ pub(crate) fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(
     Ok((switched, user.dir))
 }
 
-pub(crate) fn default_shell() -> String {
+/// The shell of this process's user.
+pub fn default_shell() -> String {
     std::env::var("SHELL")
         .ok()
         .filter(|shell| !shell.is_empty())
         .unwrap_or_else(|| "/bin/sh".into())
 }
 
-pub(crate) fn in_shell(shell: &str, line: &str) -> Command {
+/// `line`, for `shell` to interpret.
+pub fn in_shell(shell: &str, line: &str) -> Command {
     let mut command = Command::new(shell);
     command.args(["-c", line]);
     command
 }
 
 /// A command line, split as a shell would but with nothing expanded.
-pub(crate) fn split_words(line: &str) -> Option<Command> {
+pub fn split_words(line: &str) -> Option<Command> {
     let words = shlex::split(line)?;
     let mut command = Command::new(words.first()?);
     command.args(&words[1..]);
@@ -97,11 +99,12 @@ pub(crate) fn split_words(line: &str) -> Option<Command> {
 }
 
 /// Whether this system can run a file, going by its name and its first bytes.
-pub(crate) fn is_script_or_program(_: &str, contents: &[u8]) -> bool {
+pub fn is_script_or_program(_: &str, contents: &[u8]) -> bool {
     contents.starts_with(b"#!") || contents.starts_with(b"\x7fELF")
 }
 
-pub(crate) fn of_extension(path: &Path) -> Command {
+/// What runs the script or program at `path`.
+pub fn of_extension(path: &Path) -> Command {
     Command::new(path)
 }
 

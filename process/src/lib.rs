@@ -11,38 +11,50 @@ use std::sync::{Arc, mpsc};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
 
-pub(crate) use control::{Control, Signal};
+pub use control::{Control, Signal};
 #[cfg(unix)]
 pub use platform::{RUN_AS, run_as};
-pub(crate) use platform::{
+pub use platform::{
     as_user, default_shell, in_shell, is_script_or_program, of_extension, split_words,
 };
 
 /// For each of stdout and stderr. Both together fit in a return.
-pub(crate) const MAX_OUTPUT_BYTES: usize = 30 << 20;
+pub const MAX_OUTPUT_BYTES: usize = 30 << 20;
 /// For the programs that grains are read from.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How a program is run.
 #[derive(Default)]
-pub(crate) struct Options {
-    pub(crate) stdin: Option<Vec<u8>>,
-    pub(crate) merges_stderr: bool,
-    pub(crate) timeout: Option<Duration>,
+pub struct Options {
+    /// What it reads.
+    pub stdin: Option<Vec<u8>>,
+    /// Whether its stderr goes to its stdout.
+    pub merges_stderr: bool,
+    /// When it is killed.
+    pub timeout: Option<Duration>,
 }
 
-pub(crate) struct Finished {
-    pub(crate) pid: u32,
+/// A program that has ended.
+pub struct Finished {
+    /// Its process id.
+    pub pid: u32,
     /// As in Python, a signal is its number below zero. `None` if it timed out, and was killed.
-    pub(crate) code: Option<i64>,
-    pub(crate) stdout: Output,
-    pub(crate) stderr: Output,
+    pub code: Option<i64>,
+    /// What it printed.
+    pub stdout: Output,
+    /// What it complained of.
+    pub stderr: Output,
 }
 
+/// One stream of a program.
 #[derive(Default)]
-pub(crate) struct Output {
-    pub(crate) text: String,
+pub struct Output {
+    /// With `�` in place of what is not UTF-8.
+    pub text: String,
+    /// The bytes themselves, if they are not UTF-8.
+    pub binary: Option<Vec<u8>>,
     /// Whether there was more than [`MAX_OUTPUT_BYTES`].
-    pub(crate) is_cut: bool,
+    pub is_cut: bool,
 }
 
 enum Event {
@@ -52,11 +64,7 @@ enum Event {
 }
 
 /// Waits until the program has exited and its output has ended.
-pub(crate) fn run(
-    mut command: Command,
-    options: Options,
-    control: &Control,
-) -> io::Result<Finished> {
+pub fn run(mut command: Command, options: Options, control: &Control) -> io::Result<Finished> {
     let (stdout, writer) = io::pipe()?;
     let (stderr, error_writer) = match options.merges_stderr {
         true => (None, writer.try_clone()?),
@@ -117,7 +125,7 @@ pub(crate) fn run(
 }
 
 /// Starts a program that nobody waits for, and gives its id.
-pub(crate) fn run_in_background(mut command: Command) -> io::Result<u32> {
+pub fn run_in_background(mut command: Command) -> io::Result<u32> {
     command
         .stdin(Stdio::null())
         .stdout(Stdio::null())
@@ -129,11 +137,7 @@ pub(crate) fn run_in_background(mut command: Command) -> io::Result<u32> {
 }
 
 /// What a program prints, if it is there and succeeds.
-#[cfg_attr(
-    windows,
-    expect(dead_code, reason = "grains come from the registry there")
-)]
-pub(crate) fn probe(words: &[&str]) -> Option<String> {
+pub fn probe(words: &[&str]) -> Option<String> {
     let mut command = Command::new(words.first()?);
     command.args(&words[1..]).env("LC_ALL", "C");
     let timeout = Some(PROBE_TIMEOUT);
@@ -173,6 +177,11 @@ impl Output {
         let mut text = String::from_utf8_lossy(&bytes).into_owned();
         let is_cut = has_more || text.len() > MAX_OUTPUT_BYTES;
         text.truncate(text.floor_char_boundary(MAX_OUTPUT_BYTES));
-        Self { text, is_cut }
+        let binary = Some(bytes).filter(|bytes| str::from_utf8(bytes).is_err());
+        Self {
+            text,
+            binary,
+            is_cut,
+        }
     }
 }

@@ -2,32 +2,42 @@
 
 use std::io::{self, Write};
 
-use salt_rs_model::{Node, View, python};
+use crate::{Node, View, python};
 
-use super::{Entry, Indent, Top, sorted, spaces};
+type Entry<'a> = (View<'a>, View<'a>);
 
-pub(super) fn write(out: &mut impl Write, top: Top<'_>, indent: Indent) -> io::Result<()> {
-    let mut json = Json {
+/// How JSON is laid out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// Spaces for each level, or `None` for one line.
+    pub indent: Option<usize>,
+    /// Whether the keys of maps are sorted.
+    pub sorts_keys: bool,
+}
+
+/// Writes one value.
+pub fn write(out: &mut impl Write, value: View<'_>, style: Style) -> io::Result<()> {
+    Json {
         out,
-        step: match indent {
-            Indent::Default | Indent::Sorted => Some(4),
-            Indent::Spaces(spaces) => Some(spaces.into()),
-            Indent::OneLine => None,
-        },
-        sorts_keys: matches!(indent, Indent::Sorted),
+        style,
         depth: 0,
-    };
-    match top {
-        Top::Map(entries) => json.map(entries.into_iter()),
-        Top::Other(value) => json.value(value),
     }
+    .value(value)
+}
+
+/// The same for a map that is given by its entries.
+pub fn write_map(out: &mut impl Write, entries: Vec<Entry<'_>>, style: Style) -> io::Result<()> {
+    Json {
+        out,
+        style,
+        depth: 0,
+    }
+    .map(entries.into_iter())
 }
 
 struct Json<W> {
     out: W,
-    /// Spaces for each level, or `None` for one line.
-    step: Option<usize>,
-    sorts_keys: bool,
+    style: Style,
     depth: usize,
 }
 
@@ -45,8 +55,8 @@ impl<W: Write> Json<W> {
     }
 
     fn map<'a>(&mut self, entries: impl Iterator<Item = Entry<'a>>) -> io::Result<()> {
-        match self.sorts_keys {
-            true => self.bracketed(*b"{}", sorted(entries).into_iter(), Self::entry),
+        match self.style.sorts_keys {
+            true => self.bracketed(*b"{}", python::sorted(entries).into_iter(), Self::entry),
             false => self.bracketed(*b"{}", entries, Self::entry),
         }
     }
@@ -71,8 +81,11 @@ impl<W: Write> Json<W> {
         let mut is_empty = true;
         for member in members {
             if !is_empty {
-                self.out
-                    .write_all(if self.step.is_some() { b"," } else { b", " })?;
+                self.out.write_all(if self.style.indent.is_some() {
+                    b","
+                } else {
+                    b", "
+                })?;
             }
             self.new_line()?;
             write_member(self, member)?;
@@ -86,9 +99,11 @@ impl<W: Write> Json<W> {
     }
 
     fn new_line(&mut self) -> io::Result<()> {
-        let Some(step) = self.step else { return Ok(()) };
+        let Some(step) = self.style.indent else {
+            return Ok(());
+        };
         self.out.write_all(b"\n")?;
-        spaces(&mut self.out, step * self.depth)
+        python::spaces(&mut self.out, step * self.depth)
     }
 
     fn string(&mut self, text: &str) -> io::Result<()> {

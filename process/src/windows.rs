@@ -16,17 +16,20 @@ const POWERSHELL_FLAGS: [&str; 4] = [
     "Bypass",
 ];
 
-pub(crate) fn as_user(_: Command, _: &str, _: &str) -> io::Result<(Command, PathBuf)> {
+/// Always an error here.
+pub fn as_user(_: Command, _: &str, _: &str) -> io::Result<(Command, PathBuf)> {
     Err(io::Error::other(
         "salt-rs does not support runas on Windows",
     ))
 }
 
-pub(crate) fn default_shell() -> String {
+/// The shell of this process's user.
+pub fn default_shell() -> String {
     std::env::var("COMSPEC").unwrap_or_else(|_| r"C:\Windows\system32\cmd.exe".into())
 }
 
-pub(crate) fn in_shell(shell: &str, line: &str) -> Command {
+/// `line`, for `shell` to interpret.
+pub fn in_shell(shell: &str, line: &str) -> Command {
     let mut command = Command::new(shell);
     let name = Path::new(shell)
         .file_stem()
@@ -44,7 +47,7 @@ pub(crate) fn in_shell(shell: &str, line: &str) -> Command {
 }
 
 /// Each program splits its own arguments here, so only its name is taken off.
-pub(crate) fn split_words(line: &str) -> Option<Command> {
+pub fn split_words(line: &str) -> Option<Command> {
     let line = line.trim_start();
     let (program, rest) = match line.strip_prefix('"') {
         Some(quoted) => quoted.split_once('"')?,
@@ -56,14 +59,15 @@ pub(crate) fn split_words(line: &str) -> Option<Command> {
 }
 
 /// Whether this system can run a file, going by its name and its first bytes.
-pub(crate) fn is_script_or_program(name: &str, _: &[u8]) -> bool {
+pub fn is_script_or_program(name: &str, _: &[u8]) -> bool {
     let name = name.to_ascii_lowercase();
     [".exe", ".bat", ".cmd", ".ps1"]
         .iter()
         .any(|extension| name.ends_with(extension))
 }
 
-pub(crate) fn of_extension(path: &Path) -> Command {
+/// What runs the script or program at `path`.
+pub fn of_extension(path: &Path) -> Command {
     if !path
         .extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("ps1"))

@@ -11,15 +11,18 @@ use super::platform;
 
 /// By its number on Linux. On Windows, any ends a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Signal(pub(crate) i32);
+pub struct Signal(pub i32);
 
 impl Signal {
-    pub(crate) const KILL: Self = Self(9);
-    pub(crate) const TERM: Self = Self(15);
+    /// It cannot be caught.
+    pub const KILL: Self = Self(9);
+    /// A request to stop.
+    pub const TERM: Self = Self(15);
 }
 
+/// One job's state, shared with whoever may signal it.
 #[derive(Default)]
-pub(crate) struct Control {
+pub struct Control {
     state: Mutex<State>,
     wakes_thread: Condvar,
     wakes_task: Notify,
@@ -37,7 +40,7 @@ pub(super) struct Adopted<'a>(&'a Control, u32);
 
 impl Control {
     /// A program may catch any signal but `KILL`, and then the job goes on.
-    pub(crate) fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         let mut state = self.state.lock();
         if signal == Signal::KILL || signal == Signal::TERM && state.children.is_empty() {
             state.fatal = Some(signal);
@@ -50,11 +53,13 @@ impl Control {
             .for_each(|(pid, _)| platform::signal_tree(*pid, signal));
     }
 
-    pub(crate) fn fatal_signal(&self) -> Option<Signal> {
+    /// The signal that has ended the job, if any.
+    pub fn fatal_signal(&self) -> Option<Signal> {
         self.state.lock().fatal
     }
 
-    pub(crate) async fn killed(&self) -> Signal {
+    /// Resolves when there is one.
+    pub async fn killed(&self) -> Signal {
         loop {
             match self.fatal_signal() {
                 Some(signal) => return signal,
@@ -64,7 +69,7 @@ impl Control {
     }
 
     /// It ends early if the job is killed.
-    pub(crate) fn sleep(&self, time: Duration) {
+    pub fn sleep(&self, time: Duration) {
         (self.wakes_thread).wait_while_for(
             &mut self.state.lock(),
             |state| state.fatal.is_none(),
@@ -73,12 +78,12 @@ impl Control {
     }
 
     /// The program that the job is waiting for, or else the minion.
-    pub(crate) fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         (self.state.lock().children.first()).map_or_else(std::process::id, |(pid, _)| *pid)
     }
 
     /// Lets the job's programs outlive the minion.
-    pub(crate) fn abandon(&self) {
+    pub fn abandon(&self) {
         (self
             .state
             .lock()

@@ -1,0 +1,242 @@
+//! The mine: results that minions leave for each other, and who may see which.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use salt_rs_cache::CacheError;
+use salt_rs_model::{Config, ConfigError, Fields, MinionId, Pack, Packed, Value, View, python};
+use salt_rs_targeting::{Parser, Search, TargetKind};
+use tokio::sync::Mutex;
+
+use crate::layout::Kind;
+use crate::select::Inquiry;
+use crate::{Blame, FleetError, Reporter, Roster};
+
+const RULES: &str = "mine_get";
+
+pub(crate) struct Mine {
+    /// It knows no aliases, which are for what operators type.
+    pub(crate) parser: Parser,
+    exact_parser: Parser,
+    /// For the ids that match, the functions that they may read. Without the setting, any may read all.
+    rules: Option<Vec<(Search, Vec<Search>)>>,
+    /// A change reads and then writes, so those to one minion's mine take turns.
+    turns: [Mutex<()>; 32],
+    hasher: RandomState,
+}
+
+/// What a minion does to its own mine.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum MineChange<'a> {
+    /// Adds or replaces the entries of this map.
+    Update(View<'a>),
+    /// Makes it this map.
+    Replace(View<'a>),
+    /// Removes one function's result.
+    Delete(&'a str),
+    /// Removes all of it.
+    Flush,
+}
+
+/// The arguments of `mine.get`.
+#[derive(Clone, Copy)]
+pub struct MineQuery<'a> {
+    /// Who asks: a minion, or the master under a name of its own.
+    pub asker: &'a str,
+    /// Text, or a list.
+    pub target: View<'a>,
+    /// Salt's `tgt_type`.
+    pub kind: &'a str,
+    /// One name, names with commas between, or a list.
+    pub functions: View<'a>,
+}
+
+impl Mine {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let regex = |text: &Value| {
+            Search::new(&text.scalar_text().unwrap_or_default())
+                .map_err(|why| config.error(RULES, why))
+        };
+        let rule = |(ids, functions): (&Value, &Value)| {
+            Ok((
+                regex(ids)?,
+                functions
+                    .members()
+                    .iter()
+                    .map(regex)
+                    .collect::<Result<_, _>>()?,
+            ))
+        };
+        let rules = match config.value(RULES) {
+            None => None,
+            Some(Value::Map(rules)) => {
+                Some(rules.iter().map(rule).collect::<Result<_, ConfigError>>()?)
+            }
+            Some(Value::Null) => Some(Vec::new()),
+            Some(_) => {
+                return Err(config.error(
+                    RULES,
+                    "expected a map from regexes of ids to lists of regexes of functions",
+                ));
+            }
+        };
+        let parser = Parser::from_config(config)?;
+        Ok(Self {
+            exact_parser: parser.clone().with_exact_pillar(),
+            turns: Default::default(),
+            hasher: RandomState::new(),
+            parser,
+            rules,
+        })
+    }
+
+    fn allows(&self, asker: &str, function: &str) -> bool {
+        let grants = |(ids, functions): &(Search, Vec<Search>)| {
+            ids.matches_start(asker) && functions.iter().any(|own| own.matches_start(function))
+        };
+        self.rules
+            .as_ref()
+            .is_none_or(|rules| rules.iter().any(grants))
+    }
+}
+
+impl Roster {
+    /// Changes that are made at the same time are all kept.
+    pub async fn change_mine(
+        &self,
+        id: &MinionId,
+        change: MineChange<'_>,
+    ) -> Result<(), CacheError> {
+        if !self.caches(Kind::Mine) {
+            return Ok(());
+        }
+        let _turn = self.mine.turns[self.mine.hasher.hash_one(id) as usize % self.mine.turns.len()]
+            .lock()
+            .await;
+        if let MineChange::Flush = change {
+            return self
+                .store
+                .clear(std::slice::from_ref(id), &[Kind::Mine], |_| true)
+                .await
+                .map(drop);
+        }
+        let changed = |old: Option<View<'_>>| match (change, old) {
+            (MineChange::Delete(function), old) => old
+                .filter(|old| old.get(function).is_some())
+                .map(|old| Fields::copy(old, &[function])),
+            (MineChange::Update(new), Some(old)) => {
+                let names = Vec::from_iter(new.as_map()?.filter_map(|(name, _)| name.as_str()));
+                let mut merged = Fields::copy(old, &names);
+                merged.extend(new.as_map()?);
+                Some(merged)
+            }
+            (MineChange::Update(new) | MineChange::Replace(new), _) => Some(Fields::copy(new, &[])),
+            (MineChange::Flush, _) => None,
+        };
+        self.store.change_mine(id, changed).await
+    }
+
+    /// `{id: result}`, or for several functions `{function: {id: result}}`.
+    pub async fn read_mine(
+        &self,
+        query: MineQuery<'_>,
+        reporter: &dyn Reporter,
+    ) -> Result<Packed, FleetError> {
+        let mut functions = match query.functions.as_list() {
+            Some(names) => Vec::from_iter(names.filter_map(View::as_str)),
+            None => query
+                .functions
+                .as_str()
+                .into_iter()
+                .flat_map(|names| names.split(','))
+                .collect(),
+        };
+        functions.sort_unstable();
+        functions.dedup();
+        let is_by_function = functions.len() > 1 || query.functions.as_list().is_some();
+        functions.retain(|function| self.mine.allows(query.asker, function));
+
+        let target =
+            self.mine
+                .exact_parser
+                .parse_published(kind_named(query.kind)?, query.target, ":")?;
+        let mines = Inquiry {
+            roster: self,
+            reporter,
+        }
+        .data(Some(&target), Kind::Mine)
+        .await?;
+        let (mut all, mut verdicts) = (Fields::new(), HashMap::new());
+        for function in functions {
+            let mut results = Vec::new();
+            for (id, entry) in mines
+                .iter()
+                .filter_map(|(id, mine)| Some((id, mine.as_ref()?.view().get(function)?)))
+            {
+                match entry.get("__saltmine_acl__") {
+                    None => results.push((id, entry)),
+                    Some(_) if self.is_shown(entry, query.asker, &mut verdicts).await? => {
+                        results.extend(entry.get("__data__").map(|data| (id, data)))
+                    }
+                    Some(_) => {}
+                }
+            }
+            match is_by_function {
+                true => all
+                    .extend((!results.is_empty()).then(|| (function, Fields::from_iter(results)))),
+                false => all.extend(results),
+            }
+        }
+        all.packed().map_err(|error| {
+            Blame::Operation.because(format!("cannot give the mine's answer: {error}"))
+        })
+    }
+
+    /// Whether an entry's `allow_tgt` selects `asker`. A bad target, or an unknown asker, shows nothing.
+    async fn is_shown(
+        &self,
+        entry: View<'_>,
+        asker: &str,
+        verdicts: &mut HashMap<String, bool>,
+    ) -> Result<bool, FleetError> {
+        let (Some(audience), kind) = (
+            entry.get("allow_tgt"),
+            entry.text("allow_tgt_type").unwrap_or("glob"),
+        ) else {
+            return Ok(true);
+        };
+        let key = format!("{kind} {}", python::repr(audience));
+        if let Some(verdict) = verdicts.get(&key) {
+            return Ok(*verdict);
+        }
+        let target = kind_named(kind)
+            .ok()
+            .and_then(|kind| self.mine.parser.parse_published(kind, audience, ":").ok());
+        let is_shown = match target.zip(
+            MinionId::new(asker)
+                .ok()
+                .filter(|_| self.keys.is_accepted(asker)),
+        ) {
+            None => false,
+            Some((target, asker)) => match (Inquiry {
+                roster: self,
+                reporter: &(),
+            })
+            .select_among(vec![asker], &target)
+            .await
+            {
+                Err(error) if error.blame() == Blame::Call => false,
+                selected => !selected?.is_empty(),
+            },
+        };
+        verdicts.insert(key, is_shown);
+        Ok(is_shown)
+    }
+}
+
+fn kind_named(name: &str) -> Result<TargetKind, FleetError> {
+    let name = name.to_lowercase();
+    let kind = TargetKind::from_name(name.strip_suffix("_pillar_exact").unwrap_or(&name));
+    kind.ok_or_else(|| Blame::Call.because(format!("there is no tgt_type '{name:.40}'")))
+}

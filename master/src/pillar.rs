@@ -1,0 +1,131 @@
+//! Compiling pillar on a master, where templates can reach the mine, the cache and presence.
+
+use std::sync::Arc;
+
+use salt_rs_fleet::{Blame, FleetError, MineQuery, Roster};
+use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Value};
+use salt_rs_pillar::{Compiler, Order, Runners};
+use salt_rs_targeting::TargetKind;
+use tokio::runtime::Handle;
+
+use crate::control::Client;
+
+#[derive(Clone)]
+pub(crate) struct Pillars {
+    pub(crate) compiler: Compiler,
+    pub(crate) roster: Arc<Roster>,
+    /// The name under which the master asks the mine.
+    pub(crate) own_id: Arc<str>,
+    client: Arc<Client>,
+}
+
+impl Pillars {
+    pub(crate) fn new(config: &Config, roster: Arc<Roster>) -> Result<Self, ConfigError> {
+        let host = || {
+            nix::sys::utsname::uname()
+                .map(|system| system.nodename().to_string_lossy().into_owned())
+                .unwrap_or_default()
+        };
+        Ok(Self {
+            compiler: Compiler::new(config)?,
+            own_id: config
+                .text("id")?
+                .unwrap_or_else(|| host() + "_master")
+                .into(),
+            client: Client::new(config)?.into(),
+            roster,
+        })
+    }
+
+    /// A minion's `id` grain is never its own claim. This must be called inside the runtime.
+    pub(crate) fn order(&self, id: &MinionId, grains: Map) -> Order {
+        let mut order = Order::new(id.clone(), grains.with("id", id.as_str()));
+        order.runners = Some(Arc::new(Bridge(self.clone(), Handle::current())));
+        order
+    }
+
+    async fn run(&self, name: &str, arguments: &Arguments<'_>) -> Result<Value, FleetError> {
+        match name {
+            "mine.get" => {
+                let [target, functions, kind] = arguments.bind(["tgt", "fun", "tgt_type"])?;
+                let (asker, target, functions) = (&*self.own_id, target.view(), functions.view());
+                let query = MineQuery {
+                    asker,
+                    target,
+                    functions,
+                    kind: kind.view().as_str().unwrap_or("glob"),
+                };
+                Ok(self.roster.read_mine(query, &()).await?.view().into())
+            }
+            "cache.grains" => {
+                let [target, kind] = arguments.bind(["tgt", "tgt_type"])?;
+                let kind = TargetKind::from_name(kind.view().as_str().unwrap_or("glob"))
+                    .ok_or_else(|| Blame::Call.because("there is no such tgt_type"))?;
+                let target =
+                    self.roster
+                        .plain_parser()
+                        .parse_published(kind, target.view(), ":")?;
+                let found = self.roster.grains(&target, &()).await?.into_iter();
+                Ok(Map::from_iter(found.map(|(id, grains)| {
+                    (
+                        id.to_string(),
+                        Value::from(grains.unwrap_or(Packed::empty_map()).view()),
+                    )
+                }))
+                .into())
+            }
+            "manage.alived" | "manage.present" => {
+                let [subset, shows_address] = arguments.bind(["subset", "show_ip"])?;
+                let (subset, mut connected) =
+                    (Value::from(subset.view()), self.client.connected().await?);
+                connected.retain(|id, _| {
+                    !subset.is_truthy() || subset.members().contains(&id.as_str().into())
+                });
+                Ok(match shows_address.view().is_truthy() {
+                    true => Map::from_iter(
+                        connected
+                            .iter()
+                            .map(|(id, address)| (id.as_str(), address.to_string())),
+                    )
+                    .into(),
+                    false => connected.keys().map(MinionId::as_str).collect(),
+                })
+            }
+            _ => Err(Blame::Call.because(
+                "in pillar salt-rs supports the runners mine.get, cache.grains and manage.alived",
+            )),
+        }
+    }
+}
+
+struct Arguments<'a>(&'a [Value], &'a Map);
+
+impl Arguments<'_> {
+    /// One that is left out is `None`.
+    fn bind<const N: usize>(&self, names: [&str; N]) -> Result<[Packed; N], FleetError> {
+        let is_free = |key: &Value| {
+            names
+                .iter()
+                .skip(self.0.len())
+                .any(|name| key.as_str() == Some(name))
+        };
+        if self.0.len() > N || !self.1.iter().all(|(key, _)| is_free(key)) {
+            return Err(Blame::Call.because(format!("it takes {}", names.join(", "))));
+        }
+        let value = |position: usize| self.0.get(position).or(self.1.at(names[position])).packed();
+        Ok(std::array::from_fn(|position| {
+            value(position).unwrap_or(Packed::empty_map())
+        }))
+    }
+}
+
+struct Bridge(Pillars, Handle);
+
+impl Runners for Bridge {
+    fn run(&self, name: &str, arguments: &[Value], keywords: &Map) -> Result<Value, String> {
+        let outcome = self
+            .1
+            .block_on(self.0.run(name, &Arguments(arguments, keywords)));
+        outcome.map_err(|error| format!("the runner {name} failed: {error}"))
+    }
+}

@@ -1,0 +1,85 @@
+//! `pillar.show_pillar`, `pillar.show_top` and `mine.get`. They need no daemon.
+
+use salt_rs_fleet::runners::{Arguments, Outcome, Status};
+use salt_rs_fleet::{Blame, FleetError, MineQuery};
+use salt_rs_model::{Map, MinionId, Pack, Unsupported, Value};
+use salt_rs_pillar::{Compiler, Order, PillarError};
+
+use super::Context;
+
+pub(super) async fn show(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    render(context, arguments, Compiler::compile).await
+}
+
+pub(super) async fn show_top(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    render(context, arguments, Compiler::top).await
+}
+
+async fn render<T: Pack + Send + 'static>(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+    work: fn(&Compiler, Order) -> Result<T, PillarError>,
+) -> Result<Outcome, FleetError> {
+    let mut unsupported = Unsupported::new(context.config)?;
+    Compiler::check_support(context.config, &mut unsupported)?;
+    unsupported.refuse()?;
+    let pillars = context.pillars()?;
+    let id = MinionId::new(arguments.word("minion").unwrap_or("*"))
+        .map_err(|error| arguments.error(error))?;
+    let snapshot = pillars
+        .roster
+        .snapshots(std::slice::from_ref(&id))
+        .await?
+        .pop()
+        .flatten();
+    let grains =
+        snapshot.map(|known| Map::from_iter(known.grains.view().as_map().into_iter().flatten()));
+    let grains = grains.unwrap_or_else(|| {
+        context.reporter.note(&format!(
+            "no grains are cached for {id}, so it has only 'id' and 'fqdn'"
+        ));
+        Map::default().with("fqdn", id.as_str())
+    });
+    let mut order = pillars.order(&id, grains);
+    (order.saltenv, order.pillarenv) = (
+        arguments.text("saltenv")?.or(Some("base".into())),
+        arguments.text("pillarenv")?,
+    );
+    let outcome = tokio::task::spawn_blocking(move || work(&pillars.compiler, order)).await;
+    let outcome = outcome.map_err(|error| Blame::Operation.because(error))?;
+    Outcome::of(
+        outcome.map_err(|error| Blame::Operation.because(error))?,
+        Status::Success,
+    )
+}
+
+pub(super) async fn mine(
+    context: &Context<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let (pillars, (kind, target)) = (
+        context.pillars()?,
+        arguments
+            .target()?
+            .ok_or_else(|| arguments.error("tgt is missing"))?,
+    );
+    let [target, functions] = [Value::from(target), arguments.value("fun")]
+        .map(|value| value.packed().map_err(|error| arguments.error(error)));
+    let (target, functions) = (target?, functions?);
+    let query = MineQuery {
+        asker: &pillars.own_id,
+        target: target.view(),
+        kind: kind.name(),
+        functions: functions.view(),
+    };
+    Outcome::of(
+        pillars.roster.read_mine(query, context.reporter).await?,
+        Status::Success,
+    )
+}

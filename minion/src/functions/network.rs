@@ -1,0 +1,75 @@
+//! `network.*`: the addresses that mine functions usually ask for.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use salt_rs_model::Value;
+use salt_rs_targeting::{in_subnet, is_private};
+
+use super::{Arguments, Call, Function, Outcome, function, reply};
+
+const V4: &str = "interface? include_loopback? cidr? type?";
+const V6: &str = "interface? include_loopback? cidr?";
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function(
+        "network.ip_addrs",
+        V4,
+        "The IPv4 addresses, sorted.",
+        |call| addresses(call, IpAddr::is_ipv4),
+    )
+    .instant(),
+    function("network.ipaddrs", V4, "The same.", |call| {
+        addresses(call, IpAddr::is_ipv4)
+    })
+    .instant(),
+    function(
+        "network.ip_addrs6",
+        V6,
+        "The IPv6 addresses, sorted.",
+        |call| addresses(call, IpAddr::is_ipv6),
+    )
+    .instant(),
+    function("network.ipaddrs6", V6, "The same.", |call| {
+        addresses(call, IpAddr::is_ipv6)
+    })
+    .instant(),
+];
+
+fn addresses(call: &Call<'_>, is_of_family: fn(&IpAddr) -> bool) -> Outcome {
+    let (names, network) = (call.args.texts("interface")?, call.args.text("cidr")?);
+    let has_loopback =
+        call.args.flag("include_loopback", false)? || names.iter().any(|name| name == "lo");
+    let wants_private = match call
+        .args
+        .text("type")?
+        .as_deref()
+        .filter(|_| network.is_none())
+    {
+        None => None,
+        Some(kind @ ("public" | "private")) => Some(kind == "private"),
+        Some(_) => return Err(Arguments::invalid("type", "public or private")),
+    };
+    let is_named = |own: &str| {
+        names.is_empty()
+            || names
+                .iter()
+                .any(|name| name == own || own.split(':').next() == Some(name))
+    };
+    let is_wanted = |address: &IpAddr| {
+        is_of_family(address)
+            && (has_loopback || !address.is_loopback())
+            && wants_private.is_none_or(|private| is_private(*address) == private)
+            && network
+                .as_ref()
+                .is_none_or(|network| in_subnet(&address.to_string(), network) == Some(true))
+    };
+    let assigned = if_addrs::get_if_addrs()?
+        .into_iter()
+        .filter(|one| is_named(&one.name));
+    reply(Value::from_iter(
+        BTreeSet::from_iter(assigned.map(|one| one.ip()).filter(is_wanted))
+            .iter()
+            .map(IpAddr::to_string),
+    ))
+}

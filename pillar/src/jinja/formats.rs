@@ -1,0 +1,148 @@
+//! The filters that write and read JSON, YAML, base64 and digests.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use minijinja::Value;
+use salt_rs_model::{self as model, HashType, Pack, Packed, json, python, yaml};
+
+use super::call::{Builtin, Call};
+use super::values::{self, from_data, to_data};
+use super::{Result, problem};
+
+pub(super) const FILTERS: &[Builtin] = &[
+    ("json", "value sort_keys indent", |call| {
+        to_json(call, call.given("sort_keys").is_none_or(Value::is_true)).map(Value::from)
+    }),
+    ("tojson", "value indent sort_keys", |call| {
+        let escaped = |c: char| match c.is_ascii() && !"<>&'".contains(c) {
+            true => c.into(),
+            false => String::from_iter(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            ),
+        };
+        Ok(String::from_iter(to_json(call, call.flag("sort_keys"))?.chars().map(escaped)).into())
+    }),
+    ("yaml", "value flow_style", |call| {
+        let style = match call.given("flow_style") {
+            Some(style) if style.is_none() => {
+                return Err(problem("salt-rs does not support flow_style=None"));
+            }
+            Some(style) if !style.is_true() => yaml::Style::Block(2),
+            _ => yaml::Style::Flow,
+        };
+        to_yaml(call.value("value")?, style)
+    }),
+    ("yaml_dquote", "text", |call| {
+        Ok(double_quoted(&call.text("text")?).into())
+    }),
+    ("yaml_squote", "text", |call| {
+        Ok(format!(
+            "'{}'",
+            call.text("text")?.replace('\'', "''").replace('\n', "\n\n")
+        )
+        .into())
+    }),
+    ("yaml_encode", "data", |call| match call.value("data")? {
+        many if many.as_object().is_some() => Err(problem("yaml_encode takes a single value")),
+        one => one.as_str().map_or_else(
+            || to_yaml(one, yaml::Style::Flow),
+            |text| Ok(double_quoted(text).into()),
+        ),
+    }),
+    ("load_yaml", "value", |call| {
+        yaml::load(&call.text("value")?)
+            .map(|data| from_data(&data))
+            .map_err(|error| problem(format!("in the YAML that it loads, {error}")))
+    }),
+    ("load_json", "value", |call| {
+        let data = serde_json::from_str(&call.text("value")?)
+            .map_err(|error| problem(format!("in the JSON that it loads, {error}")))?;
+        Ok(from_data(&data))
+    }),
+    ("load_text", "value", |call| {
+        call.text("value").map(Value::from)
+    }),
+    ("base64_encode", "instr", encode),
+    ("base64_decode", "instr", decode),
+    ("md5", "instr", |call| digest(call, "md5")),
+    ("sha1", "instr", |call| digest(call, "sha1")),
+    ("sha256", "instr", |call| digest(call, "sha256")),
+    ("sha512", "instr", |call| digest(call, "sha512")),
+];
+
+pub(super) fn packed(value: &Value) -> Result<Packed> {
+    to_data(value)?
+        .packed()
+        .map_err(|error| problem(error.to_string()))
+}
+
+fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Result<String> {
+    let mut out = Vec::new();
+    write(&mut out).map_err(|error| problem(error.to_string()))?;
+    values::room_for(out.len())?;
+    Ok(String::from_utf8_lossy(&out).into())
+}
+
+fn to_json(call: &Call<'_, '_, '_>, sorts_keys: bool) -> Result<String> {
+    let indent = call
+        .int("indent")?
+        .map(|indent| u8::try_from(indent).map(usize::from))
+        .transpose();
+    let (indent, value) = (
+        indent.map_err(|_| problem("'indent' must be from 0 to 255"))?,
+        packed(call.value("value")?)?,
+    );
+    written(|out| json::write(out, value.view(), json::Style { indent, sorts_keys }))
+}
+
+fn to_yaml(value: &Value, style: yaml::Style) -> Result<Value> {
+    let value = packed(value)?;
+    let text = written(|out| yaml::write(out, value.view(), style))?;
+    Ok(text.trim().trim_end_matches("\n...").into())
+}
+
+/// On one line, for YAML to read back.
+pub(super) fn double_quoted(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' => r"\n".into(),
+        '\t' => r"\t".into(),
+        c if c == ' ' || python::is_printable(c) => c.into(),
+        c => format!("\\U{:08X}", u32::from(c)),
+    };
+    format!("\"{}\"", String::from_iter(text.chars().map(escaped)))
+}
+
+fn bytes<'a>(call: &'a Call<'_, '_, '_>) -> Result<&'a [u8]> {
+    call.value("instr")?
+        .as_bytes()
+        .ok_or_else(|| problem("expected text"))
+}
+
+pub(super) fn encode(call: &Call<'_, '_, '_>) -> Result<Value> {
+    values::room_for(bytes(call)?.len())?;
+    Ok(BASE64_STANDARD.encode(bytes(call)?).into())
+}
+
+pub(super) fn decode(call: &Call<'_, '_, '_>) -> Result<Value> {
+    let compact = Vec::from_iter(
+        bytes(call)?
+            .iter()
+            .copied()
+            .filter(|byte| !byte.is_ascii_whitespace()),
+    );
+    let plain = BASE64_STANDARD
+        .decode(compact)
+        .map_err(|_| problem("it is not base64"))?;
+    Ok(from_data(&String::from_utf8(plain).map_or_else(
+        |binary| model::Value::Bytes(binary.into_bytes()),
+        model::Value::Str,
+    )))
+}
+
+pub(super) fn digest(call: &Call<'_, '_, '_>, name: &str) -> Result<Value> {
+    let hash =
+        HashType::from_name(name).ok_or_else(|| problem(format!("there is no digest {name}")))?;
+    Ok(hash.hex(bytes(call)?).into())
+}

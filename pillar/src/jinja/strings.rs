@@ -1,0 +1,261 @@
+//! Python's methods on text.
+
+use minijinja::Value;
+use salt_rs_model::python;
+
+use super::call::{Builtin, Call};
+use super::values::{self, list, room_for, tuple};
+use super::{Result, operators, problem};
+
+type Args<'a, 's, 'e> = Call<'a, 's, 'e>;
+
+pub(super) const METHODS: &[Builtin] = &[
+    ("lower", "s", |call| {
+        Ok(call.str("s")?.to_lowercase().into())
+    }),
+    ("upper", "s", |call| {
+        Ok(call.str("s")?.to_uppercase().into())
+    }),
+    ("capitalize", "s", |call| {
+        Ok(capitalized(call.str("s")?).into())
+    }),
+    ("title", "s", |call| {
+        Ok(String::from_iter(
+            call.str("s")?
+                .split_inclusive(|c: char| !is_cased(c))
+                .map(capitalized),
+        )
+        .into())
+    }),
+    ("strip", "s chars", |call| {
+        Ok(call.str("s")?.trim_matches(stripped(call)?).into())
+    }),
+    ("lstrip", "s chars", |call| {
+        Ok(call.str("s")?.trim_start_matches(stripped(call)?).into())
+    }),
+    ("rstrip", "s chars", |call| {
+        Ok(call.str("s")?.trim_end_matches(stripped(call)?).into())
+    }),
+    ("removeprefix", "s part", |call| {
+        Ok(call
+            .str("s")?
+            .strip_prefix(call.str("part")?)
+            .unwrap_or(call.str("s")?)
+            .into())
+    }),
+    ("removesuffix", "s part", |call| {
+        Ok(call
+            .str("s")?
+            .strip_suffix(call.str("part")?)
+            .unwrap_or(call.str("s")?)
+            .into())
+    }),
+    ("replace", "s old new count", |call| {
+        replace(
+            call.str("s")?,
+            call.str("old")?,
+            call.str("new")?,
+            call.int("count")?,
+        )
+    }),
+    ("split", "s sep maxsplit", |call| split(call, false)),
+    ("rsplit", "s sep maxsplit", |call| split(call, true)),
+    ("splitlines", "s", |call| {
+        list(python::lines(call.str("s")?))
+    }),
+    ("partition", "s sep", |call| {
+        let (text, separator) = (call.str("s")?, call.str("sep")?);
+        Ok(tuple(
+            text.split_once(separator)
+                .map_or([text, "", ""], |(before, after)| [before, separator, after]),
+        ))
+    }),
+    ("rpartition", "s sep", |call| {
+        let (text, separator) = (call.str("s")?, call.str("sep")?);
+        Ok(tuple(
+            text.rsplit_once(separator)
+                .map_or(["", "", text], |(before, after)| [before, separator, after]),
+        ))
+    }),
+    ("join", "s parts", |call| {
+        let parts = call.items("parts")?;
+        let texts = parts.iter().map(|part| {
+            part.as_str()
+                .map(String::from)
+                .ok_or_else(|| problem(format!("join takes text, not {}", part.kind())))
+        });
+        join(texts, call.str("s")?)
+    }),
+    ("startswith", "s part", |call| {
+        has_end(call, |text, part| text.starts_with(part))
+    }),
+    ("endswith", "s part", |call| {
+        has_end(call, |text, part| text.ends_with(part))
+    }),
+    ("count", "s part", |call| {
+        Ok(call.str("s")?.matches(call.str("part")?).count().into())
+    }),
+    ("find", "s part", |call| {
+        Ok(position(call, |text, part| text.find(part))?.map_or((-1).into(), Value::from))
+    }),
+    ("rfind", "s part", |call| {
+        Ok(position(call, |text, part| text.rfind(part))?.map_or((-1).into(), Value::from))
+    }),
+    ("index", "s part", |call| {
+        position(call, |text, part| text.find(part))?
+            .map(Value::from)
+            .ok_or_else(|| problem("substring not found"))
+    }),
+    ("rindex", "s part", |call| {
+        position(call, |text, part| text.rfind(part))?
+            .map(Value::from)
+            .ok_or_else(|| problem("substring not found"))
+    }),
+    ("format", "__s *", |call| {
+        operators::format(call.str("__s")?, call)
+    }),
+    ("zfill", "s width", |call| {
+        let (text, zeros) = (call.str("s")?, "0".repeat(lacking(call)?));
+        let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
+        Ok(format!("{sign}{zeros}{digits}").into())
+    }),
+    ("ljust", "s width fillchar", |call| pad(call, |_, _| 0)),
+    ("rjust", "s width fillchar", |call| {
+        pad(call, |lacking, _| lacking)
+    }),
+    ("center", "s width fillchar", |call| {
+        pad(call, |lacking, width| lacking / 2 + (lacking & width & 1))
+    }),
+    ("isdigit", "s", |call| all(call, char::is_numeric)),
+    ("isdecimal", "s", |call| all(call, char::is_numeric)),
+    ("isnumeric", "s", |call| all(call, char::is_numeric)),
+    ("isalpha", "s", |call| all(call, char::is_alphabetic)),
+    ("isalnum", "s", |call| all(call, char::is_alphanumeric)),
+    ("isspace", "s", |call| all(call, python::is_space)),
+    ("islower", "s", |call| {
+        Ok(has_case(call.str("s")?, char::is_lowercase))
+    }),
+    ("isupper", "s", |call| {
+        Ok(has_case(call.str("s")?, char::is_uppercase))
+    }),
+];
+
+fn is_cased(c: char) -> bool {
+    c.is_lowercase() || c.is_uppercase()
+}
+
+pub(super) fn has_case(text: &str, is_of_case: fn(char) -> bool) -> Value {
+    (text.contains(is_cased) && text.chars().filter(|c| is_cased(*c)).all(is_of_case)).into()
+}
+
+pub(super) fn capitalized(text: &str) -> String {
+    let (first, rest) = text.split_at(text.ceil_char_boundary(1));
+    first.to_uppercase() + &rest.to_lowercase()
+}
+
+pub(super) fn stripped<'a>(call: &'a Args<'_, '_, '_>) -> Result<impl Fn(char) -> bool + 'a> {
+    let chars = call.optional_str("chars")?;
+    Ok(move |c| chars.map_or_else(|| python::is_space(c), |chars| chars.contains(c)))
+}
+
+pub(super) fn replace(text: &str, old: &str, new: &str, count: Option<i64>) -> Result<Value> {
+    let count = count
+        .and_then(|count| count.try_into().ok())
+        .unwrap_or(usize::MAX);
+    room_for(
+        text.matches(old)
+            .take(count)
+            .count()
+            .saturating_mul(new.len()),
+    )?;
+    Ok(text.replacen(old, new, count).into())
+}
+
+pub(super) fn join(parts: impl Iterator<Item = Result<String>>, separator: &str) -> Result<Value> {
+    let mut joined = String::new();
+    for (position, part) in parts.enumerate() {
+        joined.extend([if position > 0 { separator } else { "" }, &part?]);
+        room_for(joined.len())?;
+    }
+    Ok(joined.into())
+}
+
+fn split(call: &Args<'_, '_, '_>, is_from_end: bool) -> Result<Value> {
+    let most = (call
+        .int("maxsplit")?
+        .and_then(|most| usize::try_from(most).ok()))
+    .map_or(usize::MAX, |most| most + 1);
+    let (mut text, mut parts) = (call.str("s")?, Vec::new());
+    match call.optional_str("sep")? {
+        Some("") => return Err(problem("the separator is empty")),
+        Some(separator) if is_from_end => parts.extend(text.rsplitn(most, separator)),
+        Some(separator) => parts.extend(text.splitn(most, separator)),
+        None => loop {
+            text = if is_from_end {
+                text.trim_end_matches(python::is_space)
+            } else {
+                text.trim_start_matches(python::is_space)
+            };
+            let cut = if is_from_end {
+                text.rsplit_once(python::is_space)
+                    .map(|(rest, part)| (part, rest))
+            } else {
+                text.split_once(python::is_space)
+            };
+            let Some((part, rest)) = cut.filter(|_| parts.len() + 1 < most) else {
+                parts.extend(Some(text).filter(|last| !last.is_empty()));
+                break;
+            };
+            parts.push(part);
+            text = rest;
+        },
+    }
+    if is_from_end {
+        parts.reverse();
+    }
+    values::count(parts.len()).and_then(|()| list(parts))
+}
+
+fn has_end(call: &Args<'_, '_, '_>, has: fn(&str, &str) -> bool) -> Result<Value> {
+    let text = call.str("s")?;
+    match call.value("part")?.is_tuple() {
+        true => Ok(call
+            .items("part")?
+            .iter()
+            .filter_map(Value::as_str)
+            .any(|part| has(text, part))
+            .into()),
+        false => Ok(has(text, call.str("part")?).into()),
+    }
+}
+
+/// In characters.
+fn position(
+    call: &Args<'_, '_, '_>,
+    find: fn(&str, &str) -> Option<usize>,
+) -> Result<Option<usize>> {
+    let text = call.str("s")?;
+    Ok(find(text, call.str("part")?).map(|offset| text[..offset].chars().count()))
+}
+
+fn lacking(call: &Args<'_, '_, '_>) -> Result<usize> {
+    let width = call.int("width")?.unwrap_or(0).try_into().unwrap_or(0);
+    room_for(width)?;
+    Ok(width.saturating_sub(call.str("s")?.chars().count()))
+}
+
+/// `on_left` is given how many characters are lacking, and the width.
+fn pad(call: &Args<'_, '_, '_>, on_left: fn(usize, usize) -> usize) -> Result<Value> {
+    let (text, lacking) = (call.str("s")?, lacking(call)?);
+    let fill = call.optional_str("fillchar")?.unwrap_or(" ");
+    if fill.chars().count() != 1 {
+        return Err(problem("'fillchar' must be one character"));
+    }
+    let left = on_left(lacking, lacking + text.chars().count());
+    Ok((fill.repeat(left) + text + &fill.repeat(lacking - left)).into())
+}
+
+fn all(call: &Args<'_, '_, '_>, holds: fn(char) -> bool) -> Result<Value> {
+    call.str("s")
+        .map(|text| (!text.is_empty() && text.chars().all(holds)).into())
+}

@@ -1,0 +1,33 @@
+//! Pillar: the same data as Salt, or an error that names the file, the line and the cause.
+//!
+//! Nothing is remembered between compilations, so an edited file takes effect at once.
+//!
+//! ```
+//! use salt_rs_model::{Config, Map, MinionId, Value};
+//! use salt_rs_pillar::{Compiler, Order};
+//!
+//! let root = tempfile::tempdir()?;
+//! std::fs::write(root.path().join("top.sls"), "base: {'G@os:Debian': [web]}")?;
+//! std::fs::write(root.path().join("web.sls"), "host: {{ grains.id | upper }}")?;
+//! let mut config = Config::default();
+//! config.set("pillar_roots", Map::default().with("base", root.path().to_str()));
+//!
+//! let grains = Map::default().with("id", "web1").with("os", "Debian");
+//! let pillar = Compiler::new(&config)?.compile(Order::new(MinionId::new("web1")?, grains))?;
+//! assert_eq!(Value::from(pillar.view()), Map::default().with("host", "WEB1").into());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod compiler;
+mod error;
+mod external;
+mod gpg;
+mod jinja;
+mod merge;
+mod render;
+mod settings;
+mod sls;
+mod top;
+
+pub use compiler::{Compiler, Order, Runners};
+pub use error::PillarError;

@@ -1,0 +1,271 @@
+//! From a file under the roots to data, through its renderers.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use salt_rs_model::{Map, Value, files, yaml};
+use salt_rs_roots::Roots;
+
+use crate::compiler::Session;
+use crate::gpg;
+use crate::jinja::Jinja;
+
+/// For a file, and for what a template makes of it.
+pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Renderer {
+    Jinja,
+    Yaml,
+    Json,
+    Gpg,
+    Other(String),
+}
+
+/// Reads such as `jinja|yaml`, or the older `yaml_jinja`.
+pub(crate) fn pipeline(text: &str) -> Vec<Renderer> {
+    let named = |name: &str| match name.trim() {
+        "jinja" => Renderer::Jinja,
+        "yaml" => Renderer::Yaml,
+        "json" => Renderer::Json,
+        "gpg" => Renderer::Gpg,
+        other => Renderer::Other(other.into()),
+    };
+    match text
+        .trim()
+        .strip_suffix("_jinja")
+        .filter(|first| matches!(*first, "yaml" | "json"))
+    {
+        Some(format) => vec![Renderer::Jinja, named(format)],
+        None => text.split('|').map(named).collect(),
+    }
+}
+
+pub(crate) struct File {
+    pub(crate) environment: String,
+    /// Under its root.
+    pub(crate) name: String,
+    pub(crate) path: PathBuf,
+    /// With no BOM, and no carriage returns at the ends of lines.
+    pub(crate) text: String,
+}
+
+impl File {
+    pub(crate) fn open(
+        roots: &Roots,
+        environment: &str,
+        name: &str,
+    ) -> Result<Option<Self>, String> {
+        let Some(found) = roots
+            .find(environment, name)
+            .map_err(|error| error.to_string())?
+        else {
+            return Ok(None);
+        };
+        let (path, mut text) = (found.path, String::new());
+        if found.metadata.len() > MAX_TEXT_BYTES as u64 {
+            return Err(format!(
+                "{}: larger than the limit of {} MiB",
+                path.display(),
+                MAX_TEXT_BYTES >> 20
+            ));
+        }
+        let reading =
+            std::fs::File::open(&path).and_then(|mut file| file.read_to_string(&mut text));
+        reading.map_err(|error| files::naming(&path)(error).to_string())?;
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        Ok(Some(Self {
+            environment: environment.into(),
+            name: found.name,
+            path,
+            text,
+        }))
+    }
+
+    /// The file, with the first line that has `words` if any does. Rendered data has no lines of its own.
+    pub(crate) fn place_of(&self, words: &str) -> String {
+        let line = self
+            .text
+            .lines()
+            .position(|line| line.contains(words) && !line.trim_start().starts_with('#'));
+        format!(
+            "{}{}",
+            self.path.display(),
+            line.map(|line| format!(", line {}", line + 1))
+                .unwrap_or_default()
+        )
+    }
+}
+
+/// The files of one compilation.
+pub(crate) struct Files {
+    pub(crate) session: Arc<Session>,
+    jinja: Jinja,
+    pillar: Map,
+}
+
+enum Stage {
+    Text(String),
+    Data(Value),
+}
+
+impl Files {
+    pub(crate) fn new(session: &Arc<Session>) -> Self {
+        Self {
+            jinja: Jinja::new(session),
+            session: session.clone(),
+            pillar: Map::default(),
+        }
+    }
+
+    /// The pillar that templates and targets see: none, unless external pillar came first.
+    pub(crate) fn pillar(&self) -> &Map {
+        &self.pillar
+    }
+
+    pub(crate) fn show_pillar(&mut self, pillar: Map) {
+        self.jinja.show_pillar(&pillar);
+        self.pillar = pillar;
+    }
+
+    fn roots_of(&self, environment: &str) -> Option<&Roots> {
+        (self
+            .session
+            .scope
+            .known
+            .iter()
+            .any(|known| known == environment))
+        .then_some(&self.session.settings.roots)
+    }
+
+    pub(crate) fn open(&self, environment: &str, name: &str) -> Result<Option<File>, String> {
+        self.roots_of(environment)
+            .map_or(Ok(None), |roots| File::open(roots, environment, name))
+    }
+
+    pub(crate) fn open_sls(&self, environment: &str, sls: &str) -> Result<Option<File>, String> {
+        let mut found = file_names(sls)
+            .into_iter()
+            .map(|name| self.open(environment, &name));
+        found.find_map(Result::transpose).transpose()
+    }
+
+    /// A folder that cannot be read counts, so that opening the file says why.
+    pub(crate) fn has_sls(&self, environment: &str, sls: &str) -> bool {
+        let has = |roots: &Roots| {
+            file_names(sls)
+                .iter()
+                .any(|name| !matches!(roots.find(environment, name), Ok(None)))
+        };
+        !sls.split('.').any(str::is_empty) && self.roots_of(environment).is_some_and(has)
+    }
+
+    pub(crate) fn sls_names(&self, environment: &str) -> std::io::Result<BTreeSet<String>> {
+        let files = self
+            .roots_of(environment)
+            .map(|roots| roots.list(environment, ""))
+            .transpose()?
+            .unwrap_or_default()
+            .files;
+        let name = |file: &String| {
+            Some(
+                file.strip_suffix("/init.sls")
+                    .or(file.strip_suffix(".sls"))?
+                    .replace('/', "."),
+            )
+        };
+        Ok(files.iter().filter_map(name).collect())
+    }
+
+    /// `sls` is its name, unless it is a top file. `defaults` are more variables.
+    pub(crate) fn render(
+        &self,
+        file: &File,
+        sls: Option<&str>,
+        defaults: &Map,
+    ) -> Result<Map, String> {
+        let (path, settings) = (file.path.display(), &self.session.settings);
+        self.session.time_left()?;
+        let first_line = file
+            .text
+            .lines()
+            .next()
+            .and_then(|line| line.strip_prefix("#!"));
+        let own = first_line
+            .filter(|line| !line.starts_with('/'))
+            .map(pipeline);
+        let mut stage = Stage::Text(file.text.clone());
+        for renderer in own.as_ref().unwrap_or(&settings.renderers) {
+            // After a template, lines are no longer the file's.
+            let place = |text: &str| {
+                if text == file.text {
+                    format!("{path}")
+                } else {
+                    format!("{path}, as rendered")
+                }
+            };
+            stage = match (renderer, stage) {
+                (Renderer::Jinja, Stage::Text(text)) => {
+                    Stage::Text(self.jinja.render(file, &text, sls, defaults)?)
+                }
+                (Renderer::Yaml, Stage::Text(text)) => Stage::Data(
+                    yaml::load(&text).map_err(|error| format!("{}, {error}", place(&text)))?,
+                ),
+                (Renderer::Json, Stage::Text(text)) => {
+                    let json = if text.starts_with("#!") {
+                        text.find('\n').map_or("", |end| &text[end..])
+                    } else {
+                        &text
+                    };
+                    Stage::Data(
+                        load_json(json).map_err(|error| format!("{}: {error}", place(&text)))?,
+                    )
+                }
+                (Renderer::Gpg, Stage::Text(text)) => {
+                    match gpg::decrypt(text.into(), &self.session) {
+                        Ok(Value::Str(text)) => Stage::Text(text),
+                        other => {
+                            return Err(format!(
+                                "{path}: {}",
+                                other
+                                    .err()
+                                    .unwrap_or_else(|| "it decrypts to binary data".into())
+                            ));
+                        }
+                    }
+                }
+                (Renderer::Gpg, Stage::Data(data)) => Stage::Data(
+                    gpg::decrypt(data, &self.session).map_err(|why| format!("{path}: {why}"))?,
+                ),
+                (Renderer::Other(name), _) => {
+                    return Err(format!(
+                        "{path}, line 1: salt-rs does not support the renderer '{name}'"
+                    ));
+                }
+                (_, Stage::Data(_)) => {
+                    return Err(format!("{path}, line 1: only gpg can follow yaml or json"));
+                }
+            };
+        }
+        match stage {
+            Stage::Data(Value::Map(map)) => Ok(map),
+            Stage::Data(nothing) if !nothing.is_truthy() => Ok(Map::default()),
+            _ => Err(format!("{path}: it does not render to a dictionary")),
+        }
+    }
+}
+
+/// No text at all is null.
+pub(crate) fn load_json(text: &str) -> serde_json::Result<Value> {
+    if text.trim().is_empty() {
+        Ok(Value::Null)
+    } else {
+        serde_json::from_str(text)
+    }
+}
+
+fn file_names(sls: &str) -> [String; 2] {
+    [".sls", "/init.sls"].map(|ending| sls.replace('.', "/") + ending)
+}

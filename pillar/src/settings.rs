@@ -1,0 +1,115 @@
+//! The settings that shape pillar, and those that salt-rs does not carry out.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use salt_rs_model::{Config, ConfigError, Unsupported};
+use salt_rs_roots::Roots;
+use salt_rs_targeting::Parser;
+
+use crate::external::{self, Source};
+use crate::jinja::Syntax;
+use crate::merge::Strategy;
+use crate::render::{self, Renderer};
+
+const FEATURES: [(&str, &str); 6] = [
+    ("allow_undefined", "undefined variables in templates"),
+    (
+        "decrypt_pillar",
+        "decrypting after the merge; start the files with #!yaml|gpg",
+    ),
+    ("pillar_opts", "putting the master's config in pillar"),
+    ("renderer_blacklist", "limiting renderers"),
+    ("renderer_whitelist", "limiting renderers"),
+    ("use_yamlloader_old", "the old YAML loader"),
+];
+
+pub(crate) struct Settings {
+    pub(crate) config: Config,
+    pub(crate) roots: Roots,
+    pub(crate) parser: Parser,
+    pub(crate) top_file: String,
+    pub(crate) pillarenv: Option<String>,
+    pub(crate) takes_pillarenv_from_saltenv: bool,
+    pub(crate) environment_order: Vec<String>,
+
+    pub(crate) renderers: Vec<Renderer>,
+    /// For top files, and for SLS files.
+    pub(crate) syntax: [Syntax; 2],
+    pub(crate) gpg_keydir: PathBuf,
+    pub(crate) strategy: Strategy,
+    pub(crate) includes_override: bool,
+
+    pub(crate) external: Vec<Source>,
+    pub(crate) is_external_first: bool,
+    pub(crate) timeout: Duration,
+    pub(crate) is_discreet: bool,
+}
+
+impl Settings {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let flag = |name, default| Ok::<_, ConfigError>(config.flag(name)?.unwrap_or(default));
+        let top_file = config
+            .text("state_top")?
+            .unwrap_or_else(|| "top.sls".into());
+        let renderers = config
+            .text("renderer")?
+            .unwrap_or_else(|| "jinja|yaml".into());
+        Ok(Self {
+            roots: Roots::pillar(config)?,
+            parser: Parser::from_config(config)?,
+            top_file: top_file
+                .trim_start_matches("salt://")
+                .trim_start_matches('/')
+                .into(),
+            pillarenv: config.text("pillarenv")?,
+            takes_pillarenv_from_saltenv: flag("pillarenv_from_saltenv", false)?,
+            environment_order: config.texts("env_order")?,
+
+            renderers: render::pipeline(&renderers),
+            syntax: [
+                Syntax::from_config(config, "jinja_env")?,
+                Syntax::from_config(config, "jinja_sls_env")?,
+            ],
+            gpg_keydir: (config.text("gpg_keydir")?).map_or_else(
+                || config.main_file().with_file_name("gpgkeys"),
+                PathBuf::from,
+            ),
+            strategy: Strategy::from_config(config)?,
+            includes_override: flag("pillar_includes_override_sls", false)?,
+
+            external: external::sources(config)?.0,
+            is_external_first: flag("ext_pillar_first", false)?,
+            timeout: Duration::from_secs_f64(
+                config
+                    .number("pillar_timeout", 0.1..=3600.0)?
+                    .unwrap_or(30.0),
+            ),
+            is_discreet: flag("pillar_safe_render_error", true)?,
+            config: config.clone(),
+        })
+    }
+}
+
+pub(crate) fn check_support(
+    config: &Config,
+    found: &mut Unsupported<'_>,
+) -> Result<(), ConfigError> {
+    found.when_on(&FEATURES);
+    found.unless_among(&[(
+        "pillar_source_merging_strategy",
+        &["smart", "recurse", "overwrite", "none"],
+        "that strategy",
+    )])?;
+    let (_, others) = external::sources(config)?;
+    if !others.is_empty() {
+        found.add(
+            "ext_pillar",
+            format!(
+                "salt-rs supports cmd_json and cmd_yaml, and not {}",
+                others.join(", ")
+            ),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! Limits, and what a template or a minion must not reach.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+
+use crate::support::{Layout, Master, packed};
+
+#[test]
+fn an_error_names_the_file_the_line_and_the_cause() {
+    let master = Master::with_web1("");
+    master.write(
+        "pillars/map.jinja",
+        "\n\n{% set x = salt['cmd.run']('id') %}",
+    );
+    for (text, place, cause) in [
+        (
+            "a: 1\nb: {{ grains.rolse }}",
+            "all.sls, line 2",
+            "grains.rolse",
+        ),
+        (
+            "a: 1\n\nb: {{ 1 | strftime }}",
+            "all.sls, line 3",
+            "strftime",
+        ),
+        (
+            "{% import 'map.jinja' as m %}",
+            "map.jinja, line 3",
+            "cmd.run",
+        ),
+        ("a: 1\na: 2", "all.sls, line 2", "'a'"),
+        ("a: 1\ninclude: [absent]", "all.sls, line 2", "'absent'"),
+        ("#!mako|yaml\na: 1", "all.sls, line 1", "'mako'"),
+    ] {
+        master
+            .give_all(text)
+            .pillar_of_web1()
+            .fails(1, place)
+            .says(cause);
+    }
+}
+
+#[test]
+fn what_would_never_end_stops_at_a_limit() {
+    let master = Master::with_web1("pillar_timeout: 2");
+    master.write("pillars/again.jinja", "{% include 'again.jinja' %}");
+    master.write("pillars/cycle.jinja", "{% import 'cycle.jinja' as again %}");
+    let doubled = |start: &str, step: &str| {
+        format!(
+            "{{% set n = namespace(v={start}) %}}{{% for _ in range(99) %}}{{% set n.v = {step} %}}{{% endfor %}}a: {{{{ n.v }}}}"
+        )
+    };
+    let laughs = (1..40).fold("a0: &a0 [x]\n".to_owned(), |text, n| {
+        text + &format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)
+    });
+    for text in [
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+        "{% for a in range(99999) %}{{ 'x' * 99999 }}{% endfor %}",
+        "{% set l = [1] %}{% for a in l %}{% do l.append(a) %}{% endfor %}{{ l.no }}",
+        "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
+        "{% include 'again.jinja' %}",
+        "{% import 'cycle.jinja' as m %}",
+        "{% set l = [] %}{% do l.append(l) %}a: {{ l }}",
+        "a: {{ 'x' * 99999999999 }}",
+        "a: {{ [0] * 99999999999 }}",
+        "a: {{ '%99999999999s' % 'x' }}",
+        "a: {{ '{:99999999999}'.format('x') }}",
+        "a: {{ 'x'.ljust(99999999999) }}",
+        "a: {{ 'x' | indent(99999999999, true) }}",
+        "a: {{ [1] | batch(99999999999, 0) | list }}",
+        "a: {{ 9 ** 99999999 }}",
+        &doubled("'x'", "n.v ~ n.v"),
+        &doubled("[1]", "n.v + n.v"),
+        &doubled("[1]", "[n.v, n.v]"),
+        &format!("a: {{{{ {}1{} }}}}", "[".repeat(9999), "]".repeat(9999)),
+        &format!("a: {{{{ 1{} }}}}", " + 1".repeat(999_999)),
+        &format!("{{% if 0 %}}{}{{% endif %}}", "{% elif 0 %}".repeat(99_999)),
+        &format!("a: {{{{ {}no }}}}", "not ".repeat(4990)),
+        &format!("a: {{{{ no{} }}}}", "|string".repeat(4990)),
+        &format!("a: {{{{ no{} }}}}", " % 1".repeat(4990)),
+        &format!("a: {{{{ {}no }}}}", "1 if 0 else ".repeat(4990)),
+        &format!(
+            "{{% if 0 %}}{}{{% else %}}{{{{ no{} }}}}{{% endif %}}",
+            "{% elif 0 %}".repeat(4990),
+            ".a".repeat(4990)
+        ),
+        &laughs,
+    ] {
+        master.give_all(text).pillar_of_web1().fails(1, "/pillars/");
+    }
+    master
+        .give_all("")
+        .set("ext_pillar: [cmd_yaml: /bin/sleep 600]");
+    master
+        .pillar_of_web1()
+        .fails(1, "limit of 2s (pillar_timeout)");
+}
+
+#[test]
+fn nothing_outside_the_roots_is_read() {
+    let master = Master::with_web1("");
+    master.write("outside.sls", "secret: hunter2");
+    master.give_all("");
+    symlink(master.path("outside.sls"), master.path("pillars/link.sls")).unwrap();
+    let absolute = master.path("outside.sls").display().to_string();
+    for text in [
+        "{% include '../outside.sls' %}",
+        "{% import_text 'a/../../outside.sls' as t %}{{ t }}",
+        &format!("{{% import_yaml '{absolute}' as t %}}{{{{ t }}}}"),
+        &format!("{{{{ salt['file.read']('{absolute}') }}}}"),
+        "include: [../outside]",
+        "include: [..outside]",
+    ] {
+        master
+            .give_all(text)
+            .pillar_of_web1()
+            .fails(1, "all.sls")
+            .never_says("hunter2");
+    }
+    master
+        .give_all("include: ['li*']")
+        .pillar_of_web1()
+        .fails(1, "link.sls: a link leads out of the roots");
+    master
+        .set("fileserver_followsymlinks: True")
+        .pillar_of_web1()
+        .shows("hunter2");
+}
+
+#[test]
+fn no_shell_interprets_an_id() {
+    let (master, id) = (Master::new(""), r#"a b;$(exit)`exit`'"*"#);
+    master.enrol(Layout::Salt3008, &[(id.into(), packed("{}"), packed("{}"))]);
+    master.write("say", "printf '%s: |-\\n  %s\\n' \"$1\" \"$2\"; [ $# = 2 ]");
+    master.write(
+        "count",
+        "echo \"{\\\"words\\\": $#, \\\"length\\\": ${#1}}\"",
+    );
+    let [say, count] =
+        ["say", "count"].map(|name| format!("/bin/sh {}", master.path(name).display()));
+    master.set(&format!("ext_pillar:\n- cmd_yaml: {say} bare %s\n- cmd_yaml: {say} single '%s'\n- cmd_yaml: {say} double \"%s\"\n- cmd_json: {count} %s"));
+    let show = || master.run(&["run", "pillar.show_pillar", id, "--out=json"]);
+    assert_eq!(
+        show().json(),
+        json!({"bare": id, "single": id, "double": id, "words": 1, "length": id.len()})
+    );
+    master.set("ext_pillar: [cmd_json: sh -c 'echo %s']");
+    show().fails(1, "another shell");
+}
+
+#[test]
+fn a_failed_command_is_no_empty_pillar() {
+    for (command, reason) in [
+        ("cmd_yaml: exit 3 hunter2", "it exited with"),
+        ("cmd_json: /bin/echo hunter2", "not JSON"),
+        ("cmd_yaml: echo hunter2", "not a map"),
+        ("cmd_json: /absent hunter2", "cannot start it"),
+    ] {
+        Master::with_web1(&format!("ext_pillar:\n- {command}"))
+            .pillar_of_web1()
+            .fails(1, reason)
+            .never_says("hunter2");
+    }
+    Master::with_web1("ext_pillar: [git: [main]]")
+        .pillar_of_web1()
+        .fails(78, "and not git");
+}
+
+#[test]
+fn check_lists_what_would_change_and_no_value() {
+    let master = Master::new("");
+    master.enrol_three(Layout::Salt3006).accept("new1");
+    master.give_all("role: {{ 'db' if grains.os == 'Rocky' else 'web' }}");
+    let before = master.dump();
+    master.ask("check").answers(r#"{"summary": "0 unsupported settings; the same pillar for 3 of 4 minions", "not compared": {"no grains are cached": ["new1"]}}"#);
+
+    master.give_all("role: hunter2\nkey: {{ salt['vault.read']('hunter2') if grains.id == 'db1' else 'hunter2' }}");
+    master.set("reactor: [a: b]");
+    let report = master
+        .ask("check")
+        .exits(1)
+        .never_says("hunter2")
+        .shows("the reactor")
+        .json();
+    assert_eq!(
+        report["pillar differences"],
+        json!({"key is only in salt-rs's": ["web1", "web10"], "role has another value": ["web1", "web10"]})
+    );
+    let (error, ids) = report["pillar errors"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .next()
+        .unwrap();
+    assert!(
+        error.contains("all.sls, line 2") && error.contains("vault.read"),
+        "{error}"
+    );
+    assert_eq!(ids, &json!(["db1"]));
+    master.ask("check db*").shows("0 of 1 minion");
+    assert_eq!(master.dump(), before);
+    assert!(!fs::exists(master.path("pki/master.pem")).unwrap());
+}
