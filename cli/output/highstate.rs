@@ -217,6 +217,8 @@ impl<W: Write> Writer<'_, W> {
                 .map_or(GREEN, State::colour),
             &format!("{name}:"),
         )?;
+        // As in Salt, the summary counts only the warnings of blocks.
+        let mut warned = 0;
         for state in states
             .iter()
             .filter(|state| self.options.shows_unchanged || !state.is_unchanged())
@@ -232,10 +234,13 @@ impl<W: Write> Writer<'_, W> {
                 Mode::Changes if state.is_unchanged() => self.terse(state)?,
                 Mode::Filter if is_among(&self.options.terse_results) => self.terse(state)?,
                 Mode::Filter if is_among(&self.options.hidden_results) => {}
-                _ => self.block(state)?,
+                _ => {
+                    warned += usize::from(state.warnings().is_some());
+                    self.block(state)?;
+                }
             }
         }
-        self.summary(&name, &states)
+        self.summary(&name, &states, warned)
     }
 
     fn times(&self, state: &State<'_>) -> Option<(String, String)> {
@@ -320,7 +325,7 @@ impl<W: Write> Writer<'_, W> {
         })
     }
 
-    fn summary(&mut self, name: &str, states: &[State<'_>]) -> io::Result<()> {
+    fn summary(&mut self, name: &str, states: &[State<'_>], warned: usize) -> io::Result<()> {
         let count = |is_counted: fn(&State<'_>) -> bool| {
             states.iter().filter(|state| is_counted(state)).count()
         };
@@ -330,10 +335,7 @@ impl<W: Write> Writer<'_, W> {
             |state: &State<'_>| state.result.is_none(),
         ]
         .map(count);
-        let (changed, warned) = (
-            count(|state| state.changes.is_some()),
-            count(|state| state.warnings().is_some()),
-        );
+        let changed = count(|state| state.changes.is_some());
         let width = 11
             + [succeeded, failed, not_run, warned]
                 .iter()
