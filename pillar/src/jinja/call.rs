@@ -77,6 +77,7 @@ pub(super) fn invoke(
         value.as_ref().map(defined).transpose()?;
     }
     let result = run(&call)?;
+    values::valid(&result)?;
     // minijinja cannot see the work that is done here.
     let size = |value: &Value| {
         value

@@ -8,7 +8,7 @@ use salt_rs_model::python;
 use super::call::{self, Builtin, Call};
 use super::operators::{self, number};
 use super::values::{self, room_for, tuple};
-use super::{Result, collections, formats, network, problem, regex, strings};
+use super::{Result, collections, formats, lazy, network, problem, regex, strings};
 
 const FILTERS: &[Builtin] = &[
     ("default", "value? default_value? boolean", default),
@@ -102,19 +102,26 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
     {
         environment.add_filter(builtin.0, call::wrap(builtin));
     }
-    macro_rules! as_they_are {
-        ($($name:ident)*) => {$(environment.add_filter(stringify!($name), strict(Value::from_function(filters::$name)));)*};
+    macro_rules! borrow {
+        ($finish:expr, $($name:ident)*) => {$(environment.add_filter(stringify!($name), strict(Value::from_function(filters::$name), $finish));)*};
     }
-    as_they_are!(abs batch groupby length map reject rejectattr reverse select selectattr slice);
-    environment.add_filter("count", strict(Value::from_function(filters::length)));
+    borrow!(values::own, abs groupby length reverse);
+    borrow!(lazy::generator, batch map reject rejectattr select selectattr slice);
+    environment.add_filter(
+        "count",
+        strict(Value::from_function(filters::length), values::own),
+    );
 }
 
 /// Some of minijinja's take an undefined value for an empty one.
-fn strict(filter: Value) -> impl Fn(&mut State<'_, '_>, Rest<ValueOrKwargs>) -> Result<Value> {
+fn strict(
+    filter: Value,
+    finish: fn(&Value) -> Result<Value>,
+) -> impl Fn(&mut State<'_, '_>, Rest<ValueOrKwargs>) -> Result<Value> {
     move |state, arguments| {
         let arguments = arguments.into_values();
         arguments.first().map(values::defined).transpose()?;
-        filter.call(state, &arguments)
+        finish(&filter.call(state, &arguments)?)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The global functions: Jinja's, Salt's, and those that rewritten templates call.
 
-use minijinja::{Environment, Value, functions};
+use minijinja::value::{Rest, ValueKind};
+use minijinja::{Environment, State, Value, functions};
 
 use super::call::{self, Builtin};
-use super::{methods, problem, salt, templates, values};
+use super::{guards, lazy, methods, problem, salt, templates, values};
 
 const FUNCTIONS: &[Builtin] = &[
     ("dict", "*", |call| {
@@ -25,6 +26,28 @@ const FUNCTIONS: &[Builtin] = &[
             value => Ok(value.clone()),
         }
     }),
+    ("__macro", "inner required", |call| {
+        let (inner, required) = (
+            call.value("inner")?.clone(),
+            call.value("required")?.as_usize().unwrap_or(0),
+        );
+        let parameters = inner.get_attr("arguments")?.len().unwrap_or(0);
+        Ok(Value::from_object(guards::Macro {
+            inner,
+            required: required.min(parameters),
+        }))
+    }),
+    ("__imported", "*", |call| {
+        let own = call
+            .rest
+            .iter()
+            .filter(|value| matches!(value.kind(), ValueKind::Seq | ValueKind::Map));
+        call.globals()?.imports.add(
+            call.state.name().trim_end_matches(templates::ALONE),
+            values::list(own.cloned())?,
+        );
+        Ok(().into())
+    }),
     ("__global", "name", |call| {
         Ok(templates::global(call.state, call.str("name")?))
     }),
@@ -38,6 +61,12 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
     FUNCTIONS
         .iter()
         .for_each(|builtin| environment.add_function(builtin.0, call::wrap(builtin)));
-    environment.add_function("range", functions::range);
+    let range = Value::from_function(functions::range);
+    environment.add_function(
+        "range",
+        move |state: &mut State<'_, '_>, bounds: Rest<Value>| {
+            lazy::view(&range.call(state, &bounds)?)
+        },
+    );
     environment.add_global("salt", Value::from_object(salt::Name::default()));
 }

@@ -5,7 +5,7 @@ use minijinja::{ErrorKind, State, Value};
 
 use super::call::{self, Builtin, Call};
 use super::values::{self, Dict, List, dict, entries, hashable, list, tuple};
-use super::{Result, collections, problem, strings};
+use super::{Result, collections, lazy, problem, strings};
 
 const LIST: &[Builtin] = &[
     ("append", "l item", |call| {
@@ -76,15 +76,15 @@ const MAP: &[Builtin] = &[
             found
         })
     }),
-    ("keys", "d", |call| list(call.items("d")?)),
+    ("keys", "d", |call| lazy::view(&list(call.items("d")?)?)),
     ("values", "d", |call| {
-        list(
+        lazy::view(&list(
             entries(call.value("d")?)?
                 .into_iter()
                 .map(|(_, value)| value),
-        )
+        )?)
     }),
-    ("items", "d", |call| pairs(call.value("d")?)),
+    ("items", "d", |call| lazy::view(&pairs(call.value("d")?)?)),
     ("copy", "d", |call| dict(entries(call.value("d")?)?)),
     ("update", "__d *", |call| {
         let map = as_dict(call, "__d")?;

@@ -9,6 +9,8 @@ mod collections;
 mod filters;
 mod formats;
 mod functions;
+mod guards;
+mod lazy;
 mod methods;
 mod network;
 mod operators;
@@ -26,7 +28,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use minijinja::value::Object;
 use minijinja::{
@@ -70,6 +72,9 @@ struct Globals {
     session: Arc<Session>,
     /// As in Salt, a change that one file makes to these is seen by the next.
     grains: Value,
+    /// Salt's functions have a copy of their own.
+    grains_of_functions: OnceLock<Value>,
+    imports: guards::Imports,
     pillar: Value,
     import_depth: AtomicUsize,
 }
@@ -83,6 +88,11 @@ impl std::fmt::Debug for Globals {
 impl Object for Globals {}
 
 impl Globals {
+    fn grains_of_functions(&self) -> &Value {
+        self.grains_of_functions
+            .get_or_init(|| values::from_map(&self.session.order.grains))
+    }
+
     fn of(state: &State<'_, '_>) -> Result<Arc<Self>> {
         (state
             .lookup(GLOBALS)
@@ -107,6 +117,8 @@ impl Jinja {
             session: session.clone(),
             grains: values::from_map(&session.order.grains),
             pillar: values::frozen(values::from_map(pillar)),
+            grains_of_functions: OnceLock::new(),
+            imports: guards::Imports::default(),
             import_depth: AtomicUsize::new(0),
         };
         Self {
@@ -149,6 +161,10 @@ impl Jinja {
                     templates::with_root(variables(file, sls, defaults)),
                 )
             });
+        self.globals
+            .imports
+            .check()
+            .map_err(|why| format!("{}: {why}", file.place_of("import")))?;
         // Jinja drops the last newline, and Salt puts it back.
         rendered
             .map(|rendered| rendered + if text.ends_with('\n') { "\n" } else { "" })

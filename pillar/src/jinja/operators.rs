@@ -14,6 +14,10 @@ pub(super) const FILTERS: &[Builtin] = &[
         Some(format) => interpolate(format, call.value("b")?),
         None => divide(call).map(|(_, remainder)| remainder),
     }),
+    ("__concat", "a b", |call| {
+        let joined = call.text("a")? + &call.text("b")?;
+        values::room_for(joined.len()).map(|()| joined.into())
+    }),
     ("__floordiv", "a b", |call| {
         divide(call).map(|(quotient, _)| quotient)
     }),
@@ -30,6 +34,9 @@ pub(super) const FILTERS: &[Builtin] = &[
 /// minijinja finds `1` in `'1'`, where Python fails.
 fn is_in(call: &Call<'_, '_, '_>) -> Result<bool> {
     let (part, whole) = (call.value("a")?, call.value("b")?);
+    if let Some(name) = whole.downcast_object_ref::<super::salt::Name>() {
+        return name.child(&values::text(part)?).function().map(|_| true);
+    }
     let is_text_in_text = whole.kind() == ValueKind::String && part.kind() == ValueKind::String;
     if !is_text_in_text && whole.as_object().is_none() {
         return Err(problem(format!(

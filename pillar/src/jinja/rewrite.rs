@@ -5,6 +5,7 @@
 //! | `[1]`, `{'a': 1}`, what `set` assigns | `__own(…)`, which can change in place |
 //! | `a % b`, `a // b`, `a < b`, `a in b` and the like | `(a)\|__mod(b)`, with Python's meaning |
 //! | `for x in y` | `for x in __iterable(y)`, which refuses `None` |
+//! | `endmacro` | The same, and then a [guard](super::guards::Macro) if it has defaults |
 //! | `do x` | `set __ = (x)`, for any expression |
 //! | `import_yaml 'f' as x`, `load_yaml as x` | `set`, with a function or a filter |
 //! | `include 'f'` | The same inside `with`, so that its variables stay its own |
@@ -22,6 +23,7 @@ enum Level {
     Boundary,
     Comparison,
     Sum,
+    Concatenation,
     Product,
 }
 
@@ -42,8 +44,9 @@ type Edit = (Range<usize>, Rank, String);
 const MAX_LINKS: usize = 5000;
 
 pub(super) fn rewrite(source: &str, syntax: Syntax) -> Result<String, String> {
-    let (mut links, mut branches) = (0, 0);
-    let (mut edits, mut tokens, mut is_statement) = (Vec::new(), Vec::new(), false);
+    let (mut links, mut branches, mut macros) = (0, 0, Vec::new());
+    let (mut edits, mut is_statement) = (Vec::<Edit>::new(), false);
+    let mut tokens = Vec::<(_, Range<usize>)>::new();
     // The parser reports what cannot be read, with its place.
     for (token, span) in tokenize(source, false, syntax.config()).map_while(Result::ok) {
         match token {
@@ -75,7 +78,22 @@ pub(super) fn rewrite(source: &str, syntax: Syntax) -> Result<String, String> {
                 is_statement = matches!(token, Token::BlockStart)
             }
             Token::BlockEnd | Token::VariableEnd => {
-                Tag::new(std::mem::take(&mut tokens), is_statement, &mut edits).edit()
+                // Jinja allows Python's colon after `if`, `for` and `else`.
+                if let (
+                    true,
+                    [
+                        (Token::Ident("if" | "elif" | "else" | "for" | "macro"), _),
+                        ..,
+                        (Token::Colon, colon),
+                    ],
+                ) = (is_statement, &tokens[..])
+                {
+                    edits.push((colon.clone(), Rank::Replaces, String::new()));
+                    tokens.pop();
+                }
+                let mut tag = Tag::new(std::mem::take(&mut tokens), is_statement, &mut edits);
+                tag.guard_macro(&mut macros);
+                tag.edit()
             }
             token => tokens.push((token, span.start_offset as usize..span.end_offset as usize)),
         }
@@ -88,6 +106,22 @@ pub(super) fn rewrite(source: &str, syntax: Syntax) -> Result<String, String> {
         copied = copied.max(range.end);
     }
     Ok(rewritten + &source[copied..])
+}
+
+/// The variables that any `set` in `source` assigns.
+pub(super) fn assigned_names(source: &str, syntax: Syntax) -> Vec<&str> {
+    let tokens = Vec::from_iter(
+        tokenize(source, false, syntax.config())
+            .map_while(Result::ok)
+            .map(|(token, _)| token),
+    );
+    let mut names = Vec::from_iter(tokens.windows(3).filter_map(|tokens| match tokens {
+        [Token::BlockStart, Token::Ident("set"), Token::Ident(name)] => Some(*name),
+        _ => None,
+    }));
+    names.sort_unstable();
+    names.dedup();
+    names
 }
 
 /// The tokens between a pair of delimiters.
@@ -177,9 +211,8 @@ impl<'a, 'e> Tag<'a, 'e> {
             (Token::Comma | Token::Colon | Token::Assign, _) => Level::Boundary,
             (Token::Eq | Token::Ne | Token::Lt | Token::Lte | Token::Gt | Token::Gte, _)
             | (_, Some("in")) => Level::Comparison,
-            (Token::Plus | Token::Minus | Token::Tilde, _) if self.follows_operand(position) => {
-                Level::Sum
-            }
+            (Token::Tilde, _) => Level::Concatenation,
+            (Token::Plus | Token::Minus, _) if self.follows_operand(position) => Level::Sum,
             (Token::Mul | Token::Div | Token::FloorDiv | Token::Mod, _)
                 if self.follows_operand(position) =>
             {
@@ -252,6 +285,32 @@ impl<'a, 'e> Tag<'a, 'e> {
         );
     }
 
+    /// `open` has what is to follow each macro that has not ended.
+    fn guard_macro(&mut self, open: &mut Vec<Option<String>>) {
+        match self.word(0).filter(|_| self.is_statement) {
+            Some("macro") => {
+                let sign = self.end_from(3, |position| {
+                    matches!(self.token(position), Some(Token::Assign))
+                });
+                let name = self
+                    .word(1)
+                    .filter(|_| matches!(self.token(sign), Some(Token::Assign)));
+                open.push(name.map(|name| {
+                    format!(
+                        " +%}}{{%+ set {name} = __macro({name}, {})",
+                        sign.saturating_sub(4) / 2
+                    )
+                }));
+            }
+            Some("endmacro") => {
+                if let Some(guard) = open.pop().flatten() {
+                    self.wrap(0..1, Rank::OpensStatement, "", &guard);
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn edit(mut self) {
         let loop_in = (self.is_statement && self.word(0) == Some("for"))
             .then(|| self.end_from(1, |position| self.word(position) == Some("in")));
@@ -265,6 +324,7 @@ impl<'a, 'e> Tag<'a, 'e> {
                         ")",
                     );
                 }
+                Some(Token::Tilde) => self.operator(position, "concat"),
                 Some(Token::Mod) => self.operator(position, "mod"),
                 Some(Token::FloorDiv) => self.operator(position, "floordiv"),
                 Some(Token::Lt) => self.operator(position, "lt"),

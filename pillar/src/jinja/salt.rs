@@ -10,7 +10,8 @@ use salt_rs_targeting::{TargetKind, Verdict, filter_by, in_subnet};
 use tracing::{debug, error, info, warn};
 
 use super::call::{self, Builtin, Call};
-use super::collections::{follow, traverse};
+use super::collections::{follow, is_list, traverse};
+use super::methods::is_mapping;
 use super::values::{self, dict, from_data, list, to_data};
 use super::{Result, formats, opts, problem};
 
@@ -27,23 +28,25 @@ macro_rules! log {
 
 const FUNCTIONS: &[Builtin] = &[
     ("grains.get", "key default? delimiter ordered", |call| {
-        get(&[&call.globals()?.grains], call)
+        get(&[call.globals()?.grains_of_functions()], call)
     }),
     ("grains.items", "", |call| {
-        dict(values::entries(&call.globals()?.grains)?)
+        dict(values::entries(call.globals()?.grains_of_functions())?)
     }),
     ("grains.item", "*", |call| {
-        item(&call.globals()?.grains, call)
+        item(call.globals()?.grains_of_functions(), call)
     }),
     ("grains.has_value", "key", |call| {
-        Ok(traverse(&call.globals()?.grains, call)?.is_some().into())
+        Ok(traverse(call.globals()?.grains_of_functions(), call)?
+            .is_some()
+            .into())
     }),
     (
         "grains.filter_by",
         "lookup_dict grain merge default base",
         |call| {
             choose(
-                &call.globals()?.grains,
+                call.globals()?.grains_of_functions(),
                 call.optional_str("grain")?.unwrap_or("os_family"),
                 call,
             )
@@ -68,14 +71,13 @@ const FUNCTIONS: &[Builtin] = &[
             opts::of(&globals),
             call.optional_str("delimiter")?.unwrap_or(":"),
         );
+        let key = call.text("key")?;
         // This is where a default of Salt's that we lack becomes an error.
-        opts.get_attr(
-            call.text("key")?
-                .split(delimiter)
-                .next()
-                .unwrap_or_default(),
-        )?;
-        get(&[&opts, &globals.grains, &globals.pillar], call)
+        values::valid(&opts.get_attr(key.split(delimiter).next().unwrap_or_default())?)?;
+        get(
+            &[&opts, globals.grains_of_functions(), &globals.pillar],
+            call,
+        )
     }),
     log!("log.debug", debug),
     log!("log.info", info),
@@ -156,6 +158,32 @@ const FUNCTIONS: &[Builtin] = &[
             Ok(values::from_map(&merged))
         },
     ),
+    ("match.filter_by", "lookup tgt_type minion_id", |call| {
+        let kind = TargetKind::from_name(call.optional_str("tgt_type")?.unwrap_or("compound"))
+            .ok_or_else(|| problem("there is no such tgt_type"))?;
+        for (target, entry) in values::entries(call.value("lookup")?)? {
+            if is_match(kind, &target, call)? {
+                return Ok(entry);
+            }
+        }
+        Ok(follow(call.value("lookup")?, "default", ":")?.into())
+    }),
+    ("slsutil.update", "dest upd", |call| {
+        update(call.value("dest")?, call.value("upd")?, false)
+    }),
+    ("defaults.merge", "dest src merge_lists in_place", |call| {
+        let mut dest = call.value("dest")?.clone();
+        if call.given("in_place").is_some_and(|flag| !flag.is_true()) {
+            dest = if dest.is_none() {
+                dict([])?
+            } else {
+                from_data(&to_data(&dest)?)
+            };
+        }
+        call.optional("src").map_or(Ok(dest.clone()), |src| {
+            update(&dest, src, call.flag("merge_lists"))
+        })
+    }),
     ("saltutil.runner", "name arg kwarg *", runner),
 ];
 
@@ -164,7 +192,7 @@ const FUNCTIONS: &[Builtin] = &[
 pub(super) struct Name(String);
 
 impl Name {
-    fn child(&self, part: &str) -> Self {
+    pub(super) fn child(&self, part: &str) -> Self {
         Self(if self.0.is_empty() {
             part.into()
         } else {
@@ -172,18 +200,21 @@ impl Name {
         })
     }
 
-    fn invoke(&self, state: &State<'_, '_>, arguments: &[Value]) -> Result<Value> {
-        let function = call::find(&[FUNCTIONS], &self.0).ok_or_else(|| {
+    pub(super) fn function(&self) -> Result<&'static Builtin> {
+        call::find(&[FUNCTIONS], &self.0).ok_or_else(|| {
             problem(format!(
                 "salt-rs does not support salt['{}'] in pillar",
                 self.0
             ))
-        })?;
-        call::invoke(function, state, arguments.into())
+        })
+    }
+
+    fn invoke(&self, state: &State<'_, '_>, arguments: &[Value]) -> Result<Value> {
+        call::invoke(self.function()?, state, arguments.into())
     }
 }
 
-/// Any name is there, so that calling it fails by name, and `'cmd.run' in salt` takes Salt's branch.
+/// Any name is there, so that calling it fails by name.
 impl Object for Name {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Map
@@ -210,8 +241,8 @@ impl Object for Name {
         self.child(method).invoke(state, arguments)
     }
 
-    fn render(self: &Arc<Self>, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        Err(std::fmt::Error)
+    fn render(self: &Arc<Self>, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "salt['{}']", self.0)
     }
 }
 
@@ -286,7 +317,38 @@ fn choose(source: &Value, path: &str, call: &Args<'_, '_, '_>) -> Result<Value> 
     chosen.map(|chosen| from_data(&chosen)).map_err(problem)
 }
 
+/// Salt's recursive update, in place. Maps that only `later` has are shared, as they are there.
+fn update(dest: &Value, later: &Value, joins_lists: bool) -> Result<Value> {
+    let map = dest
+        .downcast_object_ref::<values::Dict>()
+        .ok_or_else(|| problem("only a map can be merged into"))?;
+    for (key, mut value) in values::entries(later)? {
+        let earlier = dest.get_item(&key)?;
+        if is_mapping(&earlier) && is_mapping(&value) {
+            value = update(&earlier, &value, joins_lists)?;
+        } else if joins_lists && is_list(&earlier) && is_list(&value) {
+            let (earlier, later) = (
+                values::items(&from_data(&to_data(&earlier)?))?,
+                values::items(&value)?,
+            );
+            value = list(
+                earlier
+                    .iter()
+                    .chain(later.iter().filter(|member| !earlier.contains(member)))
+                    .cloned(),
+            )?;
+        }
+        let value = map.adopt(&value)?;
+        map.change(|entries| entries.insert(key, value))?;
+    }
+    Ok(dest.clone())
+}
+
 fn matches(kind: TargetKind, call: &Args<'_, '_, '_>) -> Result<Value> {
+    is_match(kind, call.value("tgt")?, call).map(Value::from)
+}
+
+fn is_match(kind: TargetKind, target: &Value, call: &Args<'_, '_, '_>) -> Result<bool> {
     let globals = call.globals()?;
     let id = call
         .optional_str("minion_id")?
@@ -294,7 +356,7 @@ fn matches(kind: TargetKind, call: &Args<'_, '_, '_>) -> Result<Value> {
         .transpose()
         .map_err(|_| problem("'minion_id' is no id"))?;
     let [target, grains, pillar] =
-        [call.value("tgt")?, &globals.grains, &globals.pillar].map(formats::packed);
+        [target, globals.grains_of_functions(), &globals.pillar].map(formats::packed);
     let (target, grains, pillar) = (target?, grains?, pillar?);
     let verdict = (globals
         .session
@@ -308,7 +370,7 @@ fn matches(kind: TargetKind, call: &Args<'_, '_, '_>) -> Result<Value> {
             Some(pillar.view()),
         )
     });
-    Ok((verdict.map_err(|error| problem(error.cause()))? == Verdict::Yes).into())
+    Ok(verdict.map_err(|error| problem(error.cause()))? == Verdict::Yes)
 }
 
 fn runner(call: &Args<'_, '_, '_>) -> Result<Value> {

@@ -33,12 +33,12 @@ pub(super) fn whereabouts(name: &str) -> [(&'static str, String); 3] {
 /// A name that starts with `.` or `..` is relative to the file that uses it. One that climbs out of
 /// the root keeps its `..`, and so is never found.
 pub(super) fn join<'a>(name: &'a str, parent: &'a str) -> Cow<'a, str> {
-    if !matches!(name.split('/').next(), Some("." | "..")) {
-        return name.trim_start_matches('/').into();
+    let mut parts = Vec::new();
+    if matches!(name.split('/').next(), Some("." | "..")) {
+        parts.extend(parent.split('/'));
+        parts.pop();
     }
-    let mut parts = Vec::from_iter(parent.split('/'));
-    parts.pop();
-    for part in name.split('/').filter(|part| *part != ".") {
+    for part in name.split('/').filter(|part| !matches!(*part, "" | ".")) {
         if part != ".." || parts.pop_if(|last| *last != "..").is_none() {
             parts.push(part);
         }
@@ -74,7 +74,11 @@ pub(super) fn load(
     });
     let hiding =
         String::from_iter(used.map(|name| format!("{{% set {name} = __global('{name}') +%}}")));
-    Ok(Some(hiding + &source))
+    let assigned = rewrite::assigned_names(&source, syntax).join(", ");
+    let (body, ending) = source.split_at(source.strip_suffix('\n').unwrap_or(&source).len());
+    Ok(Some(format!(
+        "{hiding}{body}{{%+ set __ = __imported({assigned}) +%}}{ending}"
+    )))
 }
 
 /// What `name` is to a template that has no context.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use indexmap::IndexMap;
 use minijinja::value::{Enumerator, Object, ObjectRepr, Tuple, ValueKind};
@@ -10,6 +10,7 @@ use minijinja::{Error, ErrorKind, Value};
 use parking_lot::Mutex;
 use salt_rs_model::{self as model, MAX_DEPTH, Map, python};
 
+use super::lazy::{self, Lazy};
 use super::{Result, problem};
 use crate::render::MAX_TEXT_BYTES;
 
@@ -25,6 +26,33 @@ pub(super) struct Shared<T> {
     /// The deepest that it lies in any other. Bounding that rules out cycles, and deep recursion.
     level: AtomicUsize,
     is_frozen: AtomicBool,
+    changed_at: AtomicU64,
+}
+
+/// A clock that only puts events in order.
+pub(super) fn now() -> u64 {
+    static TICKS: AtomicU64 = AtomicU64::new(1);
+    TICKS.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(super) fn has_changed_since(value: &Value, time: u64) -> bool {
+    let (mut pending, mut seen) = (vec![value.clone()], std::collections::HashSet::new());
+    while let Some(value) = pending.pop() {
+        let stamp = (value
+            .downcast_object_ref::<List>()
+            .map(|list| &list.changed_at))
+        .or(value
+            .downcast_object_ref::<Dict>()
+            .map(|dict| &dict.changed_at));
+        match stamp {
+            Some(stamp) if stamp.load(Ordering::Relaxed) > time => return true,
+            Some(stamp) if seen.insert(std::ptr::from_ref(stamp)) => {
+                pending.extend(children(&value).into_iter().flatten())
+            }
+            _ => {}
+        }
+    }
+    false
 }
 
 impl<T: Clone> Shared<T> {
@@ -38,7 +66,10 @@ impl<T: Clone> Shared<T> {
             true => Err(problem(
                 "salt-rs does not support changing pillar or opts in place; change a copy",
             )),
-            false => Ok(change(&mut self.members.lock())),
+            false => {
+                self.changed_at.store(now(), Ordering::Relaxed);
+                Ok(change(&mut self.members.lock()))
+            }
         }
     }
 
@@ -66,6 +97,8 @@ fn sink(value: &Value, level: usize) -> Result<()> {
     match known {
         _ if level > MAX_DEPTH => Err(too_deep()),
         Some(known) if known.fetch_max(level, Ordering::Relaxed) >= level => Ok(()),
+        // Its members cannot be looked at without using it up.
+        None if level > 0 && value.downcast_object_ref::<Lazy>().is_some() => lazy::refuse(value),
         None if !value.is_tuple() => Ok(()),
         _ => children(value)?
             .iter()
@@ -113,7 +146,7 @@ impl Object for List {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&repr(&Value::from_dyn_object(self.clone())).map_err(|_| fmt::Error)?)
+        fmt::Debug::fmt(self, f)
     }
 }
 
@@ -132,7 +165,7 @@ impl Object for Dict {
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&repr(&Value::from_dyn_object(self.clone())).map_err(|_| fmt::Error)?)
+        fmt::Debug::fmt(self, f)
     }
 }
 
@@ -184,6 +217,7 @@ pub(super) fn hashable(key: &Value) -> Result<Value> {
 pub(super) fn own(value: &Value) -> Result<Value> {
     match value.kind() {
         ValueKind::Seq if value.is_tuple() => sink(value, 0).map(|()| value.clone()),
+        ValueKind::Iterable if value.downcast_object_ref::<Lazy>().is_some() => Ok(value.clone()),
         ValueKind::Seq | ValueKind::Iterable if value.downcast_object_ref::<List>().is_none() => {
             list(items(value)?)
         }
@@ -202,8 +236,19 @@ pub(super) fn defined(value: &Value) -> Result<&Value> {
     if value.is_undefined() {
         Err(ErrorKind::UndefinedError.into())
     } else {
-        Ok(value)
+        valid(value)
     }
+}
+
+/// minijinja lets a lookup give an error as a value.
+pub(super) fn valid(value: &Value) -> Result<&Value> {
+    if value.kind() == ValueKind::Invalid {
+        Value::from(vec![value.clone()])
+            .try_iter()?
+            .checked()
+            .try_for_each(|item| item.map(drop))?;
+    }
+    Ok(value)
 }
 
 /// What Python's `for` would give.
@@ -276,6 +321,7 @@ pub(super) fn to_data(value: &Value) -> Result<model::Value> {
     fn convert(value: &Value, depth: usize, bytes: &mut usize) -> Result<model::Value> {
         *bytes += 1 + value.as_bytes().map_or(0, <[u8]>::len);
         room_for(*bytes)?;
+        lazy::refuse(value)?;
         let mut inner = |value: &Value| convert(value, depth + 1, bytes);
         Ok(match defined(value)?.kind() {
             _ if depth > MAX_DEPTH => return Err(too_deep()),
@@ -306,6 +352,11 @@ pub(super) fn text(value: &Value) -> Result<String> {
         value.kind(),
     ) {
         (Some(text), _) => Ok(text.into()),
+        _ if value.downcast_object_ref::<super::salt::Name>().is_some()
+            || value.downcast_object_ref::<super::opts::Opts>().is_some() =>
+        {
+            Err(problem("salt and opts have no form as text"))
+        }
         // An imported template prints as its output.
         (_, ValueKind::Map) if value.downcast_object_ref::<Dict>().is_none() => {
             Ok(value.to_string())
@@ -338,6 +389,7 @@ pub(super) fn printed(value: &Value) -> Result<String> {
 /// When it prints a map, Salt puts values with line ends in double quotes, so that YAML reads them back.
 fn write_repr(out: &mut String, value: &Value, is_printed: bool, is_map_value: bool) -> Result<()> {
     room_for(out.len())?;
+    lazy::refuse(value)?;
     let (brackets, members): (_, Vec<_>) = match defined(value)?.kind() {
         ValueKind::Map => (
             "{}",
