@@ -10,6 +10,9 @@ Examples:
   salt-rs -I 'stage:prod' --out=json                  as a sorted JSON array
   salt-rs -G 'roles:web' test.ping                    run a function on them
   salt-rs '*' cmd.run uptime --batch 10%              a tenth at a time
+  salt-rs '*' --where 'num_cpus>=16'                  narrowed by a comparison
+  salt-rs -G 'roles:web' --why db1                    why one is selected or not
+  salt-rs run cache.summary os                        how many have each value
   salt-rs run cache.grains 'web1*'                    what is cached about them
   salt-rs run cache.migrate src_driver=localfs dst_driver=sqlite dry_run=True
 

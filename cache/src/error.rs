@@ -19,6 +19,16 @@ impl Location {
         }
     }
 
+    /// Such as `redis`.
+    pub fn backend(&self) -> &str {
+        &self.backend
+    }
+
+    /// Where it is.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     /// A failure of this store.
     pub fn error(&self, kind: ErrorKind, cause: impl fmt::Display) -> CacheError {
         CacheError {

@@ -43,31 +43,37 @@ fn block_on<T>(
     outcome
 }
 
-fn load_config(role: Role, flags: &CommonFlags, console: &Console) -> Result<Config, Failure> {
+fn config_file(role: Role, dir: Option<PathBuf>) -> Result<PathBuf, Failure> {
     let from_env = |name: &str| {
         std::env::var_os(name)
             .filter(|path| !path.is_empty())
             .map(PathBuf::from)
     };
-    let dir = (flags.config_dir.clone()).or_else(|| from_env("SALT_CONFIG_DIR"));
-    let file = match (
-        dir,
-        from_env(&format!("SALT_{}_CONFIG", role.name().to_uppercase())),
-    ) {
-        // Salt would fall back to its defaults, and answer about some other cache.
-        (Some(dir), _) if !dir.is_dir() => {
-            let problem = format!(
-                "the config directory {} is missing or is not a directory",
-                dir.display()
-            );
-            return Err(Exit::BadConfig.because(problem));
-        }
-        (Some(dir), _) => dir.join(role.name()),
-        (None, Some(file)) if file.is_file() => file,
-        (None, _) => platform::root_dir()
-            .join(platform::CONFIG_FOLDER)
-            .join(role.name()),
-    };
+    let dir = dir.or_else(|| from_env("SALT_CONFIG_DIR"));
+    Ok(
+        match (
+            dir,
+            from_env(&format!("SALT_{}_CONFIG", role.name().to_uppercase())),
+        ) {
+            // Salt would fall back to its defaults, and answer about some other cache.
+            (Some(dir), _) if !dir.is_dir() => {
+                let problem = format!(
+                    "the config directory {} is missing or is not a directory",
+                    dir.display()
+                );
+                return Err(Exit::BadConfig.because(problem));
+            }
+            (Some(dir), _) => dir.join(role.name()),
+            (None, Some(file)) if file.is_file() => file,
+            (None, _) => platform::root_dir()
+                .join(platform::CONFIG_FOLDER)
+                .join(role.name()),
+        },
+    )
+}
+
+fn load_config(role: Role, flags: &CommonFlags, console: &Console) -> Result<Config, Failure> {
+    let file = config_file(role, flags.config_dir.clone())?;
     let config = match role {
         #[cfg(feature = "master")]
         Role::Master => Config::load_master(&file)?,

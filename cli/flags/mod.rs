@@ -62,7 +62,7 @@ pub(crate) struct LogFlags {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputFlags {
-    /// nested (the default), highstate, json, yaml, txt, raw or quiet
+    /// nested (the default), highstate, json, yaml, txt, raw, table, csv, chart, ansible or quiet
     #[arg(long, alias = "output", global = true, value_name = "NAME")]
     pub(crate) out: Option<String>,
 
@@ -111,6 +111,10 @@ pub(crate) struct RunFlags {
     /// Describe the runners whose names start with FUNCTION
     #[arg(short, long, alias = "documentation")]
     pub(crate) doc: bool,
+
+    /// Narrow the runner's target by a comparison, such as num_cpus>=16
+    #[arg(long = "where", value_name = "COMPARISON")]
+    pub(crate) comparisons: Vec<String>,
 
     /// Print no result
     #[arg(long)]

@@ -38,6 +38,23 @@ pub(crate) struct TargetFlags {
     #[arg(long, help_heading = "Targeting")]
     pub(crate) include_unknown: bool,
 
+    /// Keep only the minions that pass: num_cpus>=16, osrelease<8.9, 'gpus absent', I@tier!=db, age>2d
+    #[arg(long = "where", value_name = "COMPARISON", help_heading = "Targeting")]
+    pub(crate) comparisons: Vec<String>,
+
+    /// Show the target as a tree, with how many minions each part selects, and run nothing
+    #[arg(long, help_heading = "Targeting")]
+    pub(crate) explain: bool,
+
+    /// Show what each term makes of one minion, and run nothing
+    #[arg(
+        long,
+        value_name = "ID",
+        conflicts_with = "explain",
+        help_heading = "Targeting"
+    )]
+    pub(crate) why: Option<String>,
+
     #[command(flatten)]
     pub(crate) job: JobFlags,
 
@@ -58,10 +75,14 @@ impl TargetFlags {
         }
     }
 
+    pub(crate) fn runs_nothing(&self) -> bool {
+        self.preview_target || self.explain || self.why.is_some()
+    }
+
     /// Whether any flag that shapes a selection was given.
     pub(crate) fn any_given(&self) -> bool {
         let has_target = self.target.is_some() || self.kind.chosen().is_some();
-        has_target || self.preview_target || self.include_unknown || self.delimiter != ":"
+        has_target || self.runs_nothing() || self.include_unknown || self.delimiter != ":"
     }
 }
 

@@ -27,6 +27,9 @@ pub(crate) enum MasterCommand {
     Daemon(DaemonFlags),
     Check(String),
     Completions(Shell),
+    /// The line up to the cursor.
+    Complete(String),
+    LastWord(String),
 }
 
 impl MasterCommand {
@@ -72,7 +75,13 @@ enum Subcommands {
     OfMinion(MinionCommand),
     /// Print a completion script for a shell
     #[command(after_help = help::COMPLETIONS)]
-    Completions { shell: Shell },
+    Completions {
+        shell: Shell,
+        #[arg(long, hide = true, allow_hyphen_values = true)]
+        line: Option<String>,
+        #[arg(long, hide = true, allow_hyphen_values = true)]
+        last_word: Option<String>,
+    },
 }
 
 /// Target the minions of a Salt master
@@ -137,7 +146,7 @@ pub(super) fn parse(program: &str, arguments: &[OsString]) -> Result<Invocation,
 
 fn parse_salt(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
     let Salt { target, common } = Salt::try_parse_from(arguments)?;
-    if target.target.is_some() && target.function.is_none() && !target.preview_target {
+    if target.target.is_some() && target.function.is_none() && !target.runs_nothing() {
         let message = "a function is missing; to list the minions, add --preview-target";
         return Err(usage_error::<Salt>(message));
     }
@@ -172,12 +181,18 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
     let command = match subcommand {
         None => return targeted::<SaltRs>(target, common),
         // A preview must never turn into a runner that changes the cache.
-        Some(_) if target.any_given() => {
+        Some(ref command)
+            if target.any_given()
+                || !target.comparisons.is_empty() && !matches!(command, Subcommands::Run(_)) =>
+        {
             let word = first_word.unwrap_or_else(|| "run".into());
             let message = format!("a command takes no target flags; {}", name_clash(&word));
             return Err(usage_error::<SaltRs>(&message));
         }
-        Some(Subcommands::Run(run)) => MasterCommand::Run(run),
+        Some(Subcommands::Run(mut run)) => {
+            run.comparisons.extend(target.comparisons);
+            MasterCommand::Run(run)
+        }
         Some(Subcommands::Check { target }) => MasterCommand::Check(target),
         Some(Subcommands::Key(key)) => MasterCommand::Key(key),
         Some(Subcommands::Master(mut master)) => {
@@ -191,7 +206,14 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
             }
             return Ok(command.with(common));
         }
-        Some(Subcommands::Completions { shell }) => MasterCommand::Completions(shell),
+        Some(Subcommands::Completions {
+            line: Some(line), ..
+        }) => MasterCommand::Complete(line),
+        Some(Subcommands::Completions {
+            last_word: Some(line),
+            ..
+        }) => MasterCommand::LastWord(line),
+        Some(Subcommands::Completions { shell, .. }) => MasterCommand::Completions(shell),
     };
     Ok(command.with(common))
 }
@@ -210,9 +232,10 @@ fn targeted<C: CommandFactory>(
     let target = flags
         .target
         .take()
+        .or((!flags.comparisons.is_empty() && flags.kind.chosen().is_none()).then(|| "*".into()))
         .ok_or_else(|| usage_error::<C>("a target is missing"))?;
     let (function, flags) = (flags.function.take(), Box::new(flags));
-    let command = match function.filter(|_| !flags.preview_target) {
+    let command = match function.filter(|_| !flags.runs_nothing()) {
         None => MasterCommand::Preview { target, flags },
         Some(function) => MasterCommand::Job {
             target,
@@ -230,7 +253,7 @@ fn usage_error<C: CommandFactory>(message: &str) -> clap::Error {
 /// The script also offers names that the parser leaves open, in order to give its own errors.
 pub(crate) fn completions(shell: Shell) -> String {
     let runners = PossibleValuesParser::new(runners::all().map(|runner| runner.signature().name));
-    let outputters = PossibleValuesParser::new(crate::output::NAMES.map(|(name, _)| name));
+    let outputters = PossibleValuesParser::new(crate::output::NAMES.iter().map(|(name, _)| *name));
     let mut command = SaltRs::command()
         .mut_arg("out", |arg| arg.value_parser(outputters))
         .mut_subcommand("run", |run| {
@@ -242,5 +265,15 @@ pub(crate) fn completions(shell: Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "salt-rs", &mut script);
     // For bash, clap_complete 4.6 takes the hyphen in our name for a subcommand in half of its labels.
-    String::from_utf8_lossy(&script).replace("salt__subcmd__rs", "salt__rs")
+    let script = String::from_utf8_lossy(&script).replace("salt__subcmd__rs", "salt__rs");
+    match shell {
+        Shell::Bash => script + include_str!("completions.bash"),
+        Shell::Fish => script + include_str!("completions.fish"),
+        Shell::Zsh => [
+            include_str!("completions.zsh"),
+            &script.replace("_salt-rs() {", "_salt-rs-flags() {"),
+        ]
+        .concat(),
+        _ => script,
+    }
 }

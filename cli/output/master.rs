@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use salt_rs_master::control::Event;
 use salt_rs_model::Document;
 
-use super::{Indent, KeyListing, Outputter, Printer, Top, write_json, written};
+use super::{COLUMNS, Columns, Indent, KeyListing, Outputter, Printer, Top, write_json, written};
 use crate::console::{Console, without_controls};
 use crate::exit::{Exit, Failure};
 
@@ -19,13 +19,50 @@ impl Printer {
         self.print_result(document, false)
     }
 
+    /// Whether one document must hold all the returns of a job.
+    pub(crate) fn needs_all_at_once(&self) -> bool {
+        matches!(
+            self.outputter,
+            Outputter::Table | Outputter::Csv | Outputter::Chart | Outputter::Ansible
+        )
+    }
+
+    pub(crate) fn draws_counts(&self) -> bool {
+        self.outputter == Outputter::Chart || !self.is_chosen && self.is_terminal
+    }
+
+    pub(crate) fn print_named(
+        &self,
+        document: &Document,
+        columns: Columns,
+        is_chart: bool,
+    ) -> Result<(), Failure> {
+        let outputter = if is_chart {
+            Outputter::Chart
+        } else {
+            self.outputter
+        };
+        self.with_sink(|sink| self.write(outputter, document, false, columns, sink))
+    }
+
+    pub(crate) fn print_lines(
+        &self,
+        lines: impl IntoIterator<Item = String>,
+    ) -> Result<(), Failure> {
+        self.with_sink(|sink| {
+            lines
+                .into_iter()
+                .try_for_each(|line| writeln!(sink, "{}", without_controls(line.trim_end())))
+        })
+    }
+
     /// Whether returns that ask for the outputter `name` are shown as state runs.
     pub(crate) fn shows_states(&self, name: Option<&str>) -> bool {
         self.outputter == Outputter::Highstate || !self.is_chosen && name == Some("highstate")
     }
 
     pub(crate) fn print_states(&self, document: &Document) -> Result<(), Failure> {
-        self.with_sink(|sink| self.write(Outputter::Highstate, document, false, sink))
+        self.with_sink(|sink| self.write(Outputter::Highstate, document, false, COLUMNS, sink))
     }
 
     pub(crate) fn print_keys(&self, listing: &KeyListing) -> Result<(), Failure> {

@@ -1,11 +1,15 @@
 //! Salt's outputters. Each writes as it reads, so a fleet's worth of grains is never held as text.
 
+#[cfg(feature = "master")]
+mod ansible;
 mod highstate;
 #[cfg(feature = "master")]
 mod key;
 #[cfg(feature = "master")]
 mod master;
 mod nested;
+#[cfg(feature = "master")]
+mod table;
 mod text;
 mod trim;
 
@@ -32,9 +36,17 @@ pub(crate) enum Outputter {
     Txt,
     Raw,
     Quiet,
+    #[cfg(feature = "master")]
+    Table,
+    #[cfg(feature = "master")]
+    Csv,
+    #[cfg(feature = "master")]
+    Chart,
+    #[cfg(feature = "master")]
+    Ansible,
 }
 
-pub(crate) const NAMES: [(&str, Outputter); 7] = [
+pub(crate) const NAMES: &[(&str, Outputter)] = &[
     ("nested", Outputter::Nested),
     ("highstate", Outputter::Highstate),
     ("json", Outputter::Json),
@@ -42,6 +54,14 @@ pub(crate) const NAMES: [(&str, Outputter); 7] = [
     ("txt", Outputter::Txt),
     ("raw", Outputter::Raw),
     ("quiet", Outputter::Quiet),
+    #[cfg(feature = "master")]
+    ("table", Outputter::Table),
+    #[cfg(feature = "master")]
+    ("csv", Outputter::Csv),
+    #[cfg(feature = "master")]
+    ("chart", Outputter::Chart),
+    #[cfg(feature = "master")]
+    ("ansible", Outputter::Ansible),
 ];
 
 #[derive(Clone, Copy)]
@@ -52,6 +72,10 @@ enum Indent {
     /// `output_indent: pretty` in the config: the default, with the keys of JSON sorted.
     Sorted,
 }
+
+/// What a table calls the keys of a map, and values that have no names of their own.
+type Columns = [&'static str; 2];
+const COLUMNS: Columns = ["minion", "value"];
 
 type Entry<'a> = (View<'a>, View<'a>);
 
@@ -89,7 +113,7 @@ impl Printer {
         let outputter = match chosen.as_deref() {
             None | Some("key") => Outputter::Nested,
             Some("text") => Outputter::Txt,
-            Some(name) => match NAMES.into_iter().find(|(known, _)| *known == name) {
+            Some(name) => match NAMES.iter().copied().find(|(known, _)| *known == name) {
                 Some((_, outputter)) => outputter,
                 None => {
                     console.line(&format!(
@@ -131,7 +155,7 @@ impl Printer {
         document: &Document,
         has_failed: bool,
     ) -> Result<(), Failure> {
-        self.with_sink(|sink| self.write(self.outputter, document, has_failed, sink))
+        self.with_sink(|sink| self.write(self.outputter, document, has_failed, COLUMNS, sink))
     }
 
     /// Shows now, before a job is sent, whether its output has anywhere to go.
@@ -175,6 +199,7 @@ impl Printer {
         outputter: Outputter,
         document: &Document,
         has_failed: bool,
+        #[cfg_attr(not(feature = "master"), expect(unused_variables))] columns: Columns,
         sink: &mut dyn Write,
     ) -> io::Result<()> {
         let top = match document {
@@ -197,6 +222,14 @@ impl Printer {
             Outputter::Txt => text::write_txt(&mut out, top, self.is_terminal)?,
             Outputter::Raw => text::write_raw(&mut out, top, self.is_terminal)?,
             Outputter::Quiet => {}
+            #[cfg(feature = "master")]
+            Outputter::Table => table::write_table(&mut out, top, columns)?,
+            #[cfg(feature = "master")]
+            Outputter::Csv => table::write_csv(&mut out, top, columns)?,
+            #[cfg(feature = "master")]
+            Outputter::Chart => table::write_chart(&mut out, top, columns, self.is_coloured)?,
+            #[cfg(feature = "master")]
+            Outputter::Ansible => ansible::write(&mut out, top)?,
         }
         out.into_inner()?.finish()
     }

@@ -23,6 +23,7 @@ pub struct Fleet<'a> {
     pub(crate) reporter: &'a dyn Reporter,
     pub(crate) before_clearing: Option<&'a BeforeClearing<'a>>,
     pub(crate) roster: Roster,
+    pub(crate) comparisons: &'a [String],
 }
 
 impl<'a> Fleet<'a> {
@@ -39,6 +40,7 @@ impl<'a> Fleet<'a> {
             reporter,
             before_clearing: None,
             roster,
+            comparisons: &[],
         })
     }
 
@@ -47,6 +49,15 @@ impl<'a> Fleet<'a> {
     pub fn before_clearing(mut self, hook: &'a BeforeClearing<'a>) -> Self {
         self.before_clearing = Some(hook);
         self
+    }
+
+    /// Has the runners [narrow](Target::narrowed) their targets.
+    #[must_use]
+    pub fn narrowed(self, comparisons: &'a [String]) -> Self {
+        Self {
+            comparisons,
+            ..self
+        }
     }
 
     /// See [`Roster::parser`].
@@ -64,22 +75,28 @@ impl<'a> Fleet<'a> {
     }
 
     pub(crate) fn inquiry(&self) -> Inquiry<'_> {
-        Inquiry {
-            roster: &self.roster,
-            reporter: self.reporter,
-        }
+        Inquiry::new(&self.roster, self.reporter)
     }
 
     /// Whose data a command may change. That takes a key: other masters may share the cache.
+    pub(crate) async fn own_ids(&self) -> Result<Vec<MinionId>, FleetError> {
+        self.roster
+            .keys
+            .accepted(self.reporter)
+            .await?
+            .ok_or_else(|| {
+                let dir = self.roster.keys.folder(KeyState::Accepted);
+                let problem = format!(
+                    "{} does not exist, so no minion is this master's to change",
+                    dir.display()
+                );
+                self.config.error("pki_dir", problem).into()
+            })
+    }
+
     pub(crate) async fn select_own(&self, target: &Target) -> Result<Vec<MinionId>, FleetError> {
-        let Some(accepted) = self.roster.keys.accepted(self.reporter).await? else {
-            let dir = self.roster.keys.folder(KeyState::Accepted);
-            let problem = format!(
-                "{} does not exist, so no minion is this master's to change",
-                dir.display()
-            );
-            return Err(self.config.error("pki_dir", problem).into());
-        };
-        self.inquiry().select_among(accepted, target).await
+        self.inquiry()
+            .select_among(self.own_ids().await?, target)
+            .await
     }
 }

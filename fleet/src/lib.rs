@@ -12,6 +12,7 @@
 
 mod envelope;
 mod error;
+mod explain;
 mod fleet;
 mod keys;
 mod layout;
@@ -24,6 +25,7 @@ mod select;
 mod store;
 
 pub use error::{Blame, FleetError};
+pub use explain::{Count, Reasons};
 pub use fleet::{BeforeClearing, Fleet, OpenCache};
 pub use keys::{KeyEditor, KeyState, KeyStore};
 pub use mine::{MineChange, MineQuery};

@@ -161,12 +161,9 @@ impl Roster {
             self.mine
                 .exact_parser
                 .parse_published(kind_named(query.kind)?, query.target, ":")?;
-        let mines = Inquiry {
-            roster: self,
-            reporter,
-        }
-        .data(Some(&target), Kind::Mine)
-        .await?;
+        let mines = Inquiry::new(self, reporter)
+            .gather(&target, Kind::Mine, |mine| Ok(Packed::from(mine)))
+            .await?;
         let (mut all, mut verdicts) = (Fields::new(), HashMap::new());
         for function in functions {
             let mut results = Vec::new();
@@ -219,12 +216,9 @@ impl Roster {
                 .filter(|_| self.keys.is_accepted(asker)),
         ) {
             None => false,
-            Some((target, asker)) => match (Inquiry {
-                roster: self,
-                reporter: &(),
-            })
-            .select_among(vec![asker], &target)
-            .await
+            Some((target, asker)) => match (Inquiry::new(self, &()))
+                .select_among(vec![asker], &target)
+                .await
             {
                 Err(error) if error.blame() == Blame::Call => false,
                 selected => !selected?.is_empty(),

@@ -74,12 +74,7 @@ impl Roster {
         unknowns: Unknowns,
         reporter: &dyn Reporter,
     ) -> Result<Selection, FleetError> {
-        Inquiry {
-            roster: self,
-            reporter,
-        }
-        .select(target, unknowns)
-        .await
+        Inquiry::new(self, reporter).select(target, unknowns).await
     }
 
     /// Decides the layout and the format now, and describes the store.
@@ -102,12 +97,9 @@ impl Roster {
         target: &Target,
         reporter: &dyn Reporter,
     ) -> Result<Vec<(MinionId, Option<Packed>)>, FleetError> {
-        Inquiry {
-            roster: self,
-            reporter,
-        }
-        .data(Some(target), Kind::Grains)
-        .await
+        Inquiry::new(self, reporter)
+            .gather(target, Kind::Grains, |grains| Ok(grains.into()))
+            .await
     }
 
     /// What is cached about each of `ids`. Without grains, that is `None`.

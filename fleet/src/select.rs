@@ -1,12 +1,13 @@
 //! From a target to minions: the accepted keys, one bulk read, and the matcher.
 
-use salt_rs_model::{MinionId, Packed};
-use salt_rs_targeting::{HintSearch, Target, Verdict};
+use salt_rs_model::{MinionId, View};
+use salt_rs_targeting::{Evidence, HintSearch, Target, TypoSearch, Verdict};
 
+use crate::explain::age_of;
 use crate::layout::Kind;
 use crate::report::{SHOWN, counted, first_few};
 use crate::store::Damage;
-use crate::{FleetError, KeyState, Reporter, Roster};
+use crate::{Blame, FleetError, KeyState, Reporter, Roster};
 
 /// What to do with a minion whose cached data cannot decide the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,15 +28,14 @@ pub struct Selection {
     pub unknown: Vec<MinionId>,
 }
 
-/// Minions in order, each with one kind of its data if that is known.
-pub(crate) type DataById = Vec<(MinionId, Option<Packed>)>;
+/// Minions in order, each with what was taken from one kind of its data, if that is known.
+pub(crate) type Gathered<T> = Vec<(MinionId, Option<T>)>;
 
 /// The candidates, each with its verdict.
-struct Judged {
-    ids: Vec<MinionId>,
+pub(crate) struct Judged {
+    pub(crate) ids: Vec<MinionId>,
+    pub(crate) evidence: Vec<Evidence>,
     verdicts: Vec<Verdict>,
-    /// The data that was asked to be kept, if it came in the records that the target needed.
-    kept: Option<Vec<Option<Packed>>>,
 }
 
 impl Judged {
@@ -52,9 +52,19 @@ impl Judged {
 pub(crate) struct Inquiry<'a> {
     pub(crate) roster: &'a Roster,
     pub(crate) reporter: &'a dyn Reporter,
+    /// Whether the operator wants every remark on the target, even if it selects someone.
+    pub(crate) is_in_doubt: bool,
 }
 
-impl Inquiry<'_> {
+impl<'a> Inquiry<'a> {
+    pub(crate) fn new(roster: &'a Roster, reporter: &'a dyn Reporter) -> Self {
+        Self {
+            roster,
+            reporter,
+            is_in_doubt: false,
+        }
+    }
+
     pub(crate) async fn select(
         &self,
         target: &Target,
@@ -66,7 +76,13 @@ impl Inquiry<'_> {
             Unknowns::Include
         };
         let judged = self
-            .judge(self.candidates().await?, target, unknowns, None)
+            .judge(
+                self.candidates().await?,
+                target,
+                unknowns,
+                None,
+                |_, _, _, _| Ok(()),
+            )
             .await?;
         let least = match unknowns {
             Unknowns::Exclude => Verdict::Yes,
@@ -83,50 +99,71 @@ impl Inquiry<'_> {
         ids: Vec<MinionId>,
         target: &Target,
     ) -> Result<Vec<MinionId>, FleetError> {
-        let judged = self.judge(ids, target, Unknowns::Exclude, None).await?;
+        let judged = self
+            .judge(ids, target, Unknowns::Exclude, None, |_, _, _, _| Ok(()))
+            .await?;
         Ok(judged.ids(|verdict| verdict == Verdict::Yes))
     }
 
-    /// One kind of data of the minions that `target` selects, or of every cached one.
-    pub(crate) async fn data(
+    /// What `take` makes of one kind of data of the minions that `target` selects. It may also be
+    /// shown that of others.
+    pub(crate) async fn gather<T>(
         &self,
-        target: Option<&Target>,
+        target: &Target,
         kind: Kind,
-    ) -> Result<DataById, FleetError> {
-        let Some(target) = target else {
-            return self.data_of(self.cached_ids().await?, kind).await;
+        mut take: impl FnMut(View<'_>) -> Result<T, FleetError>,
+    ) -> Result<Gathered<T>, FleetError> {
+        let (candidates, needed) = (self.candidates().await?, self.kinds_needed(target));
+        let layout = match needed.is_empty() {
+            true => None,
+            false => Some(self.roster.store.layout(&candidates).await?),
         };
-        let candidates = self.candidates().await?;
-        let mut judged = self
-            .judge(candidates, target, Unknowns::Exclude, Some(kind))
-            .await?;
-        let Some(kept) = judged.kept.take() else {
+        // If it comes in the records that the target needs, one read does for both.
+        if !layout.is_some_and(|layout| {
+            needed
+                .iter()
+                .any(|other| layout.shares_record(*other, kind))
+        }) {
             return self
-                .data_of(judged.ids(|verdict| verdict == Verdict::Yes), kind)
+                .gather_from(self.select_among(candidates, target).await?, kind, take)
                 .await;
+        }
+        let mut taken = Vec::from_iter(candidates.iter().map(|_| None));
+        let keep = |position: usize, id: &MinionId, data: View<'_>, evidence: &Evidence| {
+            if target.verdict(id, evidence)? != Verdict::No {
+                taken[position] = Some(take(data)?);
+            }
+            Ok(())
         };
-        let all = judged.ids.into_iter().zip(kept).zip(judged.verdicts);
+        let judged = self
+            .judge(candidates, target, Unknowns::Exclude, Some(kind), keep)
+            .await?;
+        let all = judged.ids.into_iter().zip(taken).zip(judged.verdicts);
         Ok(all
             .filter_map(|(data, verdict)| (verdict == Verdict::Yes).then_some(data))
             .collect())
     }
 
-    async fn data_of(&self, ids: Vec<MinionId>, kind: Kind) -> Result<DataById, FleetError> {
-        let mut found = vec![None; ids.len()];
+    pub(crate) async fn gather_from<T>(
+        &self,
+        ids: Vec<MinionId>,
+        kind: Kind,
+        mut take: impl FnMut(View<'_>) -> Result<T, FleetError>,
+    ) -> Result<Gathered<T>, FleetError> {
+        let mut found = Vec::from_iter(ids.iter().map(|_| None));
         if self.roster.caches(kind) {
             let reading =
                 self.roster
                     .store
                     .read(&ids, std::slice::from_ref(&kind), |position, _, data| {
-                        found[position] = Some(data.into());
-                        Ok(())
+                        take(data).map(|taken| found[position] = Some(taken))
                     });
             self.report_damage(&reading.await?);
         }
         Ok(ids.into_iter().zip(found).collect())
     }
 
-    async fn candidates(&self) -> Result<Vec<MinionId>, FleetError> {
+    pub(crate) async fn candidates(&self) -> Result<Vec<MinionId>, FleetError> {
         if let Some(accepted) = self.roster.keys.accepted(self.reporter).await? {
             return Ok(accepted);
         }
@@ -138,7 +175,7 @@ impl Inquiry<'_> {
         self.cached_ids().await
     }
 
-    async fn cached_ids(&self) -> Result<Vec<MinionId>, FleetError> {
+    pub(crate) async fn cached_ids(&self) -> Result<Vec<MinionId>, FleetError> {
         let ids = self.roster.store.ids().await?;
         if ids.is_empty() {
             (self.reporter).note(&format!(
@@ -158,25 +195,36 @@ impl Inquiry<'_> {
         .collect()
     }
 
-    async fn judge(
+    /// `show` gets each record of the kind `shown`, with its minion's position and the evidence so far.
+    pub(crate) async fn judge(
         &self,
         ids: Vec<MinionId>,
         target: &Target,
         unknowns: Unknowns,
-        keep: Option<Kind>,
+        shown: Option<Kind>,
+        mut show: impl FnMut(usize, &MinionId, View<'_>, &Evidence) -> Result<(), FleetError>,
     ) -> Result<Judged, FleetError> {
+        if target.is_narrowed() && !self.roster.caches(Kind::Grains) {
+            return Err(Blame::Config
+                .because("a comparison needs cached data, and minion_data_cache is False"));
+        }
         let mut evidence = vec![target.no_evidence(); ids.len()];
-        let mut hints = HintSearch::new(target);
-        let mut kinds = self.kinds_needed(target);
-        let mut kept = None;
-        if !kinds.is_empty() {
-            let layout = self.roster.store.layout(&ids).await?;
-            if let Some(keep) =
-                keep.filter(|keep| kinds.iter().any(|k| layout.shares_record(*k, *keep)))
+        if target.needs_age() {
+            for (time, evidence) in self
+                .roster
+                .store
+                .times(&ids, Kind::Grains)
+                .await?
+                .into_iter()
+                .zip(&mut evidence)
             {
-                kinds.extend((!kinds.contains(&keep)).then_some(keep));
-                kept = Some(vec![None; ids.len()]);
+                time.inspect(|time| target.examine_age(age_of(*time), evidence));
             }
+        }
+        let (mut hints, mut typos) = (HintSearch::new(target), TypoSearch::new(target));
+        let mut kinds = self.kinds_needed(target);
+        kinds.extend(shown.filter(|shown| !kinds.contains(shown)));
+        if !kinds.is_empty() {
             let reading = self
                 .roster
                 .store
@@ -184,16 +232,15 @@ impl Inquiry<'_> {
                     let evidence = &mut evidence[position];
                     if let Some(source) = kind.source() {
                         target.examine(source, data, evidence)?;
+                        typos.observe(source, data);
                     }
                     if kind == Kind::Grains {
                         hints.observe(data, evidence);
                     }
-                    if let Some(kept) = kept.as_mut().filter(|_| keep == Some(kind))
-                        && target.verdict(&ids[position], evidence)? != Verdict::No
-                    {
-                        kept[position] = Some(data.into());
+                    match shown == Some(kind) {
+                        true => show(position, &ids[position], data, evidence),
+                        false => Ok(()),
                     }
-                    Ok(())
                 });
             self.report_damage(&reading.await?);
         }
@@ -204,12 +251,18 @@ impl Inquiry<'_> {
         let verdicts = verdicts.collect::<Result<_, _>>()?;
         let judged = Judged {
             ids,
+            evidence,
             verdicts,
-            kept,
         };
         self.report_unknown(&judged.ids(|verdict| verdict == Verdict::Unknown), unknowns);
-        for hint in hints.finish() {
-            self.reporter.note(&hint.to_string());
+        let is_in_doubt = self.is_in_doubt || !judged.verdicts.contains(&Verdict::Yes);
+        let typos = typos
+            .finish()
+            .into_iter()
+            .filter(|typo| typo.has_suggestions || is_in_doubt);
+        let remarks = (target.traps(is_in_doubt).into_iter()).chain(typos.map(|typo| typo.message));
+        for remark in remarks.chain(hints.finish().iter().map(ToString::to_string)) {
+            self.reporter.note(&remark);
         }
         Ok(judged)
     }

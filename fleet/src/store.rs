@@ -37,6 +37,28 @@ impl MinionStore {
         Self { cache, layout }
     }
 
+    pub(crate) fn cache(&self) -> &dyn CacheBackend {
+        &*self.cache
+    }
+
+    pub(crate) fn in_layout(&self, layout: Layout) -> Self {
+        Self::new(self.cache.clone(), Some(layout))
+    }
+
+    /// When one kind of the data of each of `ids` was written.
+    pub(crate) async fn times(
+        &self,
+        ids: &[MinionId],
+        kind: Kind,
+    ) -> Result<Vec<Option<Timestamp>>, CacheError> {
+        let layout = self.layout(ids).await?;
+        bulk::times(
+            &*self.cache,
+            &Vec::from_iter(ids.iter().map(|id| layout.address(id, kind))),
+        )
+        .await
+    }
+
     pub(crate) fn location(&self) -> &Location {
         self.cache.location()
     }

@@ -10,6 +10,7 @@ pub struct TargetError {
     target: Arc<str>,
     place: Place,
     problem: String,
+    noun: &'static str,
 }
 
 /// Where part of a target was typed.
@@ -54,11 +55,19 @@ impl Problem {
             target: target.clone(),
             place,
             problem: self.message,
+            noun: "target",
         }
     }
 }
 
 impl TargetError {
+    pub(crate) fn in_comparison(self) -> Self {
+        Self {
+            noun: "comparison",
+            ..self
+        }
+    }
+
     /// The cause alone, on one line.
     pub fn cause(&self) -> String {
         match &self.place.via {
@@ -87,7 +96,8 @@ impl fmt::Display for TargetError {
 
         writeln!(
             f,
-            "bad target at column {}: {}",
+            "bad {} at column {}: {}",
+            self.noun,
             preceding + 1,
             self.cause()
         )?;

@@ -20,6 +20,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod comparison;
 mod compound;
 mod error;
 mod filter_by;
@@ -28,6 +29,7 @@ mod hint;
 mod lookup;
 mod name;
 mod nodegroups;
+mod outline;
 mod parser;
 mod pattern;
 mod publish;
@@ -35,17 +37,23 @@ mod regex;
 mod subnet;
 mod target;
 mod term;
+mod traps;
+mod typos;
 mod verdict;
+mod version;
 
+pub use comparison::parse_age;
 pub use error::TargetError;
 pub use filter_by::filter_by;
 pub use hint::{Hint, HintSearch};
-pub use lookup::follow_path;
+pub use lookup::{DataPath, follow_path, members};
 pub use name::NamePattern;
+pub use outline::Branch;
 pub use parser::Parser;
 pub use publish::Published;
 pub use regex::{Groups, Search};
 pub use subnet::{in_subnet, is_private};
 pub use target::{Evidence, Source, Target};
 pub use term::TargetKind;
+pub use typos::{Typo, TypoSearch};
 pub use verdict::Verdict;

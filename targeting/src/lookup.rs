@@ -24,6 +24,8 @@ const MAX_STEPS: u32 = 5_000_000;
 pub(crate) struct Lookup {
     text: String,
     top: Splits,
+    /// All but the last pattern.
+    path: DataPath,
     /// By their offset in `text`.
     suffixes: BTreeMap<usize, Suffix>,
 }
@@ -77,9 +79,13 @@ impl Lookup {
                 splits: Splits::new(text, start, DEFAULT_DELIMITER),
             });
         }
-        let text = text.into();
+        let path = DataPath::new(
+            &text[..top.rests().last().unwrap_or(0) - delimiter.len()],
+            delimiter,
+        );
         let lookup = Self {
-            text,
+            text: text.into(),
+            path,
             top,
             suffixes,
         };
@@ -93,6 +99,10 @@ impl Lookup {
             steps_left: MAX_STEPS,
         };
         search.any_split(&self.top, data)
+    }
+
+    pub(crate) fn path(&self) -> &DataPath {
+        &self.path
     }
 
     /// What follows the last delimiter, as text and compiled.
@@ -146,7 +156,71 @@ impl Splits {
 
 /// The value at `path`, such as `ip4_interfaces:eth0:0`, as `grains.get` and targets find it.
 pub fn follow_path<'a>(data: View<'a>, path: &str, delimiter: &str) -> Option<View<'a>> {
-    (path.split(delimiter)).try_fold(data, |from, name| Step::new(name, 0).follow(from))
+    DataPath::new(path, delimiter).follow(data)
+}
+
+/// The members of a list, the keys of a map, or else the value alone.
+pub fn members(value: View<'_>) -> impl Iterator<Item = View<'_>> {
+    let (list, map) = (value.as_list(), value.as_map());
+    let alone = (list.is_none() && map.is_none()).then_some(value);
+    (list.into_iter().flatten())
+        .chain(map.into_iter().flatten().map(|(key, _)| key))
+        .chain(alone)
+}
+
+/// A path into grains or pillar, read once to be followed in many records.
+#[derive(Debug)]
+pub struct DataPath {
+    steps: Vec<Step>,
+    delimiter: String,
+}
+
+impl DataPath {
+    /// Such as `ip4_interfaces:eth0:0`.
+    pub fn new(path: &str, delimiter: &str) -> Self {
+        let steps = path
+            .split(delimiter)
+            .map(|name| Step::new(name, 0))
+            .collect();
+        Self {
+            steps,
+            delimiter: delimiter.into(),
+        }
+    }
+
+    /// The value there.
+    pub fn follow<'a>(&self, data: View<'a>) -> Option<View<'a>> {
+        self.steps
+            .iter()
+            .try_fold(data, |from, step| step.follow(from))
+    }
+
+    /// How many steps `data` has, and where they lead.
+    pub(crate) fn follow_far<'a>(&self, mut data: View<'a>) -> (usize, View<'a>) {
+        let taken = self
+            .steps
+            .iter()
+            .map_while(|step| step.follow(data).map(|found| data = found))
+            .count();
+        (taken, data)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.steps.len()
+    }
+
+    pub(crate) fn name(&self, step: usize) -> &str {
+        &self.steps[step].name
+    }
+
+    /// The first `steps` of it.
+    pub(crate) fn text(&self, steps: usize) -> String {
+        Vec::from_iter((0..steps).map(|step| self.name(step))).join(&self.delimiter)
+    }
+
+    pub(crate) fn with_last(&self, steps: usize, name: &str) -> String {
+        Vec::from_iter((0..steps).map(|step| self.name(step)).chain([name])).join(&self.delimiter)
+    }
 }
 
 impl Step {

@@ -53,7 +53,18 @@ impl Target {
     pub fn limited_to(&self, selected: &[MinionId]) -> Published {
         let mut words = id_words(selected);
         words.push("and".into());
-        if self.data_terms.is_empty() || self.push_words(&self.root, &mut words).is_none() {
+        // Comparisons come last, and no minion can read one.
+        let typed = self
+            .root
+            .operands()
+            .first()
+            .filter(|_| self.is_narrowed())
+            .unwrap_or(&self.root);
+        let looks_at_data = self
+            .data_terms
+            .first()
+            .is_some_and(|term| term.word.is_some());
+        if !looks_at_data || self.push_words(typed, &mut words).is_none() {
             return Published::ids(selected);
         }
         let (kind, target) = (TargetKind::Compound, Value::from_iter(words));

@@ -68,8 +68,12 @@ impl Subnet {
         Ok(Self { base, test })
     }
 
+    pub(crate) fn grain(&self) -> &'static str {
+        if self.base.is_ipv4() { "ipv4" } else { "ipv6" }
+    }
+
     pub(crate) fn matches(&self, grains: View<'_>) -> bool {
-        let Some(grain) = grains.get(if self.base.is_ipv4() { "ipv4" } else { "ipv6" }) else {
+        let Some(grain) = grains.get(self.grain()) else {
             return false;
         };
         match (&self.test, grain.node()) {

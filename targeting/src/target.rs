@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use salt_rs_model::{MinionId, View};
 
+use crate::comparison::{Check, Comparison};
 use crate::error::Place;
 use crate::term::{DataTest, IdTest};
 use crate::{TargetError, TargetKind, Verdict};
@@ -26,7 +27,7 @@ pub enum Source {
 pub struct Target {
     pub(crate) kind: TargetKind,
     pub(crate) text: Arc<str>,
-    /// Whether a nodegroup or an alias went into it.
+    /// Whether a nodegroup, an alias or a comparison went into it.
     pub(crate) is_expanded: bool,
     pub(crate) root: Expr,
     pub(crate) data_terms: Vec<DataTerm>,
@@ -53,6 +54,37 @@ pub(crate) struct DataTerm {
     pub(crate) is_from_alias: bool,
 }
 
+impl Expr {
+    pub(crate) fn operands(&self) -> &[Self] {
+        match self {
+            Self::Id(..) | Self::Data(_) => &[],
+            Self::Not(operand) => std::slice::from_ref(operand),
+            Self::All(operands) | Self::Any(operands) => operands,
+        }
+    }
+}
+
+impl DataTerm {
+    pub(crate) fn label(&self) -> String {
+        match (&self.test, &self.word) {
+            (DataTest::Comparison(_), _) => format!("where {}", self.text),
+            (_, Some(word)) if word.get(1..3) == Some(":@") => [&word[..1], &word[2..]].concat(),
+            (_, word) => word.as_ref().unwrap_or(&self.text).clone(),
+        }
+    }
+
+    pub(crate) fn asks_only_presence(&self) -> bool {
+        matches!(
+            self.test,
+            DataTest::Comparison(Comparison::Value(_, Check::Presence(_)))
+        )
+    }
+
+    fn is_about_age(&self) -> bool {
+        matches!(self.test, DataTest::Comparison(Comparison::Age(..)))
+    }
+}
+
 /// What one target has learnt from one minion's records: a byte for each term.
 #[derive(Clone, Debug)]
 pub struct Evidence(Box<[Verdict]>);
@@ -66,7 +98,30 @@ impl Evidence {
 impl Target {
     /// Whether any term looks into `source`.
     pub fn needs(&self, source: Source) -> bool {
-        self.data_terms.iter().any(|term| term.source == source)
+        self.data_terms
+            .iter()
+            .any(|term| term.source == source && !term.is_about_age())
+    }
+
+    /// Whether any comparison asks when the grains were cached.
+    pub fn needs_age(&self) -> bool {
+        self.data_terms.iter().any(DataTerm::is_about_age)
+    }
+
+    /// Whether it has [comparisons](Self::narrowed), which only a master can judge.
+    pub fn is_narrowed(&self) -> bool {
+        self.data_terms
+            .last()
+            .is_some_and(|term| matches!(term.test, DataTest::Comparison(_)))
+    }
+
+    /// Decides the comparisons of age, given that of one minion's grains.
+    pub fn examine_age(&self, seconds: i64, evidence: &mut Evidence) {
+        for (term, verdict) in self.data_terms.iter().zip(&mut evidence.0) {
+            if let DataTest::Comparison(Comparison::Age(holds, limit)) = term.test {
+                *verdict = holds((seconds as f64).total_cmp(&limit)).into();
+            }
+        }
     }
 
     /// The evidence about a minion before any of its records is seen.
@@ -84,7 +139,8 @@ impl Target {
         for (term, verdict) in self.data_terms.iter().zip(&mut evidence.0) {
             if term.source == source {
                 let matched = term.test.matches(record);
-                *verdict = (matched.map_err(|problem| problem.at(&self.text, &term.place))?).into();
+                let matched = matched.map_err(|problem| problem.at(&self.text, &term.place))?;
+                *verdict = matched.map_or(*verdict, Verdict::from);
             }
         }
         Ok(())
@@ -92,7 +148,7 @@ impl Target {
 
     /// Whether the target selects the minion, as far as the evidence goes.
     pub fn verdict(&self, id: &MinionId, evidence: &Evidence) -> Result<Verdict, TargetError> {
-        self.evaluate(&self.root, id, evidence)
+        self.trace(id, evidence, |_, _| {})
     }
 
     /// Both steps at once, for one minion whose records are at hand. A missing one is unknown.
@@ -109,24 +165,32 @@ impl Target {
         self.verdict(id, &evidence)
     }
 
-    fn evaluate(
+    /// `next` numbers the branches, each before its operands.
+    pub(crate) fn evaluate(
         &self,
         expr: &Expr,
         id: &MinionId,
         evidence: &Evidence,
+        next: &mut usize,
+        each: &mut impl FnMut(usize, Verdict),
     ) -> Result<Verdict, TargetError> {
-        let evaluate = |operand| self.evaluate(operand, id, evidence);
-        match expr {
-            Expr::Id(test, place, _) => match test.matches(id.as_str()) {
-                Ok(matched) => Ok(matched.into()),
-                Err(problem) => Err(problem.at(&self.text, place)),
-            },
-            Expr::Data(index) => Ok(evidence.of_term(*index)),
-            Expr::Not(operand) => Ok(!evaluate(operand)?),
-            Expr::All(operands) => (operands.iter())
-                .try_fold(Verdict::Yes, |all, operand| Ok(all.min(evaluate(operand)?))),
-            Expr::Any(operands) => (operands.iter())
-                .try_fold(Verdict::No, |any, operand| Ok(any.max(evaluate(operand)?))),
-        }
+        let position = std::mem::replace(next, *next + 1);
+        let mut evaluate = |operand| self.evaluate(operand, id, evidence, next, each);
+        let verdict = match expr {
+            Expr::Id(test, place, _) => test
+                .matches(id.as_str())
+                .map_err(|problem| problem.at(&self.text, place))?
+                .into(),
+            Expr::Data(index) => evidence.of_term(*index),
+            Expr::Not(operand) => !evaluate(operand)?,
+            Expr::All(operands) => (operands.iter()).try_fold(Verdict::Yes, |all, operand| {
+                evaluate(operand).map(|one| all.min(one))
+            })?,
+            Expr::Any(operands) => (operands.iter()).try_fold(Verdict::No, |any, operand| {
+                evaluate(operand).map(|one| any.max(one))
+            })?,
+        };
+        each(position, verdict);
+        Ok(verdict)
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use salt_rs_model::View;
 
 use crate::Source;
+use crate::comparison::Comparison;
 use crate::error::Problem;
 use crate::glob::Glob;
 use crate::lookup::{DEFAULT_DELIMITER, Lookup};
@@ -198,13 +199,19 @@ impl IdTest {
 pub(crate) enum DataTest {
     Lookup(Lookup),
     Subnet(Subnet),
+    Comparison(Comparison),
 }
 
 impl DataTest {
-    pub(crate) fn matches(&self, data: View<'_>) -> Result<bool, Problem> {
-        match self {
-            Self::Lookup(lookup) => lookup.matches(data),
-            Self::Subnet(subnet) => Ok(subnet.matches(data)),
-        }
+    /// `None` for a test that the record's contents do not decide.
+    pub(crate) fn matches(&self, data: View<'_>) -> Result<Option<bool>, Problem> {
+        Ok(match self {
+            Self::Lookup(lookup) => Some(lookup.matches(data)?),
+            Self::Subnet(subnet) => Some(subnet.matches(data)),
+            Self::Comparison(Comparison::Value(path, check)) => {
+                Some(check.passes(path.follow(data)))
+            }
+            Self::Comparison(Comparison::Age(..)) => None,
+        })
     }
 }

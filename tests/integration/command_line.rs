@@ -175,7 +175,7 @@ web1:
 }
 
 /// What a terminal is sent, on stdout and stderr together.
-fn on_a_terminal(mut command: Command) -> String {
+pub(crate) fn on_a_terminal(mut command: Command) -> String {
     use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
     let screen = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();

@@ -13,6 +13,7 @@ mod consul;
 mod daemon;
 mod faults;
 mod files;
+mod insight;
 mod migrate;
 mod minion;
 mod pillar;

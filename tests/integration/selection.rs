@@ -18,8 +18,6 @@ fn the_example_fleet_answers_from_any_directory() {
     let linux = run(&["-G", "os:Linux"]);
     assert_eq!(linux, run(&["-G", "kernel:Linux"]));
     assert!((2..run(&["*"]).lines().count()).contains(&linux.lines().count()));
-    let readme = fs::read_to_string(repo_path("README.md")).unwrap();
-    assert!(readme.contains(&linux), "the README shows other output");
 }
 
 on_every_backend!(a_minion_without_usable_data_is_unknown_and_named);

@@ -1,6 +1,8 @@
 //! The commands that work on a master's config.
 
+mod complete;
 mod daemon;
+mod explain;
 mod job;
 mod key;
 mod preview;
@@ -42,6 +44,8 @@ pub(crate) fn execute(
 ) -> Result<Exit, Failure> {
     match command {
         Command::Completions(shell) => print(&invocation::completions(shell)),
+        Command::Complete(line) => complete::run(&line, backends),
+        Command::LastWord(line) => print(&(complete::split(&line).1 + "\n")),
         Command::Daemon(flags) => daemon::run(
             load_config(Role::Master, &common, console)?,
             &flags,

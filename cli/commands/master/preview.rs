@@ -2,9 +2,9 @@
 
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Fleet, FleetError, Unknowns};
-use salt_rs_targeting::TargetKind;
+use salt_rs_targeting::{Parser, TargetKind};
 
-use super::{Context, NO_MATCH, NO_RETURN};
+use super::{Context, NO_MATCH, NO_RETURN, explain};
 use crate::exit::{Exit, Failure};
 use crate::flags::TargetFlags;
 
@@ -17,20 +17,26 @@ pub(super) async fn run(
     let (kind, text) = read_target(context, text, flags);
     let target = fleet
         .parser()
-        .parse_with_delimiter(kind, &text, &flags.delimiter);
+        .parse_with_delimiter(kind, &text, &flags.delimiter)
+        .and_then(|target| target.narrowed(&flags.comparisons, &flags.delimiter))
+        .map_err(FleetError::from)?;
     let unknowns = if flags.include_unknown {
         Unknowns::Include
     } else {
         Unknowns::Exclude
     };
-    let selected = fleet
-        .select(&target.map_err(FleetError::from)?, unknowns)
-        .await?
-        .selected;
+    match &flags.why {
+        Some(id) => return explain::why(context, &fleet, &target, unknowns, id).await,
+        None if flags.explain => return explain::explain(context, &fleet, &target, unknowns).await,
+        None => {}
+    }
+    let selected = fleet.select(&target, unknowns).await?.selected;
 
-    context
-        .printer
-        .print(&Outcome::of(&selected, Status::Success)?.document)?;
+    context.printer.print_named(
+        &Outcome::of(&selected, Status::Success)?.document,
+        ["", "minion"],
+        false,
+    )?;
     if selected.is_empty() {
         context.console.line(NO_MATCH);
         context.console.line(NO_RETURN);
@@ -50,4 +56,12 @@ pub(super) fn read_target(
             .note("--delimiter does not reach into a compound target; write G|@url|http://x");
     }
     (kind, text)
+}
+
+/// A malformed comparison is the operator's to mend, whether or not the master is up.
+pub(super) fn check_comparisons(comparisons: &[String]) -> Result<(), FleetError> {
+    Parser::default()
+        .parse(TargetKind::Glob, "*")?
+        .narrowed(comparisons, ":")?;
+    Ok(())
 }

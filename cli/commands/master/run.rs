@@ -1,7 +1,7 @@
 //! Calling a runner.
 
 use futures_util::FutureExt;
-use salt_rs_fleet::runners::{Outcome, Status};
+use salt_rs_fleet::runners::{Outcome, Shape, Status};
 use salt_rs_fleet::{Fleet, FleetError};
 use salt_rs_master::control::{Client, Event};
 use salt_rs_master::runners;
@@ -18,10 +18,31 @@ pub(super) async fn run(
     flags: &RunFlags,
 ) -> Result<Exit, Failure> {
     let (console, name) = (context.console, runner.signature().name);
-    let outcome = call(context, runner, &flags.arguments).await?;
+    if !flags.comparisons.is_empty() && !runner.signature().has_target() {
+        return Err(Exit::Usage.because(format!("{name} has no target for --where to narrow")));
+    }
+    super::preview::check_comparisons(&flags.comparisons)?;
+    let outcome = call(context, runner, flags).await?;
     console.clear_progress();
-    if !flags.quiet {
-        context.printer.print(&outcome.document)?;
+    match &outcome.shape {
+        _ if flags.quiet => {}
+        Shape::Written => {}
+        Shape::Counts {
+            footnote,
+            is_partial,
+            ..
+        } => {
+            let is_chart = context.printer.draws_counts();
+            context
+                .printer
+                .print_named(&outcome.document, ["value", "minions"], is_chart)?;
+            if is_chart {
+                context.printer.print_lines([footnote.clone()])?;
+            } else if *is_partial {
+                console.note(footnote);
+            }
+        }
+        _ => context.printer.print(&outcome.document)?,
     }
     match outcome.status {
         Status::Success => Ok(Exit::Success),
@@ -29,6 +50,7 @@ pub(super) async fn run(
             console.line(NO_MATCH);
             Ok(Exit::NothingMatched)
         }
+        Status::Unhealthy => Ok(Exit::Failed),
         Status::NoTarget => {
             Err(Exit::Usage.because(format!("{name} needs a target; '*' is every minion")))
         }
@@ -57,8 +79,9 @@ pub(super) async fn check(context: &Context<'_>, target: &str) -> Result<Exit, F
 async fn call(
     context: &Context<'_>,
     runner: Runner,
-    words: &[String],
+    flags: &RunFlags,
 ) -> Result<Outcome, FleetError> {
+    let (words, comparisons) = (&flags.arguments, &flags.comparisons);
     let Context {
         config,
         open_cache,
@@ -82,7 +105,9 @@ async fn call(
             };
             runner
                 .run(
-                    &Fleet::new(config, open_cache, console)?.before_clearing(&warn_daemon),
+                    &Fleet::new(config, open_cache, console)?
+                        .before_clearing(&warn_daemon)
+                        .narrowed(comparisons),
                     words,
                 )
                 .await
@@ -91,7 +116,7 @@ async fn call(
             let show_event =
                 |event: &Event, is_pretty| output::print_event(event, is_pretty).is_ok();
             let context = runners::Context::new(config, open_cache, console, &show_event, timeout);
-            runner.run(&context, words).await
+            runner.run(&context.narrowed(comparisons), words).await
         }
     }
 }

@@ -1,10 +1,15 @@
-//! `cache.migrate`: copying a cache to another backend or layout.
+//! `cache.migrate`: copying a cache to another backend or layout. Export and import share its plan.
 //!
 //! It keeps no state of its own. Each run compares the two sides and writes what differs, and each
 //! write is atomic, so an interrupted run is finished by running it again.
 
+mod archive;
 mod copy;
+mod export;
+mod grains;
+mod import;
 mod plan;
+mod spool;
 
 use std::collections::BTreeMap;
 
@@ -16,6 +21,8 @@ use crate::report::{counted, first_few};
 use crate::runners::{Arguments, Outcome, Status};
 use crate::{Fleet, FleetError};
 use copy::{Copier, Fate};
+pub(crate) use export::export;
+pub(crate) use import::import;
 use plan::Plan;
 
 /// The settings of the source or of the destination.

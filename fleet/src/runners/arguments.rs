@@ -20,6 +20,11 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Whether it has a target, which comparisons can narrow.
+    pub fn has_target(&self) -> bool {
+        self.parameters.contains("tgt")
+    }
+
     /// Its name and parameters.
     pub fn usage(&self) -> String {
         format!("{} {}", self.name, self.parameters)

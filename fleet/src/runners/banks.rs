@@ -5,7 +5,7 @@ use std::sync::Arc;
 use salt_rs_cache::{Address, Bank, CacheBackend};
 use salt_rs_model::{Packed, Value};
 
-use super::{Arguments, Document, Outcome, Status, pack};
+use super::{Arguments, Outcome, Status, pack};
 use crate::{Fleet, FleetError, envelope};
 
 pub(super) async fn list(
@@ -36,8 +36,7 @@ pub(super) async fn fetch(
             break;
         }
     }
-    let (document, status) = (Document::Whole(value), Status::Success);
-    Ok(Outcome { document, status })
+    Outcome::of(value, Status::Success)
 }
 
 pub(super) async fn store(

@@ -1,9 +1,9 @@
 //! The runners that take a target.
 
-use salt_rs_model::{MinionId, Packed};
-use salt_rs_targeting::Target;
+use salt_rs_model::{Fields, MinionId, Packed, Value, View};
+use salt_rs_targeting::{DataPath, Source, Target, TargetKind, TypoSearch};
 
-use super::{Arguments, Outcome, Status};
+use super::{Arguments, Outcome, Status, pack};
 use crate::layout::Kind;
 use crate::report::{SHOWN, counted, first_few};
 use crate::store::Untouched;
@@ -14,11 +14,46 @@ pub(super) async fn show(
     arguments: &Arguments<'_>,
     kind: Kind,
 ) -> Result<Outcome, FleetError> {
-    let target = target(fleet, arguments)?;
+    let target = match fleet.comparisons {
+        [] => target(fleet, arguments)?,
+        _ => Some(target_or_all(fleet, arguments)?),
+    };
     if target.is_none() && kind == Kind::Grains {
         return Err(arguments.missing("tgt"));
     }
-    let found = fleet.inquiry().data(target.as_ref(), kind).await?;
+    let names = field_names(arguments)?;
+    let paths = Vec::from_iter(
+        names
+            .iter()
+            .map(|name| DataPath::new(name, delimiter(arguments))),
+    );
+    let source = kind.source().unwrap_or(Source::Grains);
+    let mut typos = TypoSearch::of_paths(source, &paths);
+    let chosen = |data: Option<View<'_>>| match names.is_empty() {
+        true => Ok(data.map_or(Packed::empty_map(), Packed::from)),
+        false => pack(&Fields::from_iter(
+            names
+                .iter()
+                .zip(paths.iter().map(|path| path.follow(data?))),
+        )),
+    };
+    let take = |data: View<'_>| {
+        typos.observe(source, data);
+        chosen(Some(data))
+    };
+    let inquiry = fleet.inquiry();
+    let found = match &target {
+        Some(target) => inquiry.gather(target, kind, take).await?,
+        None => {
+            inquiry
+                .gather_from(inquiry.cached_ids().await?, kind, take)
+                .await?
+        }
+    };
+    typos
+        .finish()
+        .iter()
+        .for_each(|typo| fleet.reporter.note(&typo.message));
     let without: Vec<_> = found
         .iter()
         .filter(|(_, data)| data.is_none())
@@ -38,7 +73,8 @@ pub(super) async fn show(
         Some(_) if found.is_empty() => Status::NothingMatched,
         _ => Status::Success,
     };
-    let entries = (found.into_iter()).map(|(id, data)| (id, data.unwrap_or(Packed::empty_map())));
+    let nothing = chosen(None)?;
+    let entries = (found.into_iter()).map(|(id, data)| (id, data.unwrap_or(nothing.clone())));
     Outcome::of_entries(entries, status)
 }
 
@@ -97,14 +133,45 @@ fn cleared(
     }
 }
 
-fn target(fleet: &Fleet<'_>, arguments: &Arguments<'_>) -> Result<Option<Target>, FleetError> {
-    let Some((kind, text)) = arguments.target()? else {
-        return Ok(None);
+/// A list, or paths with commas between.
+fn field_names(arguments: &Arguments<'_>) -> Result<Vec<String>, FleetError> {
+    let mut names = match (arguments.value("fields"), arguments.word("fields")) {
+        (_, None) => return Ok(Vec::new()),
+        (Value::List(names), _) => Vec::from_iter(
+            names
+                .iter()
+                .map(|name| name.scalar_text().unwrap_or_default()),
+        ),
+        (_, Some(names)) => names.split(',').map(|name| name.trim().into()).collect(),
     };
-    let delimiter = arguments.word("delimiter").unwrap_or(":");
-    Ok(Some(
-        fleet
-            .parser()
-            .parse_with_delimiter(kind, &text, delimiter)?,
-    ))
+    let mut seen = std::collections::HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+    match names.is_empty() || names.iter().any(String::is_empty) {
+        true => Err(arguments.error("fields must be paths, with commas between")),
+        false => Ok(names),
+    }
+}
+
+pub(super) fn delimiter<'a>(arguments: &Arguments<'a>) -> &'a str {
+    arguments.word("delimiter").unwrap_or(":")
+}
+
+fn target(fleet: &Fleet<'_>, arguments: &Arguments<'_>) -> Result<Option<Target>, FleetError> {
+    arguments
+        .target()?
+        .map(|_| target_or_all(fleet, arguments))
+        .transpose()
+}
+
+pub(super) fn target_or_all(
+    fleet: &Fleet<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Target, FleetError> {
+    let (kind, text) = arguments
+        .target()?
+        .unwrap_or((TargetKind::Glob, "*".into()));
+    let target = fleet
+        .parser()
+        .parse_with_delimiter(kind, &text, delimiter(arguments))?;
+    Ok(target.narrowed(fleet.comparisons, delimiter(arguments))?)
 }

@@ -3,6 +3,8 @@
 mod arguments;
 mod banks;
 mod minions;
+mod survey;
+mod upkeep;
 
 pub use salt_rs_model::Document;
 use salt_rs_model::{Pack, Packed, Value};
@@ -20,6 +22,26 @@ pub struct Outcome {
     pub document: Document,
     /// How it went.
     pub status: Status,
+    /// How it is best shown.
+    pub shape: Shape,
+}
+
+/// What kind of document a runner returned.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Shape {
+    /// Any data.
+    Data,
+    /// A map to numbers of minions.
+    #[non_exhaustive]
+    Counts {
+        /// How many minions there were, and how many were not counted.
+        footnote: String,
+        /// Whether any were not.
+        is_partial: bool,
+    },
+    /// The runner has used stdout itself, so nothing may follow there.
+    Written,
 }
 
 /// How a runner that returned something went.
@@ -34,13 +56,19 @@ pub enum Status {
     NoTarget,
     /// Part of it failed, and the document or a note says which.
     Incomplete,
+    /// It looked, and found something wrong.
+    Unhealthy,
 }
 
 impl Outcome {
     /// One value.
     pub fn of(value: impl Pack, status: Status) -> Result<Self, FleetError> {
         let document = Document::Whole(pack(&value)?);
-        Ok(Self { document, status })
+        Ok(Self {
+            document,
+            status,
+            shape: Shape::Data,
+        })
     }
 
     /// A map whose values together may be too large for one document.
@@ -50,7 +78,11 @@ impl Outcome {
     ) -> Result<Self, FleetError> {
         let entries = (entries.into_iter()).map(|(key, value)| Ok((pack(&key)?, pack(&value)?)));
         let document = Document::Map(entries.collect::<Result<_, FleetError>>()?);
-        Ok(Self { document, status })
+        Ok(Self {
+            document,
+            status,
+            shape: Shape::Data,
+        })
     }
 
     pub(crate) fn new(value: impl Into<Value>, status: Status) -> Result<Self, FleetError> {
@@ -79,6 +111,12 @@ enum Job {
     Store,
     Flush,
     Migrate,
+    Summary,
+    Paths,
+    Health,
+    Prune,
+    Export,
+    Import,
 }
 
 const TARGET: &str = "[tgt] [tgt_type] [delimiter]";
@@ -88,7 +126,7 @@ pub static ALL: &[Runner] = &[
     Runner {
         signature: Signature {
             name: "cache.grains",
-            parameters: "tgt [tgt_type] [delimiter]",
+            parameters: "[tgt] [tgt_type] [delimiter] [fields]",
             summary: "The cached grains of each targeted minion.",
         },
         job: Job::Show(Kind::Grains),
@@ -96,7 +134,7 @@ pub static ALL: &[Runner] = &[
     Runner {
         signature: Signature {
             name: "cache.pillar",
-            parameters: TARGET,
+            parameters: "[tgt] [tgt_type] [delimiter] [fields]",
             summary: "The cached pillar of each targeted minion, or of every cached one.",
         },
         job: Job::Show(Kind::Pillar),
@@ -190,6 +228,54 @@ pub static ALL: &[Runner] = &[
         },
         job: Job::Migrate,
     },
+    Runner {
+        signature: Signature {
+            name: "cache.summary",
+            parameters: "path [tgt] [tgt_type] [delimiter] [source]",
+            summary: "How many minions have each value of a grain, or with source=pillar of pillar.",
+        },
+        job: Job::Summary,
+    },
+    Runner {
+        signature: Signature {
+            name: "cache.paths",
+            parameters: "[tgt] [tgt_type] [delimiter] [source]",
+            summary: "The paths in grains or pillar, and how many minions have each.",
+        },
+        job: Job::Paths,
+    },
+    Runner {
+        signature: Signature {
+            name: "cache.status",
+            parameters: "[max_age]",
+            summary: "The health of the cache, and how to mend it. It exits with 1 if anything is wrong.",
+        },
+        job: Job::Health,
+    },
+    Runner {
+        signature: Signature {
+            name: "cache.prune",
+            parameters: "[older_than] [no_key] [old_layout] [dry_run]",
+            summary: "List the records that meet all the conditions. With dry_run=False, remove them.",
+        },
+        job: Job::Prune,
+    },
+    Runner {
+        signature: Signature {
+            name: "cache.export",
+            parameters: "[file]",
+            summary: "Back the cache up, to a file or to stdout.",
+        },
+        job: Job::Export,
+    },
+    Runner {
+        signature: Signature {
+            name: "cache.import",
+            parameters: "file [dry_run] [overwrite]",
+            summary: "Restore an export, or cache the JSON of grains.items. The file '-' is stdin.",
+        },
+        job: Job::Import,
+    },
 ];
 
 impl Runner {
@@ -214,6 +300,12 @@ impl Runner {
             Job::Store => banks::store(fleet, arguments).await,
             Job::Flush => banks::flush(fleet, arguments).await,
             Job::Migrate => migrate::run(fleet, arguments).await,
+            Job::Summary => survey::summary(fleet, arguments).await,
+            Job::Paths => survey::paths(fleet, arguments).await,
+            Job::Health => upkeep::status(fleet, arguments).await,
+            Job::Prune => upkeep::prune(fleet, arguments).await,
+            Job::Export => migrate::export(fleet, arguments).await,
+            Job::Import => migrate::import(fleet, arguments).await,
         }
     }
 }

@@ -50,6 +50,8 @@ pub enum Selector {
         delimiter: String,
         /// Whether minions whose cached data cannot decide it are sent the job, and decide for themselves.
         includes_unknown: bool,
+        /// What narrows it.
+        comparisons: Vec<String>,
     },
     /// These.
     Ids(Vec<MinionId>),
@@ -73,7 +75,17 @@ impl Selector {
             text: text.into(),
             delimiter: delimiter.into(),
             includes_unknown,
+            comparisons: Vec::new(),
         }
+    }
+
+    /// Has a target [narrowed](salt_rs_targeting::Target::narrowed). Ids stay as they are.
+    #[must_use]
+    pub fn narrowed(mut self, more: &[String]) -> Self {
+        if let Self::Target { comparisons, .. } = &mut self {
+            comparisons.extend_from_slice(more);
+        }
+        self
     }
 }
 

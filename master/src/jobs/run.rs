@@ -79,14 +79,16 @@ async fn choose(
             text,
             delimiter,
             includes_unknown,
+            comparisons,
         } => {
             let kind = TargetKind::from_name(kind)
                 .ok_or_else(|| Blame::Call.because("unknown kind of target"))?;
             let target = master
                 .roster
                 .parser()
-                .parse_with_delimiter(kind, text, delimiter)?;
-            if (target.needs(Source::Grains) || target.needs(Source::Pillar))
+                .parse_with_delimiter(kind, text, delimiter)?
+                .narrowed(comparisons, delimiter)?;
+            if (target.needs(Source::Grains) || target.needs(Source::Pillar) || target.needs_age())
                 && let unwritten @ 1.. = master.writes.flush(FLUSH_PATIENCE).await
             {
                 notes.note(&format!(

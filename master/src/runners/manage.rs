@@ -89,7 +89,8 @@ pub(super) async fn ping(
     let selector = (target.as_ref())
         .map_or(Selector::new(TargetKind::Glob, "*"), |(kind, text)| {
             Selector::new(*kind, text)
-        });
+        })
+        .narrowed(context.comparisons);
     let Poll {
         answers,
         mut silent,

@@ -28,6 +28,7 @@ pub struct Context<'a> {
     reporter: &'a dyn Reporter,
     show_event: &'a ShowEvent<'a>,
     timeout: Option<Duration>,
+    comparisons: &'a [String],
 }
 
 impl<'a> Context<'a> {
@@ -45,6 +46,16 @@ impl<'a> Context<'a> {
             reporter,
             show_event,
             timeout,
+            comparisons: &[],
+        }
+    }
+
+    /// Has the runners [narrow](salt_rs_targeting::Target::narrowed) their targets.
+    #[must_use]
+    pub fn narrowed(self, comparisons: &'a [String]) -> Self {
+        Self {
+            comparisons,
+            ..self
         }
     }
 

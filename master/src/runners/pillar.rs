@@ -1,9 +1,10 @@
 //! `pillar.show_pillar`, `pillar.show_top` and `mine.get`. They need no daemon.
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{Blame, FleetError, MineQuery};
+use salt_rs_fleet::{Blame, FleetError, MineQuery, Unknowns};
 use salt_rs_model::{Map, MinionId, Pack, Unsupported, Value};
 use salt_rs_pillar::{Compiler, Order, PillarError};
+use salt_rs_targeting::TargetKind;
 
 use super::Context;
 
@@ -69,7 +70,23 @@ pub(super) async fn mine(
             .target()?
             .ok_or_else(|| arguments.error("tgt is missing"))?,
     );
-    let [target, functions] = [Value::from(target), arguments.value("fun")]
+    let (kind, target) = match context.comparisons {
+        [] => (kind, Value::from(target)),
+        comparisons => {
+            let target = pillars
+                .roster
+                .plain_parser()
+                .parse(kind, &target)?
+                .narrowed(comparisons, ":")?;
+            let ids = pillars
+                .roster
+                .select(&target, Unknowns::Exclude, context.reporter)
+                .await?
+                .selected;
+            (TargetKind::List, ids.iter().map(MinionId::as_str).collect())
+        }
+    };
+    let [target, functions] = [target, arguments.value("fun")]
         .map(|value| value.packed().map_err(|error| arguments.error(error)));
     let (target, functions) = (target?, functions?);
     let query = MineQuery {

@@ -27,7 +27,9 @@ pub(super) async fn run(
         );
     }
     let (kind, text) = preview::read_target(context, target, flags);
-    let selector = Selector::with_options(kind, &text, &flags.delimiter, flags.include_unknown);
+    let selector = Selector::with_options(kind, &text, &flags.delimiter, flags.include_unknown)
+        .narrowed(&flags.comparisons);
+    preview::check_comparisons(&flags.comparisons)?;
     let mut order = Order::new(selector, call::build(function, &flags.arguments, job)?);
     let mut waiting = Waiting::default();
     waiting.timeout = context.timeout;

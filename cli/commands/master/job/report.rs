@@ -78,7 +78,7 @@ impl<'a> Report<'a> {
 
     /// With `--static`, stdout holds the one document.
     pub(super) fn say(&self, text: &str) -> Result<(), Failure> {
-        if self.flags.is_static {
+        if self.is_static() {
             text.lines()
                 .filter(|line| !line.is_empty())
                 .for_each(|line| self.context.console.line(line));
@@ -175,8 +175,8 @@ impl<'a> Report<'a> {
             }
         }
         let is_state_run = self.context.printer.shows_states(outputter.as_deref());
-        self.holds_states |= is_state_run && self.flags.is_static;
-        if self.flags.is_static {
+        self.holds_states |= is_state_run && self.is_static();
+        if self.is_static() {
             self.held.insert(id, value);
             return Ok(());
         }
@@ -207,7 +207,7 @@ impl<'a> Report<'a> {
         }
         self.silent.push((id.clone(), why));
         let mut text = format!("Minion did not return. [{}]", reason(why));
-        match (self.flags.hide_timeout, self.flags.is_static) {
+        match (self.flags.hide_timeout, self.is_static()) {
             (true, _) => Ok(()),
             (_, true) => self.say(&format!("{id}: {text}").replace('\n', "?")),
             _ => {
@@ -233,6 +233,10 @@ impl<'a> Report<'a> {
                 true => printer.print_states(&document),
                 false => printer.print_result(&document, has_failed),
             })
+    }
+
+    fn is_static(&self) -> bool {
+        self.flags.is_static || self.context.printer.needs_all_at_once()
     }
 
     fn show_progress(&self) {
@@ -307,7 +311,7 @@ impl<'a> Report<'a> {
             console.line(NO_RETURN);
             return Ok(Exit::NothingMatched);
         }
-        if self.flags.is_static {
+        if self.is_static() {
             self.print(&self.held, !self.failed.is_empty())?;
         }
         self.note_queued();

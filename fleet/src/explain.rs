@@ -1,0 +1,173 @@
+//! Why a target selects whom it does.
+
+use salt_rs_cache::Timestamp;
+use salt_rs_model::MinionId;
+use salt_rs_targeting::{Branch, Target, Verdict};
+
+use crate::layout::Kind;
+use crate::select::Inquiry;
+use crate::{Blame, Fleet, FleetError, KeyState, Unknowns};
+
+/// How many minions get each verdict at one branch of a target.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Count {
+    /// The operator or term.
+    pub branch: Branch,
+    /// Those that it selects.
+    pub yes: usize,
+    /// Those that it rules out.
+    pub no: usize,
+    /// Those whose data cannot decide it.
+    pub unknown: usize,
+}
+
+/// One minion's way through a target.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reasons {
+    /// Each branch, its verdict, and what its term looked at. The first is the whole target.
+    pub steps: Vec<(Branch, Verdict, Option<String>)>,
+    /// The state of the grains' and the pillar's record, such as `written 3h ago`.
+    pub records: Vec<(&'static str, String)>,
+    /// Why no target can select it, if none can.
+    pub obstacle: Option<String>,
+}
+
+/// Such as `45s`, `12m`, `30h` or `9d`.
+pub(crate) fn age_text(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub(crate) fn age_of(time: Timestamp) -> i64 {
+    Timestamp::now().unix_seconds() - time.unix_seconds()
+}
+
+impl Fleet<'_> {
+    /// The verdicts of all candidates, at each branch of `target`.
+    pub async fn explain(
+        &self,
+        target: &Target,
+        unknowns: Unknowns,
+    ) -> Result<Vec<Count>, FleetError> {
+        let inquiry = Inquiry {
+            is_in_doubt: true,
+            ..self.inquiry()
+        };
+        let judged = inquiry
+            .judge(
+                inquiry.candidates().await?,
+                target,
+                unknowns,
+                None,
+                |_, _, _, _| Ok(()),
+            )
+            .await?;
+        let mut counts = Vec::from_iter(target.outline().into_iter().map(|branch| Count {
+            branch,
+            yes: 0,
+            no: 0,
+            unknown: 0,
+        }));
+        for (id, evidence) in judged.ids.iter().zip(&judged.evidence) {
+            target.trace(id, evidence, |position, verdict| {
+                let count = &mut counts[position];
+                *match verdict {
+                    Verdict::Yes => &mut count.yes,
+                    Verdict::No => &mut count.no,
+                    Verdict::Unknown => &mut count.unknown,
+                } += 1;
+            })?;
+        }
+        Ok(counts)
+    }
+
+    /// What each term of `target` makes of one minion.
+    pub async fn reasons(&self, target: &Target, id: &MinionId) -> Result<Reasons, FleetError> {
+        let (ids, store) = (std::slice::from_ref(id), &self.roster.store);
+        let mut steps = Vec::from_iter(
+            target
+                .outline()
+                .into_iter()
+                .map(|branch| (branch, Verdict::Unknown, None)),
+        );
+        let (mut evidence, mut found, mut records) = (target.no_evidence(), Vec::new(), Vec::new());
+        let kinds = Vec::from_iter(
+            [Kind::Grains, Kind::Pillar]
+                .into_iter()
+                .filter(|kind| self.roster.caches(*kind)),
+        );
+        let reading = store.read(ids, &kinds, |_, kind, data| {
+            found.push(kind);
+            let Some(source) = kind.source() else {
+                return Ok(());
+            };
+            for (branch, _, seen) in &mut steps {
+                *seen = seen
+                    .take()
+                    .or_else(|| target.looked_at(branch, source, data));
+            }
+            Ok(target.examine(source, data, &mut evidence)?)
+        });
+        let damage = reading.await?;
+        for kind in kinds {
+            let time = store.times(ids, kind).await?.pop().flatten();
+            time.filter(|_| kind == Kind::Grains)
+                .inspect(|time| target.examine_age(age_of(*time), &mut evidence));
+            records.push((
+                kind.name(),
+                match (damage.iter().find(|damage| damage.kind == kind), time) {
+                    (Some(damage), _) => format!("unreadable: {}", damage.cause),
+                    _ if !found.contains(&kind) => "not cached".into(),
+                    (_, Some(time)) => format!("written {} ago, at {time}", age_text(age_of(time))),
+                    (_, None) => "written at an unknown time".into(),
+                },
+            ));
+        }
+        target.trace(id, &evidence, |position, verdict| {
+            steps[position].1 = verdict
+        })?;
+        target
+            .traps(true)
+            .iter()
+            .for_each(|trap| self.reporter.note(trap));
+
+        let candidates = self.inquiry().candidates().await?;
+        let obstacle = candidates
+            .binary_search(id)
+            .is_err()
+            .then(|| self.key_trouble(id, &candidates));
+        Ok(Reasons {
+            steps,
+            records,
+            obstacle: obstacle.transpose()?,
+        })
+    }
+
+    fn key_trouble(&self, id: &MinionId, candidates: &[MinionId]) -> Result<String, FleetError> {
+        for state in [KeyState::Pending, KeyState::Rejected, KeyState::Denied] {
+            if self
+                .roster
+                .keys
+                .has(state, id)
+                .map_err(|error| Blame::Outage.because(error))?
+            {
+                return Ok(format!("its key is {}", state.name()));
+            }
+        }
+        let longer = candidates.iter().find(|other| {
+            other
+                .as_str()
+                .strip_prefix(id.as_str())
+                .is_some_and(|rest| rest.starts_with('.'))
+        });
+        Ok(longer.map_or("it has no accepted key".into(), |other| {
+            format!("it has no accepted key; did you mean {other}?")
+        }))
+    }
+}

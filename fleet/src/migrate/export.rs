@@ -1,0 +1,119 @@
+//! `cache.export`: what `cache.migrate` would copy, as one stream.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
+
+use futures_util::TryStreamExt;
+use salt_rs_cache::Timestamp;
+use salt_rs_model::Fields;
+use serde::Serialize;
+
+use super::archive::{Header, Line, Trailer, VERSION};
+use super::plan::Plan;
+use crate::report::{SHOWN, counted};
+use crate::runners::{Arguments, Outcome, Shape, Status};
+use crate::{Blame, Fleet, FleetError, store};
+
+pub(crate) async fn export(
+    fleet: &Fleet<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let Some(path) = arguments
+        .word("file")
+        .filter(|name| *name != "-")
+        .map(Path::new)
+    else {
+        if io::stdout().is_terminal() {
+            return Err(arguments.error("name a file, or redirect the output"));
+        }
+        let mut outcome = write(fleet, io::stdout(), "the output").await?;
+        outcome.shape = Shape::Written;
+        return Ok(outcome);
+    };
+    let name = path.display().to_string();
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(arguments.error(format!(
+            "{name} is not a regular file; use '-' and redirect the output"
+        )));
+    }
+    // It has mode 0600, and an older export stays until this one is whole.
+    let file =
+        tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(failed(&name))?;
+    let outcome = write(fleet, file.as_file(), &name).await?;
+    file.as_file().sync_all().map_err(failed(&name))?;
+    file.persist(path)
+        .map_err(|error| failed(&name)(error.error))?;
+    Ok(outcome)
+}
+
+fn failed(name: &str) -> impl Fn(io::Error) -> FleetError {
+    move |error| Blame::Operation.because(format!("cannot write {name}: {error}"))
+}
+
+fn put(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, line)?;
+    out.write_all(b"\n")
+}
+
+async fn write(fleet: &Fleet<'_>, sink: impl Write, name: &str) -> Result<Outcome, FleetError> {
+    let (cache, layout) = (
+        fleet.roster.store.cache(),
+        fleet.roster.store.layout(&[]).await?,
+    );
+    let plan = Plan::survey(cache, None, Some((layout, layout))).await?;
+    let (mut out, failed) = (BufWriter::with_capacity(64 << 10, sink), failed(name));
+    put(
+        &mut out,
+        &Header {
+            version: VERSION,
+            layout: layout.to_string(),
+        },
+    )
+    .map_err(&failed)?;
+    let (mut records, mut unreadable) = (0, Vec::new());
+    let mut batches = cache.fetch_many(&plan.sources);
+    while let Some(batch) = batches.try_next().await? {
+        for (index, stored) in batch {
+            let (address, time) = (
+                &plan.sources[index],
+                plan.times[index].unwrap_or_else(Timestamp::now),
+            );
+            match store::decode(stored) {
+                Ok(value) => put(&mut out, &Line::of(address, time, value.as_bytes()))
+                    .map(|()| records += 1)
+                    .map_err(&failed)?,
+                Err(cause) => {
+                    unreadable.push(format!("left out {address}, which is unreadable: {cause}"))
+                }
+            }
+        }
+        fleet
+            .reporter
+            .progress("exporting", records, plan.sources.len());
+    }
+    put(&mut out, &Trailer { records })
+        .and_then(|()| out.flush())
+        .map_err(&failed)?;
+
+    unreadable
+        .iter()
+        .take(SHOWN)
+        .for_each(|note| fleet.reporter.note(note));
+    for (bank, count) in &plan.left {
+        fleet.reporter.note(&format!(
+            "left out {} under '{bank}', of another layout or program",
+            counted(*count, "file")
+        ));
+    }
+    let report = Fields::new()
+        .with("records", records as u64)
+        .with("unreadable", unreadable.len() as u64);
+    Outcome::of(
+        report,
+        if unreadable.is_empty() {
+            Status::Success
+        } else {
+            Status::Incomplete
+        },
+    )
+}

@@ -1,0 +1,175 @@
+//! `cache.import`. All of the input is checked before anything is written.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use salt_rs_model::Map;
+
+use super::archive::{Header, Line, MARK, Trailer, VERSION};
+use super::copy::{Copier, Fate};
+use super::plan::Plan;
+use super::spool::Spool;
+use crate::layout::{self, Layout};
+use crate::runners::{Arguments, Outcome};
+use crate::{Blame, Fleet, FleetError};
+
+/// The largest value in base64, and room for its names.
+const MAX_LINE_BYTES: u64 = 90 << 20;
+
+pub(crate) async fn import(
+    fleet: &Fleet<'_>,
+    arguments: &Arguments<'_>,
+) -> Result<Outcome, FleetError> {
+    let (dry_run, overwrite) = (arguments.flag("dry_run")?, arguments.flag("overwrite")?);
+    let file = arguments.word("file").filter(|name| *name != "-");
+    let name = file.unwrap_or("the input");
+    let damaged =
+        |why: String| Blame::Operation.because(format!("nothing was imported: {name}: {why}"));
+    let (is_export, input) = open(file).map_err(|error| damaged(error.to_string()))?;
+    if !is_export {
+        return super::grains::store(fleet, super::grains::read(input).map_err(damaged)?, dry_run)
+            .await;
+    }
+    let (spool, from) = read_export(input, name).map_err(damaged)?;
+
+    let mut config = fleet.config.clone();
+    let (configured, current) = (
+        Layout::from_config(&config)?,
+        fleet.roster.store.layout(&[]).await?,
+    );
+    let is_settled = configured.is_some()
+        || !current
+            .records(fleet.roster.store.cache())
+            .await?
+            .is_empty();
+    let to = if is_settled { current } else { from };
+    // An empty Redis takes its format from the layout.
+    config.set(layout::SETTING, to.to_string());
+    let destination = (fleet.open_cache)(&config)?;
+    let plan = Plan::survey(&spool, None, Some((from, to))).await?;
+    let mut copier = Copier {
+        source: &spool,
+        destination: &*destination,
+        reporter: fleet.reporter,
+        dry_run: true,
+        overwrite,
+    };
+    let mut fates = copier.copy(&plan).await?;
+    for (entry, fate) in plan.entries.iter().zip(&fates) {
+        if let Fate::Failed(cause) = fate {
+            return Err(damaged(format!("{}: {cause}", entry.to)));
+        }
+    }
+    if !dry_run {
+        copier.dry_run = false;
+        fates = copier.copy(&plan).await?;
+    }
+    let mut report = Map::default()
+        .with("destination", destination.location().to_string())
+        .with("layout", to.to_string());
+    let status = super::tally(&mut report, fleet, plan, &fates, dry_run);
+    Outcome::new(report, status)
+}
+
+/// Says whether it is an export, from its start.
+fn open(file: Option<&str>) -> io::Result<(bool, impl BufRead + use<>)> {
+    let mut input: Box<dyn Read + Send> = match file {
+        Some(path) => Box::new(File::open(path)?),
+        None => Box::new(io::stdin()),
+    };
+    let mut start = Vec::new();
+    input.by_ref().take(64).read_to_end(&mut start)?;
+    let start = start
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(&start)
+        .to_vec();
+    let is_export = start
+        .windows(MARK.len() + 2)
+        .any(|window| window == format!("\"{MARK}\"").as_bytes());
+    Ok((
+        is_export,
+        BufReader::with_capacity(64 << 10, Cursor::new(start).chain(input)),
+    ))
+}
+
+fn read_export(mut input: impl BufRead, name: &str) -> Result<(Spool, Layout), String> {
+    let spooling = |error| format!("cannot hold it in the temporary folder: {error}");
+    let (mut spool, mut text, mut layout, mut expected) =
+        (Spool::new(name).map_err(spooling)?, Vec::new(), None, None);
+    for number in 1_u64.. {
+        let at = |why: &str| format!("line {number}: {why}");
+        text.clear();
+        match input
+            .by_ref()
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut text)
+            .map_err(|error| at(&error.to_string()))? as u64
+        {
+            0 => break,
+            MAX_LINE_BYTES => {
+                return Err(at(&format!(
+                    "longer than the limit of {} MiB",
+                    MAX_LINE_BYTES >> 20
+                )));
+            }
+            _ if text.trim_ascii().is_empty() => {}
+            _ if expected.is_some() => return Err(at("there is more after the last line")),
+            _ if layout.is_none() => layout = Some(read_header(&text).map_err(|why| at(&why))?),
+            _ => match (
+                serde_json::from_slice::<Line>(&text),
+                serde_json::from_slice::<Trailer>(&text),
+            ) {
+                (Ok(line), _) => {
+                    let named =
+                        |why: &str| at(&format!("'{}' in '{}': {why}", line.key, line.bank));
+                    if !spool
+                        .add(line.record().map_err(|why| named(&why))?)
+                        .map_err(spooling)?
+                    {
+                        return Err(named("it is there twice"));
+                    }
+                }
+                (_, Ok(trailer)) => expected = Some(trailer.records),
+                // serde's own message may quote a value.
+                (Err(error), _) => {
+                    return Err(at(&format!(
+                        "{} is damaged at column {}",
+                        names_in(&text),
+                        error.column()
+                    )));
+                }
+            },
+        }
+    }
+    match layout.zip(expected) {
+        Some((layout, count)) if count == spool.len() => Ok((spool, layout)),
+        Some((_, count)) => Err(format!("it has {} of its {count} records", spool.len())),
+        None => Err(format!("it is cut short after {} records", spool.len())),
+    }
+}
+
+/// The start of a line that is no JSON, up to where its names end.
+fn names_in(line: &[u8]) -> String {
+    let start = String::from_utf8_lossy(&line[..line.len().min(2100)]);
+    start
+        .split_once(r#","updated""#)
+        .map_or("the record".into(), |(names, _)| {
+            format!("the record {names}}}")
+        })
+}
+
+fn read_header(text: &[u8]) -> Result<Layout, String> {
+    let header: Header = serde_json::from_slice(text).map_err(|_| "the header is damaged")?;
+    if header.version != VERSION {
+        return Err(format!(
+            "it is in format {}, and this salt-rs reads format {VERSION}",
+            header.version
+        ));
+    }
+    let named = Layout::CHOICES
+        .into_iter()
+        .find(|(name, _)| *name == header.layout);
+    named
+        .and_then(|(_, layout)| layout)
+        .ok_or_else(|| "the header names no layout".into())
+}

@@ -1,0 +1,126 @@
+//! `cache.export` and `cache.import`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Layout, Master, Run, packed, repo_path};
+
+fn import(master: &Master, text: &str) -> Run {
+    master.write("input", text);
+    let input = fs::File::open(master.path("input")).unwrap();
+    Run::of(
+        master
+            .command(&["run", "cache.import", "-", "--out=json"])
+            .stdin(input),
+    )
+}
+
+fn export(master: &Master) -> String {
+    master.run(&["run", "cache.export"]).exits(0).stdout
+}
+
+on_every_backend!(an_export_restores_whole);
+fn an_export_restores_whole(master: &Master) {
+    for layout in Layout::BOTH {
+        let source = Master::new("");
+        source.enrol_varied(layout).put(
+            "notes/é",
+            "a b",
+            packed("[!!binary /w==, 1.5]").into_bytes(),
+        );
+        master.wipe();
+        import(master, &export(&source)).exits(0);
+        assert_eq!(master.dump(), source.dump());
+
+        let (file, copy) = (master.path("backup"), Master::new(""));
+        master
+            .run(&["run", "cache.export", file.to_str().unwrap()])
+            .exits(0);
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        copy.run(&["run", "cache.import", file.to_str().unwrap()])
+            .exits(0);
+        assert_eq!(copy.dump(), source.dump());
+    }
+}
+
+#[test]
+fn format_1_opens_in_either_layout_however_it_was_saved() {
+    let text = fs::read_to_string(repo_path("tests/data/export-1.jsonl")).unwrap();
+    for (layout, text) in [
+        ("3008", text.clone()),
+        (
+            "3006",
+            format!("\u{feff}{}", text.replace('\n', "\r\n\r\n")),
+        ),
+    ] {
+        let master = Master::new(&format!("cache.layout: {layout}"));
+        import(&master, &text).exits(0);
+        master.accept("web1");
+        master
+            .ask("-G os:Debian --where I@role==web --where age>52w")
+            .answers(r#"["web1"]"#);
+    }
+}
+
+#[test]
+fn a_damaged_import_names_the_record_and_changes_nothing() {
+    let text = export(&Master::varied(""));
+    let last = text.lines().nth_back(1).unwrap();
+    let names: serde_json::Value = serde_json::from_str(last).unwrap();
+    let named = format!(
+        "line 10: '{}' in '{}'",
+        names["key"].as_str().unwrap(),
+        names["bank"].as_str().unwrap()
+    );
+    let master = Master::new("");
+    for (damaged, reason) in [
+        (
+            text.replace(last, &last.replace("\"value\":\"", "\"value\":\"AAAA")),
+            &*named,
+        ),
+        (
+            text.replace(last, &last[..last.len() - 9]),
+            "line 10: the record {\"bank\":",
+        ),
+        (text.replace(last, ""), "8 of its 9 records"),
+        (
+            text.replace(last, &format!("{last}\n{last}")),
+            "there twice",
+        ),
+        (text.replace("{\"records\":9}", ""), "cut short"),
+        (text.repeat(2), "more after the last line"),
+        (text.replace("export\":1", "export\":2"), "format 2"),
+        (
+            r#"{"web1": {"os": "A"}} {"web2": {"os": hunter2}}"#.into(),
+            "the grains of 'web2'",
+        ),
+        (
+            r#"{"web1": {"os": "A"}} {"../x": {"os": "A"}}"#.into(),
+            "../x",
+        ),
+        (r#"{"web1": {"os": "A"}} "hunter2""#.into(), "line 1"),
+        (r#"{"web1": true}"#.into(), "no minion's grains"),
+        (String::new(), "no minion's grains"),
+    ] {
+        import(&master, &damaged)
+            .fails(1, reason)
+            .never_says("hunter2");
+        assert_eq!(master.dump(), []);
+    }
+}
+
+#[test]
+fn grains_come_from_salts_json_and_pillar_stays() {
+    let streamed = "{\n  \"web1\": {\"os\": \"New\"}\n}\n{\"new1\": {\"os\": \"New\"}}\n{\"db1\": \"Minion did not return. [No response]\"}\n";
+    let at_once = r#"{"web1": {"os": "New"}, "new1": {"os": "New"}, "db1": false}"#;
+    for (layout, text) in Layout::BOTH.into_iter().zip([streamed, at_once]) {
+        let master = Master::new("");
+        import(master.enrol_varied(layout), text)
+            .exits(0)
+            .says("passed over 1 minion with no grains in the input: db1");
+        master.ask("-G os:New").answers(r#"["new1", "web1"]"#);
+        master
+            .ask("run cache.pillar web1")
+            .answers(r#"{"web1": {"tier": 2}}"#);
+    }
+}
