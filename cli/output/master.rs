@@ -27,6 +27,10 @@ impl Printer {
         )
     }
 
+    pub(crate) fn has_file(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub(crate) fn draws_counts(&self) -> bool {
         self.outputter == Outputter::Chart || !self.is_chosen && self.is_terminal
     }

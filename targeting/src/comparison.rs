@@ -192,6 +192,12 @@ fn parse(
             "expected one value; repeat --where for more comparisons, or put the value in quotes",
         ));
     }
+    if unquoted.is_none() && operand.contains(['*', '?', ',']) {
+        return Err((
+            place,
+            "a comparison has no wildcards or lists; use the target for those, or put the value in quotes",
+        ));
+    }
     let operand = unquoted.unwrap_or(operand);
     let operand = Operand {
         text: operand.to_lowercase(),
@@ -201,11 +207,21 @@ fn parse(
         None => Check::Equality(&text[sign] != "!=", operand),
         Some(holds)
             if operand.number.is_some()
-                || version::is_version(&operand.text) && !operand.text.contains(' ') =>
+                || version::is_version(&operand.text)
+                    && operand
+                        .text
+                        .trim_start_matches(|c: char| c == 'v' || c.is_ascii_digit())
+                        .starts_with('.')
+                    && !operand.text.contains([' ', ',']) =>
         {
             Check::Order(holds, operand)
         }
-        Some(_) => return Err((place, "only a number or a version has an order")),
+        Some(_) => {
+            return Err((
+                place,
+                "expected a number with no unit or comma, or a version such as 8.9",
+            ));
+        }
     };
     Ok((source, Comparison::Value(path, check)))
 }
@@ -257,6 +273,8 @@ impl Operand {
         match number.zip(self.number) {
             Some((Number::Int(a), Number::Int(b))) => Some(a.cmp(&b)),
             Some((a, b)) => a.float().partial_cmp(&b.float()),
+            // `1.5G` is no version of a number.
+            None if number.is_some() && self.text.contains(char::is_alphabetic) => None,
             None => {
                 let text = python::str(value);
                 (version::is_version(&text) && version::is_version(&self.text))
@@ -318,6 +336,7 @@ mod tests {
             ("cpus>=16", "cpus>16"),
             (" cpus > 9 ", "cpus<9"),
             ("cpus==16.0", "cpus!=16"),
+            ("cpus>1.5", "cpus>1.5G"),
             ("text<10", "text>10"),
             ("load>0.25", "load<0.25"),
             ("low<-2", "low>1"),
@@ -350,6 +369,9 @@ mod tests {
             (">4", 1),
             ("cpus>", 6),
             ("cpus> many", 7),
+            ("mem>8G", 5),
+            ("mem>16,000", 5),
+            ("os!=Rock*", 5),
             ("a>1 and b<2", 3),
             ("age>3", 5),
             ("age==1d", 4),

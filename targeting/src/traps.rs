@@ -79,6 +79,11 @@ impl Target {
                     .for_each(|operand| self.find_traps(operand, is_in_doubt, notes));
             }
         };
+        let could_be_a_function =
+            matches!(expr, Expr::Id(..)) && self.is_narrowed() && text.matches('.').count() == 1;
+        let doubt = doubt.or(could_be_a_function.then_some(
+            "this is the target; for a job on every minion, put '*' before the function",
+        ));
         let is_unbalanced =
             text.matches('(').count() != text.matches(')').count() && !text.contains('\\');
         let is_bracketed = text.starts_with('(') || text.ends_with(')') && is_unbalanced;

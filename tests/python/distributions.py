@@ -8,8 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 import distro
-import salt.grains.core as core
 import salt.utils.files
+from salt.grains import core
 
 
 def grains_of(files):

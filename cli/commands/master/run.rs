@@ -21,6 +21,10 @@ pub(super) async fn run(
     if !flags.comparisons.is_empty() && !runner.signature().has_target() {
         return Err(Exit::Usage.because(format!("{name} has no target for --where to narrow")));
     }
+    if name == "cache.export" && flags.arguments.is_empty() && context.printer.has_file() {
+        return Err(Exit::Usage
+            .because("--out-file is for a report; name the export's file after cache.export"));
+    }
     super::preview::check_comparisons(&flags.comparisons)?;
     let outcome = call(context, runner, flags).await?;
     console.clear_progress();

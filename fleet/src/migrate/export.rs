@@ -26,7 +26,7 @@ pub(crate) async fn export(
         if io::stdout().is_terminal() {
             return Err(arguments.error("name a file, or redirect the output"));
         }
-        let mut outcome = write(fleet, io::stdout(), "the output").await?;
+        let (mut outcome, _) = write(fleet, io::stdout(), "the output").await?;
         outcome.shape = Shape::Written;
         return Ok(outcome);
     };
@@ -39,7 +39,18 @@ pub(crate) async fn export(
     // It has mode 0600, and an older export stays until this one is whole.
     let file =
         tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(failed(&name))?;
-    let outcome = write(fleet, file.as_file(), &name).await?;
+    let (mut outcome, records) = write(fleet, file.as_file(), &name).await?;
+    let mut path = path.to_owned();
+    if (records == 0 || outcome.status != Status::Success)
+        && path.metadata().is_ok_and(|old| old.len() > 0)
+    {
+        path.add_extension("partial");
+        fleet.reporter.note(&format!(
+            "this export is empty or incomplete, so {name} is kept, and it is in {}",
+            path.display()
+        ));
+        outcome.status = Status::Incomplete;
+    }
     file.as_file().sync_all().map_err(failed(&name))?;
     file.persist(path)
         .map_err(|error| failed(&name)(error.error))?;
@@ -55,7 +66,12 @@ fn put(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
     out.write_all(b"\n")
 }
 
-async fn write(fleet: &Fleet<'_>, sink: impl Write, name: &str) -> Result<Outcome, FleetError> {
+/// Also gives the number of records.
+async fn write(
+    fleet: &Fleet<'_>,
+    sink: impl Write,
+    name: &str,
+) -> Result<(Outcome, usize), FleetError> {
     let (cache, layout) = (
         fleet.roster.store.cache(),
         fleet.roster.store.layout(&[]).await?,
@@ -116,4 +132,5 @@ async fn write(fleet: &Fleet<'_>, sink: impl Write, name: &str) -> Result<Outcom
             Status::Incomplete
         },
     )
+    .map(|outcome| (outcome, records))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
 
-use salt_rs_model::{Fields, MinionId, Packed, Value};
+use salt_rs_model::{Fields, MinionId, Packed, Value, View};
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 
 use crate::layout::Kind;
@@ -19,6 +19,8 @@ pub(super) struct Returns {
     grains: BTreeMap<MinionId, Packed>,
     /// Those that returned a message, or nothing.
     without: Vec<MinionId>,
+    /// Those whose map lacks their own id, and so may be pillar or a few chosen grains.
+    doubtful: Vec<MinionId>,
     /// The id that is being read.
     current: Option<String>,
 }
@@ -40,6 +42,14 @@ impl<'de> Visitor<'de> for &mut Returns {
             let id = MinionId::new(self.current.insert(name)).map_err(Error::custom)?;
             match entries.next_value()? {
                 Value::Map(grains) if !grains.is_empty() => {
+                    let claimed = grains.at("id").and_then(Value::as_str);
+                    // That is what `salt-call` calls its minion.
+                    let own = claimed
+                        .filter(|_| id.as_str() == "local")
+                        .map(MinionId::new);
+                    let id = own.unwrap_or(Ok(id)).map_err(Error::custom)?;
+                    self.doubtful
+                        .extend((claimed != Some(id.as_str())).then(|| id.clone()));
                     let grains = Value::from(grains.with("id", id.as_str()))
                         .pack()
                         .map_err(Error::custom)?;
@@ -77,9 +87,13 @@ pub(super) fn read(input: impl Read) -> Result<Returns, String> {
 pub(super) async fn store(
     fleet: &Fleet<'_>,
     Returns {
-        grains, without, ..
+        grains,
+        without,
+        doubtful,
+        ..
     }: Returns,
     dry_run: bool,
+    overwrite: bool,
 ) -> Result<Outcome, FleetError> {
     let (store, all) = (&fleet.roster.store, Vec::from_iter(grains));
     let most = store
@@ -93,6 +107,16 @@ pub(super) async fn store(
     {
         return Err(Blame::Operation.because(format!("nothing was imported: the grains of '{id}' are past the backend's limit of {most} bytes")));
     }
+    let refuse = |position: usize, _, _: View<'_>| {
+        match overwrite {
+        true => Ok(()),
+        false => Err(Blame::Operation.because(format!(
+            "nothing was imported: the map of '{}' lacks its id, so it is not what grains.items prints; overwrite=True replaces the cached grains anyway",
+            doubtful[position]
+        ))),
+    }
+    };
+    store.read(&doubtful, &[Kind::Grains], refuse).await?;
     let mut refused = Vec::new();
     for batch in all.chunks(BATCH).filter(|_| !dry_run) {
         let ids = Vec::from_iter(batch.iter().map(|(id, _)| id.clone()));

@@ -27,8 +27,13 @@ pub(crate) async fn import(
         |why: String| Blame::Operation.because(format!("nothing was imported: {name}: {why}"));
     let (is_export, input) = open(file).map_err(|error| damaged(error.to_string()))?;
     if !is_export {
-        return super::grains::store(fleet, super::grains::read(input).map_err(damaged)?, dry_run)
-            .await;
+        return super::grains::store(
+            fleet,
+            super::grains::read(input).map_err(damaged)?,
+            dry_run,
+            overwrite,
+        )
+        .await;
     }
     let (spool, from) = read_export(input, name).map_err(damaged)?;
 

@@ -21,6 +21,11 @@ pub(super) async fn summary(
         arguments.word("path").unwrap_or_default(),
         source(arguments)?,
     );
+    let (text, kind, source) = text
+        .strip_prefix("I@")
+        .map_or((text, kind, source), |path| {
+            (path, Kind::Pillar, Source::Pillar)
+        });
     let path = [DataPath::new(text, delimiter(arguments))];
     let mut typos = TypoSearch::of_paths(source, &path);
     let value = |data: View<'_>| {

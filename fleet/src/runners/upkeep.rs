@@ -10,7 +10,7 @@ use salt_rs_targeting::parse_age;
 use super::{Arguments, Outcome, Status};
 use crate::explain::{age_of, age_text};
 use crate::layout::{Kind, Layout, SETTING};
-use crate::report::{SHOWN, counted};
+use crate::report::{SHOWN, counted, first_few};
 use crate::{Fleet, FleetError};
 
 const AGES: [(&str, i64); 5] = [
@@ -26,6 +26,8 @@ const AGES: [(&str, i64); 5] = [
 struct Holding {
     records: Vec<Address>,
     newest: Option<Timestamp>,
+    /// A mine that is kept fresh must not hide old grains.
+    grains_time: Option<Timestamp>,
 }
 
 type Holdings = BTreeMap<MinionId, Holding>;
@@ -37,7 +39,7 @@ async fn holdings(
 ) -> Result<Holdings, CacheError> {
     let (records, mut found) = (layout.records(cache).await?, Holdings::new());
     for (address, time) in records.iter().zip(bulk::times(cache, &records).await?) {
-        let Some((named, _)) = layout.identify(address) else {
+        let Some((named, kind)) = layout.identify(address) else {
             continue;
         };
         let owners = || {
@@ -54,6 +56,9 @@ async fn holdings(
             .or_default();
         holding.records.push(address.clone());
         holding.newest = holding.newest.max(time);
+        holding.grains_time = holding
+            .grains_time
+            .or(time.filter(|_| kind == Kind::Grains));
     }
     Ok(found)
 }
@@ -78,11 +83,8 @@ fn age(arguments: &Arguments<'_>, name: &str) -> Result<Option<f64>, FleetError>
         .transpose()
 }
 
-impl Holding {
-    fn is_older_than(&self, seconds: f64) -> bool {
-        self.newest
-            .is_some_and(|time| age_of(time) as f64 > seconds)
-    }
+fn is_older(time: Option<Timestamp>, seconds: f64) -> bool {
+    time.is_some_and(|time| age_of(time) as f64 > seconds)
 }
 
 #[derive(Default)]
@@ -134,8 +136,17 @@ pub(super) async fn status(
         holdings(cache, layout, accepted).await?,
         leftovers(cache, layout, accepted).await?,
     );
-    let newest = |holdings: &Holdings| holdings.values().filter_map(|holding| holding.newest).max();
-    if is_guess && newest(&left) > newest(&held) {
+    let weight = |holdings: &Holdings| {
+        let newest = holdings.values().filter_map(|holding| holding.newest).max();
+        (
+            accepted
+                .iter()
+                .filter(|id| holdings.contains_key(id))
+                .count(),
+            newest,
+        )
+    };
+    if is_guess && weight(&left) > weight(&held) {
         (layout, held, left) = (layout.other(), left, held);
     }
     let (probe, started) = (Address::new("grains", "salt-rs-probe")?, Instant::now());
@@ -189,7 +200,9 @@ pub(super) async fn status(
         "salt-rs run cache.prune no_key=True",
     );
     let setting = if is_guess {
-        format!("add '{SETTING}: {layout}' to the master config, then: ")
+        format!(
+            "if your masters write the {layout} layout, add '{SETTING}: {layout}' to the config, then: "
+        )
     } else {
         String::new()
     };
@@ -201,7 +214,7 @@ pub(super) async fn status(
     let is_stale = |id: &&MinionId| {
         max_age
             .zip(held.get(id))
-            .is_some_and(|(most, holding)| holding.is_older_than(most))
+            .is_some_and(|(most, holding)| is_older(holding.grains_time, most))
     };
     findings.add("stale", accepted.iter().filter(is_stale), REFRESH);
     if keys.is_none() {
@@ -212,7 +225,7 @@ pub(super) async fn status(
 
     let ages = Vec::from_iter(
         held.values()
-            .filter_map(|holding| holding.newest)
+            .filter_map(|holding| holding.grains_time)
             .map(age_of),
     );
     let within = |position: usize| {
@@ -235,7 +248,7 @@ pub(super) async fn status(
     .with(
         "layout",
         if is_guess {
-            format!("{layout}, by its newest record")
+            format!("{layout}, a guess: it has the most accepted minions")
         } else {
             layout.to_string()
         },
@@ -288,6 +301,11 @@ pub(super) async fn prune(
     );
     arguments.flag("dry_run")?;
     let (accepted, cache) = (fleet.own_ids().await?, fleet.roster.store.cache());
+    if no_key && accepted.is_empty() && older_than.is_none() {
+        return Err(arguments.error(
+            "no key is accepted here, so no_key alone would empty the cache; add older_than",
+        ));
+    }
     let in_force = fleet.roster.store.layout(&accepted).await?;
     let mut doomed = holdings(
         cache,
@@ -300,9 +318,22 @@ pub(super) async fn prune(
     )
     .await?;
     doomed.retain(|id, holding| {
-        older_than.is_none_or(|most| holding.is_older_than(most))
+        older_than.is_none_or(|most| is_older(holding.newest, most))
             && !(no_key && accepted.binary_search(id).is_ok())
     });
+    if old_layout {
+        let current = holdings(cache, in_force, &accepted).await?;
+        let has_nothing_else = |id: &MinionId, _: &mut Holding| {
+            accepted.binary_search(id).is_ok() && !current.contains_key(id)
+        };
+        let spared = Vec::from_iter(doomed.extract_if(.., has_nothing_else).map(|(id, _)| id));
+        if !spared.is_empty() {
+            fleet.reporter.note(&format!(
+                "spared, as they have a key and no data in the {in_force} layout: {}",
+                first_few(&spared)
+            ));
+        }
+    }
 
     let records = Vec::from_iter(doomed.values().flat_map(|holding| holding.records.clone()));
     let strangers = doomed
@@ -310,9 +341,9 @@ pub(super) async fn prune(
         .filter(|id| accepted.binary_search(id).is_err())
         .count();
     fleet.reporter.note(&format!(
-        "other masters may share the {}, and still use what this removes; {strangers} of these {} have no key here",
+        "other masters may share the {}, and still use what this removes; it includes {} with no accepted key here",
         cache.location(),
-        counted(doomed.len(), "minion")
+        counted(strangers, "minion")
     ));
     match is_dry_run {
         true => fleet

@@ -108,3 +108,15 @@ fn idle_connections_are_kept_alive() {
         (timers != ["02"]).then_some(timers)
     });
 }
+
+#[test]
+fn a_master_that_has_only_just_started_says_so() {
+    let master = Master::new("");
+    master.accept("web1");
+    let _daemon = master.start();
+    master
+        .ask("run manage.down timeout=1")
+        .exits(0)
+        .prints(r#"["web1"]"#)
+        .says("only just started");
+}

@@ -111,8 +111,8 @@ fn a_damaged_import_names_the_record_and_changes_nothing() {
 
 #[test]
 fn grains_come_from_salts_json_and_pillar_stays() {
-    let streamed = "{\n  \"web1\": {\"os\": \"New\"}\n}\n{\"new1\": {\"os\": \"New\"}}\n{\"db1\": \"Minion did not return. [No response]\"}\n";
-    let at_once = r#"{"web1": {"os": "New"}, "new1": {"os": "New"}, "db1": false}"#;
+    let streamed = "{\n  \"web1\": {\"id\": \"web1\", \"os\": \"New\"}\n}\n{\"new1\": {\"os\": \"New\"}}\n{\"db1\": \"Minion did not return. [No response]\"}\n";
+    let at_once = r#"{"local": {"id": "web1", "os": "New"}, "new1": {"os": "New"}, "db1": false}"#;
     for (layout, text) in Layout::BOTH.into_iter().zip([streamed, at_once]) {
         let master = Master::new("");
         import(master.enrol_varied(layout), text)
@@ -123,4 +123,27 @@ fn grains_come_from_salts_json_and_pillar_stays() {
             .ask("run cache.pillar web1")
             .answers(r#"{"web1": {"tier": 2}}"#);
     }
+}
+
+#[test]
+fn a_slip_destroys_neither_grains_nor_a_backup() {
+    let master = Master::varied("");
+    let (before, file) = (master.dump(), master.path("backup").display().to_string());
+    import(&master, &master.ask("run cache.pillar").stdout).fails(1, "lacks its id");
+    assert_eq!(master.dump(), before);
+
+    master
+        .run(&["run", "cache.export", "--out-file", &file])
+        .fails(64, "--out-file");
+    master.run(&["run", "cache.export", &file]).exits(0);
+    let backup = fs::read(&file).unwrap();
+    master.put("grains", "web1", vec![0x81]);
+    master
+        .run(&["run", "cache.export", &file])
+        .exits(1)
+        .says("grains")
+        .says("backup.partial");
+    master.wipe();
+    master.run(&["run", "cache.export", &file]).exits(1);
+    assert_eq!(fs::read(&file).unwrap(), backup);
 }

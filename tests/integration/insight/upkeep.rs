@@ -18,6 +18,7 @@ fn each_finding_is_mended_by_its_command(master: &Master) {
         (&healthy["records"], &healthy["ages"]["over 30d"]),
         (&json!({"grains": 3, "pillar": 3, "mine": 3}), &json!(3))
     );
+    master.put("mine", "web1", packed("{}").into_bytes());
     master
         .ask("run cache.status max_age=30d")
         .exits(1)
@@ -31,7 +32,7 @@ fn each_finding_is_mended_by_its_command(master: &Master) {
     master
         .ask("run cache.status")
         .exits(1)
-        .shows("add 'cache.layout: ");
+        .shows("add 'cache.layout: 3008'");
     master
         .ask("run cache.prune old_layout=True dry_run=False")
         .fails(78, "two layouts");
@@ -86,7 +87,16 @@ fn doubt_removes_nothing() {
     master
         .ask("run cache.prune older_than=1d dry_run=maybe")
         .fails(64, "True or False");
+    master
+        .set("cache.layout: 3006")
+        .ask("run cache.prune old_layout=True dry_run=False")
+        .says("spared");
     fs::remove_dir_all(master.path("pki/minions")).unwrap();
+    fs::create_dir(master.path("pki/minions")).unwrap();
+    master
+        .ask("run cache.prune no_key=True dry_run=False")
+        .fails(64, "would empty the cache");
+    fs::remove_dir(master.path("pki/minions")).unwrap();
     master
         .ask("run cache.prune no_key=True dry_run=False")
         .fails(78, "does not exist");

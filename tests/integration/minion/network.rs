@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use super::send;
 use crate::support::{BadNetwork, Master, Minion, eventually};
 
@@ -113,4 +115,28 @@ fn a_job_that_was_given_up_on_never_runs_later() {
     minion.start();
     master.comes_to(&format!("run jobs.lookup_jid {jid}"), r#"{"web1": ""}"#);
     assert!(master.path("awaited").exists() && !master.path("abandoned").exists());
+}
+
+#[test]
+fn a_thawed_minion_runs_what_is_still_awaited_in_order() {
+    let master = Master::new("missed_job_timeout: 600");
+    let _daemon = master.start();
+    let minion = Minion::ours(&master, "web1", QUICK);
+    let note = |word| format!("echo {word} >>{}", master.path("log").display());
+    master.run(&["web1", "cmd.run", &note("before")]).exits(0);
+    minion.process().signal(Signal::STOP);
+    master.set("gather_job_timeout: 1");
+    master
+        .run(&["web1", "cmd.run", &note("abandoned"), "-t", "2"])
+        .exits(1);
+    let jids =
+        ["first", "second", "third"].map(|word| send(&master, &["web1", "cmd.run", &note(word)]));
+    minion.process().signal(Signal::CONT);
+    for jid in jids {
+        master.comes_to(&format!("run jobs.lookup_jid {jid}"), r#"{"web1": ""}"#);
+    }
+    assert_eq!(
+        fs::read_to_string(master.path("log")).unwrap(),
+        "before\nfirst\nsecond\nthird\n"
+    );
 }
