@@ -129,8 +129,11 @@ fn a_thawed_minion_runs_what_is_still_awaited_in_order() {
     master
         .run(&["web1", "cmd.run", &note("abandoned"), "-t", "2"])
         .exits(1);
-    let jids =
-        ["first", "second", "third"].map(|word| send(&master, &["web1", "cmd.run", &note(word)]));
+    let jids = ["first", "second", "third"].map(|word| {
+        // Each job gets as long a start on the next as it was sent with.
+        thread::sleep(Duration::from_secs(2));
+        send(&master, &["web1", "cmd.run", &note(word)])
+    });
     minion.process().signal(Signal::CONT);
     for jid in jids {
         master.comes_to(&format!("run jobs.lookup_jid {jid}"), r#"{"web1": ""}"#);
