@@ -120,11 +120,8 @@ fn read_export(mut input: impl BufRead, name: &str) -> Result<(Spool, Layout), S
             _ if text.trim_ascii().is_empty() => {}
             _ if expected.is_some() => return Err(at("there is more after the last line")),
             _ if layout.is_none() => layout = Some(read_header(&text).map_err(|why| at(&why))?),
-            _ => match (
-                serde_json::from_slice::<Line>(&text),
-                serde_json::from_slice::<Trailer>(&text),
-            ) {
-                (Ok(line), _) => {
+            _ => match serde_json::from_slice::<Line>(&text) {
+                Ok(line) => {
                     let named =
                         |why: &str| at(&format!("'{}' in '{}': {why}", line.key, line.bank));
                     if !spool
@@ -134,14 +131,20 @@ fn read_export(mut input: impl BufRead, name: &str) -> Result<(Spool, Layout), S
                         return Err(named("it is there twice"));
                     }
                 }
-                (_, Ok(trailer)) => expected = Some(trailer.records),
-                // serde's own message may quote a value.
-                (Err(error), _) => {
-                    return Err(at(&format!(
-                        "{} is damaged at column {}",
-                        names_in(&text),
-                        error.column()
-                    )));
+                Err(error) => {
+                    // serde's own message may quote a value.
+                    let damaged = |_| {
+                        at(&format!(
+                            "{} is damaged at column {}",
+                            names_in(&text),
+                            error.column()
+                        ))
+                    };
+                    expected = Some(
+                        serde_json::from_slice::<Trailer>(&text)
+                            .map_err(damaged)?
+                            .records,
+                    );
                 }
             },
         }
