@@ -3,9 +3,12 @@
 use async_stream::try_stream;
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 
-use crate::{Address, Bank, CacheError, Listing, Location, Record, Timestamp, Unreadable};
+use crate::{
+    Address, Bank, CacheError, Changes, Listing, Location, Record, Timestamp, Unreadable, Watch,
+};
 
 /// The results of a bulk read, in batches of any size and order. An error ends the stream.
 ///
@@ -27,6 +30,11 @@ pub struct Capabilities {
     pub keeps_timestamps: bool,
     /// Whether the store is the master's `cachedir`, where its other files can pass for entries.
     pub is_cachedir: bool,
+    /// Whether no other [`store_if`](CacheBackend::store_if), in any process, can come between the
+    /// comparison and the write of one.
+    pub swaps_atomically: bool,
+    /// Whether [`changes`](CacheBackend::changes) can tell that there are none, on a usual setup.
+    pub signals_changes: bool,
 }
 
 /// A store of bytes under (bank, key).
@@ -84,6 +92,36 @@ pub trait CacheBackend: Send + Sync {
 
     /// What is directly inside a bank, or with `None` the top-level banks.
     async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError>;
+
+    /// Writes an entry if it holds `expected`, where `None` is no entry, and says whether it did.
+    ///
+    /// After a retry, `false` may also mean that the first attempt did write it.
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        let found = self
+            .fetch_many(std::slice::from_ref(address))
+            .try_concat()
+            .await?
+            .pop();
+        if found.and_then(|(_, value)| value.ok()).as_deref() != expected {
+            return Ok(false);
+        }
+        self.store(address, value).await.map(|()| true)
+    }
+
+    /// What may have changed in a bank or below it since the look that gave `since`, and the watch
+    /// for the next look.
+    ///
+    /// It covers every write, by any program, that ended before this call began. When in doubt, and
+    /// on a first look, the answer is [`Changes::Any`].
+    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        let _ = bank;
+        Ok((Changes::Any, since))
+    }
 
     /// Whether an entry exists.
     async fn contains(&self, address: &Address) -> Result<bool, CacheError> {

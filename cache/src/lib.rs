@@ -27,6 +27,7 @@ pub mod layers;
 mod listing;
 mod name;
 mod record;
+mod watch;
 
 pub use async_trait::async_trait;
 pub use backend::{Batches, CacheBackend, Capabilities, Fetched};
@@ -35,3 +36,4 @@ pub use error::{CacheError, ErrorKind, Location, Unreadable};
 pub use listing::Listing;
 pub use name::{Address, Bank, InvalidName, Key};
 pub use record::{Record, Timestamp};
+pub use watch::{Changes, Watch};

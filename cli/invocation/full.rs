@@ -1,6 +1,7 @@
 //! The command line of the whole program.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -30,6 +31,8 @@ pub(crate) enum MasterCommand {
     /// The line up to the cursor.
     Complete(String),
     LastWord(String),
+    /// The folder to write them to.
+    ManPages(PathBuf),
 }
 
 impl MasterCommand {
@@ -51,6 +54,9 @@ struct SaltRs {
     target: TargetFlags,
     #[command(flatten, next_help_heading = None)]
     common: CommonFlags,
+    /// Write the man pages to a folder
+    #[arg(long, hide = true, exclusive = true, value_name = "DIR")]
+    man_pages: Option<PathBuf>,
     #[command(subcommand)]
     subcommand: Option<Subcommands>,
 }
@@ -177,7 +183,11 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
         target,
         common,
         subcommand,
+        man_pages,
     } = parsed;
+    if let Some(dir) = man_pages {
+        return Ok(MasterCommand::ManPages(dir).with(common));
+    }
     let command = match subcommand {
         None => return targeted::<SaltRs>(target, common),
         // A preview must never turn into a runner that changes the cache.
@@ -248,6 +258,18 @@ fn targeted<C: CommandFactory>(
 
 fn usage_error<C: CommandFactory>(message: &str) -> clap::Error {
     C::command().error(ErrorKind::InvalidValue, message)
+}
+
+/// One page for the program and one for each command, with the flags that `--help` shows.
+pub(crate) fn write_man_pages(dir: &Path) -> std::io::Result<()> {
+    // Unindented lines would be run together.
+    let examples = |command: clap::Command| {
+        let text = command
+            .get_after_help()
+            .map(|text| text.to_string().replace(":\n", ":\n\n"));
+        command.after_help(text.unwrap_or_default())
+    };
+    clap_mangen::generate_to(examples(SaltRs::command()).mut_subcommands(examples), dir)
 }
 
 /// The script also offers names that the parser leaves open, in order to give its own errors.

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use clap::{Parser, Subcommand};
 #[cfg(feature = "master")]
-pub(crate) use full::{MasterCommand, completions};
+pub(crate) use full::{MasterCommand, completions, write_man_pages};
 
 use crate::flags::{CallFlags, CommonFlags, DaemonFlags};
 

@@ -13,7 +13,7 @@ use crate::{FleetError, KeyState, Reporter, Roster, Selection, Unknowns};
 /// Turns a config into its backend. This crate never picks one itself.
 pub type OpenCache<'a> = dyn Fn(&Config) -> Result<Arc<dyn CacheBackend>, ConfigError> + Sync + 'a;
 
-/// Told whose grains or pillar an operator is about to clear.
+/// Told whose data an operator is about to clear.
 pub type BeforeClearing<'a> = dyn Fn(Vec<MinionId>) -> BoxFuture<'a, ()> + Sync + 'a;
 
 /// The minions of one master, for the length of one command.
@@ -22,6 +22,7 @@ pub struct Fleet<'a> {
     pub(crate) open_cache: &'a OpenCache<'a>,
     pub(crate) reporter: &'a dyn Reporter,
     pub(crate) before_clearing: Option<&'a BeforeClearing<'a>>,
+    pub(crate) before_clearing_mine: Option<&'a BeforeClearing<'a>>,
     pub(crate) roster: Roster,
     pub(crate) comparisons: &'a [String],
 }
@@ -39,15 +40,23 @@ impl<'a> Fleet<'a> {
             open_cache,
             reporter,
             before_clearing: None,
+            before_clearing_mine: None,
             roster,
             comparisons: &[],
         })
     }
 
-    /// Has the `cache.clear_*` runners call `hook` first, so that a daemon does not undo their work.
+    /// Has the runners that clear grains or pillar call `hook` first, so that a daemon does not undo their work.
     #[must_use]
     pub fn before_clearing(mut self, hook: &'a BeforeClearing<'a>) -> Self {
         self.before_clearing = Some(hook);
+        self
+    }
+
+    /// The same for those that clear the mine, or a part of it.
+    #[must_use]
+    pub fn before_clearing_mine(mut self, hook: &'a BeforeClearing<'a>) -> Self {
+        self.before_clearing_mine = Some(hook);
         self
     }
 
@@ -63,6 +72,11 @@ impl<'a> Fleet<'a> {
     /// See [`Roster::parser`].
     pub fn parser(&self) -> &Parser {
         self.roster.parser()
+    }
+
+    /// See [`Roster::location`].
+    pub fn location(&self) -> &salt_rs_cache::Location {
+        self.roster.location()
     }
 
     /// See [`Roster::select`].

@@ -3,11 +3,12 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use salt_rs_model::{Config, ConfigError, MinionId, files};
 
-use crate::report::first_few;
-use crate::{FleetError, Reporter};
+use crate::accepted::Accepted;
 
 /// Far more than any key takes.
 const MAX_FILE_BYTES: u64 = 64 << 10;
@@ -49,13 +50,14 @@ impl KeyState {
 #[derive(Clone, Debug)]
 pub struct KeyStore {
     pki_dir: PathBuf,
+    pub(crate) remembered: Arc<Mutex<Option<Accepted>>>,
 }
 
 #[derive(Default)]
-struct Folder {
-    ids: Vec<MinionId>,
+pub(crate) struct Folder {
+    pub(crate) ids: Vec<MinionId>,
     /// Links, and files whose names cannot be ids.
-    ignored: Vec<String>,
+    pub(crate) ignored: Vec<String>,
 }
 
 impl KeyStore {
@@ -64,7 +66,10 @@ impl KeyStore {
         // Any other driver keeps the keys elsewhere, and what is left in the folder is stale.
         config.choice("keys.cache_driver", &[("localfs_key", ())])?;
         let pki_dir = config.pki_dir()?;
-        Ok(Self { pki_dir })
+        Ok(Self {
+            pki_dir,
+            remembered: Arc::default(),
+        })
     }
 
     /// `pki_dir` itself.
@@ -138,48 +143,6 @@ impl KeyStore {
     pub(crate) fn is_accepted(&self, id: &str) -> bool {
         MinionId::new(id).is_ok_and(|id| self.path(KeyState::Accepted, &id).is_file())
     }
-
-    /// The accepted ids, sorted, without blocking. `None` if there is no key directory at all.
-    pub async fn accepted(
-        &self,
-        reporter: &dyn Reporter,
-    ) -> Result<Option<Vec<MinionId>>, FleetError> {
-        let Some(Folder { mut ids, ignored }) = self.read_async(KeyState::Accepted).await? else {
-            return Ok(None);
-        };
-        if !ignored.is_empty() {
-            let (dir, names) = (self.folder(KeyState::Accepted), first_few(&ignored));
-            reporter.note(&format!(
-                "links and invalid ids in {} are not keys: {names}",
-                dir.display()
-            ));
-        }
-        for state in [KeyState::Pending, KeyState::Rejected] {
-            let others = self.read_async(state).await?.unwrap_or_default().ids;
-            let both: Vec<_> = ids
-                .extract_if(.., |id| others.binary_search(id).is_ok())
-                .collect();
-            if !both.is_empty() {
-                let (state, names) = (state.name(), first_few(&both));
-                reporter.note(&format!("left out, as both accepted and {state}: {names}"));
-            }
-        }
-        Ok(Some(ids))
-    }
-
-    async fn read_async(&self, state: KeyState) -> Result<Option<Folder>, FleetError> {
-        let path = self.folder(state);
-        let reading = tokio::task::spawn_blocking({
-            let path = path.clone();
-            move || read_folder(&path)
-        });
-        (reading.await.unwrap_or_else(|error| Err(error.into()))).map_err(|error| {
-            FleetError::Keys(format!(
-                "cannot read the keys in {}: {error}",
-                path.display()
-            ))
-        })
-    }
 }
 
 /// The right to change keys, until it is dropped.
@@ -209,7 +172,7 @@ impl KeyEditor<'_> {
     }
 }
 
-fn read_folder(path: &Path) -> io::Result<Option<Folder>> {
+pub(crate) fn read_folder(path: &Path) -> io::Result<Option<Folder>> {
     let Some(entries) = files::if_present(fs::read_dir(path))? else {
         return Ok(None);
     };

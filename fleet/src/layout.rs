@@ -190,6 +190,14 @@ impl Layout {
         }
     }
 
+    /// Which of [`banks`](Self::banks) holds one kind of data.
+    pub(crate) fn position_of_bank(self, kind: Kind) -> usize {
+        match self {
+            Self::Salt3006 => 0,
+            Self::Salt3008 => kind as usize,
+        }
+    }
+
     async fn census(self, cache: &dyn CacheBackend) -> Result<Census, CacheError> {
         Census::of(cache, &self.records(cache).await?).await
     }

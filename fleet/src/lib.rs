@@ -10,19 +10,23 @@
 //! }
 //! ```
 
+mod accepted;
 mod envelope;
 mod error;
 mod explain;
 mod fleet;
+mod followed;
 mod keys;
 mod layout;
 mod migrate;
 mod mine;
+mod peers;
 mod report;
 mod roster;
 pub mod runners;
 mod select;
 mod store;
+mod warm;
 
 pub use error::{Blame, FleetError};
 pub use explain::{Count, Reasons};
@@ -32,3 +36,4 @@ pub use mine::{MineChange, MineQuery};
 pub use report::{Reporter, counted, first_few};
 pub use roster::{Roster, Snapshot};
 pub use select::{Selection, Unknowns};
+pub use warm::Audit;

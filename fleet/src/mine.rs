@@ -20,7 +20,7 @@ pub(crate) struct Mine {
     exact_parser: Parser,
     /// For the ids that match, the functions that they may read. Without the setting, any may read all.
     rules: Option<Vec<(Search, Vec<Search>)>>,
-    /// A change reads and then writes, so those to one minion's mine take turns.
+    /// A change reads and then writes, so those to one minion's mine take turns and need not try again.
     turns: [Mutex<()>; 32],
     hasher: RandomState,
 }
@@ -102,7 +102,7 @@ impl Mine {
 }
 
 impl Roster {
-    /// Changes that are made at the same time are all kept.
+    /// Changes that are made at the same time are all kept, even through several salt-rs masters.
     pub async fn change_mine(
         &self,
         id: &MinionId,
@@ -115,11 +115,7 @@ impl Roster {
             .lock()
             .await;
         if let MineChange::Flush = change {
-            return self
-                .store
-                .clear(std::slice::from_ref(id), &[Kind::Mine], |_| true)
-                .await
-                .map(drop);
+            return self.store.flush_mine(id).await;
         }
         let changed = |old: Option<View<'_>>| match (change, old) {
             (MineChange::Delete(function), old) => old
@@ -161,8 +157,15 @@ impl Roster {
             self.mine
                 .exact_parser
                 .parse_published(kind_named(query.kind)?, query.target, ":")?;
-        let mines = Inquiry::new(self, reporter)
-            .gather(&target, Kind::Mine, |mine| Ok(Packed::from(mine)))
+        let inquiry = Inquiry::new(self, reporter);
+        let mut candidates = inquiry.candidates().await?;
+        if self.caches(Kind::Mine) {
+            candidates = self.sharing_the_mine(candidates).await?;
+        }
+        let mines = inquiry
+            .gather_among(candidates, &target, Kind::Mine, |mine| {
+                Ok(Packed::from(mine))
+            })
             .await?;
         let (mut all, mut verdicts) = (Fields::new(), HashMap::new());
         for function in functions {

@@ -8,8 +8,10 @@ use salt_rs_targeting::{Parser, Target};
 
 use crate::layout::{Kind, Layout};
 use crate::mine::Mine;
+use crate::peers::Peers;
 use crate::select::Inquiry;
 use crate::store::MinionStore;
+use crate::warm::Warm;
 use crate::{FleetError, KeyStore, Reporter, Selection, Unknowns};
 
 /// Who is accepted, and what is cached about them. The layout is decided once, when first needed.
@@ -18,6 +20,8 @@ pub struct Roster {
     pub(crate) store: MinionStore,
     parser: Parser,
     pub(crate) mine: Mine,
+    pub(crate) peers: Peers,
+    pub(crate) warm: Option<Warm>,
     caches_minion_data: bool,
     enforces_mine_cache: bool,
 }
@@ -39,9 +43,34 @@ impl Roster {
             store: MinionStore::new(cache, Layout::from_config(config)?),
             parser: Parser::from_config(config)?.with_aliases(config)?,
             mine: Mine::from_config(config)?,
+            peers: Peers::from_config(config, false)?,
+            warm: None,
             caches_minion_data: config.flag("minion_data_cache")?.unwrap_or(true),
             enforces_mine_cache: config.flag("enforce_mine_cache")?.unwrap_or(false),
         })
+    }
+
+    /// The same for a daemon. It keeps the minions' data in memory, and reads only what the backend
+    /// says has changed.
+    pub fn warmed(config: &Config, cache: Arc<dyn CacheBackend>) -> Result<Self, ConfigError> {
+        let mebibytes = config
+            .number("cache.warm_mib", 0..=1usize << 20)?
+            .unwrap_or(128);
+        let (mut roster, warm) = (
+            Self::new(config, cache)?,
+            Warm::new(mebibytes.saturating_mul(1 << 20)),
+        );
+        roster.store.receipts = Some(warm.receipts.clone());
+        Ok(Self {
+            peers: Peers::from_config(config, true)?,
+            warm: Some(warm),
+            ..roster
+        })
+    }
+
+    /// Which store it reads.
+    pub fn location(&self) -> &salt_rs_cache::Location {
+        self.store.location()
     }
 
     /// Reads the targets of commands and runners, with the master's nodegroups and aliases.

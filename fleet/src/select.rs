@@ -1,12 +1,15 @@
 //! From a target to minions: the accepted keys, one bulk read, and the matcher.
 
+use std::time::Instant;
+
 use salt_rs_model::{MinionId, View};
-use salt_rs_targeting::{Evidence, HintSearch, Target, TypoSearch, Verdict};
+use salt_rs_targeting::{Evidence, HintSearch, Index, Target, TypoSearch, Verdict};
 
 use crate::explain::age_of;
 use crate::layout::Kind;
 use crate::report::{SHOWN, counted, first_few};
 use crate::store::Damage;
+use crate::warm::Held;
 use crate::{Blame, FleetError, KeyState, Reporter, Roster};
 
 /// What to do with a minion whose cached data cannot decide the target.
@@ -54,6 +57,8 @@ pub(crate) struct Inquiry<'a> {
     pub(crate) reporter: &'a dyn Reporter,
     /// Whether the operator wants every remark on the target, even if it selects someone.
     pub(crate) is_in_doubt: bool,
+    /// Its answers include every write that ended before this.
+    pub(crate) asked: Instant,
 }
 
 impl<'a> Inquiry<'a> {
@@ -62,6 +67,7 @@ impl<'a> Inquiry<'a> {
             roster,
             reporter,
             is_in_doubt: false,
+            asked: Instant::now(),
         }
     }
 
@@ -111,10 +117,21 @@ impl<'a> Inquiry<'a> {
         &self,
         target: &Target,
         kind: Kind,
+        take: impl FnMut(View<'_>) -> Result<T, FleetError>,
+    ) -> Result<Gathered<T>, FleetError> {
+        self.gather_among(self.candidates().await?, target, kind, take)
+            .await
+    }
+
+    pub(crate) async fn gather_among<T>(
+        &self,
+        candidates: Vec<MinionId>,
+        target: &Target,
+        kind: Kind,
         mut take: impl FnMut(View<'_>) -> Result<T, FleetError>,
     ) -> Result<Gathered<T>, FleetError> {
-        let (candidates, needed) = (self.candidates().await?, self.kinds_needed(target));
-        let layout = match needed.is_empty() {
+        let needed = self.kinds_needed(target);
+        let layout = match needed.is_empty() || self.roster.warm.is_some() {
             true => None,
             false => Some(self.roster.store.layout(&candidates).await?),
         };
@@ -152,15 +169,43 @@ impl<'a> Inquiry<'a> {
     ) -> Result<Gathered<T>, FleetError> {
         let mut found = Vec::from_iter(ids.iter().map(|_| None));
         if self.roster.caches(kind) {
-            let reading =
-                self.roster
-                    .store
-                    .read(&ids, std::slice::from_ref(&kind), |position, _, data| {
-                        take(data).map(|taken| found[position] = Some(taken))
-                    });
-            self.report_damage(&reading.await?);
+            let reading = self.read(&ids, std::slice::from_ref(&kind), |position, _, data| {
+                take(data).map(|taken| found[position] = Some(taken))
+            });
+            self.report_damage(reading.await?);
         }
         Ok(ids.into_iter().zip(found).collect())
+    }
+
+    async fn hold(&self, ids: &[MinionId], kind: Kind) -> Result<Option<Held<'a>>, FleetError> {
+        match &self.roster.warm {
+            Some(warm) => Ok(warm.hold(&self.roster.store, ids, kind, self.asked).await?),
+            None => Ok(None),
+        }
+    }
+
+    /// As the minion store reads, but from memory where a daemon has the data there.
+    async fn read(
+        &self,
+        ids: &[MinionId],
+        kinds: &[Kind],
+        mut visit: impl FnMut(usize, Kind, View<'_>) -> Result<(), FleetError>,
+    ) -> Result<Vec<Damage>, FleetError> {
+        let (mut damage, mut cold) = (Vec::new(), Vec::new());
+        for &kind in kinds {
+            match self.hold(ids, kind).await? {
+                None => cold.push(kind),
+                Some(held) => {
+                    held.records()
+                        .try_for_each(|(position, data)| visit(position, kind, data))?;
+                    damage.extend(held.damage(ids));
+                }
+            }
+        }
+        if !cold.is_empty() {
+            damage.extend(self.roster.store.read(ids, &cold, visit).await?);
+        }
+        Ok(damage)
     }
 
     pub(crate) async fn candidates(&self) -> Result<Vec<MinionId>, FleetError> {
@@ -224,26 +269,41 @@ impl<'a> Inquiry<'a> {
         let (mut hints, mut typos) = (HintSearch::new(target), TypoSearch::new(target));
         let mut kinds = self.kinds_needed(target);
         kinds.extend(shown.filter(|shown| !kinds.contains(shown)));
-        if !kinds.is_empty() {
-            let reading = self
-                .roster
-                .store
-                .read(&ids, &kinds, |position, kind, data| {
-                    let evidence = &mut evidence[position];
-                    if let Some(source) = kind.source() {
-                        target.examine(source, data, evidence)?;
-                        typos.observe(source, data);
-                    }
-                    if kind == Kind::Grains {
-                        hints.observe(data, evidence);
-                    }
-                    match shown == Some(kind) {
-                        true => show(position, &ids[position], data, evidence),
-                        false => Ok(()),
-                    }
-                });
-            self.report_damage(&reading.await?);
+        let (mut damage, mut unindexed) = (Vec::new(), Vec::new());
+        for kind in kinds {
+            if let Some(source) = kind
+                .source()
+                .filter(|source| shown.is_none() && Index::can_examine(target, *source))
+                && let Some(held) = self.hold(&ids, kind).await?
+            {
+                held.index().examine(
+                    target,
+                    source,
+                    &held.rows,
+                    &mut evidence,
+                    (&mut hints, &mut typos),
+                )?;
+                damage.extend(held.damage(&ids));
+            } else {
+                unindexed.push(kind);
+            }
         }
+        let reading = self.read(&ids, &unindexed, |position, kind, data| {
+            let evidence = &mut evidence[position];
+            if let Some(source) = kind.source() {
+                target.examine(source, data, evidence)?;
+                typos.observe(source, data);
+            }
+            if kind == Kind::Grains {
+                hints.observe(data, evidence);
+            }
+            match shown == Some(kind) {
+                true => show(position, &ids[position], data, evidence),
+                false => Ok(()),
+            }
+        });
+        damage.extend(reading.await?);
+        self.report_damage(damage);
         let verdicts = ids
             .iter()
             .zip(&evidence)
@@ -288,7 +348,8 @@ impl<'a> Inquiry<'a> {
         ));
     }
 
-    fn report_damage(&self, damage: &[Damage]) {
+    fn report_damage(&self, mut damage: Vec<Damage>) {
+        damage.sort_unstable_by(|a, b| (&a.id, a.kind).cmp(&(&b.id, b.kind)));
         for Damage { id, kind, cause } in damage.iter().take(SHOWN) {
             (self.reporter).note(&format!(
                 "the {} record of {id} is unreadable: {cause}",

@@ -12,11 +12,17 @@ use salt_rs_model::{Fields, MinionId, Node, Pack, Packed, View};
 use tokio::sync::OnceCell;
 
 use crate::layout::{Kind, Layout};
+use crate::warm::Receipts;
 use crate::{FleetError, Snapshot, envelope};
+
+/// Each one that fails is another master's change that went through.
+const MOST_MINE_ATTEMPTS: usize = 100;
 
 pub(crate) struct MinionStore {
     cache: Arc<dyn CacheBackend>,
     layout: OnceCell<Layout>,
+    /// Where a daemon notes what it has written.
+    pub(crate) receipts: Option<Arc<Receipts>>,
 }
 
 /// A minion whose data is there but cannot be used.
@@ -34,7 +40,11 @@ impl MinionStore {
     /// Without a `layout`, the cache is asked for it when it is first needed.
     pub(crate) fn new(cache: Arc<dyn CacheBackend>, layout: Option<Layout>) -> Self {
         let layout = OnceCell::new_with(layout);
-        Self { cache, layout }
+        Self {
+            cache,
+            layout,
+            receipts: None,
+        }
     }
 
     pub(crate) fn cache(&self) -> &dyn CacheBackend {
@@ -110,7 +120,8 @@ impl MinionStore {
         layout: Layout,
         snapshots: &[(MinionId, Snapshot)],
     ) -> Result<(), CacheError> {
-        let (mut records, mut gone) = (Vec::new(), Vec::new());
+        let (mut records, mut gone, mut written) = (Vec::new(), Vec::new(), Vec::new());
+        let now = Timestamp::now();
         for (id, Snapshot { grains, pillar }) in snapshots {
             let values = match layout.member(Kind::Grains).zip(layout.member(Kind::Pillar)) {
                 Some(members) => {
@@ -127,34 +138,78 @@ impl MinionStore {
             };
             for (kind, value) in values {
                 let address = layout.address(id, kind);
-                match value.map(|value| value?.portable()).transpose() {
-                    Ok(Some(value)) => records.push(Record::new(address, value.into_bytes())),
-                    Ok(None) => gone.push(address),
-                    Err(error) => return Err(self.location().error(ErrorKind::Rejected, error)),
+                let value = value.map(|value| value?.portable()).transpose();
+                let value =
+                    value.map_err(|error| self.location().error(ErrorKind::Rejected, error))?;
+                match &value {
+                    Some(value) => {
+                        records.push(Record::dated(address, value.clone().into_bytes(), now))
+                    }
+                    None => gone.push(address),
                 }
+                written.push((id, kind, value));
             }
         }
         self.cache.store_many(&records).await?;
-        self.cache.flush_many(&gone).await
+        self.cache.flush_many(&gone).await?;
+        written
+            .iter()
+            .for_each(|(id, kind, value)| self.note(id, *kind, value.as_ref(), now));
+        Ok(())
+    }
+
+    fn note(&self, id: &MinionId, kind: Kind, value: Option<&Packed>, time: Timestamp) {
+        if let Some(receipts) = &self.receipts {
+            receipts.note(id, kind, value.map(Packed::as_bytes), time);
+        }
     }
 
     /// Replaces a minion's mine with what `change` makes of it. An unreadable one counts as empty.
-    /// The caller keeps two changes to one minion apart.
+    /// If another master changes it meanwhile, `change` is called again.
     pub(crate) async fn change_mine(
         &self,
         id: &MinionId,
-        change: impl FnOnce(Option<View<'_>>) -> Option<Fields>,
+        change: impl Fn(Option<View<'_>>) -> Option<Fields>,
     ) -> Result<(), CacheError> {
         let address = [self.layout(&[]).await?.address(id, Kind::Mine)];
-        // A bulk read never comes from memory.
-        let stored = self.cache.fetch_many(&address).try_concat().await?.pop();
-        let old = stored.and_then(|(_, bytes)| Packed::new(bytes.ok()?).ok());
-        let Some(new) = change(old.as_ref().and_then(|old| data_in(old, None).ok()?)) else {
-            return Ok(());
-        };
-        let new = (new.packed().and_then(|new| new.portable()))
-            .map_err(|error| self.location().error(ErrorKind::Rejected, error))?;
-        self.cache.store(&address[0], new.into_bytes()).await
+        for _ in 0..MOST_MINE_ATTEMPTS {
+            // A bulk read never comes from memory.
+            let stored = self.cache.fetch_many(&address).try_concat().await?.pop();
+            let stored = stored.map(|(_, bytes)| bytes).transpose();
+            let old = stored
+                .clone()
+                .ok()
+                .flatten()
+                .and_then(|bytes| Packed::new(bytes).ok());
+            let Some(new) = change(old.as_ref().and_then(|old| data_in(old, None).ok()?)) else {
+                return Ok(());
+            };
+            let new = (new.packed().and_then(|new| new.portable()))
+                .map_err(|error| self.location().error(ErrorKind::Rejected, error))?;
+            let (now, value) = (Timestamp::now(), new.clone().into_bytes());
+            let is_stored = match stored {
+                Ok(expected) => {
+                    self.cache
+                        .store_if(&address[0], expected.as_deref(), value)
+                        .await?
+                }
+                Err(_) => self.cache.store(&address[0], value).await.map(|()| true)?,
+            };
+            if is_stored {
+                self.note(id, Kind::Mine, Some(&new), now);
+                return Ok(());
+            }
+        }
+        let cause = format!("other masters keep changing the mine of {id}");
+        Err(self.location().error(ErrorKind::Unavailable, cause))
+    }
+
+    pub(crate) async fn flush_mine(&self, id: &MinionId) -> Result<(), CacheError> {
+        let now = Timestamp::now();
+        self.clear(std::slice::from_ref(id), &[Kind::Mine], |_| true)
+            .await?;
+        self.note(id, Kind::Mine, None, now);
+        Ok(())
     }
 
     /// Every minion that has any data, sorted.
@@ -168,7 +223,7 @@ impl MinionStore {
     }
 
     /// Shows `visit` the `kinds` of data of each of `ids` that has them, by position, in one bulk
-    /// read. No record outlives its visit. Returns what was unreadable, sorted.
+    /// read. No record outlives its visit. Returns what was unreadable.
     pub(crate) async fn read(
         &self,
         ids: &[MinionId],
@@ -201,7 +256,6 @@ impl MinionStore {
                 }
             }
         }
-        damage.sort_unstable_by(|a, b| (&a.id, a.kind).cmp(&(&b.id, b.kind)));
         Ok(damage)
     }
 

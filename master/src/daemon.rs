@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use crate::auth::{self, Admission, Credentials};
 use crate::jobs::{self, JobCache};
 use crate::local_socket::LocalSocket;
+use crate::metrics::{Endpoint, Measured, Metrics};
 use crate::net::{Gate, Port};
 use crate::serve::{FileServer, PillarSource};
 use crate::settings::Settings;
@@ -32,19 +33,27 @@ pub struct Daemon {
     pillar: PillarSource,
     gate: Gate,
     ports: [Port; 2],
+    metrics: Arc<Metrics>,
+    endpoint: Option<Endpoint>,
 }
 
 impl Daemon {
-    /// Refuses unsupported settings, raises the limit on open files, and takes both ports.
+    /// Refuses unsupported settings, raises the limit on open files, and takes the ports.
     pub fn bind(config: Config, cache: Arc<dyn CacheBackend>) -> Result<Self, FleetError> {
         let settings = Settings::from_config(&config)?;
         unsupported::in_use(&config)?.refuse()?;
-        let roster = Arc::new(Roster::new(&config, cache)?);
+        let metrics = Arc::new(Metrics::new());
+        let roster = Arc::new(Roster::warmed(
+            &config,
+            Arc::new(Measured(cache, metrics.clone())),
+        )?);
         Ok(Self {
             pillar: PillarSource::new(&config, roster.clone())?,
             roster,
-            gate: Gate::for_open_files(settings.max_open_files),
+            gate: Gate::for_open_files(settings.max_open_files, metrics.clone()),
             ports: Port::bind_both(&settings)?,
+            endpoint: settings.metrics_address.map(Endpoint::bind).transpose()?,
+            metrics,
             config,
             settings,
         })
@@ -73,6 +82,8 @@ impl Daemon {
             pillar,
             gate,
             ports,
+            metrics,
+            endpoint,
         } = self;
         let master = Arc::new(Master {
             admission: Admission::from_config(&config)?,
@@ -86,6 +97,8 @@ impl Daemon {
             events: Default::default(),
             writes: Default::default(),
             healer: Default::default(),
+            viewpoint: control::viewpoint(&config, roster.location()),
+            metrics,
             settings,
             roster,
             pillar,
@@ -99,12 +112,16 @@ impl Daemon {
         for port in ports {
             tasks.until_stopped(port.listen()?.serve(master.clone(), tasks.clone()));
         }
+        if let Some(endpoint) = endpoint {
+            tasks.until_stopped(endpoint.serve(master.clone(), tasks.clone())?);
+        }
         tasks.until_stopped(control::serve(commands, master.clone(), tasks.clone()));
         tasks.until_stopped(bus.serve(master.clone(), tasks.clone()));
         tasks.until_stopped(auth::watch_keys(master.clone()));
         tasks.until_stopped(auth::rotate_on_schedule(master.clone()));
         tasks.until_stopped(presence::call_the_roll(master.clone()));
         tasks.until_stopped(presence::announce(master.clone()));
+        tasks.until_stopped(presence::keep_in_touch(master.clone()));
         tasks.until_stopped(records::heal(master.clone()));
         tasks.until_stopped(jobs::expire(master.clone()));
         let writer = tokio::spawn(records::write(master.clone()));

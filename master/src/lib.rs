@@ -27,6 +27,7 @@ mod events;
 mod jobs;
 pub mod keys;
 mod local_socket;
+mod metrics;
 mod net;
 mod outbox;
 mod pillar;

@@ -43,6 +43,10 @@ pub(crate) struct Inbox<T> {
 }
 
 impl<T> Outbox<T> {
+    pub(crate) fn bytes(&self) -> usize {
+        self.account.queued.load(Ordering::Relaxed)
+    }
+
     /// Returns false if the reader is gone or too far behind. It then gets nothing more.
     pub(crate) fn send(&self, item: T, bytes: usize) -> bool {
         let (account, cost) = (&self.account, bytes + OVERHEAD);

@@ -1,6 +1,6 @@
 //! The daemon's settings, checked once at start.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError};
@@ -12,7 +12,9 @@ pub(crate) struct Settings {
     pub(crate) request_port: u16,
     pub(crate) publish_port: u16,
     pub(crate) transport: Transport,
+    pub(crate) metrics_address: Option<SocketAddr>,
     pub(crate) max_open_files: u64,
+    pub(crate) max_queued_write_bytes: usize,
     /// How long a connection may show no sign of life.
     pub(crate) presence_timeout: Duration,
     /// How often to fire presence events, if at all.
@@ -57,6 +59,13 @@ impl Settings {
             request_port: port("ret_port", 4506)?,
             publish_port: port("publish_port", 4505)?,
             transport: Transport::from_config(config)?,
+            metrics_address: Some(address(config, "metrics_interface", "127.0.0.1")?)
+                .zip(config.number("metrics_port", 1..=u16::MAX)?)
+                .map(SocketAddr::from),
+            max_queued_write_bytes: (config
+                .number("max_queued_write_mib", 1..=1usize << 20)?
+                .unwrap_or(512))
+            .saturating_mul(1 << 20),
             max_open_files: config
                 .number("max_open_files", 64..=u64::MAX)?
                 .unwrap_or(100_000),
@@ -89,12 +98,14 @@ impl Settings {
     }
 }
 
+fn address(config: &Config, name: &str, default: &str) -> Result<IpAddr, ConfigError> {
+    let text = config.text(name)?.unwrap_or_else(|| default.into());
+    (text.trim().trim_matches(['[', ']']).parse())
+        .map_err(|_| config.error(name, "expected an IP address"))
+}
+
 fn interface(config: &Config) -> Result<IpAddr, ConfigError> {
-    let text = config
-        .text("interface")?
-        .unwrap_or_else(|| "0.0.0.0".into());
-    let address: IpAddr = (text.trim().trim_matches(['[', ']']).parse())
-        .map_err(|_| config.error("interface", "expected an IP address"))?;
+    let address = address(config, "interface", "0.0.0.0")?;
     Ok(
         match address.is_unspecified() && config.flag("ipv6")?.unwrap_or(false) {
             true => Ipv6Addr::UNSPECIFIED.into(),

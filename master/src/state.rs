@@ -9,6 +9,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 use crate::auth::{Admission, Credentials};
 use crate::events::Events;
 use crate::jobs::{JobCache, Ledger, Offers, Subscribers};
+use crate::metrics::Metrics;
 use crate::net::Gate;
 use crate::presence::Presence;
 use crate::records::{Healer, WriteQueue};
@@ -32,6 +33,9 @@ pub(crate) struct Master {
     pub(crate) healer: Healer,
     pub(crate) files: FileServer,
     pub(crate) pillar: PillarSource,
+    pub(crate) metrics: Arc<Metrics>,
+    /// See [`crate::control::viewpoint`].
+    pub(crate) viewpoint: String,
 }
 
 impl Master {

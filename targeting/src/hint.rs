@@ -8,6 +8,7 @@ use std::fmt;
 
 use salt_rs_model::{Node, View, python};
 
+use crate::index::Among;
 use crate::pattern::Pattern;
 use crate::term::DataTest;
 use crate::{Evidence, Source, Target, Verdict};
@@ -68,10 +69,30 @@ impl<'t> HintSearch<'t> {
         self.0.retain_mut(|term| {
             let is_unmatched = evidence.of_term(term.index) != Verdict::Yes;
             if is_unmatched {
-                term.search(grains, &mut Vec::new());
+                term.search(grains, &mut Vec::new(), 1);
             }
             is_unmatched
         });
+    }
+
+    pub(crate) fn observe_index(&mut self, among: &Among<'_>, evidence: &[Evidence]) {
+        (self.0).retain(|term| {
+            evidence
+                .iter()
+                .all(|own| own.of_term(term.index) != Verdict::Yes)
+        });
+        for term in &mut self.0 {
+            let literal = match term.pattern {
+                Pattern::Literal(text) => Some(text.as_str()),
+                _ => None,
+            };
+            let entries = among
+                .entries_holding(literal)
+                .map(|(entry, rows)| (entry, among.positions_of(rows).count()));
+            for (grains, minions) in entries.chain(among.whole().map(|(_, record)| (record, 1))) {
+                term.search(grains, &mut Vec::new(), minions);
+            }
+        }
     }
 
     /// The hints, once every minion has been observed.
@@ -101,7 +122,7 @@ impl Unmatched<'_> {
     }
 
     /// Only text counts: any number or boolean occurs somewhere by chance.
-    fn search<'a>(&mut self, value: View<'a>, path: &mut Vec<View<'a>>) {
+    fn search<'a>(&mut self, value: View<'a>, path: &mut Vec<View<'a>>, minions: usize) {
         let is_here = match value.as_bytes() {
             Some(text) => self.is_match(text),
             None => match value.node() {
@@ -109,7 +130,7 @@ impl Unmatched<'_> {
                 Node::Map(entries) => {
                     for (key, inner) in entries {
                         path.push(key);
-                        self.search(inner, path);
+                        self.search(inner, path, minions);
                         path.pop();
                     }
                     false
@@ -122,7 +143,7 @@ impl Unmatched<'_> {
             let path = path.join(":");
             let counts = &mut self.minions_by_path;
             if counts.len() < MAX_PATHS_COUNTED || counts.contains_key(&path) {
-                *counts.entry(path).or_default() += 1;
+                *counts.entry(path).or_default() += minions;
             }
         }
     }

@@ -101,6 +101,10 @@ impl Lookup {
         search.any_split(&self.top, data)
     }
 
+    pub(crate) fn first_name(&self) -> Option<&str> {
+        self.top.steps.first()?.plain_name()
+    }
+
     pub(crate) fn path(&self) -> &DataPath {
         &self.path
     }
@@ -195,6 +199,10 @@ impl DataPath {
             .try_fold(data, |from, step| step.follow(from))
     }
 
+    pub(crate) fn first_name(&self) -> Option<&str> {
+        self.steps.first()?.plain_name()
+    }
+
     /// How many steps `data` has, and where they lead.
     pub(crate) fn follow_far<'a>(&self, mut data: View<'a>) -> (usize, View<'a>) {
         let taken = self
@@ -231,6 +239,11 @@ impl Step {
             typed: Some(args::parse_value(name)).filter(|typed| typed.as_str() != Some(name)),
             rest,
         }
+    }
+
+    /// Its name, unless it can also stand for other keys of a map.
+    fn plain_name(&self) -> Option<&str> {
+        (self.typed.is_none() && self.name != "*").then_some(&self.name)
     }
 
     fn follow<'a>(&self, from: View<'a>) -> Option<View<'a>> {

@@ -93,14 +93,33 @@ impl Evidence {
     pub(crate) fn of_term(&self, index: usize) -> Verdict {
         self.0.get(index).copied().unwrap_or(Verdict::Unknown)
     }
+
+    pub(crate) fn set(&mut self, index: usize, verdict: Verdict) {
+        self.0
+            .get_mut(index)
+            .into_iter()
+            .for_each(|own| *own = verdict);
+    }
 }
 
 impl Target {
     /// Whether any term looks into `source`.
     pub fn needs(&self, source: Source) -> bool {
-        self.data_terms
-            .iter()
-            .any(|term| term.source == source && !term.is_about_age())
+        self.terms_on(source).next().is_some()
+    }
+
+    /// The terms that look into `source`, by their number.
+    pub(crate) fn terms_on(&self, source: Source) -> impl Iterator<Item = (usize, &DataTerm)> {
+        (self.data_terms.iter().enumerate())
+            .filter(move |(_, term)| term.source == source && !term.is_about_age())
+    }
+
+    pub(crate) fn test(
+        &self,
+        term: &DataTerm,
+        record: View<'_>,
+    ) -> Result<Option<bool>, TargetError> {
+        (term.test.matches(record)).map_err(|problem| problem.at(&self.text, &term.place))
     }
 
     /// Whether any comparison asks when the grains were cached.
@@ -138,9 +157,7 @@ impl Target {
     ) -> Result<(), TargetError> {
         for (term, verdict) in self.data_terms.iter().zip(&mut evidence.0) {
             if term.source == source {
-                let matched = term.test.matches(record);
-                let matched = matched.map_err(|problem| problem.at(&self.text, &term.place))?;
-                *verdict = matched.map_or(*verdict, Verdict::from);
+                *verdict = self.test(term, record)?.map_or(*verdict, Verdict::from);
             }
         }
         Ok(())

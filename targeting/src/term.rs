@@ -203,6 +203,16 @@ pub(crate) enum DataTest {
 }
 
 impl DataTest {
+    /// The name of the one top-level entry that decides it, if it is sure to be only that.
+    pub(crate) fn first_name(&self) -> Option<&str> {
+        match self {
+            Self::Lookup(lookup) => lookup.first_name(),
+            Self::Subnet(subnet) => Some(subnet.grain()),
+            Self::Comparison(Comparison::Value(path, _)) => path.first_name(),
+            Self::Comparison(Comparison::Age(..)) => None,
+        }
+    }
+
     /// `None` for a test that the record's contents do not decide.
     pub(crate) fn matches(&self, data: View<'_>) -> Result<Option<bool>, Problem> {
         Ok(match self {

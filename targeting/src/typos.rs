@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use salt_rs_model::View;
+use salt_rs_model::{Packed, View};
 
 use crate::comparison::Comparison;
+use crate::index::Among;
 use crate::lookup::DataPath;
 use crate::term::DataTest;
 use crate::{Source, Target};
@@ -81,6 +82,21 @@ impl<'t> TypoSearch<'t> {
     pub fn observe(&mut self, source: Source, record: View<'_>) {
         self.0
             .retain_mut(|unfound| unfound.source != source || !unfound.is_in(record));
+    }
+
+    pub(crate) fn observe_index(&mut self, source: Source, among: &Among<'_>) {
+        let empty = Packed::empty_map();
+        self.0.retain_mut(|unfound| {
+            let first = unfound.path.name(0);
+            // If the first step is missing, these show the names that there are.
+            let others = among
+                .samples()
+                .chain(among.in_columns().take(1).map(|_| empty.view()));
+            let mut records = (among.entries(first).map(|(entry, _)| entry))
+                .chain(among.whole().map(|(_, record)| record))
+                .chain(others);
+            unfound.source != source || !records.any(|record| unfound.is_in(record))
+        });
     }
 
     /// The paths that were in no record. Without any records, nothing is known.

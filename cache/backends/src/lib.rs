@@ -15,7 +15,9 @@
 
 mod blocking;
 mod consul;
+mod endpoint;
 mod flat_key;
+mod forget;
 mod localfs;
 mod redis;
 mod registry;

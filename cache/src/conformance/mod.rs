@@ -11,6 +11,7 @@
 mod banks;
 mod entries;
 mod many;
+mod sharing;
 
 use std::fmt::{self, Debug};
 
@@ -72,6 +73,9 @@ pub async fn check(cache: &dyn CacheBackend) -> Result<(), Failures> {
         many::bulk_writes_keep_their_times_if_promised,
         many::concurrent_writers_lose_nothing,
         many::readers_never_see_half_a_write,
+        sharing::a_conditional_write_needs_the_value_that_it_expects,
+        sharing::conditional_writers_lose_nothing,
+        sharing::no_change_goes_unreported,
     ];
     match failures.is_empty() {
         true => Ok(()),

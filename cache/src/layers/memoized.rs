@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use crate::{
-    Address, Bank, Batches, CacheBackend, CacheError, Capabilities, Fetched, Listing, Location,
-    Record, Timestamp,
+    Address, Bank, Batches, CacheBackend, CacheError, Capabilities, Changes, Fetched, Listing,
+    Location, Record, Timestamp, Watch,
 };
 
 /// Remembers what [`fetch`](CacheBackend::fetch) found, in memory.
@@ -105,6 +105,20 @@ impl CacheBackend for Memoized {
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
         let _write = self.writing([address]);
         self.inner.flush(address).await
+    }
+
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        let _write = self.writing([address]);
+        self.inner.store_if(address, expected, value).await
+    }
+
+    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        self.inner.changes(bank, since).await
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

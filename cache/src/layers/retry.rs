@@ -10,8 +10,8 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 
 use crate::{
-    Address, Bank, Batches, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched, Listing,
-    Location, Record, Timestamp,
+    Address, Bank, Batches, CacheBackend, CacheError, Capabilities, Changes, ErrorKind, Fetched,
+    Listing, Location, Record, Timestamp, Watch,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -46,7 +46,7 @@ impl Retry {
 
     async fn retried<'a, T>(
         &self,
-        attempt: impl Fn() -> BoxFuture<'a, Result<T, CacheError>>,
+        mut attempt: impl FnMut() -> BoxFuture<'a, Result<T, CacheError>>,
     ) -> Result<T, CacheError> {
         let mut failures = 0;
         loop {
@@ -110,6 +110,22 @@ impl CacheBackend for Retry {
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
         self.retried(|| self.inner.flush(address)).await
+    }
+
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        self.retried(|| self.inner.store_if(address, expected, value.clone()))
+            .await
+    }
+
+    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        let mut since = since;
+        self.retried(|| self.inner.changes(bank, std::mem::take(&mut since)))
+            .await
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

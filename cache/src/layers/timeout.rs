@@ -8,8 +8,8 @@ use futures_util::TryStreamExt;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    Address, Bank, Batches, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched, Listing,
-    Location, Record, Timestamp,
+    Address, Bank, Batches, CacheBackend, CacheError, Capabilities, Changes, ErrorKind, Fetched,
+    Listing, Location, Record, Timestamp, Watch,
 };
 
 /// How many entries one timed write may hold.
@@ -104,6 +104,21 @@ impl CacheBackend for Timeout {
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
         self.timed(self.inner.flush(address)).await
+    }
+
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        self.timed(self.inner.store_if(address, expected, value))
+            .await
+    }
+
+    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        // A first look may have to visit every folder of the bank.
+        self.open_ended(self.inner.changes(bank, since)).await
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

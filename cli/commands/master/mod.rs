@@ -46,6 +46,11 @@ pub(crate) fn execute(
         Command::Completions(shell) => print(&invocation::completions(shell)),
         Command::Complete(line) => complete::run(&line, backends),
         Command::LastWord(line) => print(&(complete::split(&line).1 + "\n")),
+        Command::ManPages(dir) => output::written(
+            invocation::write_man_pages(&dir),
+            &dir.display().to_string(),
+        )
+        .map(|_| Exit::Success),
         Command::Daemon(flags) => daemon::run(
             load_config(Role::Master, &common, console)?,
             &flags,

@@ -1,7 +1,8 @@
-//! Listing the minions that a target selects, with no daemon.
+//! Listing the minions that a target selects. It needs no daemon.
 
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Fleet, FleetError, Unknowns};
+use salt_rs_master::control::{self, Selector};
 use salt_rs_targeting::{Parser, TargetKind};
 
 use super::{Context, NO_MATCH, NO_RETURN, explain};
@@ -30,7 +31,19 @@ pub(super) async fn run(
         None if flags.explain => return explain::explain(context, &fleet, &target, unknowns).await,
         None => {}
     }
-    let selected = fleet.select(&target, unknowns).await?.selected;
+    let selector = Selector::with_options(kind, &text, &flags.delimiter, flags.include_unknown)
+        .narrowed(&flags.comparisons);
+    let selected = match control::preview(
+        context.config,
+        fleet.location(),
+        selector,
+        context.console,
+    )
+    .await?
+    {
+        Some(selected) => selected,
+        None => fleet.select(&target, unknowns).await?.selected,
+    };
 
     context.printer.print_named(
         &Outcome::of(&selected, Status::Success)?.document,

@@ -21,7 +21,13 @@ pub(super) async fn run(
     if !flags.comparisons.is_empty() && !runner.signature().has_target() {
         return Err(Exit::Usage.because(format!("{name} has no target for --where to narrow")));
     }
-    if name == "cache.export" && flags.arguments.is_empty() && context.printer.has_file() {
+    if name == "cache.export"
+        && flags
+            .arguments
+            .iter()
+            .all(|word| word == "-" || word.ends_with("=-"))
+        && context.printer.has_file()
+    {
         return Err(Exit::Usage
             .because("--out-file is for a report; name the export's file after cache.export"));
     }
@@ -96,21 +102,20 @@ async fn call(
     match runner {
         Runner::Cache(runner) => {
             let client = &Client::new(config)?;
-            let warn_daemon = |ids| {
-                let warning = client.warn_of_clearing(ids);
-                let complain = |error| {
+            let complain = |outcome: Result<(), FleetError>| {
+                outcome.unwrap_or_else(|error| {
                     console.note(&format!(
                         "{error}; it may ask the minions for this data again"
                     ))
-                };
-                warning
-                    .map(move |outcome| outcome.unwrap_or_else(complain))
-                    .boxed()
+                })
             };
+            let warn_daemon = |ids| client.warn_of_clearing(ids).map(complain).boxed();
+            let warn_of_mines = |ids| client.warn_of_clearing_mines(ids).map(complain).boxed();
             runner
                 .run(
                     &Fleet::new(config, open_cache, console)?
                         .before_clearing(&warn_daemon)
+                        .before_clearing_mine(&warn_of_mines)
                         .narrowed(comparisons),
                     words,
                 )

@@ -63,6 +63,8 @@ impl Plan {
             Some(bank) => BTreeSet::from([bank.clone()]),
             None => source.list(None).await?.banks,
         };
+        // The register is about the masters of this store. Each enters itself in the next.
+        banks.retain(|top| bank.is_some() || top.as_str() != crate::peers::TOP_BANK);
         // A listing leaves out what an ACL forbids. Asking for these by name brings out the refusal.
         banks.extend(layouts.iter().flat_map(|(from, _)| from.banks()).cloned());
         let (mut plan, mut found) = (Self::default(), Vec::new());

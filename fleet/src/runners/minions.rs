@@ -87,9 +87,7 @@ pub(super) async fn clear(
         return Outcome::new(false, Status::NoTarget);
     };
     let ids = fleet.select_own(&target).await?;
-    if let Some(hook) = fleet.before_clearing.filter(|_| kinds != [Kind::Mine]) {
-        hook(ids.clone()).await;
-    }
+    warn_of_clearing(fleet, &ids, kinds).await;
     let untouched = fleet
         .roster
         .store
@@ -107,12 +105,28 @@ pub(super) async fn clear_mine_function(
     };
     let function = arguments.required_text("clear_mine_func_flag")?;
     let ids = fleet.select_own(&target).await?;
+    warn_of_clearing(fleet, &ids, &[Kind::Mine]).await;
     let untouched = fleet
         .roster
         .store
         .clear_mine_function(&ids, &function)
         .await?;
     cleared(fleet, &ids, &untouched)
+}
+
+async fn warn_of_clearing(fleet: &Fleet<'_>, ids: &[MinionId], kinds: &[Kind]) {
+    let of_data = fleet.before_clearing.filter(|_| kinds != [Kind::Mine]);
+    for hook in [
+        of_data,
+        fleet
+            .before_clearing_mine
+            .filter(|_| kinds.contains(&Kind::Mine)),
+    ]
+    .into_iter()
+    .flatten()
+    {
+        hook(ids.to_vec()).await;
+    }
 }
 
 fn cleared(

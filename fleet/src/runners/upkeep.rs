@@ -10,6 +10,7 @@ use salt_rs_targeting::parse_age;
 use super::{Arguments, Outcome, Status};
 use crate::explain::{age_of, age_text};
 use crate::layout::{Kind, Layout, SETTING};
+use crate::peers::PYTHON_MASTERS;
 use crate::report::{SHOWN, counted, first_few};
 use crate::{Fleet, FleetError};
 
@@ -193,10 +194,15 @@ pub(super) async fn status(
         damaged(true),
         "salt-rs TARGET mine.update clear=True",
     );
+    let (elsewhere, can_tell) = (
+        fleet.roster.claimed_elsewhere().await?,
+        keys.is_some() && !fleet.roster.peers.include_python,
+    );
     findings.add(
         "no key",
-        ids.iter()
-            .filter(|id| keys.is_some() && accepted.binary_search(id).is_err()),
+        ids.iter().filter(|id| {
+            can_tell && accepted.binary_search(id).is_err() && !elsewhere.contains(id)
+        }),
         "salt-rs run cache.prune no_key=True",
     );
     let setting = if is_guess {
@@ -306,6 +312,11 @@ pub(super) async fn prune(
             "no key is accepted here, so no_key alone would empty the cache; add older_than",
         ));
     }
+    if no_key && fleet.roster.peers.include_python && older_than.is_none() {
+        return Err(arguments.error(format!(
+            "with {PYTHON_MASTERS}, no_key alone would remove their minions too; add older_than"
+        )));
+    }
     let in_force = fleet.roster.store.layout(&accepted).await?;
     let mut doomed = holdings(
         cache,
@@ -321,6 +332,18 @@ pub(super) async fn prune(
         older_than.is_none_or(|most| is_older(holding.newest, most))
             && !(no_key && accepted.binary_search(id).is_ok())
     });
+    let elsewhere = fleet.roster.claimed_elsewhere().await?;
+    let theirs = Vec::from_iter(
+        doomed
+            .extract_if(.., |id, _| elsewhere.contains(id))
+            .map(|(id, _)| id),
+    );
+    if !theirs.is_empty() {
+        fleet.reporter.note(&format!(
+            "spared, as another master accepts them: {}",
+            first_few(&theirs)
+        ));
+    }
     if old_layout {
         let current = holdings(cache, in_force, &accepted).await?;
         let has_nothing_else = |id: &MinionId, _: &mut Holding| {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use salt_rs_fleet::{KeyEditor, KeyState, KeyStore};
 use salt_rs_model::{Config, ConfigError, Fields, HashType, MinionId};
 use salt_rs_wire::request::Envelope;
@@ -17,6 +18,7 @@ use tracing::{error, info, warn};
 use super::autosign::Autosign;
 use super::revocation::review;
 use crate::keys;
+use crate::metrics::{Limit, Queue};
 use crate::state::Master;
 
 /// A stock minion gives up on a try after 5 s, so a later answer would be wasted.
@@ -24,12 +26,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(4);
 /// Keys that are not accepted are answered one at a time, and at most 200 in a second.
 const STRANGER_SLOT: Duration = Duration::from_millis(5);
 
+const RECOUNT: Duration = Duration::from_secs(1);
+
 /// Signing in takes no credential and costs RSA work, so strangers queue apart from accepted minions.
 pub(crate) struct Admission {
     autosign: Autosign,
     hash: HashType,
     accepted_lane: Semaphore,
     stranger_lane: Semaphore,
+    /// For each state: when its keys were last counted, and their number with those stored since.
+    counts: Mutex<[Option<(Instant, usize)>; 4]>,
 }
 
 impl Admission {
@@ -41,7 +47,21 @@ impl Admission {
                 std::thread::available_parallelism().map_or(1, usize::from),
             ),
             stranger_lane: Semaphore::new(1),
+            counts: Mutex::default(),
         })
+    }
+
+    /// Counts one more key in `state`, unless there are `limit`. Listing them for each new key would
+    /// take the square of a new fleet's size.
+    fn take_room(&self, keys: &KeyStore, state: KeyState, limit: usize) -> io::Result<bool> {
+        let known = &mut self.counts.lock()[state as usize];
+        let (_, count) = match known.take().filter(|(at, _)| at.elapsed() < RECOUNT) {
+            Some(recent) => known.insert(recent),
+            None => known.insert((Instant::now(), keys.list(state)?.len())),
+        };
+        let has_room = *count < limit;
+        *count += usize::from(has_room);
+        Ok(has_room)
     }
 }
 
@@ -66,6 +86,7 @@ pub(crate) async fn sign_in(
     offer: Offer,
     address: IpAddr,
 ) -> Option<Vec<u8>> {
+    let _place = master.metrics.join(Queue::SignIns);
     let screen = move |master: &Master| {
         let applicant = Applicant::read(&offer, address);
         let is_known = applicant
@@ -84,7 +105,10 @@ pub(crate) async fn sign_in(
     } else {
         stranger_lane
     };
-    let _turn = timeout(LONGEST_WAIT, lane.acquire()).await.ok()?;
+    let _turn = timeout(LONGEST_WAIT, lane.acquire())
+        .await
+        .inspect_err(|_| master.metrics.shed(Limit::SignIns))
+        .ok()?;
     let slot_end = Instant::now() + STRANGER_SLOT;
     let answer = master.blocking(move |master| match applicant {
         Some(applicant) => applicant.answer(master, &offer),
@@ -115,7 +139,7 @@ impl Applicant {
     }
 
     fn holds(&self, text: &str) -> bool {
-        PublicKey::from_pem(text).as_ref() == Ok(&self.key)
+        self.key.is_in(text)
     }
 
     fn is_accepted(&self, master: &Master) -> bool {
@@ -134,6 +158,7 @@ impl Applicant {
         self.announce(master, decision);
         let refusal = match decision {
             Decision::Accept => {
+                master.metrics.sign_ins.inc();
                 let session = credentials.start_session(id, &self.key);
                 return offer.accept(&credentials.identity, &self.key, &shared, &session.key);
             }
@@ -151,6 +176,7 @@ impl Applicant {
             && !master.presence.contains(id)
         {
             warn!("turned {id} away: {most} minions are connected (max_minions)");
+            master.metrics.shed(Limit::MaxMinions);
             return Ok(Decision::Full);
         }
         if self.is_accepted(master) {
@@ -213,8 +239,11 @@ impl Applicant {
             Some(_) if decision == Decision::Pend => {}
             Some(_) => editor.shift(KeyState::Pending, state, id)?,
             None if decision != Decision::Accept
-                && master.roster.keys().list(state)?.len() >= limit =>
+                && !master
+                    .admission
+                    .take_room(master.roster.keys(), state, limit)? =>
             {
+                master.metrics.shed(Limit::PendingKeys);
                 warn!(
                     "not storing the key of {id}: {limit} keys are {} (max_pending_keys)",
                     state.name()

@@ -23,6 +23,8 @@ pub(crate) struct Credentials {
     shared: Mutex<Arc<SharedKey>>,
     /// Everyone who has been given a shared key and has not been revoked, even if the session is over.
     sessions: Mutex<HashMap<MinionId, Arc<Session>>>,
+    /// The accepted ids that all sessions were last compared with.
+    pub(super) reviewed: Mutex<Arc<[MinionId]>>,
 }
 
 pub(super) struct Session {
@@ -59,6 +61,7 @@ impl Credentials {
             lifetime: settings.key_lifetime,
             shared: Mutex::new(shared.into()),
             sessions: Mutex::default(),
+            reviewed: Mutex::default(),
         })
     }
 

@@ -1,20 +1,13 @@
 //! Taking back what a minion was given, once its key is no longer accepted.
 
-use std::collections::HashSet;
-use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use salt_rs_fleet::{KeyState, KeyStore, first_few};
+use salt_rs_fleet::{FleetError, first_few};
 use salt_rs_model::MinionId;
-use salt_rs_wire::PublicKey;
 use tracing::{info, warn};
 
 use crate::state::{Master, every};
-
-const STATES: [KeyState; 3] = [KeyState::Accepted, KeyState::Pending, KeyState::Rejected];
-/// A second change within one tick of the file system's clock leaves a folder's time as it was.
-const COARSEST_CLOCK: Duration = Duration::from_secs(2);
 
 /// Revokes those of `ids` whose accepted key is gone, or is not the one that they signed in with.
 /// This blocks.
@@ -23,7 +16,7 @@ pub(crate) fn review(master: &Master, ids: &[MinionId]) {
         let Some(session) = master.credentials.session(id) else {
             return false;
         };
-        let is_holder = |text: String| PublicKey::from_pem(&text).as_ref() == Ok(&session.holder);
+        let is_holder = |text: String| session.holder.is_in(&text);
         // A file that cannot be read just now refuses requests, but is no reason to rotate.
         master
             .roster
@@ -47,47 +40,34 @@ pub(crate) fn review(master: &Master, ids: &[MinionId]) {
     }
 }
 
-/// Revokes everyone who has signed in and is not among the sorted `accepted`. This blocks.
-pub(crate) fn review_all(master: &Master, accepted: &[MinionId]) {
-    let mut ids = master.credentials.signed_in();
-    ids.retain(|id| accepted.binary_search(id).is_err());
-    review(master, &ids);
+/// Revokes everyone who has signed in and is no longer accepted. Returns who is, sorted.
+pub(crate) async fn review_all(master: &Arc<Master>) -> Result<Arc<[MinionId]>, FleetError> {
+    // Without the folder there are no keys, and a new allocation has everyone reviewed.
+    let accepted =
+        (master.roster.keys().accepted_shared(&()).await?).unwrap_or_else(|| Vec::new().into());
+    if !Arc::ptr_eq(&master.credentials.reviewed.lock(), &accepted) {
+        let accepted = accepted.clone();
+        let compare = move |master: &Master| {
+            let mut ids = master.credentials.signed_in();
+            ids.retain(|id| accepted.binary_search(id).is_err());
+            review(master, &ids);
+            *master.credentials.reviewed.lock() = accepted;
+        };
+        master.blocking(compare).await;
+    }
+    Ok(accepted)
 }
 
 /// Notices key files that were moved by hand or by Python's `salt-key`.
 pub(crate) async fn watch_keys(master: Arc<Master>) {
-    let (mut timer, mut settled) = (every(Duration::from_secs(1)), None);
+    let mut timer = every(Duration::from_secs(1));
     loop {
         timer.tick().await;
-        let look = move |master: &Master| {
-            let keys = master.roster.keys();
-            let times = STATES.map(|state| {
-                keys.folder(state)
-                    .metadata()
-                    .and_then(|m| m.modified())
-                    .ok()
-            });
-            if settled != Some(times) {
-                let accepted = accepted(keys)
-                    .inspect_err(|error| warn!("cannot list keys: {error}"))
-                    .ok()?;
-                review_all(master, &accepted);
-                master.presence.expect(accepted);
-            }
-            let is_old = |time: &SystemTime| time.elapsed().is_ok_and(|age| age > COARSEST_CLOCK);
-            times.iter().flatten().all(is_old).then_some(times)
-        };
-        settled = master.blocking(look).await;
+        match review_all(&master).await {
+            Ok(accepted) => master.presence.expect(accepted),
+            Err(error) => warn!("{error}"),
+        }
     }
-}
-
-fn accepted(keys: &KeyStore) -> io::Result<Vec<MinionId>> {
-    let [accepted, pending, rejected] = STATES.map(|state| keys.list(state));
-    let others: HashSet<_> = pending?.into_iter().chain(rejected?).collect();
-    Ok(accepted?
-        .into_iter()
-        .filter(|id| !others.contains(id))
-        .collect())
 }
 
 pub(crate) async fn rotate_on_schedule(master: Arc<Master>) {

@@ -129,7 +129,7 @@ fn check_key(master: &Master, id: &MinionId, session: &Session) -> Result<(), De
     }
     if text
         .as_deref()
-        .is_some_and(|text| PublicKey::from_pem(text).as_ref() == Ok(&session.holder))
+        .is_some_and(|text| session.holder.is_in(text))
     {
         session.checks.lock().key_file = text;
         return Ok(());

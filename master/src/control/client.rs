@@ -64,7 +64,16 @@ impl Client {
 
     /// Tells a daemon, if there is one, not to ask `ids` for the data that is about to be cleared.
     pub async fn warn_of_clearing(&self, ids: Vec<MinionId>) -> Result<(), FleetError> {
-        if let Some(mut updates) = self.ask_if_running(Request::Clearing(ids)).await? {
+        self.tell_if_running(Request::Clearing(ids)).await
+    }
+
+    /// The same for their mines.
+    pub async fn warn_of_clearing_mines(&self, ids: Vec<MinionId>) -> Result<(), FleetError> {
+        self.tell_if_running(Request::ClearingMines(ids)).await
+    }
+
+    async fn tell_if_running(&self, request: Request) -> Result<(), FleetError> {
+        if let Some(mut updates) = self.ask_if_running(request).await? {
             while updates.next().await?.is_some() {}
         }
         Ok(())
@@ -119,14 +128,22 @@ impl Client {
 impl Updates {
     /// `None` once the answer is complete. Nothing is lost if this is dropped before it is done.
     pub async fn next(&mut self) -> Result<Option<Update>, FleetError> {
-        match self.0.receive().await {
-            Ok(Reply::Update(update)) => Ok(Some(update)),
-            Ok(Reply::Done) => Ok(None),
-            Ok(Reply::Failed(blame, message)) => Err(blame.because(message)),
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
-                Err(Blame::Outage.because(format!("cannot read the master's answer: {error}")))
-            }
-            Err(_) => Err(Blame::Outage.because("the master stopped before it had finished")),
-        }
+        self.next_or_hangup().await.unwrap_or_else(|error| {
+            Err(Blame::Outage.because(match error.kind() {
+                ErrorKind::InvalidData => format!("cannot read the master's answer: {error}"),
+                _ => "the master stopped before it had finished".into(),
+            }))
+        })
+    }
+
+    /// The outer error is the connection's, and the inner one the daemon's.
+    pub(super) async fn next_or_hangup(
+        &mut self,
+    ) -> io::Result<Result<Option<Update>, FleetError>> {
+        Ok(match self.0.receive().await? {
+            Reply::Update(update) => Ok(Some(update)),
+            Reply::Done => Ok(None),
+            Reply::Failed(blame, message) => Err(blame.because(message)),
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::num::NonZero;
 use std::time::Duration;
 
-use salt_rs_fleet::Blame;
+use salt_rs_fleet::{Blame, MineQuery};
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value};
 use salt_rs_targeting::TargetKind;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,38 @@ pub(crate) enum Request {
     },
     /// The cached data of these minions is about to be cleared on purpose.
     Clearing(Vec<MinionId>),
+    /// The same for their mines.
+    ClearingMines(Vec<MinionId>),
+    /// A daemon with another [viewpoint](super::viewpoint) gives no answer.
+    Shortcut {
+        viewpoint: String,
+        question: Question,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Question {
+    Preview(Selector),
+    Mine(MineQuestion),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct MineQuestion {
+    pub(crate) asker: String,
+    pub(crate) target: Packed,
+    pub(crate) kind: String,
+    pub(crate) functions: Packed,
+}
+
+impl MineQuestion {
+    pub(crate) fn query(&self) -> MineQuery<'_> {
+        MineQuery {
+            asker: &self.asker,
+            target: self.target.view(),
+            kind: &self.kind,
+            functions: self.functions.view(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -177,6 +209,8 @@ pub enum Update {
     Present(Vec<(MinionId, IpAddr)>),
     /// Something happened.
     Event(Event),
+    /// What `mine.get` found.
+    Mine(Packed),
 }
 
 /// A minion's return.
@@ -229,12 +263,17 @@ pub enum Silence {
     NoMatch,
     /// It was named in a list, and has no accepted key.
     NoKey,
+    /// It has no connection to this master, but has one to another on the same cache.
+    Elsewhere,
 }
 
 impl Silence {
     /// Whether the minion has no connection.
     pub fn is_absence(self) -> bool {
-        matches!(self, Self::NotConnected | Self::NotBackYet)
+        matches!(
+            self,
+            Self::NotConnected | Self::NotBackYet | Self::Elsewhere
+        )
     }
 }
 

@@ -5,15 +5,18 @@ mod channel;
 mod client;
 mod messages;
 mod server;
+mod shortcut;
 
 use std::path::PathBuf;
 
 use salt_rs_model::{Config, ConfigError};
 
 pub use client::{Client, Updates, user_name};
-pub(crate) use messages::Request;
 pub use messages::{Answer, Event, Order, Selector, Silence, Standing, Update, Waiting};
-pub(crate) use server::{Commander, serve};
+pub(crate) use messages::{MineQuestion, Request};
+pub(crate) use server::{Commander, Notes, serve};
+pub use shortcut::preview;
+pub(crate) use shortcut::{read_mine, viewpoint};
 
 pub(crate) const DEFAULT_SOCK_DIR: &str = "/var/run/salt/master";
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_fleet::{Blame, FleetError};
+use parking_lot::Mutex;
+use salt_rs_fleet::{Blame, FleetError, KeyState, Reporter};
 use salt_rs_model::{Fields, MinionId};
 
 use super::channel::{Channel, VERSION};
-use super::messages::{Reply, Request, Update};
+use super::messages::{Question, Reply, Request, Update};
 use crate::daemon::Tasks;
 use crate::keys::Action;
 use crate::local_socket::LocalSocket;
@@ -21,7 +22,24 @@ const PURGE_PATIENCE: Duration = Duration::from_secs(10);
 /// The command at the other end.
 pub(crate) struct Commander(Channel);
 
+/// Notes that are gathered while the commander cannot be told.
+#[derive(Default)]
+pub(crate) struct Notes(Mutex<Vec<String>>);
+
+impl Reporter for Notes {
+    fn note(&self, line: &str) {
+        self.0.lock().push(line.into());
+    }
+}
+
 impl Commander {
+    pub(crate) async fn pass_on(&mut self, notes: Notes) -> Result<(), FleetError> {
+        for note in notes.0.into_inner() {
+            self.tell(Update::Note(note)).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn tell(&mut self, update: Update) -> Result<(), FleetError> {
         self.0
             .send(&Reply::Update(update))
@@ -59,7 +77,27 @@ async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), Fle
     commander.0.send(&VERSION).await.map_err(unreadable)?;
     match commander.0.receive().await.map_err(unreadable)? {
         Request::Job(order) => jobs::run(master, order, commander).await,
-        Request::Select(selector) => {
+        // Without the key folder, a command takes the ids in the cache.
+        Request::Shortcut { viewpoint, .. }
+            if viewpoint != master.viewpoint
+                || !master.roster.keys().folder(KeyState::Accepted).exists() =>
+        {
+            Ok(())
+        }
+        Request::Shortcut {
+            question: Question::Mine(question),
+            ..
+        } => {
+            let notes = Notes::default();
+            let found = master.roster.read_mine(question.query(), &notes).await?;
+            commander.pass_on(notes).await?;
+            commander.tell(Update::Mine(found)).await
+        }
+        Request::Select(selector)
+        | Request::Shortcut {
+            question: Question::Preview(selector),
+            ..
+        } => {
             let choice = jobs::select(master, &selector, commander).await?;
             commander
                 .tell(Update::Selected(choice.selection.selected))
@@ -77,19 +115,35 @@ async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), Fle
             purged,
         } => {
             keys_changed(master, action, changed).await;
-            master.writes.purge(&purged);
-            if !purged.is_empty() && master.writes.flush(PURGE_PATIENCE).await > 0 {
-                let note = "the cache cannot be written; the master will purge it when it can, unless it is restarted first";
-                commander.tell(Update::Note(note.into())).await?;
-            }
-            Ok(())
+            purge(master, &purged, commander).await
         }
         Request::Clearing(ids) => {
             master.healer.leave_alone(&ids, CLEARED_FOR);
             master.writes.cancel(&ids);
+            master.roster.expect_clearing(&ids);
+            Ok(())
+        }
+        Request::ClearingMines(ids) => {
+            master.healer.leave_mines_alone(&ids, CLEARED_FOR);
             Ok(())
         }
     }
+}
+
+async fn purge(
+    master: &Master,
+    ids: &[MinionId],
+    commander: &mut Commander,
+) -> Result<(), FleetError> {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    master.writes.purge(ids);
+    let notes = match master.writes.flush(PURGE_PATIENCE).await {
+        0 => master.roster.unclaimed(ids).await?.1,
+        _ => vec!["the cache cannot be written; the master will purge it when it can, unless it is restarted first".into()],
+    };
+    commander.pass_on(Notes(notes.into())).await
 }
 
 async fn relay_events(master: &Master, commander: &mut Commander) -> Result<(), FleetError> {

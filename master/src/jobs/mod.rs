@@ -20,3 +20,4 @@ pub(crate) use wait::Contact;
 pub(crate) const PING: &str = "test.ping";
 pub(crate) const FIND_JOB: &str = "saltutil.find_job";
 pub(crate) const REFRESH: &str = "saltutil.refresh_pillar";
+pub(crate) const MINE_UPDATE: &str = "mine.update";

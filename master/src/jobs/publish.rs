@@ -38,7 +38,7 @@ pub(super) async fn publish(
     };
     master
         .subscribers
-        .send(&master.blocking(seal).await?, audience);
+        .send(&master.blocking(seal).await?, audience, &master.metrics);
     Ok(())
 }
 

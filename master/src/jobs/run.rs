@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use salt_rs_fleet::{Blame, FleetError, Reporter, Selection, Unknowns, counted, first_few};
 use salt_rs_model::{Fields, Jid, MinionId};
@@ -15,7 +14,8 @@ use super::ledger::{Addressees, BACKLOG_BYTES, Watch};
 use super::publish::{job, publish, publish_own};
 use super::wait::{Contact, Patience, Wait};
 use crate::auth;
-use crate::control::{Commander, Order, Selector, Silence, Standing, Update, Waiting};
+use crate::control::{Commander, Notes, Order, Selector, Silence, Standing, Update, Waiting};
+use crate::metrics::{self, Queue};
 use crate::state::{Master, every};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
@@ -31,25 +31,15 @@ pub(crate) struct Choice {
     keyless: Vec<MinionId>,
 }
 
-#[derive(Default)]
-struct Notes(Mutex<Vec<String>>);
-
-impl Reporter for Notes {
-    fn note(&self, line: &str) {
-        self.0.lock().push(line.into());
-    }
-}
-
 pub(crate) async fn select(
     master: &Arc<Master>,
     selector: &Selector,
     commander: &mut Commander,
 ) -> Result<Choice, FleetError> {
-    let notes = Notes::default();
+    let (notes, start) = (Notes::default(), Instant::now());
     let choice = choose(master, selector, &notes).await;
-    for note in notes.0.into_inner() {
-        commander.tell(Update::Note(note)).await?;
-    }
+    metrics::time_since(start, &master.metrics.selection_seconds);
+    commander.pass_on(notes).await?;
     choice
 }
 
@@ -58,12 +48,8 @@ async fn choose(
     selector: &Selector,
     notes: &Notes,
 ) -> Result<Choice, FleetError> {
-    let accepted = master
-        .roster
-        .keys()
-        .accepted(&Notes::default())
-        .await?
-        .unwrap_or_default();
+    // A key that was removed a moment ago must not be able to open the next job.
+    let accepted = auth::review_all(master).await?;
     let is_accepted = |id: &MinionId| accepted.binary_search(id).is_ok();
     let mut choice = Choice {
         target: None,
@@ -116,10 +102,6 @@ async fn choose(
     master
         .healer
         .suspect(choice.selection.unknown.iter().cloned());
-    // A key that was removed a moment ago must not be able to open the next job.
-    master
-        .blocking(move |master| auth::review_all(master, &accepted))
-        .await;
     Ok(choice)
 }
 
@@ -185,11 +167,38 @@ pub(crate) async fn run(
         offer.keep_for(master.settings.missed_job_timeout);
         return Ok(());
     };
-    let wait = Wait::new(expected, patience(master, waiting), Instant::now());
+    let _place = master.metrics.join(Queue::Jobs);
+    let mut wait = Wait::new(expected, patience(master, waiting), Instant::now());
+    // A subscriber that has not said who it is may be a minion that serves both masters.
+    if master.subscribers.count() <= master.presence.count() {
+        for id in expected
+            .iter()
+            .filter(|id| master.presence.is_elsewhere(id))
+        {
+            master.offers.withdraw(&jid, id);
+            wait.give_up(id, Silence::NotConnected);
+        }
+    }
     let mut silent = gather(master, &jid, wait, &mut watch, commander)
         .await?
         .into_silent();
     drop(offer);
+    metrics::time_since(sent_at, &master.metrics.job_seconds);
+    master.metrics.unanswered.inc_by(silent.len() as u64);
+    let moved = (silent.iter_mut())
+        .filter(|(id, why)| **why == Silence::NotConnected && master.presence.is_elsewhere(id));
+    let moved = Vec::from_iter(moved.map(|(id, why)| {
+        *why = Silence::Elsewhere;
+        id
+    }));
+    if !moved.is_empty() {
+        commander
+            .tell(Update::Note(format!(
+                "connected to another master: {}",
+                first_few(&moved)
+            )))
+            .await?;
+    }
     silent.extend(keyless.into_iter().map(|id| (id, Silence::NoKey)));
     let mut is_early = false;
     for (id, mut why) in silent {

@@ -11,6 +11,7 @@ use salt_rs_wire::publish;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use crate::metrics::{Limit, Metrics};
 use crate::outbox::{Inbox, Outbox, outbox};
 
 /// How far a subscriber may fall behind. All that do share the same bytes.
@@ -69,13 +70,23 @@ impl Subscribers {
         self.started.lock().len()
     }
 
+    pub(crate) fn longest_backlog(&self) -> usize {
+        (self
+            .started
+            .lock()
+            .values()
+            .map(|subscriber| subscriber.outbox.bytes())
+            .max())
+        .unwrap_or(0)
+    }
+
     /// How many have ever started.
     pub(crate) fn arrivals(&self) -> u64 {
         self.arrivals.load(Ordering::Relaxed)
     }
 
     /// Queues a job for all but those that are known to be some other minion than `audience`.
-    pub(super) fn send(&self, job: &Bytes, audience: &[MinionId]) {
+    pub(super) fn send(&self, job: &Bytes, audience: &[MinionId], metrics: &Metrics) {
         let mut topics = None;
         self.started.lock().retain(|_, subscriber| {
             let is_wanted = (subscriber.topic.as_ref()).is_none_or(|topic| {
@@ -88,6 +99,7 @@ impl Subscribers {
             }
             let is_queued = subscriber.outbox.send(job.clone(), job.len());
             if !is_queued {
+                metrics.shed(Limit::SubscriberBacklog);
                 let (address, limit) = (subscriber.address, BACKLOG_BYTES >> 20);
                 warn!(
                     "dropped a subscriber at {address}: it is more than {limit} MiB of jobs behind"

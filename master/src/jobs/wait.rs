@@ -82,6 +82,11 @@ impl Wait {
         self.silent.remove(id);
     }
 
+    pub(super) fn give_up(&mut self, id: &MinionId, why: Silence) {
+        self.awaited.remove(id);
+        self.silent.insert(id.clone(), why);
+    }
+
     pub(super) fn answered(&mut self, id: &MinionId, is_running: bool, now: Instant) {
         // A busy minion answers all its questions at once, and that is one answer.
         let Some(minion) = self
@@ -103,8 +108,7 @@ impl Wait {
             } else {
                 Silence::NotRun
             };
-            self.awaited.remove(id);
-            self.silent.insert(id.clone(), why);
+            self.give_up(id, why);
         }
     }
 

@@ -141,7 +141,7 @@ impl<'a> Keys<'a> {
     }
 
     /// Has the daemon revoke what the old keys were given, and purges the data of minions that lost
-    /// their accepted key. With no daemon, that is done from here.
+    /// their accepted key, unless another master needs it. With no daemon, that is done from here.
     pub async fn announce(
         &self,
         changes: Changes,
@@ -178,13 +178,15 @@ impl<'a> Keys<'a> {
             return Ok(());
         }
         let purging = Roster::new(self.config, open_cache(self.config)?)?
-            .purge(&purged)
+            .release(&purged)
             .await;
-        purging.map_err(|error| {
-            Blame::Outage.because(format!(
-                "the keys are changed, but their cached data remains: {error}"
-            ))
-        })
+        purging
+            .map(|notes| notes.iter().for_each(|note| reporter.note(note)))
+            .map_err(|error| {
+                Blame::Outage.because(format!(
+                    "the keys are changed, but their cached data remains: {error}"
+                ))
+            })
     }
 }
 

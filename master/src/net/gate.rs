@@ -3,11 +3,14 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
+
+use crate::metrics::{Limit, Metrics};
 
 /// Kept back for key files, the job cache, the backend and commands.
 const SPARE_FILES: u64 = 1024;
@@ -26,7 +29,8 @@ pub(crate) enum Standing {
 }
 
 pub(crate) struct Gate {
-    max_connections: usize,
+    pub(crate) max_connections: usize,
+    metrics: Arc<Metrics>,
     budgets: [usize; 2],
     table: Mutex<Table>,
 }
@@ -63,7 +67,7 @@ pub(crate) struct Pass<'a> {
 
 impl Gate {
     /// Raises the process's limit as far towards `wanted` as it may.
-    pub(crate) fn for_open_files(wanted: u64) -> Self {
+    pub(crate) fn for_open_files(wanted: u64, metrics: Arc<Metrics>) -> Self {
         let mut limit = getrlimit(Resource::Nofile);
         let (current, maximum) = (
             limit.current.unwrap_or(u64::MAX),
@@ -76,15 +80,27 @@ impl Gate {
             .map_or(wanted, |files| files.min(wanted));
         let connections = files - SPARE_FILES.min(files / 4);
         info!("taking up to {connections} connections; a minion keeps two");
-        Self::new(connections.try_into().unwrap_or(usize::MAX), BUDGETS)
+        Self {
+            metrics,
+            ..Self::new(connections.try_into().unwrap_or(usize::MAX), BUDGETS)
+        }
     }
 
     fn new(max_connections: usize, budgets: [usize; 2]) -> Self {
         Self {
             max_connections,
+            metrics: Metrics::new().into(),
             budgets,
             table: Mutex::default(),
         }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.table.lock().entries.len()
+    }
+
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.count() + SPARE_FILES as usize > self.max_connections
     }
 
     pub(crate) fn admit(&self, address: IpAddr, close: CancellationToken) -> Pass<'_> {
@@ -104,6 +120,7 @@ impl Gate {
                 .and_then(|number| table.evict(number))
         {
             let limit = self.max_connections;
+            self.metrics.shed(Limit::Connections);
             warn!("dropped a connection from {address}: at the limit of {limit} (max_open_files)");
         }
         Pass {
@@ -118,11 +135,17 @@ impl Gate {
 
 impl Table {
     /// Of the address with the most anonymous connections: the oldest silent one, which is the
-    /// newcomer if there is no other.
+    /// newcomer if there is no other. Each authenticated connection excuses one that has greeted,
+    /// because on ZeroMQ a minion's subscription stays anonymous, and many minions can share an address.
     fn least_deserving(&self) -> Option<u64> {
         let anonymous = || self.entries.iter().filter(|(_, entry)| entry.pool() == 0);
-        let mut counts = HashMap::<_, usize>::new();
-        anonymous().for_each(|(_, entry)| *counts.entry(entry.address).or_default() += 1);
+        let mut counts = HashMap::<_, [usize; 3]>::new();
+        (self.entries.values()).for_each(|entry| {
+            counts.entry(entry.address).or_default()[entry.standing as usize] += 1
+        });
+        let unexcused = |[silent, greeted, authenticated]: [usize; 3]| {
+            silent + greeted.saturating_sub(authenticated)
+        };
         let rank = |(number, entry): &(&u64, &Entry)| {
             // Among those that have greeted, the long-standing ones are the minions being served.
             let order = if entry.standing == Standing::Silent {
@@ -130,7 +153,7 @@ impl Table {
             } else {
                 !**number
             };
-            (!counts[&entry.address], entry.standing, order)
+            (!unexcused(counts[&entry.address]), entry.standing, order)
         };
         anonymous().min_by_key(rank).map(|(number, _)| *number)
     }
@@ -179,6 +202,7 @@ impl Pass<'_> {
                 .map(|(number, _)| *number);
             if let Some(address) = largest.and_then(|number| table.evict(number)) {
                 let limit = budget >> 20;
+                self.gate.metrics.shed(Limit::MessageMemory);
                 warn!(
                     "dropped a connection from {address}: unfinished messages fill their {limit} MiB"
                 );

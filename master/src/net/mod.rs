@@ -34,18 +34,8 @@ pub(crate) struct Listener(TcpListener, Role);
 impl Port {
     pub(crate) fn bind_both(settings: &Settings) -> Result<[Self; 2], FleetError> {
         let bind = |setting, port, role| {
-            let address = SocketAddr::new(settings.interface, port);
-            bind(address)
+            bind(setting, SocketAddr::new(settings.interface, port))
                 .map(|socket| Self(socket, role))
-                .map_err(|error| {
-                    let advice = match error.kind() {
-                        io::ErrorKind::AddrInUse => ". Is another master running?",
-                        _ => "",
-                    };
-                    Blame::Outage.because(format!(
-                        "cannot listen on {address} ({setting}): {error}{advice}"
-                    ))
-                })
         };
         Ok([
             bind("publish_port", settings.publish_port, Role::Publisher)?,
@@ -60,7 +50,22 @@ impl Port {
     }
 }
 
-fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+pub(crate) fn bind(
+    setting: &str,
+    address: SocketAddr,
+) -> Result<std::net::TcpListener, FleetError> {
+    listen_on(address).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::AddrInUse => ". Is another master running?",
+            _ => "",
+        };
+        Blame::Outage.because(format!(
+            "cannot listen on {address} ({setting}): {error}{advice}"
+        ))
+    })
+}
+
+fn listen_on(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
@@ -72,19 +77,30 @@ fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     Ok(socket.into())
 }
 
+pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(connection) => return connection,
+            Err(error) => warn!("cannot accept a connection: {error}"),
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
 impl Listener {
     pub(crate) async fn serve(self, master: Arc<Master>, tasks: Tasks) {
         loop {
-            match self.0.accept().await {
-                Ok((stream, address)) => {
-                    let connection =
-                        converse(stream, address, self.1, master.clone(), tasks.clone());
-                    tasks.tracker.spawn(connection);
-                }
-                Err(error) => {
-                    warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
+            let (stream, address) = accept(&self.0).await;
+            tasks.tracker.spawn(converse(
+                stream,
+                address,
+                self.1,
+                master.clone(),
+                tasks.clone(),
+            ));
+            // At the limit, a flood must not take the spare files before the gate has seen it.
+            if master.gate.is_nearly_full() {
+                tokio::task::yield_now().await;
             }
         }
     }

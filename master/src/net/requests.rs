@@ -10,6 +10,7 @@ use tracing::{debug, warn};
 use super::gate::Standing;
 use super::peer::{Fault, Peer, Step};
 use crate::auth::{self, Denial};
+use crate::metrics::Fault as Failure;
 use crate::presence::Attendance;
 use crate::serve;
 use crate::state::Master;
@@ -42,10 +43,12 @@ async fn answer(
     let sealed = match Envelope::read(body) {
         Err(error) => {
             warn!("refused a request from {address}: {error}");
+            master.metrics.fail(Failure::Request);
             return Ok(Envelope::unreadable(&error));
         }
         Ok((_, Envelope::Clear)) => {
             warn!("refused a command from {address}: only _auth may come in the clear");
+            master.metrics.fail(Failure::Request);
             return Ok(Envelope::unknown_command());
         }
         Ok((version, envelope)) if version < least => {
@@ -58,6 +61,7 @@ async fn answer(
                  minimum_auth_version is {least}. Upgrade that minion, or lower the setting",
                 id.map_or("a minion", |id| id.as_str())
             );
+            master.metrics.fail(Failure::Request);
             return Ok(Envelope::bad_load());
         }
         Ok((_, Envelope::SignIn(offer))) => {
@@ -85,6 +89,7 @@ async fn answer(
         }
         Err(Denial::Suspect(why)) => {
             warn!("refused a request from {address}: {why}");
+            master.metrics.fail(Failure::Request);
             Ok(Envelope::bad_load())
         }
     }

@@ -1,6 +1,7 @@
 //! Who is connected. A minion is present while a connection that carried a valid request of its own
 //! stays open. Addresses and grains play no part.
 
+mod peers;
 mod roll_call;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use salt_rs_model::{Fields, MinionId};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use peers::keep_in_touch;
 pub(crate) use roll_call::call_the_roll;
 
 use crate::jobs::{self, Contact};
@@ -31,6 +33,8 @@ pub(crate) struct Presence {
     catching_up: Mutex<HashMap<MinionId, Instant>>,
     /// The accepted ids, at most a second or two out of date.
     expected: Mutex<Arc<[MinionId]>>,
+    /// Who is connected to another master on this cache, some seconds out of date.
+    elsewhere: Mutex<BTreeSet<MinionId>>,
 }
 
 #[derive(Clone)]
@@ -58,6 +62,7 @@ impl Presence {
             connections: Mutex::default(),
             catching_up: Mutex::default(),
             expected: Mutex::default(),
+            elsewhere: Mutex::default(),
         }
     }
 
@@ -125,8 +130,18 @@ impl Presence {
         (self.catching_up.lock().get(id)).is_some_and(|seen| seen.elapsed() < grace)
     }
 
-    pub(crate) fn expect(&self, accepted: Vec<MinionId>) {
-        *self.expected.lock() = accepted.into();
+    pub(crate) fn expect(&self, accepted: Arc<[MinionId]>) {
+        *self.expected.lock() = accepted;
+    }
+
+    pub(crate) fn expected(&self) -> Arc<[MinionId]> {
+        self.expected.lock().clone()
+    }
+
+    /// Whether `id` is connected to another master, and not to this one.
+    pub(crate) fn is_elsewhere(&self, id: &MinionId) -> bool {
+        let is_there = self.elsewhere.lock().contains(id);
+        is_there && !self.contains(id)
     }
 
     pub(crate) fn disconnect(&self, ids: &[MinionId]) {

@@ -35,10 +35,7 @@ pub(crate) async fn call_the_roll(master: Arc<Master>) {
         if !(std::mem::replace(&mut was_short, is_short) && is_short) {
             continue;
         }
-        let (accepted, arrivals) = (
-            master.presence.expected.lock().clone(),
-            master.subscribers.arrivals(),
-        );
+        let (accepted, arrivals) = (master.presence.expected(), master.subscribers.arrivals());
         called.retain(|_, call| call.at.elapsed() < 2 * LONGEST_PAUSE);
         // A subscriber that came after the last call cannot have heard it.
         let pause = |call: &Called| {

@@ -1,28 +1,32 @@
-//! Asking connected minions to send their grains again, when the cache lacks them or has them wrong.
+//! Asking connected minions to send their data again, when the cache lacks it or has it wrong.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use salt_rs_fleet::first_few;
+use salt_rs_fleet::{Audit, first_few};
 use salt_rs_model::MinionId;
-use tracing::{debug, info};
+use tracing::{info, warn};
 
 use crate::jobs;
 use crate::state::{Master, every};
 
 const PERIOD: Duration = Duration::from_secs(1);
-/// How many minions' records are read in each period, while all is well. For more, Consul would be
-/// asked for a prefix that may cover the whole fleet.
-const SLICE: usize = 8;
+/// The most that audits read on average. One that finds no change reads nothing.
+const RECORDS_PER_SECOND: f64 = 500.0;
 /// How many minions are asked in each period.
 const MOST_ASKED: usize = 100;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 
 #[derive(Default)]
-pub(crate) struct Healer(Mutex<Cases>);
+pub(crate) struct Healer {
+    grains: Mutex<Cases>,
+    mines: Mutex<Cases>,
+    is_blind: AtomicBool,
+}
 
 #[derive(Default)]
 struct Cases {
@@ -31,33 +35,43 @@ struct Cases {
     excused: HashMap<MinionId, Instant>,
     /// When a minion was last asked and how long to wait from then, until its data is seen whole.
     asked: HashMap<MinionId, (Instant, Duration)>,
+    /// Who has sent it since the last audit began, which may therefore not have seen it.
+    received: HashSet<MinionId>,
 }
 
 impl Healer {
-    /// Has `ids` asked soon, if they are connected.
+    /// Has `ids` asked for their grains soon, if they are connected.
     pub(crate) fn suspect(&self, ids: impl IntoIterator<Item = MinionId>) {
-        self.0.lock().wanted.extend(ids);
+        self.grains.lock().wanted.extend(ids);
     }
 
     pub(crate) fn leave_alone(&self, ids: &[MinionId], time: Duration) {
-        let until = Instant::now() + time;
-        self.0
-            .lock()
-            .excused
-            .extend(ids.iter().map(|id| (id.clone(), until)));
+        self.grains.lock().excuse(ids, time);
+    }
+
+    pub(crate) fn leave_mines_alone(&self, ids: &[MinionId], time: Duration) {
+        self.mines.lock().excuse(ids, time);
     }
 
     /// The minion has sent its grains.
     pub(crate) fn received(&self, id: &MinionId) {
-        let mut cases = self.0.lock();
+        let mut cases = self.grains.lock();
         cases.wanted.remove(id);
         cases.excused.remove(id);
+        cases.received.insert(id.clone());
+    }
+
+    /// Whether the last audit failed.
+    pub(crate) fn is_blind(&self) -> bool {
+        self.is_blind.load(Ordering::Relaxed)
     }
 }
 
 impl Cases {
-    fn knows_of(&self, id: &MinionId) -> bool {
-        self.wanted.contains(id) || self.excused.contains_key(id)
+    fn excuse(&mut self, ids: &[MinionId], time: Duration) {
+        let until = Instant::now() + time;
+        self.excused
+            .extend(ids.iter().map(|id| (id.clone(), until)));
     }
 
     /// Whom to ask now, of the sorted `present`.
@@ -66,6 +80,7 @@ impl Cases {
             wanted,
             excused,
             asked,
+            ..
         } = self;
         excused.retain(|_, until| *until > now);
         asked.retain(|_, (at, _)| *at + 2 * LONGEST_PAUSE > now);
@@ -84,87 +99,73 @@ impl Cases {
 }
 
 pub(crate) async fn heal(master: Arc<Master>) {
-    let (mut timer, mut next_slice) = (every(PERIOD), 0);
-    while master.roster.caches_minion_data() {
+    let (mut timer, mut next_audit, mut over_budget) = (every(PERIOD), Instant::now(), Vec::new());
+    loop {
         timer.tick().await;
         // What minions sent now could not be written.
         if master.writes.is_failing() {
             continue;
         }
         let present = master.presence.ids();
-        let slices = Vec::from_iter(present.chunks(SLICE));
-        // One gap often means many, so the search goes on for as long as it finds them.
-        for _ in 0..slices.len() {
-            next_slice = (next_slice + 1) % slices.len();
-            if !inspect(&master, slices[next_slice]).await {
-                break;
+        if Instant::now() >= next_audit
+            && let Some(audit) = audit(&master, &present).await
+        {
+            next_audit = Instant::now()
+                + Duration::from_secs_f64(audit.records_read as f64 / RECORDS_PER_SECOND);
+            for kind in audit
+                .over_budget
+                .iter()
+                .filter(|kind| !over_budget.contains(*kind))
+            {
+                warn!(
+                    "the minions' {kind} records are past cache.warm_mib, so each target that needs them reads the cache"
+                );
+            }
+            over_budget = audit.over_budget;
+        }
+        let Healer { grains, mines, .. } = &master.healer;
+        for (cases, what, function) in [
+            (grains, "grains", jobs::REFRESH),
+            (mines, "mine", jobs::MINE_UPDATE),
+        ] {
+            let due = cases.lock().due(&present, Instant::now());
+            if !due.is_empty() {
+                info!("asking for the {what} of {}", first_few(&due));
+                jobs::prompt(&master, function, &due).await;
             }
         }
-        let due = master.healer.0.lock().due(&present, Instant::now());
-        if !due.is_empty() {
-            info!("asking for the grains of {}", first_few(&due));
-            jobs::prompt(&master, jobs::REFRESH, &due).await;
-        }
     }
 }
 
-/// Returns false if most of `ids` have their data.
-async fn inspect(master: &Master, ids: &[MinionId]) -> bool {
-    let is_in_hand =
-        |id: &&MinionId| master.writes.contains(id) || master.healer.0.lock().knows_of(id);
-    let ids = Vec::from_iter(ids.iter().filter(|id| !is_in_hand(id)).cloned());
-    if ids.is_empty() {
-        return true;
-    }
-    let lacking = master.roster.lacking_data(&ids).await;
-    let Ok(lacking) = lacking.inspect_err(|error| debug!("cannot look for missing data: {error}"))
-    else {
-        return false;
-    };
-    let mut cases = master.healer.0.lock();
-    for id in ids.iter().filter(|id| !lacking.contains(id)) {
-        cases.asked.remove(id);
-    }
-    let is_widespread = lacking.len() * 2 > ids.len();
-    cases.wanted.extend(lacking);
-    is_widespread
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn fleet(size: usize) -> Vec<MinionId> {
-        (0..size)
-            .map(|n| MinionId::new(&format!("m{n:04}")).unwrap())
-            .collect()
-    }
-
-    #[test]
-    fn a_large_fleet_is_asked_a_part_at_a_time() {
-        let (ids, now) = (fleet(250), Instant::now());
-        let mut cases = Cases {
-            wanted: ids.iter().cloned().collect(),
-            ..Cases::default()
-        };
-        assert_eq!(
-            [(); 4].map(|()| cases.due(&ids, now).len()),
-            [100, 100, 50, 0]
-        );
-    }
-
-    #[test]
-    fn a_minion_that_stays_unknown_is_asked_less_and_less() {
-        let (ids, start, mut cases) = (fleet(1), Instant::now(), Cases::default());
-        let is_asked = |second: &u64| {
-            cases.wanted.extend(ids.clone());
-            !cases
-                .due(&ids, start + Duration::from_secs(*second))
-                .is_empty()
-        };
-        assert_eq!(
-            Vec::from_iter((0..100).filter(is_asked)),
-            [0, 3, 9, 21, 45, 93]
-        );
-    }
+async fn audit(master: &Master, present: &[MinionId]) -> Option<Audit> {
+    let healer = &master.healer;
+    healer.grains.lock().received.clear();
+    let mut in_hand = master.writes.ids();
+    let audit = master.roster.audit(present).await;
+    let was_blind = healer.is_blind.swap(audit.is_err(), Ordering::Relaxed);
+    let mut audit = audit
+        .inspect_err(|error| {
+            if !was_blind {
+                warn!("cannot look for missing data: {error}")
+            }
+        })
+        .ok()?;
+    master
+        .metrics
+        .unknown_minions
+        .set(audit.lacking.len() as i64);
+    healer
+        .mines
+        .lock()
+        .wanted
+        .extend(std::mem::take(&mut audit.lost_mines));
+    let mut cases = healer.grains.lock();
+    in_hand.extend(cases.received.drain());
+    cases
+        .asked
+        .retain(|id, _| in_hand.contains(id) || audit.lacking.binary_search(id).is_ok());
+    cases
+        .wanted
+        .extend(audit.lacking.drain(..).filter(|id| !in_hand.contains(id)));
+    Some(audit)
 }

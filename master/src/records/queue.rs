@@ -1,21 +1,19 @@
 //! Changes on their way into the cache. While the backend is down, the newest of each minion waits here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
-use salt_rs_cache::CacheError;
-use salt_rs_fleet::Snapshot;
+use salt_rs_fleet::{FleetError, Snapshot};
 use salt_rs_model::{Fields, MinionId};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
-use tracing::{error, warn};
+use tracing::{error, info, warn};
 
 use crate::state::Master;
 
-const MAX_BYTES: usize = 512 << 20;
 const BATCH: usize = 256;
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -82,10 +80,10 @@ impl Waiting {
 }
 
 impl WriteQueue {
-    /// Returns false if the queue is full.
-    pub(crate) fn store(&self, id: &MinionId, snapshot: Snapshot) -> bool {
+    /// Returns false if the queue already holds `most_bytes`.
+    pub(crate) fn store(&self, id: &MinionId, snapshot: Snapshot, most_bytes: usize) -> bool {
         let mut waiting = self.waiting.lock();
-        let has_room = waiting.bytes < MAX_BYTES;
+        let has_room = waiting.bytes < most_bytes;
         waiting.put(id, false, has_room.then_some(snapshot));
         has_room
     }
@@ -101,8 +99,16 @@ impl WriteQueue {
         ids.iter().for_each(|id| waiting.put(id, false, None));
     }
 
-    pub(crate) fn contains(&self, id: &MinionId) -> bool {
-        self.waiting.lock().changes.contains_key(id)
+    pub(crate) fn ids(&self) -> HashSet<MinionId> {
+        self.waiting.lock().changes.keys().cloned().collect()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.waiting.lock().changes.len()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.waiting.lock().bytes
     }
 
     pub(crate) fn is_failing(&self) -> bool {
@@ -111,6 +117,14 @@ impl WriteQueue {
 
     /// Has all that is waiting tried now, and returns how much of it is left after `patience`.
     pub(crate) async fn flush(&self, patience: Duration) -> usize {
+        let serial = self.hurry(patience).await;
+        (self.waiting.lock().changes.values())
+            .filter(|change| change.serial < serial)
+            .count()
+    }
+
+    /// The same, but returns a serial above those of all that was waiting.
+    pub(crate) async fn hurry(&self, patience: Duration) -> u64 {
         let serial = {
             let mut waiting = self.waiting.lock();
             if waiting.changes.is_empty() {
@@ -126,12 +140,7 @@ impl WriteQueue {
             progress.wait_for(|progress| progress.tried >= serial),
         )
         .await;
-        self.waiting
-            .lock()
-            .changes
-            .values()
-            .filter(|change| change.serial < serial)
-            .count()
+        serial
     }
 }
 
@@ -172,7 +181,7 @@ pub(crate) async fn write(master: Arc<Master>) {
     }
 }
 
-async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), CacheError> {
+async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), FleetError> {
     let is_current = |waiting: &Waiting, (id, change): &(MinionId, Change)| {
         waiting
             .changes
@@ -193,7 +202,12 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Ca
         );
     }
     if !purged.is_empty() {
-        master.roster.purge(&purged).await?;
+        master
+            .roster
+            .release(&purged)
+            .await?
+            .iter()
+            .for_each(|note| info!("{note}"));
     }
     let refused = master.roster.record(&snapshots).await?;
     for (id, error) in &refused {

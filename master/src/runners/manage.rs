@@ -143,6 +143,7 @@ pub(super) async fn ping(
         let doomed = Vec::from_iter(
             absent
                 .iter()
+                .filter(|(_, why)| *why != Silence::Elsewhere)
                 .map(|(id, _)| (KeyState::Accepted, id.clone())),
         );
         let (changes, outcome) = keys.change(Action::Delete, &doomed, |_| {});

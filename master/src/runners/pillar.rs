@@ -1,12 +1,13 @@
 //! `pillar.show_pillar`, `pillar.show_top` and `mine.get`. They need no daemon.
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{Blame, FleetError, MineQuery, Unknowns};
+use salt_rs_fleet::{Blame, FleetError, Unknowns};
 use salt_rs_model::{Map, MinionId, Pack, Unsupported, Value};
 use salt_rs_pillar::{Compiler, Order, PillarError};
 use salt_rs_targeting::TargetKind;
 
 use super::Context;
+use crate::control::{self, MineQuestion};
 
 pub(super) async fn show(
     context: &Context<'_>,
@@ -89,14 +90,27 @@ pub(super) async fn mine(
     let [target, functions] = [target, arguments.value("fun")]
         .map(|value| value.packed().map_err(|error| arguments.error(error)));
     let (target, functions) = (target?, functions?);
-    let query = MineQuery {
-        asker: &pillars.own_id,
-        target: target.view(),
-        kind: kind.name(),
-        functions: functions.view(),
+    let question = MineQuestion {
+        asker: pillars.own_id.to_string(),
+        kind: kind.name().into(),
+        target,
+        functions,
     };
-    Outcome::of(
-        pillars.roster.read_mine(query, context.reporter).await?,
-        Status::Success,
+    let found = match control::read_mine(
+        context.config,
+        pillars.roster.location(),
+        question.clone(),
+        context.reporter,
     )
+    .await?
+    {
+        Some(found) => found,
+        None => {
+            pillars
+                .roster
+                .read_mine(question.query(), context.reporter)
+                .await?
+        }
+    };
+    Outcome::of(found, Status::Success)
 }

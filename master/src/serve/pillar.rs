@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use tracing::{error, warn};
 
 use crate::auth::{Call, VerifiedMinion};
+use crate::metrics::{Fault, Limit, Queue};
 use crate::pillar::Pillars;
 use crate::state::Master;
 
@@ -59,12 +60,14 @@ pub(super) async fn answer(master: &Arc<Master>, minion: VerifiedMinion, call: C
             Value::from_iter(["On-demand ext pillar is not supported."]),
         ))
     } else {
+        let _place = master.metrics.join(Queue::Pillars);
         let _turn = source.turns.acquire().await;
         let compiled = master
             .blocking(|master| master.pillar.pillars.compiler.compile(order))
             .await;
         compiled
             .inspect_err(|error| error!("no pillar for {id}: {error}"))
+            .inspect_err(|_| master.metrics.fail(Fault::Pillar))
             .map_err(|error| error.for_minion())
     };
     // A pillar made to order says nothing about the minion's usual one.
@@ -101,10 +104,15 @@ async fn cache(master: &Master, minion: &VerifiedMinion, grains: View<'_>, pilla
         return;
     };
     master.healer.received(id);
-    if !master.writes.store(id, Snapshot { grains, pillar }) {
-        warn!("the queue for the cache is full; {id} will be asked for its grains again");
+    let room = master.settings.max_queued_write_bytes;
+    if !master.writes.store(id, Snapshot { grains, pillar }, room) {
+        warn!(
+            "the queue for the cache is full, at {} MiB (max_queued_write_mib); {id} will be asked for its grains again",
+            room >> 20
+        );
+        master.metrics.shed(Limit::QueuedWrites);
         master.healer.suspect([id.clone()]);
     } else if !master.writes.is_failing() {
-        master.writes.flush(WRITE_PATIENCE).await;
+        master.writes.hurry(WRITE_PATIENCE).await;
     }
 }

@@ -9,6 +9,7 @@ use tracing::{debug, error, warn};
 use crate::auth::{Call, VerifiedMinion};
 use crate::control::{Answer, Standing};
 use crate::jobs;
+use crate::metrics::Fault;
 use crate::state::Master;
 
 /// This blocks.
@@ -46,8 +47,12 @@ pub(super) fn take(master: &Master, minion: &VerifiedMinion, call: &Call) -> Vec
         },
     };
     match outcome {
-        Ok(()) => request.answer(()),
+        Ok(()) => {
+            master.metrics.returns.inc();
+            request.answer(())
+        }
         Err(error) => {
+            master.metrics.fail(Fault::JobCache);
             error!("cannot store a return from {id}: {error}");
             Envelope::bad_load()
         }
@@ -83,7 +88,7 @@ fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Res
             return save(master, request, &answer).map(drop);
         }
         match request.text("fun") {
-            Some(jobs::PING | jobs::FIND_JOB | jobs::REFRESH) => {
+            Some(jobs::PING | jobs::FIND_JOB | jobs::REFRESH | jobs::MINE_UPDATE) => {
                 debug!("nobody waits for {id} in job {jid}")
             }
             _ => warn!("refused a return from {id}: job {jid} is not in this master's job cache"),

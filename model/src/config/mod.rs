@@ -87,6 +87,20 @@ impl Config {
         setting.is_some_and(|setting| matches!(setting.origin, Origin::Override))
     }
 
+    /// Equal for two configs whose settings are, wherever they were written. Treat it as a secret.
+    pub fn digest(&self) -> String {
+        let settings = self.settings.iter().map(|(name, setting)| {
+            (
+                name,
+                setting.value.pack().ok().map(crate::Packed::into_bytes),
+            )
+        });
+        crate::HashType::SHA256.hex(format!(
+            "{:?}",
+            std::collections::BTreeMap::from_iter(settings)
+        ))
+    }
+
     /// What was odd, but not wrong, about the files.
     pub fn warnings(&self) -> &[String] {
         &self.warnings

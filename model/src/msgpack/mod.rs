@@ -44,7 +44,7 @@ pub enum MsgpackError {
 }
 
 /// One well-formed msgpack document. Cloning shares the bytes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Bytes")]
 pub struct Packed(Bytes);
 

@@ -1,6 +1,7 @@
 //! The keys, and what is done with them.
 
 mod algorithms;
+mod engine;
 mod rsa;
 mod seal;
 

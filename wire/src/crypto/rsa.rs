@@ -1,5 +1,4 @@
-//! RSA. No other file names the library. A private-key operation takes milliseconds, so callers keep
-//! it off their async threads.
+//! RSA keys. A private-key operation can take milliseconds, so callers keep it off their async threads.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -7,14 +6,12 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rsa::BoxedUint;
-use rsa::hazmat::{rsa_decrypt_and_check, rsa_encrypt};
 use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey, EncodeRsaPrivateKey};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey};
 use rsa::traits::PublicKeyParts;
 use salt_rs_model::HashType;
-use sha1::Sha1;
-use sha2::Sha224;
 
+use super::engine;
 use crate::{Digest, WireError};
 
 /// Below this, a key string does not fit in one block. Above it, strangers could waste our time.
@@ -42,7 +39,7 @@ pub struct PublicKey {
 
 /// A key pair. Cloning shares it.
 #[derive(Clone)]
-pub struct PrivateKey(Arc<(rsa::PrivateKey, PublicKey)>);
+pub struct PrivateKey(Arc<(rsa::PrivateKey, PublicKey, engine::Private)>);
 
 impl PublicKey {
     /// Reads `PUBLIC KEY` or `RSA PUBLIC KEY`, with any line ends, indent or surrounding text.
@@ -64,6 +61,11 @@ impl PublicKey {
         })
     }
 
+    /// Whether `text` is this key. That is quick if it was saved in the usual form.
+    pub fn is_in(&self, text: &str) -> bool {
+        unarmour(text).is_ok_and(|der| der == self.der) || Self::from_pem(text).as_ref() == Ok(self)
+    }
+
     /// The form that Salt writes, with a final newline.
     pub fn to_pem(&self) -> String {
         armour("PUBLIC KEY", &self.der)
@@ -82,41 +84,38 @@ impl PublicKey {
         message: &[u8],
         signature: &[u8],
     ) -> Result<(), WireError> {
-        match digest {
-            Digest::Sha1 => self.key.pkcs1v15_verify::<Sha1>(message, signature),
-            Digest::Sha224 => self.key.pkcs1v15_verify::<Sha224>(message, signature),
-        }
-        .map_err(|_| WireError::BadSignature)
+        engine::verify(&self.key, digest, message, signature).ok_or(WireError::BadSignature)
     }
 
     pub(crate) fn encrypt(&self, digest: Digest, secret: &[u8]) -> Result<Vec<u8>, WireError> {
-        match digest {
-            Digest::Sha1 => self.key.oaep_encrypt::<Sha1>(secret),
-            Digest::Sha224 => self.key.oaep_encrypt::<Sha224>(secret),
-        }
-        .map_err(|_| WireError::Rsa)
+        engine::encrypt(&self.key, digest, secret).ok_or(WireError::Rsa)
     }
 
     pub(crate) fn verify_x931(&self, message: &[u8], signature: &[u8]) -> Result<(), WireError> {
         let recover = || {
-            let signature = self.number(signature)?;
-            let power = rsa_encrypt(&self.key, &signature).ok()?;
-            let block = self.x931_block(message)?;
+            let power = engine::raise(&self.key, &number(&self.key, signature)?)?;
+            let block = number(&self.key, &self.x931_block(message)?)?;
             (power == block || self.key.n().wrapping_sub(&power) == block).then_some(())
         };
         recover().ok_or(WireError::BadSignature)
     }
 
     /// ANSI X9.31 padding as Salt uses it: around the message itself, with no digest.
-    fn x931_block(&self, message: &[u8]) -> Option<BoxedUint> {
+    fn x931_block(&self, message: &[u8]) -> Option<Vec<u8>> {
         let filler = vec![0xbb; self.key.size().checked_sub(message.len() + 3)?];
-        self.number(&[&[0x6b], &filler[..], &[0xba], message, &[0xcc]].concat())
+        Some([&[0x6b], &filler[..], &[0xba], message, &[0xcc]].concat())
     }
+}
 
-    fn number(&self, bytes: &[u8]) -> Option<BoxedUint> {
-        let number = BoxedUint::from_be_slice(bytes, self.key.n_bits_precision()).ok()?;
-        (number < **self.key.n()).then_some(number)
-    }
+/// `bytes` as a number, if that is below the modulus.
+pub(super) fn number(key: &rsa::PublicKey, bytes: &[u8]) -> Option<BoxedUint> {
+    let number = BoxedUint::from_be_slice(bytes, key.n_bits_precision()).ok()?;
+    (number < **key.n()).then_some(number)
+}
+
+pub(super) fn to_block(number: &BoxedUint, size: usize) -> Vec<u8> {
+    let bytes = number.to_be_bytes();
+    bytes[bytes.len() - size..].to_vec()
 }
 
 impl PrivateKey {
@@ -139,7 +138,8 @@ impl PrivateKey {
 
     fn new(key: rsa::PrivateKey) -> Result<Self, InvalidKey> {
         let public = PublicKey::new(key.to_public_key())?;
-        Ok(Self(Arc::new((key, public))))
+        let engine = engine::Private::new(&key).ok_or(InvalidKey::NotAKey)?;
+        Ok(Self(Arc::new((key, public, engine))))
     }
 
     /// PKCS#1, as Salt writes it.
@@ -155,28 +155,22 @@ impl PrivateKey {
 
     /// Makes a PKCS#1 v1.5 signature.
     pub fn sign(&self, digest: Digest, message: &[u8]) -> Result<Vec<u8>, WireError> {
-        match digest {
-            Digest::Sha1 => self.0.0.pkcs1v15_sign::<Sha1>(message),
-            Digest::Sha224 => self.0.0.pkcs1v15_sign::<Sha224>(message),
-        }
-        .map_err(|_| WireError::Rsa)
+        self.0.2.sign(digest, message).ok_or(WireError::Rsa)
     }
 
     pub(crate) fn decrypt(&self, digest: Digest, sealed: &[u8]) -> Result<Vec<u8>, WireError> {
-        match digest {
-            Digest::Sha1 => self.0.0.oaep_decrypt::<Sha1>(sealed),
-            Digest::Sha224 => self.0.0.oaep_decrypt::<Sha224>(sealed),
-        }
-        .map_err(|_| WireError::WrongKey)
+        self.0.2.decrypt(digest, sealed).ok_or(WireError::WrongKey)
     }
 
     pub(crate) fn sign_x931(&self, message: &[u8]) -> Result<Vec<u8>, WireError> {
-        let key = &self.0.0;
-        let block = self.public().x931_block(message).ok_or(WireError::Rsa)?;
-        let power = rsa_decrypt_and_check(key, Some(&mut rand::rng()), &block);
-        let power = power.map_err(|_| WireError::Rsa)?;
-        let lesser = key.n().wrapping_sub(&power).min(power).to_be_bytes();
-        Ok(lesser[lesser.len() - key.size()..].to_vec())
+        let public = self.public();
+        let power = (public.x931_block(message))
+            .and_then(|block| number(&public.key, &self.0.2.raise(&block)?));
+        let power = power.ok_or(WireError::Rsa)?;
+        Ok(to_block(
+            &public.key.n().wrapping_sub(&power).min(power),
+            public.key.size(),
+        ))
     }
 }
 

@@ -5,14 +5,17 @@ use std::error::Error;
 use async_stream::try_stream;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use futures_util::Stream;
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Method, Response, StatusCode, Url};
 use salt_rs_cache::{Bytes, CacheError, ErrorKind, Location};
 use serde::Serialize;
 
 use super::names::is_addressable;
 use super::pairs::{Pair, PairReader};
 use super::settings::Settings;
+use super::watch::Outline;
+use crate::forget::ForgetUnlessAnswered;
 
 const PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -22,6 +25,8 @@ const PATH: &AsciiSet = &NON_ALPHANUMERIC
 
 pub(super) struct Client {
     settings: Settings,
+    /// Of several agents, the one in use, until it fails.
+    chosen: Mutex<Option<Url>>,
     pub(super) location: Location,
 }
 
@@ -56,7 +61,11 @@ impl Operation {
 
 impl Client {
     pub(super) fn new(settings: Settings, prefix: &str) -> Self {
-        let origin = settings.base.origin().ascii_serialization();
+        let origins = settings
+            .agents
+            .iter()
+            .map(|agent| agent.origin().ascii_serialization());
+        let origin = Vec::from_iter(origins).join(",");
         let mut address = format!("{origin}/{prefix}")
             .trim_end_matches('/')
             .to_owned();
@@ -64,14 +73,32 @@ impl Client {
             address += &format!(" (datacenter {datacenter})");
         }
         let location = Location::new("consul", address);
-        Self { settings, location }
+        Self {
+            settings,
+            chosen: Mutex::default(),
+            location,
+        }
+    }
+
+    pub(super) fn reads_may_lag(&self) -> bool {
+        self.settings.consistency == Some("stale")
     }
 
     pub(super) async fn get(&self, key: &str) -> Result<Option<Bytes>, CacheError> {
-        match self.read(key, "raw").await? {
-            Some(response) => Ok(Some(response.bytes().await.map_err(|e| self.broken(&e))?)),
-            None => Ok(None),
-        }
+        Ok(self.get_indexed(key).await?.1)
+    }
+
+    /// The value, after the index that [`put_if`](Self::put_if) takes.
+    pub(super) async fn get_indexed(&self, key: &str) -> Result<(u64, Option<Bytes>), CacheError> {
+        let (index, value) = self.read_whole(key, "raw").await?;
+        Ok((if value.is_some() { index } else { 0 }, value))
+    }
+
+    /// The answer is as small for a bank of 100,000 as for an empty one, because `prefix` has no final
+    /// slash. With one, it would also miss the way that Salt flushes a bank.
+    pub(super) async fn outline(&self, prefix: &str) -> Result<Outline, CacheError> {
+        let (index, names) = self.read_whole(prefix, "keys&separator=/").await?;
+        Ok(Outline { index, names })
     }
 
     /// The keys that start with `prefix`, sorted. With `one_level`, deeper ones show as folders.
@@ -85,7 +112,7 @@ impl Client {
         } else {
             "keys"
         };
-        let mut keys: Vec<String> = match self.read(prefix, query).await? {
+        let mut keys: Vec<String> = match self.read(prefix, query).await?.1 {
             None => Vec::new(),
             Some(response) => {
                 // At the root, other programs' keys are none of our business.
@@ -111,7 +138,7 @@ impl Client {
         is_wanted: impl Fn(&str) -> Option<usize> + Send + 'a,
     ) -> impl Stream<Item = Result<Vec<Pair>, CacheError>> + Send + 'a {
         try_stream! {
-            if let Some(mut response) = self.read(prefix, "recurse").await? {
+            if let Some(mut response) = self.read(prefix, "recurse").await?.1 {
                 let mut reader = PairReader::default();
                 while let Some(chunk) = response.chunk().await.map_err(|e| self.broken(&e))? {
                     yield reader.feed(&chunk, &is_wanted).ok_or_else(|| self.not_consul())?;
@@ -124,13 +151,27 @@ impl Client {
     }
 
     pub(super) async fn put(&self, key: &str, value: Bytes) -> Result<(), CacheError> {
-        let response = self.send(self.kv(Method::PUT, key, "").body(value)).await?;
+        let response = self.send(Method::PUT, &kv(key), "", Some(value)).await?;
         self.successful(response, "write", key).await.map(drop)
+    }
+
+    /// Writes unless the key has changed since it had `index`, and says whether it did.
+    pub(super) async fn put_if(
+        &self,
+        key: &str,
+        index: u64,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        let response = self
+            .send(Method::PUT, &kv(key), &format!("cas={index}"), Some(value))
+            .await?;
+        let body = self.successful(response, "write", key).await?.bytes().await;
+        serde_json::from_slice(&body.map_err(|e| self.broken(&e))?).map_err(|_| self.not_consul())
     }
 
     pub(super) async fn delete(&self, key: &str, as_prefix: bool) -> Result<(), CacheError> {
         let query = if as_prefix { "recurse" } else { "" };
-        let response = self.send(self.kv(Method::DELETE, key, query)).await?;
+        let response = self.send(Method::DELETE, &kv(key), query, None).await?;
         self.successful(response, "delete", key).await.map(drop)
     }
 
@@ -138,9 +179,7 @@ impl Client {
     /// same status for a failed check and for a forbidden key, so the caller must find out which.
     pub(super) async fn transact(&self, operations: &[Operation]) -> Result<bool, CacheError> {
         let body = serde_json::to_vec(operations).expect("strings always encode");
-        let response = self
-            .send(self.request(Method::PUT, "txn", "").body(body))
-            .await?;
+        let response = self.send(Method::PUT, "txn", "", Some(body.into())).await?;
         if [StatusCode::CONFLICT, StatusCode::PAYLOAD_TOO_LARGE].contains(&response.status()) {
             return Ok(false);
         }
@@ -148,20 +187,42 @@ impl Client {
         Ok(true)
     }
 
-    async fn read(&self, key: &str, query: &str) -> Result<Option<Response>, CacheError> {
+    async fn read_whole(&self, key: &str, query: &str) -> Result<(u64, Option<Bytes>), CacheError> {
+        match self.read(key, query).await? {
+            (index, Some(response)) => Ok((
+                index,
+                Some(response.bytes().await.map_err(|e| self.broken(&e))?),
+            )),
+            (index, None) => Ok((index, None)),
+        }
+    }
+
+    /// The index of what was asked for, and the answer unless there is no such thing.
+    async fn read(&self, key: &str, query: &str) -> Result<(u64, Option<Response>), CacheError> {
         if !is_addressable(key) {
-            return Ok(None);
+            return Ok((0, None));
         }
-        let mode = self.settings.consistency.map(|mode| (mode, ""));
-        let request = self.kv(Method::GET, key, query).query(mode.as_slice());
-        let response = self.send(request).await?;
+        let mode = self
+            .settings
+            .consistency
+            .map(|mode| format!("&{mode}="))
+            .unwrap_or_default();
+        let response = self
+            .send(Method::GET, &kv(key), &format!("{query}{mode}"), None)
+            .await?;
+        let response = match response.status() {
+            StatusCode::NOT_FOUND => response,
+            _ => self.successful(response, "read", key).await?,
+        };
         // Any web server says 404 or 200. Only Consul's answer means anything about the fleet.
-        let is_from_consul = response.headers().contains_key("X-Consul-Index");
-        match response.status() {
-            StatusCode::OK | StatusCode::NOT_FOUND if !is_from_consul => Err(self.not_consul()),
-            StatusCode::NOT_FOUND => Ok(None),
-            _ => self.successful(response, "read", key).await.map(Some),
-        }
+        let index = response.headers().get("X-Consul-Index");
+        let index = index
+            .and_then(|index| index.to_str().ok()?.parse().ok())
+            .ok_or_else(|| self.not_consul())?;
+        Ok((
+            index,
+            Some(response).filter(|response| response.status() == StatusCode::OK),
+        ))
     }
 
     /// Consul 1.11 and later say when they leave keys out.
@@ -175,26 +236,61 @@ impl Client {
         }
     }
 
-    fn kv(&self, method: Method, key: &str, query: &str) -> RequestBuilder {
-        self.request(
-            method,
-            &format!("kv/{}", utf8_percent_encode(key, PATH)),
-            query,
-        )
-    }
-
-    fn request(&self, method: Method, path: &str, query: &str) -> RequestBuilder {
-        let Settings { base, http, .. } = &self.settings;
-        let datacenter = self.settings.datacenter.as_ref().map(|dc| ("dc", dc));
-        let request = http.request(method, format!("{base}v1/{path}?{query}"));
-        match (request.query(datacenter.as_slice()), &self.settings.token) {
-            (request, Some(token)) => request.header("X-Consul-Token", token),
-            (request, None) => request,
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        query: &str,
+        body: Option<Bytes>,
+    ) -> Result<Response, CacheError> {
+        let Settings {
+            http,
+            datacenter,
+            token,
+            ..
+        } = &self.settings;
+        let mut request = http.request(method, format!("{}v1/{path}?{query}", self.agent().await?));
+        request = request.query(datacenter.as_ref().map(|dc| ("dc", dc)).as_slice());
+        if let Some(token) = token {
+            request = request.header("X-Consul-Token", token);
         }
+        if let Some(body) = body {
+            request = request.body(body);
+        }
+        let doubt = ForgetUnlessAnswered::new(|| *self.chosen.lock() = None);
+        let response = request.send().await.map_err(|error| self.broken(&error))?;
+        if !response.status().is_server_error() {
+            doubt.answered();
+        }
+        Ok(response)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, CacheError> {
-        request.send().await.map_err(|error| self.broken(&error))
+    /// Of several, the first to say that it knows a leader. A frozen one would never refuse a request.
+    async fn agent(&self) -> Result<Url, CacheError> {
+        let chosen = self.chosen.lock().clone();
+        let agents = match (&self.settings.agents[..], chosen) {
+            ([only], _) => return Ok(only.clone()),
+            (_, Some(chosen)) => return Ok(chosen),
+            (agents, None) => agents,
+        };
+        let ask = |agent: &Url| {
+            let (agent, request) = (
+                agent.clone(),
+                self.settings.http.get(format!("{agent}v1/status/leader")),
+            );
+            Box::pin(async move {
+                let leader = async { request.send().await?.error_for_status()?.bytes().await };
+                match serde_json::from_slice::<String>(&leader.await.map_err(|e| self.broken(&e))?)
+                {
+                    Ok(leader) if !leader.is_empty() => Ok(agent),
+                    _ => Err(self
+                        .location
+                        .error(ErrorKind::Unavailable, "it has no leader")),
+                }
+            })
+        };
+        let (agent, _) = futures_util::future::select_ok(agents.iter().map(ask)).await?;
+        Ok(self.chosen.lock().insert(agent).clone())
     }
 
     async fn successful(
@@ -232,6 +328,10 @@ impl Client {
             "what answers there is not Consul's KV store",
         )
     }
+}
+
+fn kv(key: &str) -> String {
+    format!("kv/{}", utf8_percent_encode(key, PATH))
 }
 
 /// The outer layers of an HTTP error say only that a request failed.

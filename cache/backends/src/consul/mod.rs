@@ -5,14 +5,16 @@ mod names;
 mod pairs;
 mod plan;
 mod settings;
+mod watch;
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use async_stream::try_stream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use salt_rs_cache::{
-    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched,
-    Listing, Location, Record, Timestamp, async_trait,
+    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, ErrorKind,
+    Fetched, Listing, Location, Record, Timestamp, Watch, async_trait,
 };
 use salt_rs_model::{Config, ConfigError};
 
@@ -22,6 +24,7 @@ use names::{Names, is_addressable};
 use pairs::Pair;
 use plan::{Read, Wanted};
 use settings::Settings;
+use watch::Sighting;
 
 /// The default of the server's `limits.kv_max_value_size`.
 const DEFAULT_MAX_VALUE_BYTES: usize = 512 << 10;
@@ -159,6 +162,8 @@ impl CacheBackend for Consul {
         let mut capabilities = Capabilities::default();
         capabilities.max_value_bytes = Some(self.max_value_bytes);
         capabilities.keeps_timestamps = true;
+        capabilities.swaps_atomically = true;
+        capabilities.signals_changes = !self.client.reads_may_lag();
         capabilities
     }
 
@@ -198,6 +203,46 @@ impl CacheBackend for Consul {
             self.client.delete(&key[0], false).await?;
         }
         Ok(true)
+    }
+
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        let (record, key) = (Record::new(address.clone(), value), self.names.key(address));
+        self.check_storable(&record)?;
+        let (index, mut found) = self.client.get_indexed(&key).await?;
+        if self.names.looks_like_stamp(&key) && !self.contains(address).await? {
+            found = None;
+        }
+        let is_stored =
+            found.as_deref() == expected && self.client.put_if(&key, index, record.value).await?;
+        if is_stored {
+            self.client
+                .transact(&self.stamping(&key, record.updated))
+                .await?;
+        }
+        Ok(is_stored)
+    }
+
+    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        let folder = self.names.folder(Some(bank));
+        let outline = match self.client.outline(folder.trim_end_matches('/')).await {
+            // A token may be allowed to list only what is inside the folder.
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                return Ok((Changes::Any, Watch::default()));
+            }
+            outline => outline?,
+        };
+        let (changes, sighting) = Sighting::after(
+            since.into_state(),
+            outline,
+            self.client.reads_may_lag(),
+            Instant::now(),
+        );
+        Ok((changes, Watch::holding(sighting)))
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

@@ -4,10 +4,12 @@ use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Identity, Url};
 use salt_rs_model::{Config, ConfigError};
 
+use crate::endpoint::Endpoint;
 use crate::tls;
 
 pub(super) struct Settings {
-    pub(super) base: Url,
+    /// At least one. They are agents or servers of one datacenter.
+    pub(super) agents: Vec<Url>,
     pub(super) http: reqwest::Client,
     pub(super) token: Option<HeaderValue>,
     pub(super) datacenter: Option<String>,
@@ -17,15 +19,15 @@ pub(super) struct Settings {
 
 impl Settings {
     pub(super) fn from_config(config: &Config) -> Result<Self, ConfigError> {
-        let base = base_url(config)?;
+        let agents = agents(config)?;
         let modes = [
             ("default", None),
             ("consistent", Some("consistent")),
             ("stale", Some("stale")),
         ];
         Ok(Self {
-            http: http_client(config, base.scheme() == "https")?,
-            base,
+            http: http_client(config, agents[0].scheme() == "https")?,
+            agents,
             token: token(config)?,
             datacenter: config.text("consul.dc")?.filter(|dc| is_set(dc)),
             consistency: config.choice("consul.consistency", &modes)?.flatten(),
@@ -47,35 +49,45 @@ fn is_set(text: &str) -> bool {
     !matches!(text, "" | "None")
 }
 
-fn base_url(config: &Config) -> Result<Url, ConfigError> {
+fn agents(config: &Config) -> Result<Vec<Url>, ConfigError> {
+    const HOSTS: &str = "consul.hosts";
     let schemes = [("http", "http"), ("https", "https")];
     let scheme = match environment(config, "CONSUL_HTTP_SSL", &["consul.scheme"]).as_deref() {
         Some("true") => "https",
         Some(_) => "http",
         None => config.choice("consul.scheme", &schemes)?.unwrap_or("http"),
     };
-    let (setting, url) =
-        match environment(config, "CONSUL_HTTP_ADDR", &["consul.host", "consul.port"]) {
-            Some(url) if url.contains("://") => ("CONSUL_HTTP_ADDR", url),
-            Some(address) => ("CONSUL_HTTP_ADDR", format!("{scheme}://{address}")),
-            None => {
-                let host = config
-                    .text("consul.host")?
-                    .unwrap_or_else(|| "127.0.0.1".into());
-                let port = config.number("consul.port", 1..=u16::MAX)?.unwrap_or(8500);
-                let url = match host.parse::<std::net::Ipv6Addr>() {
-                    Ok(_) => format!("{scheme}://[{host}]:{port}"),
-                    Err(_) => format!("{scheme}://{host}:{port}"),
-                };
-                ("consul.host", url)
+    let overrides = ["consul.host", "consul.port", HOSTS];
+    let (setting, urls) = match environment(config, "CONSUL_HTTP_ADDR", &overrides) {
+        Some(url) if url.contains("://") => ("CONSUL_HTTP_ADDR", vec![url]),
+        Some(address) => ("CONSUL_HTTP_ADDR", vec![format!("{scheme}://{address}")]),
+        None => {
+            let host = config
+                .text("consul.host")?
+                .unwrap_or_else(|| "127.0.0.1".into());
+            let port = config.number("consul.port", 1..=u16::MAX)?.unwrap_or(8500);
+            let url = |endpoint: &Endpoint| format!("{scheme}://{endpoint}");
+            match &Endpoint::list(config, HOSTS, port)?[..] {
+                hosts @ [_, ..] if !config.is_override("consul.host") => {
+                    (HOSTS, hosts.iter().map(url).collect())
+                }
+                _ => (
+                    "consul.host",
+                    vec![url(&Endpoint {
+                        host: host.trim_matches(['[', ']']).into(),
+                        port,
+                    })],
+                ),
             }
-        };
+        }
+    };
     let is_bare = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && url.as_str() == format!("{}/", url.origin().ascii_serialization())
     };
-    let url = Url::parse(&url).ok().filter(is_bare);
-    url.ok_or_else(|| config.error(setting, "expected a host name or an address"))
+    let urls = urls.iter().map(|url| Url::parse(url).ok().filter(is_bare));
+    (urls.collect::<Option<_>>())
+        .ok_or_else(|| config.error(setting, "expected a host name or an address"))
 }
 
 fn token(config: &Config) -> Result<Option<HeaderValue>, ConfigError> {

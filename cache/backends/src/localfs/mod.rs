@@ -1,6 +1,8 @@
 //! Salt's default cache: the file `<cachedir>/<bank>/<key>.p`, with its mtime as the write time.
 
 mod tree;
+#[cfg(target_os = "linux")]
+mod watch;
 
 use std::sync::Arc;
 
@@ -42,6 +44,8 @@ impl CacheBackend for LocalFs {
         let mut capabilities = Capabilities::default();
         capabilities.max_key_bytes = Some(tree::MAX_KEY_BYTES);
         capabilities.keeps_timestamps = true;
+        capabilities.swaps_atomically = true;
+        capabilities.signals_changes = cfg!(target_os = "linux");
         capabilities.is_cachedir = true;
         capabilities
     }
@@ -64,6 +68,32 @@ impl CacheBackend for LocalFs {
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
         self.with(address.clone(), Tree::remove).await
+    }
+
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        let expected = expected.map(Vec::from);
+        self.with(address.clone(), move |tree, address| {
+            tree.write_if(address, expected.as_deref(), &value)
+        })
+        .await
+    }
+
+    #[cfg(target_os = "linux")]
+    async fn changes(
+        &self,
+        bank: &Bank,
+        since: salt_rs_cache::Watch,
+    ) -> Result<(salt_rs_cache::Changes, salt_rs_cache::Watch), CacheError> {
+        let (changes, watcher) = (self.with(bank.clone(), move |tree, bank| {
+            Ok(watch::look(&tree.root, bank, since.into_state()))
+        }))
+        .await?;
+        Ok((changes, salt_rs_cache::Watch::holding(watcher)))
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use salt_rs_cache::{
@@ -17,6 +18,9 @@ use salt_rs_model::files;
 use crate::flat_key;
 
 const SUFFIX: &str = ".p";
+/// Locked for a conditional write. In a bank Salt would list it, and NFS does not lock folders.
+const LOCK_FILE: &str = ".salt-rs.lock";
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) const MAX_KEY_BYTES: usize = 255 - SUFFIX.len();
 /// Without `NONBLOCK`, opening a named pipe would wait for ever.
 const READING: OFlags = OFlags::RDONLY
@@ -24,7 +28,7 @@ const READING: OFlags = OFlags::RDONLY
     .union(OFlags::NONBLOCK);
 
 pub(super) struct Tree {
-    root: PathBuf,
+    pub(super) root: PathBuf,
     pub(super) location: Location,
 }
 
@@ -96,6 +100,41 @@ impl Tree {
             Ok(())
         };
         write().map_err(|error| self.error(error, "write", &relative_path(address)))
+    }
+
+    pub(super) fn write_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: &[u8],
+    ) -> Result<bool, CacheError> {
+        let _lock = self
+            .lock()
+            .map_err(|error| self.error(error, "lock", LOCK_FILE))?;
+        if self.read(address)?.as_deref() != expected {
+            return Ok(false);
+        }
+        self.write(address, value, None).map(|()| true)
+    }
+
+    /// It gives up, so that a frozen holder cannot collect all our threads.
+    fn lock(&self) -> io::Result<File> {
+        let (path, deadline) = (self.root.join(LOCK_FILE), Instant::now() + LOCK_PATIENCE);
+        if !path.exists()
+            && let Err(error) = files::create(&path, b"", 0o600)
+            && !path.exists()
+        {
+            return Err(error);
+        }
+        let file = File::options().write(true).open(path)?;
+        loop {
+            match file.try_lock() {
+                Err(fs::TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(1))
+                }
+                outcome => return Ok(outcome.map(|()| file)?),
+            }
+        }
     }
 
     /// An emptied directory stays: removing it could fail a Python master's write in progress.
@@ -223,8 +262,10 @@ impl Tree {
         let kind = match error.kind() {
             io::ErrorKind::PermissionDenied => ErrorKind::Denied,
             io::ErrorKind::InvalidFilename | io::ErrorKind::IsADirectory => ErrorKind::Rejected,
-            // Another process was flushing or filling the same bank.
-            io::ErrorKind::NotFound | io::ErrorKind::DirectoryNotEmpty => ErrorKind::Unavailable,
+            // Another process was flushing or filling the same bank, or holds the lock.
+            io::ErrorKind::NotFound
+            | io::ErrorKind::WouldBlock
+            | io::ErrorKind::DirectoryNotEmpty => ErrorKind::Unavailable,
             _ => ErrorKind::Other,
         };
         (self.location).error(kind, format!("cannot {action} {path}: {error}"))
@@ -258,5 +299,9 @@ fn classify(parent: Option<&Bank>, entry: &fs::DirEntry) -> io::Result<Option<Ch
         let bank = parent.map_or_else(|| Bank::new(&name), |parent| parent.child(&name));
         return Ok(bank.ok().map(Child::Bank));
     }
-    Ok((name.strip_suffix(SUFFIX).and_then(flat_key::decode)).map(Child::Key))
+    Ok(key_of_file(&name).map(Child::Key))
+}
+
+pub(super) fn key_of_file(name: &str) -> Option<Key> {
+    name.strip_suffix(SUFFIX).and_then(flat_key::decode)
 }

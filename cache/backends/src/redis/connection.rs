@@ -1,73 +1,69 @@
-//! One shared connection to Redis, made on first use and again after any doubt.
+//! Redis as one thing to ask, whether it is a server, a primary behind sentinels, or a cluster.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, FromRedisValue,
-    IntoConnectionInfo, Pipeline, RedisConnectionInfo, RedisError, RedisResult, ServerErrorKind,
-    TlsCertificates,
-};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisResult, ServerErrorKind};
 use salt_rs_cache::{CacheError, ErrorKind, Location};
 use salt_rs_model::{Config, ConfigError};
 
-use crate::tls;
+use super::pool::Pool;
+use super::router::Router;
+use super::settings::{Deployment, Node, Settings};
+use super::topology::Topology;
+use crate::forget::ForgetUnlessAnswered;
+
+/// A primary that is cut off from its peers goes on answering after it has been replaced.
+const TOPOLOGY_LIFETIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Connection {
-    client: Client,
-    pub(super) location: Location,
-    password: Option<String>,
-    current: Mutex<Option<MultiplexedConnection>>,
-    /// Held while connecting, so that a crowd of callers makes one connection.
-    connecting: tokio::sync::Mutex<()>,
-}
-
-/// Forgets the connection unless the server answered. A request that timed out is simply dropped,
-/// and its connection may be dead without ever saying so.
-struct ForgetUnlessAnswered<'a>(Option<&'a Connection>);
-
-impl Drop for ForgetUnlessAnswered<'_> {
-    fn drop(&mut self) {
-        if let Some(connection) = self.0 {
-            *connection.current() = None;
-        }
-    }
+    pool: Pool,
+    /// Held while asking, so that a crowd of callers asks once.
+    topology: tokio::sync::Mutex<Option<(Instant, Arc<Topology>)>>,
+    is_in_doubt: AtomicBool,
 }
 
 impl Connection {
     pub(super) fn from_config(config: &Config) -> Result<Self, ConfigError> {
-        const CLUSTER: &str = "cache.redis.cluster_mode";
-        if config.flag(CLUSTER)?.unwrap_or(false) {
-            return Err(config.error(CLUSTER, "Redis Cluster is not supported"));
-        }
-        let text = |name| Ok(config.text(name)?.filter(|text| !text.is_empty()));
-        let db = config.number("cache.redis.db", 0..=i32::MAX)?.unwrap_or(0);
-        let password = text("cache.redis.password")?;
-        let mut login = RedisConnectionInfo::default()
-            .set_skip_set_lib_name()
-            .set_db(db.into());
-        if let Some(password) = &password {
-            login = login.set_password(password);
-        }
-        if let Some(username) = text("cache.redis.username")? {
-            // The client logs in only if it has a password, and a `nopass` user takes any.
-            let password = password.as_deref().unwrap_or_default();
-            login = login.set_username(username).set_password(password);
-        }
-        let address = address(config, text("cache.redis.unix_socket_path")?)?;
-        let location = location(config, &address, db)?;
+        let pool = Pool::new(Settings::from_config(config)?);
         Ok(Self {
-            client: client(config, address, login)?,
-            location,
-            password,
-            current: Mutex::default(),
-            connecting: Default::default(),
+            pool,
+            topology: Default::default(),
+            is_in_doubt: false.into(),
         })
     }
 
+    pub(super) fn settings(&self) -> &Settings {
+        &self.pool.settings
+    }
+
+    pub(super) fn location(&self) -> &Location {
+        &self.settings().location
+    }
+
+    /// If so, a command takes one key, and a transaction is not one. See [`Router`].
+    pub(super) fn is_cluster(&self) -> bool {
+        matches!(self.settings().deployment, Deployment::Cluster { .. })
+    }
+
     pub(super) async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, CacheError> {
-        let mut server = self.connected().await?;
-        self.answered(command.query_async(&mut server)).await
+        let topology = self.topology().await?;
+        match self.is_cluster() {
+            true => {
+                self.answered(command.query_async(&mut Router(&self.pool, &topology)))
+                    .await
+            }
+            false => self.command_on(topology.primary_of(b""), command).await,
+        }
+    }
+
+    pub(super) async fn command_on<T: FromRedisValue>(
+        &self,
+        node: &Node,
+        command: &Cmd,
+    ) -> Result<T, CacheError> {
+        self.answered(self.pool.command(node, command)).await
     }
 
     pub(super) async fn pipeline<T: FromRedisValue + Default>(
@@ -77,51 +73,84 @@ impl Connection {
         if pipeline.is_empty() {
             return Ok(T::default());
         }
-        let mut server = self.connected().await?;
-        self.answered(pipeline.query_async(&mut server)).await
-    }
-
-    fn current(&self) -> MutexGuard<'_, Option<MultiplexedConnection>> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    async fn connected(&self) -> Result<MultiplexedConnection, CacheError> {
-        let _turn = self.connecting.lock().await;
-        if let Some(server) = self.current().clone() {
-            return Ok(server);
+        let topology = self.topology().await?;
+        match self.is_cluster() {
+            true => {
+                self.answered(pipeline.query_async(&mut Router(&self.pool, &topology)))
+                    .await
+            }
+            false => {
+                self.answered(self.pool.pipeline(topology.primary_of(b""), pipeline))
+                    .await
+            }
         }
-        // Deadlines belong to the timeout layer.
-        let options = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None);
-        let server = (self.client)
-            .get_multiplexed_async_connection_with_config(&options)
-            .await;
-        let server = server.map_err(|error| self.error(&error))?;
-        *self.current() = Some(server.clone());
-        Ok(server)
     }
 
-    async fn answered<T>(
+    pub(super) async fn any_exists(
+        &self,
+        keys: impl IntoIterator<Item = String>,
+    ) -> Result<bool, CacheError> {
+        let mut pipeline = redis::pipe();
+        keys.into_iter()
+            .for_each(|key| _ = pipeline.cmd("EXISTS").arg(key));
+        Ok(self.pipeline::<Vec<bool>>(&pipeline).await?.contains(&true))
+    }
+
+    pub(super) async fn topology(&self) -> Result<Arc<Topology>, CacheError> {
+        let mut known = self.topology.lock().await;
+        let is_in_doubt = self.is_in_doubt.swap(false, Ordering::Relaxed);
+        if let Some((since, topology)) = &*known
+            && !is_in_doubt
+            && since.elapsed() < TOPOLOGY_LIFETIME
+        {
+            return Ok(topology.clone());
+        }
+        let earlier = known.as_ref().map(|(_, topology)| &**topology);
+        let topology = Arc::new(
+            self.answered(Topology::discover(&self.pool, earlier))
+                .await?,
+        );
+        if earlier.is_some_and(|earlier| earlier.primaries() != topology.primaries()) {
+            let primaries = topology.primaries();
+            self.pool.keep_only(|node| primaries.contains(node));
+        }
+        *known = Some((Instant::now(), topology.clone()));
+        Ok(topology)
+    }
+
+    /// After any failure, the way to the data is found again.
+    pub(super) async fn answered<T>(
         &self,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, CacheError> {
-        let mut forget = ForgetUnlessAnswered(Some(self));
-        let answer = request.await.map_err(|error| self.error(&error))?;
-        forget.0 = None;
-        Ok(answer)
+        let doubt = ForgetUnlessAnswered::new(|| self.is_in_doubt.store(true, Ordering::Relaxed));
+        request
+            .await
+            .inspect(|_| doubt.answered())
+            .map_err(|error| self.error(&error))
     }
 
     fn error(&self, error: &RedisError) -> CacheError {
-        use ServerErrorKind::{BusyLoading, MasterDown, NoPerm, TryAgain};
+        use ServerErrorKind::{
+            Ask, BusyLoading, ClusterDown, MasterDown, Moved, NoPerm, ReadOnly, TryAgain,
+        };
         use redis::ErrorKind::{AuthenticationFailed, Io, Parse, Server, UnexpectedReturnType};
+
         // A pipeline repeats one cause for each of its commands.
         let first = error.clone().into_server_errors();
         let first = first.and_then(|all| Some(RedisError::from(all.first()?.1.clone())));
         let error = first.as_ref().unwrap_or(error);
         let mut cause = error.to_string();
         let kind = match error.kind() {
-            Io | Server(BusyLoading | MasterDown | TryAgain) => ErrorKind::Unavailable,
+            Server(Ask | Moved | ServerErrorKind::CrossSlot) if !self.is_cluster() => {
+                cause = "it is a cluster; set 'cache.redis.cluster_mode: True'".into();
+                ErrorKind::Misconfigured
+            }
+            Io
+            | Server(Ask | BusyLoading | ClusterDown | MasterDown | Moved | ReadOnly | TryAgain) => {
+                ErrorKind::Unavailable
+            }
+            _ if error.code() == Some("NOREPLICAS") => ErrorKind::Unavailable,
             AuthenticationFailed | Server(NoPerm) => ErrorKind::Denied,
             _ if matches!(error.code(), Some("NOAUTH" | "WRONGPASS")) => ErrorKind::Denied,
             // The client's own message would quote the answer, which may be pillar.
@@ -132,84 +161,16 @@ impl Connection {
             _ => ErrorKind::Other,
         };
         // A server that does not know AUTH repeats its arguments.
-        if let Some(password) = &self.password {
+        for password in self.settings().passwords() {
             cause = cause.replace(&format!("'{password}'"), "<password>");
             cause = cause.replace(&format!("`{password}`"), "<password>");
         }
         if kind == ErrorKind::Denied {
             cause += "; check cache.redis.password and cache.redis.username";
+            if let Deployment::Sentinel { .. } = self.settings().deployment {
+                cause += ", and the same under cache.redis.sentinel";
+            }
         }
-        self.location.error(kind, cause)
+        self.location().error(kind, cause)
     }
-}
-
-const SSL: &str = "cache.redis.ssl";
-
-/// Another database or other key names are another cache on the same server.
-fn location(config: &Config, address: &ConnectionAddr, db: i32) -> Result<Location, ConfigError> {
-    let mut details = Vec::from_iter((db != 0).then(|| format!("db {db}")));
-    for name in ["key_prefix", "keys_prefix", "separator"] {
-        let value = config.text(&format!("cache.redis.{name}"))?;
-        details.extend(value.map(|value| format!("{name} {value}")));
-    }
-    Ok(match details.is_empty() {
-        true => Location::new("redis", address),
-        false => Location::new("redis", format!("{address} ({})", details.join(", "))),
-    })
-}
-
-fn address(config: &Config, socket: Option<String>) -> Result<ConnectionAddr, ConfigError> {
-    let host = config
-        .text("cache.redis.host")?
-        .unwrap_or_else(|| "localhost".into());
-    // It appears in messages, so a URL with a password in it must not get through.
-    if host.is_empty() || host.contains(|c: char| matches!(c, '/' | '@') || c.is_whitespace()) {
-        return Err(config.error("cache.redis.host", "expected a host name or an address"));
-    }
-    let port = config
-        .number("cache.redis.port", 1..=u16::MAX)?
-        .unwrap_or(6379);
-    match (socket, config.flag(SSL)?.unwrap_or(false)) {
-        (Some(_), true) => Err(config.error(SSL, "cannot be used with a Unix socket")),
-        (Some(socket), false) => Ok(ConnectionAddr::Unix(socket.into())),
-        (None, false) => Ok(ConnectionAddr::Tcp(host, port)),
-        (None, true) => Ok(ConnectionAddr::TcpTls {
-            host,
-            port,
-            insecure: false,
-            tls_params: None,
-        }),
-    }
-}
-
-fn client(
-    config: &Config,
-    address: ConnectionAddr,
-    login: RedisConnectionInfo,
-) -> Result<Client, ConfigError> {
-    let is_tls = matches!(address, ConnectionAddr::TcpTls { .. });
-    let identity = tls::identity(
-        config,
-        "cache.redis.ssl_certfile",
-        "cache.redis.ssl_keyfile",
-    )?;
-    let certificates = TlsCertificates {
-        root_cert: tls::certificates(config, "cache.redis.ssl_ca_certs")?,
-        client_tls: identity.map(|identity| ClientTlsConfig {
-            client_cert: identity.chain,
-            client_key: identity.key,
-        }),
-    };
-    if !is_tls && (certificates.root_cert.is_some() || certificates.client_tls.is_some()) {
-        return Err(config.error(SSL, "must be True for the certificates to be used"));
-    }
-    tls::install_provider();
-    let client = address.into_connection_info().and_then(|target| {
-        let target = target.set_redis_settings(login);
-        match is_tls {
-            true => Client::build_with_tls(target, certificates),
-            false => Client::open(target),
-        }
-    });
-    client.map_err(|error| config.error(SSL, error))
 }

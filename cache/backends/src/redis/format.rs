@@ -24,8 +24,17 @@ pub(super) trait Format: Send + Sync {
     /// Adds commands whose array replies, joined, hold one element for each address.
     fn queue_read(&self, pipeline: &mut Pipeline, part: Part, addresses: &[Address]);
 
-    /// Adds the commands that store a record and index it.
-    fn queue_store(&self, pipeline: &mut Pipeline, record: &Record);
+    fn queue_value(&self, pipeline: &mut Pipeline, record: &Record);
+
+    fn queue_time_and_index(&self, pipeline: &mut Pipeline, record: &Record);
+
+    fn key_of_value(&self, address: &Address) -> String;
+
+    /// What the keys of all values in `bank` and below it start with.
+    fn prefix_of_values(&self, bank: &Bank) -> String;
+
+    /// The entries that a key with such a prefix may hold, if its name tells.
+    fn entries_in(&self, key: &[u8]) -> Option<Vec<Address>>;
 
     /// Removes up to [`BATCH`] entries, and says how many existed.
     async fn remove(&self, redis: &Connection, addresses: &[Address]) -> Result<usize, CacheError>;
@@ -49,7 +58,9 @@ pub(super) fn read<'a>(
     let reads = stream::iter((0..addresses.len()).step_by(BATCH)).map(move |start| async move {
         let mut pipeline = redis::pipe();
         let batch = &addresses[start..addresses.len().min(start + BATCH)];
-        format.queue_read(&mut pipeline, part, batch);
+        for group in batch.chunks(if redis.is_cluster() { 1 } else { BATCH }) {
+            format.queue_read(&mut pipeline, part, group);
+        }
         let replies: Vec<Vec<Option<Vec<u8>>>> = redis.pipeline(&pipeline).await?;
         let found = (start..start + batch.len()).zip(replies.into_iter().flatten());
         Ok(found.filter_map(|(at, bytes)| Some((at, bytes?))).collect())

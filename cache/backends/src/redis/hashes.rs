@@ -71,12 +71,13 @@ impl Hashes {
             .iter()
             .map(|bank| self.hash(Part::Value, bank))
             .collect();
-        let (mut remove, mut restore) = (redis::pipe(), redis::pipe());
+        let (mut remove, mut check, mut restore) = (redis::pipe(), redis::pipe(), redis::pipe());
         for hash in &hashes {
-            remove.cmd("ZREM").arg(&self.index).arg(hash).ignore();
-            remove.cmd("EXISTS").arg(hash);
+            remove.cmd("ZREM").arg(&self.index).arg(hash);
+            check.cmd("EXISTS").arg(hash);
         }
-        let refilled: Vec<bool> = redis.pipeline(&remove).await?;
+        redis.pipeline::<()>(&remove).await?;
+        let refilled: Vec<bool> = redis.pipeline(&check).await?;
         for (hash, _) in hashes
             .iter()
             .zip(refilled)
@@ -104,20 +105,39 @@ impl Format for Hashes {
         }
     }
 
-    fn queue_store(&self, pipeline: &mut Pipeline, record: &Record) {
-        let (bank, key) = (record.address.bank(), record.address.key().as_str());
-        let (values, times) = (self.hash(Part::Value, bank), self.hash(Part::Time, bank));
-        pipeline.cmd("ZADD").arg(&self.index).arg(0).arg(&values);
+    fn queue_value(&self, pipeline: &mut Pipeline, Record { address, value, .. }: &Record) {
         pipeline
             .cmd("HSET")
-            .arg(values)
-            .arg(key)
-            .arg(&*record.value);
+            .arg((self.key_of_value(address), address.key().as_str(), &**value));
+    }
+
+    fn queue_time_and_index(
+        &self,
+        pipeline: &mut Pipeline,
+        Record {
+            address, updated, ..
+        }: &Record,
+    ) {
+        let times = self.hash(Part::Time, address.bank());
         pipeline
             .cmd("HSET")
-            .arg(times)
-            .arg(key)
-            .arg(stamp::encode(record.updated));
+            .arg((times, address.key().as_str(), stamp::encode(*updated)));
+        pipeline
+            .cmd("ZADD")
+            .arg((&self.index, 0, self.key_of_value(address)));
+    }
+
+    fn key_of_value(&self, address: &Address) -> String {
+        self.hash(Part::Value, address.bank())
+    }
+
+    fn prefix_of_values(&self, bank: &Bank) -> String {
+        self.hash(Part::Value, bank)
+    }
+
+    /// The times would show which fields are new, but not a second write within one second.
+    fn entries_in(&self, _: &[u8]) -> Option<Vec<Address>> {
+        None
     }
 
     async fn remove(&self, redis: &Connection, addresses: &[Address]) -> Result<usize, CacheError> {
@@ -186,11 +206,10 @@ impl Format for Hashes {
     async fn contains_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError> {
         let mut pages = self.banks(redis, Some(bank));
         while let Some(page) = pages.try_next().await? {
-            let hashes: Vec<_> = page
-                .iter()
-                .map(|bank| self.hash(Part::Value, bank))
-                .collect();
-            if !hashes.is_empty() && redis.command::<usize>(cmd("EXISTS").arg(hashes)).await? > 0 {
+            if redis
+                .any_exists(page.into_iter().map(|bank| self.hash(Part::Value, &bank)))
+                .await?
+            {
                 return Ok(true);
             }
         }

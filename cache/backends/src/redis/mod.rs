@@ -3,15 +3,22 @@
 mod connection;
 mod format;
 mod hashes;
+mod pool;
+mod router;
+mod settings;
 mod strings;
+mod swap;
+mod topology;
+mod tracking;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::{TryFutureExt, TryStreamExt};
 use salt_rs_cache::bulk::Census;
 use salt_rs_cache::{
-    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched,
-    Listing, Location, Record, Timestamp, async_trait,
+    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, ErrorKind,
+    Fetched, Listing, Location, Record, Timestamp, Watch, async_trait,
 };
 use salt_rs_model::{Config, ConfigError};
 use tokio::sync::OnceCell;
@@ -21,6 +28,8 @@ use connection::Connection;
 use format::{BATCH, Format, Part};
 use hashes::Hashes;
 use strings::Strings;
+use swap::Swapper;
+use tracking::Tracking;
 
 const FORMAT: &str = "cache.redis.format";
 
@@ -46,6 +55,7 @@ pub(crate) struct Redis {
     formats: Arc<Formats>,
     in_force: OnceCell<FormatName>,
     when_empty: FormatName,
+    swapper: Swapper,
 }
 
 struct Formats {
@@ -72,6 +82,7 @@ impl Redis {
                 salt_3008: Hashes::from_config(config)?,
             }),
             in_force: OnceCell::new_with(config.choice(FORMAT, &choices)?.flatten()),
+            swapper: Swapper::default(),
             // No Python Salt reads the 3006 layout in the 3008 format.
             when_empty: match config.text("cache.layout")?.as_deref() {
                 Some("3006" | "3007") => FormatName::Salt3006,
@@ -139,6 +150,7 @@ impl Redis {
             formats: self.formats.clone(),
             in_force: format.into(),
             when_empty: format,
+            swapper: Swapper::default(),
         };
         Box::pin(async move {
             let addresses = fixed.walk_from(None).try_concat().await?;
@@ -170,12 +182,14 @@ impl Redis {
 #[async_trait]
 impl CacheBackend for Redis {
     fn location(&self) -> &Location {
-        &self.connection.location
+        self.connection.location()
     }
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.keeps_timestamps = true;
+        capabilities.swaps_atomically = true;
+        capabilities.signals_changes = true;
         capabilities
     }
 
@@ -200,6 +214,50 @@ impl CacheBackend for Redis {
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
         let (format, address) = (self.commands().await?, std::slice::from_ref(address));
         Ok(format.remove(&self.connection, address).await? > 0)
+    }
+
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        let (format, record) = (self.commands().await?, Record::new(address.clone(), value));
+        self.swapper
+            .store_if(&self.connection, format, expected, &record)
+            .await
+    }
+
+    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        let (format, primaries) = (
+            self.commands().await?,
+            self.connection.topology().await?.primaries(),
+        );
+        if let Some(mut tracking) = since.into_state::<Tracking>()
+            && tracking.is_intact(&primaries).await
+        {
+            let entries = |keys: HashSet<Vec<u8>>| {
+                keys.iter()
+                    .map(|key| format.entries_in(key))
+                    .collect::<Option<Vec<_>>>()
+            };
+            let changed = tracking.take_news().and_then(entries);
+            return Ok((
+                changed.map_or(Changes::Any, |all| Changes::Only(all.concat())),
+                Watch::holding(tracking),
+            ));
+        }
+        // Redis 5, a proxy or an ACL may allow no tracking. If the server is down, reading it says so.
+        let tracking = Tracking::start(
+            self.connection.settings(),
+            primaries,
+            &format.prefix_of_values(bank),
+        )
+        .await;
+        Ok((
+            Changes::Any,
+            tracking.map(Watch::holding).unwrap_or_default(),
+        ))
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
@@ -240,9 +298,18 @@ impl CacheBackend for Redis {
         let format = self.commands().await?;
         for batch in records.chunks(BATCH) {
             let mut pipeline = redis::pipe();
-            for record in batch {
-                format.queue_store(pipeline.atomic(), record);
+            batch
+                .iter()
+                .for_each(|record| format.queue_value(pipeline.atomic(), record));
+            // With no transaction, the index must come second: a remover checks in the other order.
+            if self.connection.is_cluster() {
+                self.connection
+                    .pipeline::<()>(&std::mem::take(&mut pipeline))
+                    .await?;
             }
+            batch
+                .iter()
+                .for_each(|record| format.queue_time_and_index(&mut pipeline, record));
             self.connection.pipeline::<()>(&pipeline).await?;
         }
         Ok(())

@@ -53,7 +53,7 @@ impl Strings {
     /// A quick look for data in this format, which on a large shared server cannot be a full scan.
     pub(super) async fn seems_present(&self, redis: &Connection) -> Result<bool, CacheError> {
         let indexes = USUAL_BANKS.map(|bank| format!("{}{bank}", self.children));
-        if redis.command::<usize>(cmd("EXISTS").arg(&indexes)).await? > 0 {
+        if redis.any_exists(indexes).await? {
             return Ok(true);
         }
         let first_steps = futures_util::StreamExt::take(self.walk(redis, None), 4);
@@ -97,17 +97,20 @@ impl Strings {
         let pattern: String = escaped.flatten().chain(['*']).collect();
         Box::pin(try_stream! {
             // A scan may return a key twice.
-            let (mut cursor, mut seen) = (0u64, HashSet::new());
-            loop {
-                let mut scan = cmd("SCAN");
-                scan.arg(cursor).arg(("MATCH", &pattern, "COUNT", SCAN_STEP));
-                let names: Vec<Vec<u8>>;
-                (cursor, names) = redis.command(&scan).await?;
-                let names = names.iter().filter_map(|name| str::from_utf8(name).ok());
-                let paths = names.filter_map(|name| name.strip_prefix(prefix)).map(String::from);
-                yield paths.filter(|path| seen.insert(path.clone())).collect();
-                if cursor == 0 {
-                    break;
+            let mut seen = HashSet::new();
+            for primary in redis.topology().await?.primaries() {
+                let mut cursor = 0u64;
+                loop {
+                    let mut scan = cmd("SCAN");
+                    scan.arg(cursor).arg(("MATCH", &pattern, "COUNT", SCAN_STEP));
+                    let names: Vec<Vec<u8>>;
+                    (cursor, names) = redis.command_on(&primary, &scan).await?;
+                    let names = names.iter().filter_map(|name| str::from_utf8(name).ok());
+                    let paths = names.filter_map(|name| name.strip_prefix(prefix)).map(String::from);
+                    yield paths.filter(|path| seen.insert(path.clone())).collect();
+                    if cursor == 0 {
+                        break;
+                    }
                 }
             }
         })
@@ -120,10 +123,6 @@ impl Strings {
         redis: &Connection,
         paths: Vec<String>,
     ) -> Result<Vec<Address>, CacheError> {
-        let splits = |path: &String| {
-            let at_slash = |(at, _)| Address::new(&path[..at], &path[at + 1..]).ok();
-            Vec::from_iter(path.rmatch_indices('/').filter_map(at_slash))
-        };
         let mut pipeline = redis::pipe();
         for path in &paths {
             // With the manual's prefixes, index sets are named just like values.
@@ -152,6 +151,12 @@ impl Strings {
     }
 }
 
+/// Every way to read `bank/key`, the longest bank first.
+fn splits(path: &str) -> Vec<Address> {
+    let at_slash = |(at, _)| Address::new(&path[..at], &path[at + 1..]).ok();
+    path.rmatch_indices('/').filter_map(at_slash).collect()
+}
+
 #[async_trait]
 impl Format for Strings {
     fn queue_read(&self, pipeline: &mut Pipeline, part: Part, addresses: &[Address]) {
@@ -161,7 +166,28 @@ impl Format for Strings {
         }
     }
 
-    fn queue_store(&self, pipeline: &mut Pipeline, record: &Record) {
+    fn key_of_value(&self, address: &Address) -> String {
+        self.name(Part::Value, address)
+    }
+
+    fn prefix_of_values(&self, bank: &Bank) -> String {
+        format!("{}{bank}/", self.values)
+    }
+
+    fn entries_in(&self, key: &[u8]) -> Option<Vec<Address>> {
+        str::from_utf8(key)
+            .ok()?
+            .strip_prefix(&self.values)
+            .map(splits)
+    }
+
+    fn queue_value(&self, pipeline: &mut Pipeline, Record { address, value, .. }: &Record) {
+        pipeline
+            .cmd("SET")
+            .arg((self.key_of_value(address), &**value));
+    }
+
+    fn queue_time_and_index(&self, pipeline: &mut Pipeline, record: &Record) {
         let address = &record.address;
         let mut add = |prefix: &str, bank: &str, member: &str| {
             pipeline
@@ -180,10 +206,6 @@ impl Format for Strings {
             }
             bank = parent;
         }
-        pipeline
-            .cmd("SET")
-            .arg(self.name(Part::Value, address))
-            .arg(&*record.value);
         pipeline
             .cmd("SET")
             .arg(self.name(Part::Time, address))
@@ -232,12 +254,12 @@ impl Format for Strings {
             .await?;
         banks.push(bank.to_string());
         for batch in banks.chunks(BATCH) {
-            let mut sets = cmd("DEL");
+            let mut sets = redis::pipe();
             for bank in batch {
-                sets.arg(format!("{}{bank}", self.children));
-                sets.arg(format!("{}{bank}", self.members));
+                sets.cmd("DEL").arg(format!("{}{bank}", self.children));
+                sets.cmd("DEL").arg(format!("{}{bank}", self.members));
             }
-            redis.command::<()>(&sets).await?;
+            redis.pipeline::<()>(&sets).await?;
         }
         if let Some((parent, child)) = bank.as_str().rsplit_once('/') {
             let mut pipeline = redis::pipe();

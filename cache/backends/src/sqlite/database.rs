@@ -1,12 +1,13 @@
 //! The database file, its schema and its connections. Everything here blocks.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
-use salt_rs_cache::{CacheError, ErrorKind, Location};
+use salt_rs_cache::{CacheError, Changes, ErrorKind, Location};
 
 use salt_rs_model::files;
 
@@ -34,10 +35,19 @@ pub(super) struct Database {
     path: PathBuf,
     pub(super) location: Location,
     busy_timeout: Duration,
-    idle_readers: Mutex<Vec<Connection>>,
+    idle_readers: Mutex<Vec<Open>>,
     /// SQLite has one writer at a time. Queueing here is fairer than its sleep-and-retry.
-    writer: Mutex<Option<Connection>>,
+    writer: Mutex<Option<Open>>,
 }
+
+/// A connection, and the device and inode of its file.
+struct Open {
+    db: Connection,
+    file: (u64, u64),
+}
+
+/// A connection that never writes, and its `data_version`, which any other's commit changes.
+pub(super) struct Sighting(Option<(Open, i64)>);
 
 impl Database {
     pub(super) fn new(path: PathBuf, timeout: Duration) -> Self {
@@ -56,16 +66,14 @@ impl Database {
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, CacheError> {
-        let idle = lock(&self.idle_readers).pop();
-        let Some(mut db) =
-            idle.map_or_else(|| self.open(WhenMissing::DoNothing), |db| Ok(Some(db)))?
-        else {
+        let idle = self.idle_readers.lock().pop();
+        let Some(mut open) = self.current(idle, WhenMissing::DoNothing)? else {
             return Ok(T::default());
         };
-        let answer = db.transaction().and_then(|snapshot| query(&snapshot));
-        let mut idle = lock(&self.idle_readers);
+        let answer = open.db.transaction().and_then(|snapshot| query(&snapshot));
+        let mut idle = self.idle_readers.lock();
         if idle.len() < MAX_IDLE_READERS {
-            idle.push(db);
+            idle.push(open);
         }
         answer.map_err(|error| self.error(error))
     }
@@ -76,11 +84,9 @@ impl Database {
         when_missing: WhenMissing,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, CacheError> {
-        let mut writer = lock(&self.writer);
-        if writer.is_none() {
-            *writer = self.open(when_missing)?;
-        }
-        let Some(db) = writer.as_mut() else {
+        let mut writer = self.writer.lock();
+        *writer = self.current(writer.take(), when_missing)?;
+        let Some(Open { db, .. }) = writer.as_mut() else {
             return Ok(T::default());
         };
         // A transaction that starts as a reader cannot wait its turn to write; it fails at once.
@@ -92,18 +98,55 @@ impl Database {
         commit().map_err(|error| self.error(error))
     }
 
-    fn open(&self, when_missing: WhenMissing) -> Result<Option<Connection>, CacheError> {
-        let exists = self
-            .path
-            .try_exists()
-            .map_err(|error| self.io_error(error))?;
-        match (exists, when_missing) {
-            (true, _) => {}
-            (false, WhenMissing::DoNothing) => return Ok(None),
-            (false, WhenMissing::Create) => {
-                create_private(&self.path).map_err(|error| self.io_error(error))?;
-            }
+    pub(super) fn look(
+        &self,
+        earlier: Option<Sighting>,
+    ) -> Result<(Changes, Sighting), CacheError> {
+        let state =
+            |Sighting(seen): &Sighting| seen.as_ref().map(|(open, version)| (open.file, *version));
+        let before = earlier.as_ref().map(state);
+        let kept = earlier.and_then(|Sighting(seen)| Some(seen?.0));
+        let with_version = |open: Open| {
+            Ok((
+                open.db
+                    .pragma_query_value(None, "data_version", |row| row.get(0))?,
+                open,
+            ))
+        };
+        let seen = self
+            .current(kept, WhenMissing::DoNothing)?
+            .map(with_version)
+            .transpose();
+        let sighting = Sighting(
+            seen.map_err(|error| self.error(error))?
+                .map(|(version, open)| (open, version)),
+        );
+        Ok((
+            Changes::any_unless(before == Some(state(&sighting))),
+            sighting,
+        ))
+    }
+
+    /// `kept`, unless its file has been removed or replaced. It would go on using the old one.
+    fn current(
+        &self,
+        kept: Option<Open>,
+        when_missing: WhenMissing,
+    ) -> Result<Option<Open>, CacheError> {
+        let identify = || self.path.metadata().map(|file| (file.dev(), file.ino()));
+        let file = match files::if_present(identify()).map_err(|error| self.io_error(error))? {
+            Some(file) => file,
+            None if when_missing == WhenMissing::DoNothing => return Ok(None),
+            None => (create_private(&self.path).and_then(|()| identify()))
+                .map_err(|error| self.io_error(error))?,
+        };
+        match kept.filter(|kept| kept.file == file) {
+            None => Ok(self.open(when_missing)?.map(|db| Open { db, file })),
+            kept => Ok(kept),
         }
+    }
+
+    fn open(&self, when_missing: WhenMissing) -> Result<Option<Connection>, CacheError> {
         let (mut db, identity) = self.connect().map_err(|error| self.error(error))?;
         let problem = match identity {
             Identity::Ours(SCHEMA_VERSION) => return Ok(Some(db)),
@@ -209,9 +252,4 @@ fn create_private(path: &Path) -> io::Result<()> {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
         _ => Ok(()),
     }
-}
-
-/// Connections roll back when dropped, so a panic elsewhere leaves nothing half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use salt_rs_cache::{
-    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Fetched, Listing,
-    Location, Record, Timestamp, async_trait,
+    Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, Fetched,
+    Listing, Location, Record, Timestamp, Watch, async_trait,
 };
 use salt_rs_model::{Config, ConfigError};
 
@@ -133,6 +133,23 @@ fn time(row: &Row<'_>) -> rusqlite::Result<Option<Timestamp>> {
     Ok(Timestamp::from_unix_seconds(row.get(0)?))
 }
 
+fn upsert(db: &Connection, records: &[Record]) -> rusqlite::Result<()> {
+    let mut upsert = db.prepare_cached(
+        "INSERT INTO entries (bank, key, updated, value) VALUES (?1, ?2, ?3, ?4)
+         ON CONFLICT DO UPDATE SET updated = excluded.updated, value = excluded.value",
+    )?;
+    for record in records {
+        let [bank, key] = names(&record.address);
+        upsert.execute(params![
+            bank,
+            key,
+            record.updated.unix_seconds(),
+            &*record.value
+        ])?;
+    }
+    Ok(())
+}
+
 /// Shows `visit` each address at or below `bank`, until it returns false.
 fn each_within(
     db: &Connection,
@@ -159,6 +176,8 @@ impl CacheBackend for Sqlite {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.keeps_timestamps = true;
+        capabilities.swaps_atomically = true;
+        capabilities.signals_changes = true;
         capabilities
     }
 
@@ -177,6 +196,33 @@ impl CacheBackend for Sqlite {
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
         Ok(self.delete(vec![address.clone()]).await? > 0)
+    }
+
+    async fn store_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: Bytes,
+    ) -> Result<bool, CacheError> {
+        let (record, expected) = (Record::new(address.clone(), value), expected.map(Vec::from));
+        let swap = move |db: &Connection| {
+            let found = db
+                .prepare_cached(VALUE)?
+                .query_row(names(&record.address), self::value)
+                .optional()?;
+            if found.flatten().as_deref() != expected.as_deref() {
+                return Ok(false);
+            }
+            upsert(db, &[record]).map(|()| true)
+        };
+        self.write(WhenMissing::Create, swap).await
+    }
+
+    async fn changes(&self, _: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        let database = self.0.clone();
+        let (changes, sighting) =
+            blocking::run(self.location(), move || database.look(since.into_state())).await?;
+        Ok((changes, Watch::holding(sighting)))
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
@@ -235,23 +281,8 @@ impl CacheBackend for Sqlite {
 
     async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
         let records = records.to_vec();
-        let upsert_each = move |db: &Connection| {
-            let mut upsert = db.prepare_cached(
-                "INSERT INTO entries (bank, key, updated, value) VALUES (?1, ?2, ?3, ?4)
-                 ON CONFLICT DO UPDATE SET updated = excluded.updated, value = excluded.value",
-            )?;
-            for record in &records {
-                let [bank, key] = names(&record.address);
-                upsert.execute(params![
-                    bank,
-                    key,
-                    record.updated.unix_seconds(),
-                    &*record.value
-                ])?;
-            }
-            Ok(())
-        };
-        self.write(WhenMissing::Create, upsert_each).await
+        self.write(WhenMissing::Create, move |db| upsert(db, &records))
+            .await
     }
 
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {

@@ -38,7 +38,7 @@ pub(super) struct Report<'a> {
 /// In the brackets of Salt's message.
 fn reason(why: Silence) -> &'static str {
     match why {
-        Silence::NotConnected | Silence::NotBackYet => "Not connected",
+        _ if why.is_absence() => "Not connected",
         Silence::NotRun => "Connected, but not running the job",
         Silence::Ended => "The job ended there without a return",
         Silence::Stale => {

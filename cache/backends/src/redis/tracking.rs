@@ -1,0 +1,91 @@
+//! Hearing of every write under a prefix, with `CLIENT TRACKING`. It needs no setting on the server.
+//!
+//! Redis queues the news of a write before it answers the writer. So once it has answered a question
+//! on the same connection, all earlier news is in. Nothing is replayed on a new connection.
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, ProtocolVersion, PushInfo, PushKind, RedisResult, Value, cmd,
+    from_redis_value,
+};
+
+use super::settings::{Node, Settings};
+use super::topology::is_primary;
+
+/// Past this many, reading the whole bank is no slower.
+const MOST_KEYS: usize = 10_000;
+
+/// The keys that were written. `None` after `FLUSHALL`, or too many.
+type News = Option<HashSet<Vec<u8>>>;
+
+pub(super) struct Tracking {
+    nodes: Vec<Node>,
+    /// With whether each was a primary. One that changes its role may be given other data.
+    servers: Vec<(MultiplexedConnection, bool)>,
+    news: Arc<Mutex<News>>,
+}
+
+impl Tracking {
+    pub(super) async fn start(
+        settings: &Settings,
+        nodes: Vec<Node>,
+        prefix: &str,
+    ) -> RedisResult<Self> {
+        let news = Arc::new(Mutex::new(Some(HashSet::new())));
+        let login = &settings.login.clone().set_protocol(ProtocolVersion::RESP3);
+        let track = |node| {
+            let news = news.clone();
+            let options = AsyncConnectionConfig::new()
+                .set_push_sender(move |push| hear(&mut news.lock(), push));
+            async move {
+                let mut server = settings.dial(node, login, options).await?;
+                cmd("CLIENT")
+                    .arg(("TRACKING", "ON", "BCAST", "PREFIX", prefix))
+                    .exec_async(&mut server)
+                    .await?;
+                role(&mut server).await.map(|role| (server, role))
+            }
+        };
+        let servers = try_join_all(nodes.iter().map(track)).await?;
+        Ok(Self {
+            nodes,
+            servers,
+            news,
+        })
+    }
+
+    /// Whether it has heard of every write so far to the data that `nodes` now hold.
+    pub(super) async fn is_intact(&mut self, nodes: &[Node]) -> bool {
+        let kept_roles = (self.servers.iter_mut())
+            .map(|(server, was)| async { role(server).await.map(|is| is == *was) });
+        self.nodes == nodes
+            && try_join_all(kept_roles)
+                .await
+                .is_ok_and(|kept| !kept.contains(&false))
+    }
+
+    pub(super) fn take_news(&self) -> News {
+        self.news.lock().replace(HashSet::new())
+    }
+}
+
+async fn role(server: &mut MultiplexedConnection) -> RedisResult<bool> {
+    let hello: HashMap<String, Value> = cmd("HELLO").arg(3).query_async(server).await?;
+    Ok(is_primary(&hello))
+}
+
+fn hear(news: &mut News, PushInfo { kind, mut data }: PushInfo) -> Result<(), Infallible> {
+    let named = data.pop().filter(|_| kind == PushKind::Invalidate);
+    let named = named.and_then(|keys| from_redis_value::<Option<Vec<Vec<u8>>>>(keys).ok()?);
+    *news = news.take().zip(named).and_then(|(mut keys, named)| {
+        keys.extend(named);
+        Some(keys).filter(|keys| keys.len() <= MOST_KEYS)
+    });
+    Ok(())
+}

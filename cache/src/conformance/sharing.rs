@@ -1,0 +1,110 @@
+//! What lets several processes share a store: conditional writes, and news of each other's changes.
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+
+use super::{Outcome, Scratch, address, bank, expect};
+use crate::{Bank, Changes, Key, Watch};
+
+pub(super) async fn a_conditional_write_needs_the_value_that_it_expects(
+    scratch: &Scratch<'_>,
+) -> Outcome {
+    let (cache, at) = (scratch.cache, address("swap", "key")?);
+    let steps: [(Option<&[u8]>, &[u8], bool); 6] = [
+        (Some(b""), b"refused", false),
+        (None, b"", true),
+        (None, b"refused", false),
+        (Some(b""), b"one", true),
+        (Some(b"two"), b"refused", false),
+        (Some(b"one"), b"two", true),
+    ];
+    let mut held = None;
+    for (expected, value, is_stored) in steps {
+        let outcome = cache
+            .store_if(&at, expected, Bytes::from_static(value))
+            .await?;
+        expect(
+            &format!("store_if expecting {expected:?}"),
+            outcome,
+            is_stored,
+        )?;
+        held = is_stored.then_some(value).or(held);
+        expect(
+            "the value after that",
+            cache.fetch(&at).await?.as_deref(),
+            held,
+        )?;
+    }
+    scratch.expect_names("swap", &["key"]).await?;
+    expect(
+        "whether it has a time",
+        cache.updated(&at).await?.is_some(),
+        true,
+    )
+}
+
+pub(super) async fn conditional_writers_lose_nothing(scratch: &Scratch<'_>) -> Outcome {
+    const WRITERS: usize = 4;
+    const EACH: usize = 5;
+    if !scratch.cache.capabilities().swaps_atomically {
+        return Ok(());
+    }
+    let at = [address("swap", "tally")?];
+    let append = async |_| -> Outcome {
+        let mut done = 0;
+        while done < EACH {
+            let old = scratch.fetch_all(&at).await?.pop().flatten();
+            let new = [old.as_deref().unwrap_or_default(), b"x"].concat();
+            done += usize::from(
+                scratch
+                    .cache
+                    .store_if(&at[0], old.as_deref(), new.into())
+                    .await?,
+            );
+        }
+        Ok(())
+    };
+    try_join_all((0..WRITERS).map(append)).await?;
+    let tally = scratch.cache.fetch(&at[0]).await?;
+    expect(
+        "the tally",
+        tally.map(|tally| tally.len()),
+        Some(WRITERS * EACH),
+    )
+}
+
+pub(super) async fn no_change_goes_unreported(scratch: &Scratch<'_>) -> Outcome {
+    let (cache, top) = (scratch.cache, Bank::new(super::ROOT)?);
+    let (first, mut watch) = cache.changes(&top, Watch::default()).await?;
+    expect("the first look", first, Changes::Any)?;
+    let mut expect_change = async |what: &str, changed: Option<&crate::Address>| -> Outcome {
+        let changes;
+        (changes, watch) = cache.changes(&top, std::mem::take(&mut watch)).await?;
+        match (changed, changes) {
+            (Some(changed), Changes::Only(named)) => expect(what, named.contains(changed), true),
+            (None, changes) if cache.capabilities().signals_changes => {
+                expect(what, changes, Changes::NONE)
+            }
+            _ => Ok(()),
+        }
+    };
+    expect_change("a bank that is still missing", None).await?;
+    let steady = top.at(Key::new("steady")?);
+    for at in [steady, address("new/deep", "a/b")?] {
+        for value in ["one", "two"] {
+            cache.store(&at, value.into()).await?;
+            expect_change("a write", Some(&at)).await?;
+        }
+    }
+    expect_change("no write", None).await?;
+    let at = address("new/deep", "a/b")?;
+    cache.flush(&at).await?;
+    expect_change("a flush", Some(&at)).await?;
+    for flushed in [bank("new")?, top.clone()] {
+        cache.store_if(&at, None, "three".into()).await?;
+        expect_change("a conditional write", Some(&at)).await?;
+        cache.flush_bank(&flushed).await?;
+        expect_change("the flush of a bank", Some(&at)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! Learning what has changed in a bank, without reading it.
+
+use std::any::Any;
+
+use crate::Address;
+
+/// What may have been written or removed between two looks at a bank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Changes {
+    /// No entry but these. They may be unchanged, or may never have existed.
+    Only(Vec<Address>),
+    /// Any entry.
+    Any,
+}
+
+impl Changes {
+    /// No entry at all.
+    pub const NONE: Self = Self::Only(Vec::new());
+
+    /// For a store that can tell only whether anything has changed.
+    pub fn any_unless(is_unchanged: bool) -> Self {
+        if is_unchanged { Self::NONE } else { Self::Any }
+    }
+}
+
+/// What a backend remembers from one look at a bank to the next. The default remembers nothing.
+///
+/// A look consumes it. So one that fails or is dropped cannot leave a watch that has missed something.
+#[derive(Debug, Default)]
+pub struct Watch(Option<Box<dyn Any + Send>>);
+
+impl Watch {
+    /// For a backend, to keep `state` until the next look.
+    pub fn holding(state: impl Any + Send) -> Self {
+        Self(Some(Box::new(state)))
+    }
+
+    /// For a backend, to have that back.
+    pub fn into_state<T: Any>(self) -> Option<T> {
+        self.0?.downcast().ok().map(|state| *state)
+    }
+}

@@ -1,0 +1,293 @@
+//! The other masters on this cache. Each salt-rs master lists its minions in a register there, so
+//! that none removes data that another needs. Python masters do not, and are known by a setting.
+
+mod register;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use async_trait::async_trait;
+use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Changes, ErrorKind, Record, bulk};
+use salt_rs_model::{Config, ConfigError, HashType, MinionId};
+use tokio::sync::{MappedMutexGuard, OnceCell};
+
+pub(crate) use register::TOP_BANK;
+use register::{Entry, Register};
+
+use crate::followed::{Derived, Followed};
+use crate::layout::{Kind, Layout};
+use crate::report::first_few;
+use crate::{FleetError, Roster};
+
+pub(crate) const PYTHON_MASTERS: &str = "cache.python_masters";
+/// In seconds: how often a master shows that it is alive, when alone and in company.
+const PULSE: [i64; 2] = [3600, 20];
+/// How long after that its word on who is connected counts.
+const PRESENCE_LIFETIME: i64 = 60;
+/// How long its keys count. A master that was renamed would otherwise claim them for ever.
+const CLAIM_LIFETIME: i64 = 24 * 3600;
+
+pub(crate) struct Peers {
+    name: String,
+    own: Bank,
+    pub(crate) include_python: bool,
+    register: Followed<Register>,
+    mine_owners: OnceCell<Followed<MineOwners>>,
+    is_watched: bool,
+}
+
+impl Peers {
+    pub(crate) fn from_config(config: &Config, is_watched: bool) -> Result<Self, ConfigError> {
+        let host = nix::sys::utsname::uname()
+            .map(|system| system.nodename().to_string_lossy().into_owned())
+            .unwrap_or_default();
+        let (keys, port) = (
+            config.pki_dir()?,
+            config.text("ret_port")?.unwrap_or("4506".into()),
+        );
+        // Masters often have one config and one key pair, so neither tells them apart.
+        let token = HashType::SHA256.hex(format!("{host} {port} {}", keys.display()));
+        Ok(Self {
+            own: register::bank()
+                .child(&token[..16])
+                .expect("hex digits are a valid name"),
+            name: format!("{host}:{port}"),
+            include_python: config.flag(PYTHON_MASTERS)?.unwrap_or(false),
+            register: Followed::new(register::bank(), Register::default(), is_watched),
+            mine_owners: OnceCell::new(),
+            is_watched,
+        })
+    }
+
+    fn others<'a>(
+        &'a self,
+        register: &'a Register,
+        lifetime: i64,
+    ) -> impl Iterator<Item = (&'a Bank, &'a Entry)> {
+        (register.0.iter()).filter(move |(bank, entry)| {
+            **bank != self.own && entry.silence().is_some_and(|silence| silence < lifetime)
+        })
+    }
+}
+
+impl Roster {
+    /// Enters this master's minions in the register, of whom the sorted `connected` are connected.
+    /// Returns those that are connected to another master.
+    pub async fn register(&self, connected: &[MinionId]) -> Result<BTreeSet<MinionId>, FleetError> {
+        let (peers, cache) = (&self.peers, self.store.cache());
+        peers
+            .register
+            .distrust_after(crate::warm::LONGEST_TRUST, |_| {})
+            .await;
+        let register = self.current_register().await?;
+        let has_company = peers.others(&register, CLAIM_LIFETIME).next().is_some();
+        // Alone, it spares the store a write for each minion that comes or goes.
+        self.enter(
+            &register,
+            |id| has_company && connected.binary_search(id).is_ok(),
+            Some(PULSE[usize::from(has_company)]),
+        )
+        .await?;
+        for (bank, _) in register
+            .0
+            .iter()
+            .filter(|(bank, entry)| **bank != peers.own && entry.silence() > Some(CLAIM_LIFETIME))
+        {
+            cache.flush_bank(bank).await?;
+        }
+        let elsewhere = peers
+            .others(&register, PRESENCE_LIFETIME)
+            .flat_map(|(_, entry)| &entry.minions);
+        Ok(elsewhere
+            .filter(|(_, is_connected)| **is_connected)
+            .map(|(id, _)| id.clone())
+            .collect())
+    }
+
+    /// [Purges](Self::purge) those of `ids`, which have lost their keys here, that no other master
+    /// may need. Returns a line for each reason that some were spared.
+    pub async fn release(&self, ids: &[MinionId]) -> Result<Vec<String>, FleetError> {
+        // Our claim goes before theirs are read. If two masters let go at once, one of them purges.
+        let register = self.current_register().await?;
+        if let Some(own) = register.0.get(&self.peers.own) {
+            match self
+                .enter(&register, |id| own.minions.get(id) == Some(&true), None)
+                .await
+            {
+                Err(FleetError::Cache(error)) if error.kind() == ErrorKind::Denied => {}
+                outcome => outcome?,
+            }
+        }
+        drop(register);
+        let (unclaimed, notes) = self.unclaimed(ids).await?;
+        if !unclaimed.is_empty() {
+            self.purge(&unclaimed).await?;
+        }
+        Ok(notes)
+    }
+
+    /// Those of `ids` that [`release`](Self::release) would purge, and its lines on the others.
+    pub async fn unclaimed(
+        &self,
+        ids: &[MinionId],
+    ) -> Result<(Vec<MinionId>, Vec<String>), CacheError> {
+        if self.peers.include_python {
+            let note = format!(
+                "kept the cached data of {}: a Python master may need it ({PYTHON_MASTERS})",
+                first_few(ids)
+            );
+            return Ok((Vec::new(), vec![note]));
+        }
+        let register = self.current_register().await?;
+        let (mut unclaimed, mut notes) = (ids.to_vec(), Vec::new());
+        for (bank, entry) in self.peers.others(&register, CLAIM_LIFETIME) {
+            let claimed =
+                Vec::from_iter(unclaimed.extract_if(.., |id| entry.minions.contains_key(id)));
+            if !claimed.is_empty() {
+                notes.push(format!(
+                    "kept the cached data of {}: also accepted by the master {} ({bank})",
+                    first_few(&claimed),
+                    entry.name
+                ));
+            }
+        }
+        Ok((unclaimed, notes))
+    }
+
+    /// The minions that other salt-rs masters accept.
+    pub(crate) async fn claimed_elsewhere(&self) -> Result<BTreeSet<MinionId>, CacheError> {
+        let register = self.current_register().await?;
+        Ok((self.peers.others(&register, CLAIM_LIFETIME))
+            .flat_map(|(_, entry)| entry.minions.keys().cloned())
+            .collect())
+    }
+
+    /// Whose mine may be read: the sorted `own` minions, and those of the other masters.
+    pub(crate) async fn sharing_the_mine(
+        &self,
+        own: Vec<MinionId>,
+    ) -> Result<Vec<MinionId>, CacheError> {
+        let mut others = self.claimed_elsewhere().await?;
+        if self.peers.include_python {
+            let layout = self.store.layout(&own).await?;
+            let follow = async || {
+                let bank = layout.banks()[layout.position_of_bank(Kind::Mine)].clone();
+                Followed::new(
+                    bank.clone(),
+                    MineOwners {
+                        layout,
+                        bank,
+                        ids: BTreeSet::new(),
+                    },
+                    self.peers.is_watched,
+                )
+            };
+            let owners = self.peers.mine_owners.get_or_init(follow).await;
+            others.extend(
+                owners
+                    .current(self.store.cache(), Instant::now(), |_| ())
+                    .await?
+                    .0
+                    .ids
+                    .iter()
+                    .cloned(),
+            );
+        }
+        if others.is_empty() {
+            return Ok(own);
+        }
+        // Both halves are sorted, which a stable sort merges in one pass.
+        let mut all = Vec::from_iter(own.into_iter().chain(others));
+        all.sort();
+        all.dedup();
+        Ok(all)
+    }
+
+    async fn current_register(&self) -> Result<MappedMutexGuard<'_, Register>, CacheError> {
+        Ok(self
+            .peers
+            .register
+            .current(self.store.cache(), Instant::now(), |_| ())
+            .await?
+            .0)
+    }
+
+    /// Writes what differs from `register`, and a sign of life if the last is `pulse` seconds old.
+    async fn enter(
+        &self,
+        register: &Register,
+        is_connected: impl Fn(&MinionId) -> bool,
+        pulse: Option<i64>,
+    ) -> Result<(), FleetError> {
+        let (peers, blank) = (&self.peers, Entry::default());
+        let stored = register.0.get(&peers.own).unwrap_or(&blank);
+        let accepted = self.keys.accepted_shared(&()).await?.unwrap_or_default();
+        let mut wanted: BTreeMap<_, _> =
+            register::lists(accepted.iter().map(|id| (id, is_connected(id))));
+        let at = |key: &String| Address::new(peers.own.as_str(), key);
+        let gone = stored
+            .lists
+            .keys()
+            .filter(|key| !wanted.contains_key(*key))
+            .map(at)
+            .collect::<Result<Vec<_>, _>>()?;
+        wanted.retain(|key, list| {
+            stored
+                .lists
+                .get(key)
+                .is_none_or(|stored| stored.as_bytes() != list)
+        });
+        if !accepted.is_empty()
+            && pulse.is_some_and(|pulse| {
+                stored
+                    .silence()
+                    .is_none_or(|silence| !(0..pulse).contains(&silence))
+            })
+        {
+            wanted.insert(register::ABOUT.into(), register::about(&peers.name));
+        }
+        let records = wanted
+            .into_iter()
+            .map(|(key, value)| at(&key).map(|at| Record::new(at, value.into())));
+        let (records, cache) = (records.collect::<Result<Vec<_>, _>>()?, self.store.cache());
+        if !records.is_empty() {
+            cache.store_many(&records).await?;
+        }
+        if !gone.is_empty() {
+            cache.flush_many(&gone).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Every minion that has a mine, and perhaps some that had one.
+struct MineOwners {
+    layout: Layout,
+    bank: Bank,
+    ids: BTreeSet<MinionId>,
+}
+
+#[async_trait]
+impl Derived for MineOwners {
+    async fn update(
+        &mut self,
+        cache: &dyn CacheBackend,
+        changes: Changes,
+    ) -> Result<(), CacheError> {
+        let addresses = match changes {
+            Changes::Only(named) => named,
+            Changes::Any => bulk::addresses(cache, &self.bank)
+                .await
+                .inspect(|_| self.ids.clear())?,
+        };
+        let records = addresses
+            .iter()
+            .filter_map(|address| self.layout.identify(address));
+        self.ids.extend(
+            records
+                .filter(|(_, kind)| *kind == Kind::Mine)
+                .map(|(id, _)| id),
+        );
+        Ok(())
+    }
+}

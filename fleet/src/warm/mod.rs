@@ -1,0 +1,189 @@
+//! A daemon's copy of the minions' data. Every use first asks the backend what has changed, so it
+//! gives what a plain read would, without the reading.
+
+mod receipts;
+mod shelf;
+mod table;
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use salt_rs_cache::CacheError;
+use salt_rs_model::{MinionId, View};
+use tokio::sync::MappedMutexGuard;
+
+pub(crate) use receipts::Receipts;
+use shelf::Shelf;
+
+use crate::followed::Followed;
+use crate::layout::Kind;
+use crate::store::{Damage, MinionStore};
+use crate::{FleetError, Roster};
+
+/// How often a bank is read whole, whatever its signal says.
+pub(crate) const LONGEST_TRUST: Duration = Duration::from_mins(10);
+/// So few minions of a fleet that is over so large are read directly, because a change to any
+/// other might have the whole bank read first.
+const FEW: usize = 8;
+const LARGE_FLEET: usize = 100;
+
+pub(crate) struct Warm {
+    /// For each kind of data.
+    budget: usize,
+    pub(crate) receipts: Arc<Receipts>,
+    /// One for each bank of the layout.
+    shelves: OnceLock<Vec<Followed<Shelf>>>,
+    is_over_budget: [AtomicBool; 3],
+    fleet_size: AtomicUsize,
+}
+
+/// One kind of data of some minions, up to date.
+pub(crate) struct Held<'a> {
+    shelf: MappedMutexGuard<'a, Shelf>,
+    kind: Kind,
+    pub(crate) rows: Vec<usize>,
+}
+
+/// What the cache lacks.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Audit {
+    /// The accepted minions whose grains or pillar are missing, unreadable, or older than this
+    /// master last wrote them. Sorted.
+    pub lacking: Vec<MinionId>,
+    /// Those whose mine has gone or gone back in time, since the last audit.
+    pub lost_mines: Vec<MinionId>,
+    /// How many records had to be read.
+    pub records_read: usize,
+    /// The kinds of data that are too large to keep, such as `pillar`.
+    pub over_budget: Vec<&'static str>,
+}
+
+impl Warm {
+    pub(crate) fn new(budget: usize) -> Self {
+        Self {
+            budget,
+            receipts: Arc::default(),
+            shelves: OnceLock::new(),
+            is_over_budget: Default::default(),
+            fleet_size: 0.into(),
+        }
+    }
+
+    /// `None` if the backend is the better place to read it.
+    pub(crate) async fn hold(
+        &self,
+        store: &MinionStore,
+        ids: &[MinionId],
+        kind: Kind,
+        asked: Instant,
+    ) -> Result<Option<Held<'_>>, CacheError> {
+        let is_over_budget = || self.is_over_budget[kind as usize].load(Relaxed);
+        if is_over_budget() || ids.len() <= FEW && self.fleet_size.load(Relaxed) > LARGE_FLEET {
+            return Ok(None);
+        }
+        Ok(Some(self.current(store, ids, kind, asked).await?)
+            .filter(|held| held.shelf.table(kind).is_whole()))
+    }
+
+    async fn shelf(&self, store: &MinionStore, kind: Kind) -> Result<&Followed<Shelf>, CacheError> {
+        let layout = store.layout(&[]).await?;
+        let shelves = self.shelves.get_or_init(|| {
+            let shelf = |bank: &salt_rs_cache::Bank| {
+                Followed::new(
+                    bank.clone(),
+                    Shelf::new(layout, bank, self.budget, self.receipts.clone()),
+                    true,
+                )
+            };
+            layout.banks().iter().map(shelf).collect()
+        });
+        Ok(&shelves[layout.position_of_bank(kind)])
+    }
+
+    async fn current(
+        &self,
+        store: &MinionStore,
+        ids: &[MinionId],
+        kind: Kind,
+        asked: Instant,
+    ) -> Result<Held<'_>, CacheError> {
+        let shelf = self.shelf(store, kind).await?;
+        let (shelf, rows) = shelf
+            .current(store.cache(), asked, |shelf| shelf.rows_of(ids))
+            .await?;
+        self.is_over_budget[kind as usize].store(!shelf.table(kind).is_whole(), Relaxed);
+        Ok(Held { shelf, kind, rows })
+    }
+}
+
+impl Held<'_> {
+    pub(crate) fn index(&self) -> &salt_rs_targeting::Index {
+        &self.shelf.table(self.kind).index
+    }
+
+    /// With the position of each among the minions that were asked for.
+    pub(crate) fn records(&self) -> impl Iterator<Item = (usize, View<'_>)> {
+        let table = self.shelf.table(self.kind);
+        (self.rows.iter().enumerate())
+            .filter_map(|(position, row)| Some((position, table.data(*row)?.view())))
+    }
+
+    pub(crate) fn damage(&self, ids: &[MinionId]) -> impl Iterator<Item = Damage> {
+        let (table, kind) = (self.shelf.table(self.kind), self.kind);
+        (ids.iter().zip(&self.rows)).filter_map(move |(id, row)| {
+            Some(Damage {
+                cause: table.damage(*row)?.clone(),
+                id: id.clone(),
+                kind,
+            })
+        })
+    }
+}
+
+impl Roster {
+    /// Brings a [warm](Self::warmed) roster up to date, and says what the cache lacks.
+    ///
+    /// Only the sorted `connected` are expected to have what this master last wrote for them. Others
+    /// may have moved to another master, and could not be asked again anyway.
+    pub async fn audit(&self, connected: &[MinionId]) -> Result<Audit, FleetError> {
+        let (mut audit, asked) = (Audit::default(), Instant::now());
+        let (Some(warm), Some(ids)) = (&self.warm, self.keys.accepted_shared(&()).await?) else {
+            return Ok(audit);
+        };
+        warm.fleet_size.store(ids.len(), Relaxed);
+        warm.receipts.keep_only(connected);
+        let mut is_lacking = vec![false; ids.len()];
+        for kind in Kind::ALL.into_iter().filter(|kind| self.caches(*kind)) {
+            warm.shelf(&self.store, kind)
+                .await?
+                .distrust_after(LONGEST_TRUST, Shelf::tidy)
+                .await;
+            let Held {
+                mut shelf, rows, ..
+            } = warm.current(&self.store, &ids, kind, asked).await?;
+            audit.records_read += shelf.take_records_read(asked);
+            audit
+                .over_budget
+                .extend((!shelf.table(kind).is_whole()).then(|| kind.name()));
+            for ((id, row), is_lacking) in ids.iter().zip(rows).zip(&mut is_lacking) {
+                match kind {
+                    Kind::Mine => audit
+                        .lost_mines
+                        .extend(shelf.take_loss_of_mine(row, asked).then(|| id.clone())),
+                    _ => *is_lacking |= !shelf.table(kind).is_usable(row),
+                }
+            }
+        }
+        audit.lacking = (ids.iter().zip(is_lacking))
+            .filter_map(|(id, lacks)| lacks.then(|| id.clone()))
+            .collect();
+        Ok(audit)
+    }
+
+    /// An operator is about to remove or rewrite data of `ids`, which is then no loss.
+    pub fn expect_clearing(&self, ids: &[MinionId]) {
+        self.warm.iter().for_each(|warm| warm.receipts.forget(ids));
+    }
+}

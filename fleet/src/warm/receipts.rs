@@ -1,0 +1,114 @@
+//! What this master has written, to notice a store that goes back in time.
+//!
+//! Redis acknowledges a write before its replicas have it. After a failover the older record is
+//! there again, and looks as good as any.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use salt_rs_cache::Timestamp;
+use salt_rs_model::MinionId;
+
+use crate::layout::Kind;
+
+const REMEMBERED: usize = 4;
+
+/// By minion, and by the first kind of data in the record.
+#[derive(Default)]
+pub(crate) struct Receipts {
+    all: Mutex<HashMap<MinionId, [Option<Receipt>; 3]>>,
+    hasher: RandomState,
+}
+
+#[derive(Clone)]
+pub(super) struct Receipt {
+    /// `None` for a removal.
+    pub(super) digest: Option<u64>,
+    /// `None` once another writer has replaced the record, or its loss has been reported.
+    time: Option<Timestamp>,
+    /// Our earlier values, the latest first. `None` if this write only repeated the last.
+    replaced: Option<Vec<u64>>,
+    noted: Instant,
+}
+
+impl Receipt {
+    /// Whether a stored value that is not this one is older. `seen` are values read there before.
+    ///
+    /// Within one second, or where a cluster has lost a value and kept its time, only the value tells.
+    pub(super) fn is_newer_than(
+        &self,
+        digest: u64,
+        time: Option<Timestamp>,
+        seen: &[Option<u64>],
+    ) -> bool {
+        let is_former = self
+            .replaced
+            .as_ref()
+            .is_some_and(|own| own.contains(&digest) || seen.contains(&Some(digest)));
+        time.is_some() && (time < self.time || time == self.time && is_former)
+    }
+}
+
+impl Receipts {
+    pub(super) fn digest(&self, value: &[u8]) -> u64 {
+        self.hasher.hash_one(value)
+    }
+
+    /// `time` must be no later than the one that the store has for the write.
+    pub(crate) fn note(&self, id: &MinionId, kind: Kind, value: Option<&[u8]>, time: Timestamp) {
+        let digest = value.map(|value| self.digest(value));
+        let mut all = self.all.lock();
+        let receipt = &mut all.entry(id.clone()).or_default()[kind as usize];
+        let replaced = match receipt.take() {
+            Some(last) if last.digest == digest => None,
+            Some(last) => Some(
+                last.digest
+                    .into_iter()
+                    .chain(last.replaced.into_iter().flatten())
+                    .take(REMEMBERED)
+                    .collect(),
+            ),
+            None => Some(Vec::new()),
+        };
+        *receipt = Some(Receipt {
+            digest,
+            time: Some(time),
+            replaced,
+            noted: Instant::now(),
+        });
+    }
+
+    /// The write that a read which began at `read` must show, unless there has been a later one.
+    pub(super) fn binding(&self, id: &MinionId, kind: Kind, read: Instant) -> Option<Receipt> {
+        let all = self.all.lock();
+        (all.get(id)?[kind as usize].as_ref())
+            .filter(|receipt| receipt.time.is_some() && receipt.noted < read)
+            .cloned()
+    }
+
+    /// `receipt` no longer binds.
+    pub(super) fn retire(&self, id: &MinionId, kind: Kind, receipt: &Receipt) {
+        if let Some(Some(held)) = self
+            .all
+            .lock()
+            .get_mut(id)
+            .map(|own| &mut own[kind as usize])
+            && held.noted == receipt.noted
+        {
+            held.time = None;
+        }
+    }
+
+    pub(super) fn keep_only(&self, sorted: &[MinionId]) {
+        self.all
+            .lock()
+            .retain(|id, _| sorted.binary_search(id).is_ok());
+    }
+
+    pub(super) fn forget(&self, ids: &[MinionId]) {
+        let mut all = self.all.lock();
+        ids.iter().for_each(|id| _ = all.remove(id));
+    }
+}

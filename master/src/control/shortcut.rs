@@ -1,0 +1,81 @@
+//! Questions that a command could answer by itself, and a daemon answers sooner from memory.
+
+use std::time::Duration;
+
+use salt_rs_cache::Location;
+use salt_rs_fleet::{Blame, FleetError, Reporter};
+use salt_rs_model::{Config, MinionId, Packed};
+
+use super::messages::{MineQuestion, Question, Request};
+use super::{Client, Selector, Update};
+
+/// A daemon that takes longer to greet is passed over.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Equal for a command and a daemon that would give the same answers. The environment can move a cache.
+pub(crate) fn viewpoint(config: &Config, cache: &Location) -> String {
+    format!("{} {cache}", config.digest())
+}
+
+/// Whom the daemon would select. `None` if there is none to ask, or it was started with other settings.
+pub async fn preview(
+    config: &Config,
+    cache: &Location,
+    selector: Selector,
+    reporter: &dyn Reporter,
+) -> Result<Option<Vec<MinionId>>, FleetError> {
+    Ok(
+        match ask(config, cache, Question::Preview(selector), reporter).await? {
+            Some(Update::Selected(ids)) => Some(ids),
+            _ => None,
+        },
+    )
+}
+
+pub(crate) async fn read_mine(
+    config: &Config,
+    cache: &Location,
+    question: MineQuestion,
+    reporter: &dyn Reporter,
+) -> Result<Option<Packed>, FleetError> {
+    Ok(
+        match ask(config, cache, Question::Mine(question), reporter).await? {
+            Some(Update::Mine(found)) => Some(found),
+            _ => None,
+        },
+    )
+}
+
+async fn ask(
+    config: &Config,
+    cache: &Location,
+    question: Question,
+    reporter: &dyn Reporter,
+) -> Result<Option<Update>, FleetError> {
+    let (client, request) = (
+        Client::new(config)?,
+        Request::Shortcut {
+            viewpoint: viewpoint(config, cache),
+            question,
+        },
+    );
+    let Ok(Ok(Some(mut updates))) =
+        tokio::time::timeout(PATIENCE, client.ask_if_running(request)).await
+    else {
+        return Ok(None);
+    };
+    let (mut notes, mut answer) = (Vec::new(), None);
+    loop {
+        match updates.next_or_hangup().await {
+            Ok(Ok(Some(Update::Note(note)))) => notes.push(note),
+            Ok(Ok(Some(update))) => answer = Some(update),
+            Ok(Ok(None)) => break,
+            // Asking a cache that is down a second time would only double the wait.
+            Ok(Err(error)) if error.blame() == Blame::Outage => return Err(error),
+            // It has stopped, or is an earlier release.
+            _ => return Ok(None),
+        }
+    }
+    notes.iter().for_each(|note| reporter.note(note));
+    Ok(answer)
+}

@@ -1,0 +1,259 @@
+//! What the master counts and times. Every label is a word from this folder, so nothing that a
+//! minion sends can reach a scrape.
+
+mod cache;
+mod endpoint;
+
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+pub(crate) use cache::Measured;
+pub(crate) use endpoint::Endpoint;
+
+use crate::state::Master;
+
+type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
+
+const SECONDS: [f64; 14] = [
+    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0,
+];
+
+/// What went wrong.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    Cache,
+    JobCache,
+    Pillar,
+    Request,
+}
+
+/// The limit that made the master turn something away.
+#[derive(Clone, Copy)]
+pub(crate) enum Limit {
+    Connections,
+    MessageMemory,
+    SignIns,
+    MaxMinions,
+    PendingKeys,
+    QueuedWrites,
+    SubscriberBacklog,
+}
+
+/// Where work waits its turn.
+#[derive(Clone, Copy)]
+pub(crate) enum Queue {
+    SignIns,
+    Pillars,
+    Jobs,
+    Writes,
+}
+
+const FAULTS: [&str; 4] = ["cache", "job_cache", "pillar", "request"];
+const LIMITS: [&str; 7] = [
+    "connections",
+    "message_memory",
+    "sign_ins",
+    "max_minions",
+    "pending_keys",
+    "queued_writes",
+    "subscriber_backlog",
+];
+const QUEUES: [&str; 4] = ["sign_ins", "pillars", "jobs", "writes"];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub(crate) sign_ins: Counter,
+    pub(crate) returns: Counter,
+    pub(crate) unanswered: Counter,
+    pub(crate) unknown_minions: Gauge,
+    pub(crate) job_seconds: Histogram,
+    pub(crate) selection_seconds: Histogram,
+    cache_seconds: Labelled<Histogram>,
+    cache_is_down: AtomicBool,
+    faults: [Counter; 4],
+    shed: [Counter; 7],
+    queues: [Gauge; 4],
+    readings: Vec<(Gauge, Reading)>,
+}
+
+type Reading = fn(&Master) -> usize;
+
+const READINGS: [(&str, &str, Reading); 7] = [
+    ("minions_accepted", "Accepted keys", |master| {
+        master.presence.expected().len()
+    }),
+    (
+        "minions_connected",
+        "Minions with an authenticated connection",
+        |master| master.presence.count(),
+    ),
+    ("subscribers", "Connections that are sent jobs", |master| {
+        master.subscribers.count()
+    }),
+    ("connections", "Open connections on both ports", |master| {
+        master.gate.count()
+    }),
+    ("connections_limit", "How many there may be", |master| {
+        master.gate.max_connections
+    }),
+    (
+        "queued_write_bytes",
+        "Minion data that waits for the cache",
+        |master| master.writes.bytes(),
+    ),
+    (
+        "subscriber_backlog_bytes",
+        "Jobs that the slowest subscriber has not read",
+        |master| master.subscribers.longest_backlog(),
+    ),
+];
+
+/// A place in a queue, until it is dropped.
+pub(crate) struct Place(Gauge);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+fn add<M: prometheus_client::registry::Metric + Clone>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    metric: M,
+) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// Each is there from the start, so that its first rise shows as one.
+fn each<M: Clone + Default, const N: usize>(
+    family: Labelled<M>,
+    label: &'static str,
+    words: [&'static str; N],
+) -> [M; N] {
+    words.map(|word| family.get_or_create_owned(&[(label, word)]))
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("salt");
+        let (all, timer): (_, fn() -> Histogram) = (&mut registry, || Histogram::new(SECONDS));
+        Self {
+            readings: READINGS
+                .map(|(name, help, read)| (add(all, name, help, Gauge::default()), read))
+                .into(),
+            unknown_minions: add(
+                all,
+                "minions_unknown",
+                "Accepted minions that lack usable grains or pillar in the cache",
+                Gauge::default(),
+            ),
+            sign_ins: add(
+                all,
+                "sign_ins",
+                "Sign-ins that were accepted",
+                Counter::default(),
+            ),
+            returns: add(
+                all,
+                "returns",
+                "Returns that were acknowledged",
+                Counter::default(),
+            ),
+            unanswered: add(
+                all,
+                "missing_returns",
+                "Returns that a command waited for in vain",
+                Counter::default(),
+            ),
+            job_seconds: add(
+                all,
+                "job_seconds",
+                "From sending a job to the end of the wait for it",
+                timer(),
+            ),
+            selection_seconds: add(
+                all,
+                "selection_seconds",
+                "From a target to its minions",
+                timer(),
+            ),
+            cache_seconds: add(
+                all,
+                "cache_seconds",
+                "Waiting for the cache, retries included",
+                Family::new_with_constructor(timer),
+            ),
+            faults: each(
+                add(
+                    all,
+                    "errors",
+                    "Failed operations and refused requests",
+                    Family::default(),
+                ),
+                "kind",
+                FAULTS,
+            ),
+            shed: each(
+                add(
+                    all,
+                    "shed",
+                    "What was turned away at a limit",
+                    Family::default(),
+                ),
+                "limit",
+                LIMITS,
+            ),
+            queues: each(
+                add(
+                    all,
+                    "queue_depth",
+                    "Work that is waiting or under way",
+                    Family::default(),
+                ),
+                "queue",
+                QUEUES,
+            ),
+            cache_is_down: AtomicBool::new(false),
+            registry,
+        }
+    }
+
+    pub(crate) fn fail(&self, fault: Fault) {
+        self.faults[fault as usize].inc();
+    }
+
+    pub(crate) fn shed(&self, limit: Limit) {
+        self.shed[limit as usize].inc();
+    }
+
+    pub(crate) fn join(&self, queue: Queue) -> Place {
+        let depth = self.queues[queue as usize].clone();
+        depth.inc();
+        Place(depth)
+    }
+
+    /// In the OpenMetrics text format.
+    fn report(&self, master: &Master) -> String {
+        self.readings
+            .iter()
+            .for_each(|(gauge, read)| _ = gauge.set(read(master) as i64));
+        self.queues[Queue::Writes as usize].set(master.writes.len() as i64);
+        let mut text = String::new();
+        encode(&mut text, &self.registry).expect("a string takes any text");
+        text
+    }
+}
+
+pub(crate) fn time_since(start: Instant, histogram: &Histogram) {
+    histogram.observe(start.elapsed().as_secs_f64());
+}

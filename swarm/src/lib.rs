@@ -1,0 +1,171 @@
+//! Thousands of minions in one process, for loading a master: salt-rs's or Python Salt's.
+//!
+//! Each has its own id, grains, session and two connections, checks the master's signatures, and
+//! matches each job itself. None runs anything.
+
+mod connection;
+mod grains;
+mod minion;
+
+use std::fs::File;
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Parser;
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use salt_rs_model::files;
+use salt_rs_wire::{PrivateKey, Transport};
+use serde::Serialize;
+use tokio::runtime::Runtime;
+use tokio::sync::{Semaphore, mpsc};
+
+use connection::Line;
+use minion::{Minion, Order, Shared};
+
+/// Speak to a Salt master as many minions
+#[derive(Clone, Debug, Parser)]
+#[command(name = "salt-rs-swarm", version, after_help = COMMANDS)]
+#[non_exhaustive]
+pub struct Options {
+    /// The master's request port, such as 127.0.0.1:4506
+    pub master: SocketAddr,
+    /// How many minions
+    #[arg(short = 'n', long, default_value = "1000")]
+    pub minions: NonZero<usize>,
+    /// What their ids start with
+    #[arg(long, default_value = "swarm")]
+    pub prefix: String,
+    /// Use Salt's TCP transport, and not ZeroMQ
+    #[arg(long)]
+    pub tcp: bool,
+    /// Write their keys to this folder of accepted keys. Otherwise they wait to be accepted
+    #[arg(long, value_name = "DIR")]
+    pub accept_in: Option<PathBuf>,
+    /// How many may be starting at once. All reconnect at once regardless [default: all]
+    #[arg(long, value_name = "N")]
+    pub at_once: Option<NonZero<usize>>,
+    /// Share so many request connections, where open files are too few for one each
+    #[arg(long, value_name = "N")]
+    pub request_connections: Option<NonZero<usize>>,
+    /// The longest wait before reconnecting, which for Salt's minions is about 10
+    #[arg(long, value_name = "SECONDS", default_value = "10")]
+    pub reconnect_within: NonZero<u16>,
+    /// Write the job and the minion of each return that the master acknowledges to this file
+    #[arg(long, value_name = "FILE")]
+    pub receipts: Option<PathBuf>,
+}
+
+const COMMANDS: &str = "\
+Each line on stdin is answered with the counts so far, as JSON. These lines also do something:
+  sign-in        every minion signs in again
+  reconnect N    N minions, at random, drop their subscriptions and come back";
+
+/// What has happened so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// The minions that are now subscribed, and have their pillar.
+    pub ready: usize,
+    /// Sign-ins that were accepted.
+    pub sign_ins: usize,
+    /// Sign-ins that were told to wait.
+    pub pending: usize,
+    /// Sign-ins that were rejected or denied. A stock minion would have exited.
+    pub refused: usize,
+    /// Returns that were acknowledged.
+    pub returns: usize,
+    /// Times that a minion lost the master, or gave up waiting for it.
+    pub failures: usize,
+}
+
+/// The minions, until this is dropped.
+pub struct Swarm {
+    shared: Arc<Shared>,
+    orders: Vec<mpsc::UnboundedSender<Order>>,
+    _runtime: Runtime,
+}
+
+impl Swarm {
+    /// Starts them on threads of their own.
+    pub fn start(options: Options) -> io::Result<Self> {
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current = limit.maximum;
+        let _ = setrlimit(Resource::Nofile, limit);
+
+        // Making 10,000 would take an hour. A master does the same work for each id either way.
+        let key = PrivateKey::generate(2048).map_err(io::Error::other)?;
+        let (runtime, count) = (Runtime::new()?, options.minions.get());
+        let transport = if options.tcp {
+            Transport::Tcp
+        } else {
+            Transport::ZeroMq
+        };
+        let receipts = options
+            .receipts
+            .as_ref()
+            .map(|path| File::create(path).map_err(files::naming(path)));
+        let shared = Arc::new(Shared {
+            starting: Semaphore::new(options.at_once.map_or(count, NonZero::get).min(count)),
+            receipts: receipts.transpose()?,
+            counts: Mutex::default(),
+            recent_targets: Mutex::default(),
+            transport,
+            key,
+            options,
+        });
+        let Shared { options, key, .. } = &*shared;
+        let _entered = runtime.enter();
+        let lines = 0..options
+            .request_connections
+            .map_or(count, NonZero::get)
+            .min(count);
+        let lines = Vec::from_iter(lines.map(|_| Line::new(options.master, transport)));
+        let minions = (0..count)
+            .map(|number| Minion::new(number, lines[number % lines.len()].clone(), shared.clone()));
+        let minions = minions.collect::<io::Result<Vec<_>>>()?;
+        if let Some(dir) = &options.accept_in {
+            let pem = key.public().to_pem();
+            for path in minions.iter().map(|minion| dir.join(minion.id().as_str())) {
+                files::replace(&path, pem.as_bytes(), 0o644).map_err(files::naming(&path))?;
+            }
+        }
+        let start = |minion: Minion| {
+            let (sender, receiver) = mpsc::unbounded_channel();
+            runtime.spawn(minion.live(receiver));
+            sender
+        };
+        Ok(Self {
+            orders: minions.into_iter().map(start).collect(),
+            shared,
+            _runtime: runtime,
+        })
+    }
+
+    /// What has happened so far.
+    pub fn counts(&self) -> Counts {
+        *self.shared.counts.lock()
+    }
+
+    /// Has every minion sign in again, as after a rotation of keys.
+    pub fn sign_in(&self) {
+        self.orders
+            .iter()
+            .for_each(|minion| _ = minion.send(Order::SignIn));
+    }
+
+    /// Has `count` minions, at random, drop their subscriptions and come back.
+    pub fn reconnect(&self, count: usize) {
+        let chosen = rand::seq::index::sample(
+            &mut rand::rng(),
+            self.orders.len(),
+            count.min(self.orders.len()),
+        );
+        chosen
+            .into_iter()
+            .for_each(|number| _ = self.orders[number].send(Order::Reconnect));
+    }
+}
