@@ -60,6 +60,16 @@ need_venv() {
 need_rust() {
   have cargo || missing "cargo is not on PATH. Install Rust 1.95 or later."
   have cc || apt_install build-essential >&2 || missing "there is no C compiler (apt-get install build-essential)."
+  need_openssl
+}
+
+need_openssl() {
+  if [ -n "${OPENSSL_DIR:-}" ] || pkg-config --exists openssl 2>/dev/null; then return; fi
+  echo "Installing OpenSSL's headers" >&2
+  if apt_install libssl-dev >&2 && apt_install pkg-config >&2; then return; fi
+  [ -d "$tools_dir/openssl/include" ] || conda_install openssl 3 >&2 ||
+    missing "OpenSSL's headers are missing (apt-get install libssl-dev pkg-config)."
+  export OPENSSL_DIR=$tools_dir/openssl RUSTFLAGS="${RUSTFLAGS:-} -C link-arg=-Wl,-rpath,$tools_dir/openssl/lib"
 }
 
 need_servers() {

@@ -21,4 +21,5 @@ mod python_salt;
 mod redis;
 mod reference;
 mod runners;
+mod scale;
 mod selection;

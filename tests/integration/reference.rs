@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use salt_rs::Registry;
-use salt_rs_fleet::{Fleet, FleetError, Reporter, Unknowns};
-use salt_rs_model::{Config, MinionId, Node, Packed};
+use salt_rs_fleet::{FleetError, Roster, Unknowns};
+use salt_rs_model::{MinionId, Node, Packed};
 use salt_rs_targeting::TargetKind;
 
 use crate::support::{Layout, Master, Python, block_on, repo_path};
@@ -55,20 +55,19 @@ fn load(dir: &Path, master: &Master, layout: Layout) -> Vec<Case> {
     read("cases.jsonl").lines().map(case).collect()
 }
 
-struct Silent;
-
-impl Reporter for Silent {
-    fn note(&self, _: &str) {}
+fn assert_agreement(master: &Master, cases: &[Case]) {
+    let config = master.config();
+    assert_agreement_of(
+        &Roster::new(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
+        cases,
+    );
 }
 
-fn assert_agreement(master: &Master, cases: &[Case]) {
-    let (config, backends) = (master.config(), Registry::builtin());
-    let open = |config: &Config| backends.open(config);
-    let fleet = Fleet::new(&config, &open, &Silent).unwrap();
+fn assert_agreement_of(fleet: &Roster, cases: &[Case]) {
     let select = async |case: &Case| {
         let kind = TargetKind::from_name(&case.kind).unwrap();
         let target = fleet.parser().parse(kind, &case.target)?;
-        let selection = fleet.select(&target, Unknowns::Exclude).await?;
+        let selection = fleet.select(&target, Unknowns::Exclude, &()).await?;
         assert_eq!(selection.unknown, []);
         Ok(Vec::from_iter(
             selection.selected.iter().map(MinionId::to_string),
@@ -101,6 +100,19 @@ fn all_reference_cases_pass(master: &Master) {
         assert_eq!(cases.len(), 1759);
         assert_agreement(master, &cases);
     }
+}
+
+#[test]
+fn all_reference_cases_pass_in_the_daemons_index() {
+    let master = Master::new("");
+    let (cases, config) = (
+        load(&repo_path(DATA), &master, Layout::Salt3008),
+        master.config(),
+    );
+    assert_agreement_of(
+        &Roster::warmed(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
+        &cases,
+    );
 }
 
 #[test]

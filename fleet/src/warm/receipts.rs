@@ -28,8 +28,10 @@ pub(super) struct Receipt {
     pub(super) digest: Option<u64>,
     /// `None` once another writer has replaced the record, or its loss has been reported.
     time: Option<Timestamp>,
-    /// Our earlier values, the latest first. `None` if this write only repeated the last.
-    replaced: Option<Vec<u64>>,
+    /// Our earlier values, the latest first.
+    replaced: Vec<u64>,
+    /// Whether it only wrote our last value again. Another master's form of the same data is then as good.
+    is_repeat: bool,
     noted: Instant,
 }
 
@@ -43,10 +45,8 @@ impl Receipt {
         time: Option<Timestamp>,
         seen: &[Option<u64>],
     ) -> bool {
-        let is_former = self
-            .replaced
-            .as_ref()
-            .is_some_and(|own| own.contains(&digest) || seen.contains(&Some(digest)));
+        let is_former =
+            self.replaced.contains(&digest) || !self.is_repeat && seen.contains(&Some(digest));
         time.is_some() && (time < self.time || time == self.time && is_former)
     }
 }
@@ -61,21 +61,20 @@ impl Receipts {
         let digest = value.map(|value| self.digest(value));
         let mut all = self.all.lock();
         let receipt = &mut all.entry(id.clone()).or_default()[kind as usize];
-        let replaced = match receipt.take() {
-            Some(last) if last.digest == digest => None,
-            Some(last) => Some(
-                last.digest
-                    .into_iter()
-                    .chain(last.replaced.into_iter().flatten())
-                    .take(REMEMBERED)
-                    .collect(),
-            ),
-            None => Some(Vec::new()),
-        };
+        let is_repeat = receipt.as_ref().is_some_and(|last| last.digest == digest);
+        let earlier = receipt
+            .take()
+            .into_iter()
+            .flat_map(|last| last.digest.into_iter().chain(last.replaced));
+        let replaced = earlier
+            .filter(|old| Some(*old) != digest)
+            .take(REMEMBERED)
+            .collect();
         *receipt = Some(Receipt {
             digest,
             time: Some(time),
             replaced,
+            is_repeat,
             noted: Instant::now(),
         });
     }

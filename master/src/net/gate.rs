@@ -1,6 +1,7 @@
 //! The limits on connections and on the memory that they fill. Past one, those that take the most
 //! and have proved the least go first.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -143,8 +144,11 @@ impl Table {
         (self.entries.values()).for_each(|entry| {
             counts.entry(entry.address).or_default()[entry.standing as usize] += 1
         });
-        let unexcused = |[silent, greeted, authenticated]: [usize; 3]| {
-            silent + greeted.saturating_sub(authenticated)
+        let crowding = |[silent, greeted, authenticated]: [usize; 3]| {
+            Reverse((
+                silent + greeted.saturating_sub(authenticated),
+                silent + greeted,
+            ))
         };
         let rank = |(number, entry): &(&u64, &Entry)| {
             // Among those that have greeted, the long-standing ones are the minions being served.
@@ -153,7 +157,7 @@ impl Table {
             } else {
                 !**number
             };
-            (!unexcused(counts[&entry.address]), entry.standing, order)
+            (crowding(counts[&entry.address]), entry.standing, order)
         };
         anonymous().min_by_key(rank).map(|(number, _)| *number)
     }
@@ -241,6 +245,18 @@ mod tests {
         let newcomer = admit(&gate, 2, Standing::Silent);
         assert_eq!(closed(flood.each_ref()), [false, true, true]);
         assert_eq!(closed([&minion, &quiet, &newcomer]), [false; 3]);
+    }
+
+    #[test]
+    fn minions_behind_one_address_keep_their_subscriptions() {
+        let gate = Gate::new(4, BUDGETS);
+        let served = [Standing::Authenticated, Standing::Greeted]
+            .map(|standing| [(); 2].map(|()| admit(&gate, 9, standing)));
+        assert!(admit(&gate, 1, Standing::Silent).close.is_cancelled());
+        assert_eq!(
+            served.each_ref().map(|passes| closed(passes.each_ref())),
+            [[false; 2]; 2]
+        );
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! Scratch masters, and the servers and peers that they talk to.
 
 mod bad_network;
+mod clusters;
 mod daemon;
 mod impostor;
+mod load;
 mod master;
 mod minion;
 mod process;
@@ -12,6 +14,7 @@ mod servers;
 mod tls;
 
 pub(crate) use bad_network::BadNetwork;
+pub(crate) use clusters::Cluster;
 pub(crate) use daemon::Daemon;
 pub(crate) use impostor::{Connection, Impostor, key_pair};
 pub(crate) use master::{Layout, Master, Run, block_on, packed, repo_path};

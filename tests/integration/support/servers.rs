@@ -35,7 +35,17 @@ impl Server {
     pub(crate) const ROOT_TOKEN: &str = "11111111-2222-3333-4444-555555555555";
 
     pub(crate) fn redis(options: &[&str]) -> Self {
-        let port = free_port();
+        Self::redis_on(free_port(), options)
+    }
+
+    /// It comes back empty.
+    pub(crate) fn restart_redis(&mut self) {
+        self.signal(Signal::KILL);
+        self.process.wait().unwrap();
+        *self = Self::redis_on(self.port, &[]);
+    }
+
+    fn redis_on(port: u16, options: &[&str]) -> Self {
         let mut command = Command::new("redis-server");
         command.args([
             "--bind",
@@ -45,9 +55,12 @@ impl Server {
             "--port",
             &port.to_string(),
         ]);
-        let server = Self::start("redis", port, command.args(options));
-        server.wait_until(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
-        server
+        Self::start("redis", port, command.args(options)).listening()
+    }
+
+    pub(super) fn listening(self) -> Self {
+        self.wait_until(|| TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        self
     }
 
     /// `settings` is extra configuration in HCL.
@@ -71,7 +84,7 @@ impl Server {
         server
     }
 
-    fn start(name: &'static str, port: u16, command: &mut Command) -> Self {
+    pub(super) fn start(name: &'static str, port: u16, command: &mut Command) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let log = std::fs::File::create(dir.path().join("log")).unwrap();
         command.current_dir(&dir).stdin(Stdio::null());
@@ -86,7 +99,7 @@ impl Server {
         }
     }
 
-    fn wait_until(&self, is_ready: impl Fn() -> bool) {
+    pub(super) fn wait_until(&self, is_ready: impl Fn() -> bool) {
         let deadline = Instant::now() + Duration::from_secs(60);
         while !is_ready() {
             let log = || std::fs::read_to_string(self.dir.path().join("log")).unwrap();

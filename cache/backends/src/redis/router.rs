@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use futures_util::future::try_join_all;
 use redis::aio::ConnectionLike;
-use redis::{Arg, Cmd, Pipeline, RedisError, RedisFuture, RedisResult, ServerErrorKind, Value};
+use redis::{Arg, Cmd, Pipeline, RedisFuture, RedisResult, ServerErrorKind, Value};
 
 use super::pool::Pool;
 use super::settings::Node;
@@ -56,7 +56,10 @@ impl Router<'_> {
             // While a slot is moving, the keys that have left are served by its new owner, on request.
             if let Value::ServerError(error) = &reply
                 && error.kind() == Some(ServerErrorKind::Ask)
-                && let Some((host, port)) = RedisError::from(error.clone()).redirect_node()
+                && let Some((host, port)) = error
+                    .details()
+                    .and_then(|slot_and_node| slot_and_node.split_once(' ')?.1.rsplit_once(':'))
+                && let Ok(port) = port.parse()
             {
                 let mut asking = redis::pipe();
                 asking.cmd("ASKING").ignore().add_command(command.clone());

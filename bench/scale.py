@@ -1,0 +1,123 @@
+"""Load salt-rs's master and Python Salt's with the same fleet, and print a Markdown table.
+
+CPU time is that of all of a master's processes, less what they use when idle. Its command is not counted.
+"""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from daemons import Command, daemon, memory_mib
+from rig import Site, Swarm, arguments, cpu_seconds, swarm, wait_until
+
+# Rounds are repeated until there have been this many sign-ins or returns.
+LEAST_SAMPLE = 5000
+IDLE_SECONDS = 10
+
+
+@contextlib.contextmanager
+def listening(master: Command, site: Site) -> Iterator[int]:
+    def answers() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", site.port)) == 0
+
+    with daemon(master) as group:
+        wait_until(answers, "starting the master")
+        yield group
+
+
+def ping(client: Command, *target: str) -> tuple[int, float]:
+    """How many minions answered, and how long the command took."""
+    start = time.monotonic()
+    done = subprocess.run([*client, *target, "test.ping", "-t", "120", "--out=txt"], capture_output=True, check=False)
+    return done.stdout.count(b": True\n"), time.monotonic() - start
+
+
+def cpu_for_each(group: int, idle_rate: float, fleet: Swarm, count: str, round_: Callable[[], object]) -> str:
+    start, cpu, before = time.monotonic(), cpu_seconds(group), fleet.counts()[count]
+    while (done := fleet.counts()[count] - before) < LEAST_SAMPLE:
+        round_()
+    used = cpu_seconds(group) - cpu - idle_rate * (time.monotonic() - start)
+    return f"{used / done * 1000:.3f} ms"
+
+
+def measure(salt_rs: Path, master: Command, client: Command, site: Site, minions: int) -> Iterator[tuple[str, str]]:
+    with contextlib.ExitStack() as first_run:
+        group = first_run.enter_context(listening(master, site))
+        with swarm(salt_rs, site, minions, "--at-once=20") as fleet:
+
+            def is_whole() -> bool:
+                return fleet.counts()["ready"] == minions
+
+            def sign_in() -> None:
+                goal = fleet.counts()["sign_ins"] + minions
+                fleet.counts("sign-in")
+                wait_until(lambda: fleet.counts()["sign_ins"] >= goal, "signing in")
+
+            def ping_all() -> None:
+                pings.append(ping(client, "*"))
+                if pings[-1][0] != minions:
+                    raise TimeoutError(f"{pings[-1][0]} answered a ping")
+
+            pings: list[tuple[int, float]] = []
+            yield "All started, 20 at a time", f"{wait_until(is_whole, 'starting', 1200):.0f} s"
+            cpu = cpu_seconds(group)
+            yield "CPU for each start: sign-in, pillar, mine", f"{cpu / minions * 1000:.2f} ms"
+            time.sleep(IDLE_SECONDS)
+            idle_rate = (cpu_seconds(group) - cpu) / IDLE_SECONDS
+            yield "Idle CPU", f"{idle_rate:.1%}"
+            yield "CPU for each sign-in", cpu_for_each(group, idle_rate, fleet, "sign_ins", sign_in)
+            yield "CPU for each return", cpu_for_each(group, idle_rate, fleet, "returns", ping_all)
+            yield "`'*' test.ping`, all answering", f"{min(seconds for _, seconds in pings):.2f} s"
+            answered, seconds = ping(client, "-G", "os:Ubuntu")
+            yield "`-G os:Ubuntu test.ping`", f"{seconds:.2f} s, {answered:,} answer"
+            yield "Memory", f"{memory_mib(group) * 1.048576:.0f} MB"
+
+            first_run.close()
+            with listening(master, site) as group:
+                try:
+                    back = f"{wait_until(is_whole, 'coming back', 180):.0f} s"
+                except TimeoutError:
+                    back = f"{fleet.counts()['ready']:,} after 180 s"
+                yield "After `kill -9`: all back, at once", back
+                yield "Keys refused", str(fleet.counts()["refused"] + fleet.counts()["pending"])
+                if is_whole():
+                    yield "Answering a ping then", f"{ping(client, '*')[0]:,}"
+                    yield "Memory then", f"{memory_mib(group) * 1.048576:.0f} MB"
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--minions", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--masters", nargs="+", choices=["salt-rs", "Salt"], default=["salt-rs", "Salt"])
+    args = parser.parse_args()
+
+    columns: dict[str, dict[str, str]] = {}
+    for name in args.masters:
+        for minions in args.minions:
+            column = columns.setdefault(f"{name}, {minions:,}", {})
+            with tempfile.TemporaryDirectory() as scratch:
+                site, config = Site(Path(scratch)), ["-c", scratch]
+                master, client = [args.salt_rs, "master", *config], [args.salt_rs, *config]
+                if name == "Salt":
+                    master, client = (
+                        [args.salt_venv / "bin" / program, *config] for program in ("salt-master", "salt")
+                    )
+                try:
+                    for row, figure in measure(args.salt_rs, master, client, site, minions):
+                        column[row] = figure
+                        print(f"{name}, {minions:,}: {row}: {figure}", file=sys.stderr, flush=True)
+                except TimeoutError as error:
+                    column["Failed"] = str(error)
+    print("| |", " | ".join(columns), "|\n|---|" + "--:|" * len(columns))
+    for row in dict.fromkeys(row for column in columns.values() for row in column):
+        print(f"| {row} |", " | ".join(column.get(row, "") for column in columns.values()), "|")
+
+
+if __name__ == "__main__":
+    main()

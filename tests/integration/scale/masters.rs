@@ -1,0 +1,177 @@
+//! Several masters on one cache.
+
+use serde_json::json;
+
+use super::count;
+use crate::support::{Impostor, Master, Minion, Python, eventually};
+
+/// Another master with keys of its own, on the cache of `first`.
+fn beside(first: &Master) -> Master {
+    let (config, second) = (first.config(), Master::new(""));
+    second.set(
+        &first
+            .server
+            .as_ref()
+            .map(|server| server.settings())
+            .unwrap_or_default(),
+    );
+    for name in ["cache", "cache.redis.format"] {
+        config
+            .text(name)
+            .unwrap()
+            .inspect(|value| _ = second.set(&format!("{name}: {value}")));
+    }
+    if first.server.is_none() {
+        std::fs::remove_dir_all(second.path("cache")).unwrap();
+        std::os::unix::fs::symlink(first.path("cache"), second.path("cache")).unwrap();
+    }
+    second
+}
+
+on_every_backend!(two_masters_share_the_mine_and_spare_each_others_data);
+fn two_masters_share_the_mine_and_spare_each_others_data(a: &Master) {
+    let b = &beside(a);
+    let peers = [(a, "both"), (b, "both"), (a, "ours"), (b, "theirs")];
+    // With their keys in place, the masters enter the register as they start.
+    peers.iter().for_each(|(master, id)| master.accept(id));
+    let daemons = [a.start(), b.start()];
+    let mut peers = peers.map(|(master, id)| Impostor::enrol(master, id, 1));
+    std::thread::scope(|scope| {
+        for (peer, name) in peers.iter_mut().zip('a'..) {
+            scope.spawn(move || {
+                peer.report_grains("{os: Debian}");
+                (0..15).for_each(|n| {
+                    assert_eq!(
+                        peer.ask("_mine", &format!("data: {{up: 1, {name}{n}: 1}}")),
+                        "True"
+                    )
+                });
+            });
+        }
+    });
+    assert_eq!(
+        a.ask("run cache.mine both").json()["both"]
+            .as_object()
+            .unwrap()
+            .len(),
+        31
+    );
+    for master in [a, b] {
+        master.comes_to(
+            "run mine.get os:Debian up tgt_type=grain",
+            r#"{"both": 1, "ours": 1, "theirs": 1}"#,
+        );
+    }
+    assert_eq!(
+        peers[2].ask("_mine_get", "{tgt: 't*', fun: up}"),
+        "{'theirs': 1}"
+    );
+    a.ask("-G os:Debian").answers(r#"["both", "ours"]"#);
+    a.ask("run cache.status").exits(0);
+    a.ask("run cache.prune no_key=True dry_run=False")
+        .says("spared, as another master accepts them: theirs");
+
+    a.run(&["key", "-y", "-D"])
+        .exits(0)
+        .says("kept the cached data of both: also accepted by the master");
+    b.ask("run cache.list mine")
+        .answers(r#"["both", "theirs"]"#);
+    drop(daemons);
+    b.run(&["key", "-y", "-d", "both"])
+        .exits(0)
+        .never_says("kept");
+    b.ask("run cache.list grains").answers(r#"["theirs"]"#);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_minion_at_another_master_is_neither_awaited_nor_removed_and_fails_over() {
+    let a = Master::on_redis("");
+    let b = beside(&a);
+    let masters = format!(
+        "master: ['127.0.0.1:{}', '127.0.0.1:{}']\npublish_port: ~\nmaster_type: failover",
+        a.request_port, b.request_port
+    );
+    let first = a.start();
+    let _minion = Minion::ours(&a, "web1", &masters);
+    b.write(
+        "pki/minions/web1",
+        std::fs::read(a.path("pki/minions/web1")).unwrap(),
+    );
+    let _second = b.start();
+    a.ask("web1 mine.send test.ping").exits(0);
+    eventually(|| {
+        Some(b.ask("web1 test.ping -t 0.1"))
+            .filter(|run| !run.stderr.contains("connected to another master: web1"))
+    });
+    // It would outlast the test if it waited.
+    b.spawn(&["-G", "kernel:Linux", "test.ping", "-t", "600"])
+        .finish()
+        .exits(1)
+        .shows("[Not connected]");
+    b.ask("run manage.down removekeys=True")
+        .prints(r#"["web1"]"#);
+    assert!(b.path("pki/minions/web1").exists());
+
+    drop(first);
+    b.comes_to("-G kernel:Linux test.ping", r#"{"web1": true}"#);
+    b.ask("web1 mine.get * test.ping")
+        .answers(r#"{"web1": {"web1": true}}"#);
+}
+
+#[test]
+#[ignore = "needs Python Salt and redis-server"]
+fn a_python_master_shares_the_cache_and_its_clean_up_is_mended() {
+    let ours = Master::on_redis("cache.python_masters: True");
+    let theirs = beside(&ours);
+    let python = Python::Salt3008;
+    let (daemon, _theirs) = (ours.start(), python.start_master(&theirs));
+    let _minions = [ours.swarm("rs", 2, &[]), theirs.swarm("py", 2, &[])];
+
+    let addresses = |ids: serde_json::Value| {
+        Vec::from_iter(ids.as_object().unwrap().keys().map(|id| id[..3].to_owned()))
+    };
+    assert_eq!(
+        addresses(
+            ours.ask("-G kernel:Linux test.ping --static")
+                .exits(0)
+                .json()
+        ),
+        ["rs0", "rs1"]
+    );
+    assert_eq!(
+        addresses(ours.ask("run mine.get * network.ip_addrs").json()),
+        ["py0", "py1", "rs0", "rs1"]
+    );
+    assert_eq!(
+        python.ask("salt", &theirs, "py0* test.ping -t 60"),
+        json!({"py0.ams1.example.com": true})
+    );
+    assert_eq!(
+        python.peer(
+            "call",
+            &theirs,
+            &[r#"("fetch", "mine", "rs1.fra2.example.com")"#]
+        ),
+        json!(["{'network.ip_addrs': ['10.0.0.1']}"])
+    );
+    ours.ask("run cache.prune no_key=True")
+        .fails(64, "would remove their minions too");
+    ours.accept("py0.ams1.example.com");
+    ours.run(&["key", "-y", "-d", "py0*"])
+        .exits(0)
+        .says("a Python master may need it");
+    assert_eq!(count(&ours.ask("run cache.list grains")), 4);
+
+    // Without `preserve_minion_cache`, Salt purges every id that it has no key for.
+    let mut salt_key = python.program("salt-key");
+    crate::support::Run::of(
+        salt_key
+            .arg("-c")
+            .arg(theirs.path(""))
+            .args(["-y", "-d", "py1*"]),
+    )
+    .exits(0);
+    daemon.comes_to_say("asking for the grains of rs");
+    eventually(|| Some(ours.ask("-G kernel:Linux")).filter(|run| count(run) < 2));
+}
