@@ -46,10 +46,12 @@ def cpu_for_each(group: int, idle_rate: float, fleet: Swarm, count: str, round_:
     return f"{used / done * 1000:.3f} ms"
 
 
-def measure(salt_rs: Path, master: Command, client: Command, site: Site, minions: int) -> Iterator[tuple[str, str]]:
+def measure(
+    salt_rs: Path, master: Command, client: Command, site: Site, minions: int, options: list[str]
+) -> Iterator[tuple[str, str]]:
     with contextlib.ExitStack() as first_run:
         group = first_run.enter_context(listening(master, site))
-        with swarm(salt_rs, site, minions, "--at-once=20") as fleet:
+        with swarm(salt_rs, site, minions, "--at-once=20", *options) as fleet:
 
             def is_whole() -> bool:
                 return fleet.counts()["ready"] == minions
@@ -76,6 +78,8 @@ def measure(salt_rs: Path, master: Command, client: Command, site: Site, minions
             yield "`'*' test.ping`, all answering", f"{min(seconds for _, seconds in pings):.2f} s"
             answered, seconds = ping(client, "-G", "os:Ubuntu")
             yield "`-G os:Ubuntu test.ping`", f"{seconds:.2f} s, {answered:,} answer"
+            answered, seconds = ping(client, "-G", "kernel:Linux")
+            yield "`-G kernel:Linux test.ping`", f"{seconds:.2f} s, {answered:,} answer"
             yield "Memory", f"{memory_mib(group) * 1.048576:.0f} MB"
 
             first_run.close()
@@ -95,21 +99,23 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--minions", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--masters", nargs="+", choices=["salt-rs", "Salt"], default=["salt-rs", "Salt"])
+    parser.add_argument("--zmq-filtering", action="store_true", help="have the minions subscribe by name")
     args = parser.parse_args()
+    options = ["--zmq-filtering"] if args.zmq_filtering else []
 
     columns: dict[str, dict[str, str]] = {}
     for name in args.masters:
         for minions in args.minions:
             column = columns.setdefault(f"{name}, {minions:,}", {})
             with tempfile.TemporaryDirectory() as scratch:
-                site, config = Site(Path(scratch)), ["-c", scratch]
+                site, config = Site(Path(scratch), f"zmq_filtering: {args.zmq_filtering}\n"), ["-c", scratch]
                 master, client = [args.salt_rs, "master", *config], [args.salt_rs, *config]
                 if name == "Salt":
                     master, client = (
                         [args.salt_venv / "bin" / program, *config] for program in ("salt-master", "salt")
                     )
                 try:
-                    for row, figure in measure(args.salt_rs, master, client, site, minions):
+                    for row, figure in measure(args.salt_rs, master, client, site, minions, options):
                         column[row] = figure
                         print(f"{name}, {minions:,}: {row}: {figure}", file=sys.stderr, flush=True)
                 except TimeoutError as error:

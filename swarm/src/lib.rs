@@ -42,6 +42,9 @@ pub struct Options {
     /// Use Salt's TCP transport, and not ZeroMQ
     #[arg(long)]
     pub tcp: bool,
+    /// Subscribe as with Salt's `zmq_filtering`
+    #[arg(long, conflicts_with = "tcp")]
+    pub zmq_filtering: bool,
     /// Write their keys to this folder of accepted keys. Otherwise they wait to be accepted
     #[arg(long, value_name = "DIR")]
     pub accept_in: Option<PathBuf>,

@@ -14,7 +14,7 @@ use salt_rs_model::{Fields, MinionId, Pack, Packed, SALT_VERSION, View};
 use salt_rs_targeting::{Parser, Target, TargetKind, Verdict};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::sign_in::{Attempt, MinionIdentity, Outcome, Refusal};
-use salt_rs_wire::{Algorithms, Nonce, PrivateKey, PublicKey, Role, Transport, WireError};
+use salt_rs_wire::{Algorithms, Nonce, PrivateKey, PublicKey, Role, Transport, WireError, publish};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
@@ -32,8 +32,8 @@ pub(crate) struct Shared {
     pub(crate) starting: Semaphore,
     pub(crate) counts: Mutex<Counts>,
     pub(crate) receipts: Option<File>,
-    /// By its job. A list of 10,000 ids is parsed once, and not by each minion.
-    pub(crate) recent_targets: Mutex<VecDeque<(String, Option<Arc<Target>>)>>,
+    /// By the start of the sealed job, which is random. A list of 10,000 ids is parsed once, and not by each minion.
+    pub(crate) recent_targets: Mutex<VecDeque<(Vec<u8>, Option<Arc<Target>>)>>,
 }
 
 pub(crate) enum Order {
@@ -102,10 +102,16 @@ impl Minion {
             return Ok(());
         };
         let publisher = SocketAddr::new(shared.options.master.ip(), session.publish_port());
+        let own = publish::topic(&self.id);
+        let topics: &[&str] = if shared.options.zmq_filtering {
+            &[publish::BROADCAST, &own]
+        } else {
+            &[""]
+        };
         let mut subscription =
             Connection::open(publisher, shared.transport, Role::Subscriber).await?;
         subscription
-            .send(subscription.link.subscription(&[""], &session.hello()))
+            .send(subscription.link.subscription(topics, &session.hello()))
             .await?;
         let (heard, mut jobs) = mpsc::unbounded_channel();
         let listen = async {
@@ -245,14 +251,14 @@ impl Minion {
         let mut opened = session.read_job(sealed.clone());
         if let Err(WireError::WrongKey) = opened {
             self.renew(session).await?;
-            opened = session.read_job(sealed);
+            opened = session.read_job(sealed.clone());
         }
         let job = opened.map_err(io::Error::other)?.job;
         let job = job.view();
         let Some((jid, function)) = job
             .text("jid")
             .zip(job.text("fun"))
-            .filter(|(jid, _)| self.matches(jid, job))
+            .filter(|_| self.matches(&sealed[..sealed.len().min(100)], job))
         else {
             return Ok(());
         };
@@ -275,11 +281,11 @@ impl Minion {
         Ok(())
     }
 
-    fn matches(&self, jid: &str, job: View<'_>) -> bool {
+    fn matches(&self, start: &[u8], job: View<'_>) -> bool {
         let mut recent = self.shared.recent_targets.lock();
         let known = recent
             .iter()
-            .find(|(known, _)| known == jid)
+            .find(|(known, _)| known == start)
             .map(|(_, target)| target.clone());
         let target = known.unwrap_or_else(|| {
             let kind = TargetKind::from_name(job.text("tgt_type").unwrap_or("glob"));
@@ -290,7 +296,7 @@ impl Minion {
             });
             let target = target.map(Arc::new);
             recent.truncate(15);
-            recent.push_front((jid.into(), target.clone()));
+            recent.push_front((start.into(), target.clone()));
             target
         });
         drop(recent);

@@ -148,13 +148,22 @@ impl Applicant {
 
     fn answer(&self, master: &Master, offer: &Offer) -> Result<Vec<u8>, WireError> {
         let (credentials, id) = (&master.credentials, &self.id);
-        review(master, std::slice::from_ref(id));
+        // A session under this same key stands or falls with the decision below.
+        let has_same_key = credentials
+            .session(id)
+            .is_some_and(|session| *session.holder == self.key);
+        if !has_same_key {
+            review(master, std::slice::from_ref(id));
+        }
         // Taken before the key is looked at, so that one deleted meanwhile never gets its successor.
         let shared = credentials.shared();
         let decision = self.decide(master, offer).unwrap_or_else(|error| {
             error!("cannot decide on the key of {id}, which will ask again: {error}");
             Decision::Pend
         });
+        if has_same_key && decision != Decision::Accept {
+            review(master, std::slice::from_ref(id));
+        }
         self.announce(master, decision);
         let refusal = match decision {
             Decision::Accept => {
@@ -269,7 +278,7 @@ impl Applicant {
     }
 
     fn announce(&self, master: &Master, decision: Decision) {
-        if master.settings.fires_auth_events {
+        if master.settings.fires_auth_events && master.events.has_listeners() {
             let data = Fields::new()
                 .with(
                     "result",

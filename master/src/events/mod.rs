@@ -19,9 +19,13 @@ pub(crate) const BACKLOG_BYTES: usize = 128 << 20;
 pub(crate) struct Events(Mutex<Vec<Outbox<Event>>>);
 
 impl Events {
+    pub(crate) fn has_listeners(&self) -> bool {
+        !self.0.lock().is_empty()
+    }
+
     /// `data` must have no `_stamp`.
     pub(crate) fn fire(&self, tag: &str, data: Fields) {
-        if self.0.lock().is_empty() {
+        if !self.has_listeners() {
             return;
         }
         let stamp = jiff::Timestamp::now()

@@ -12,6 +12,9 @@ use tracing::error;
 use super::PING;
 use crate::state::Master;
 
+/// Each part costs a signature.
+const IDS_IN_A_PART: usize = 100;
+
 /// A job as minions get it. `call` is the function, its arguments and who asks.
 pub(super) fn job(master: &Master, jid: &Jid, call: Fields, target: &Published) -> Fields {
     (call.with("jid", jid).with("tgt", &target.target))
@@ -19,26 +22,58 @@ pub(super) fn job(master: &Master, jid: &Jid, call: Fields, target: &Published) 
         .with_some("master_id", master.settings.master_id.as_ref())
 }
 
+/// `job` is for all of `audience`. If it lists them, `part` gives the same job for only some.
+///
+/// A list of 10,000 ids to each of 10,000 subscribers is gigabytes. So one that has said who it is
+/// gets a list that is short, and has its id.
 pub(super) async fn publish(
     master: &Arc<Master>,
     job: Fields,
     audience: &[MinionId],
+    part: impl Fn(&[MinionId]) -> Option<Fields>,
 ) -> Result<(), WireError> {
+    let is_split = audience.len() > IDS_IN_A_PART && master.subscribers.any_has_a_name();
+    let parts = audience
+        .chunks(IDS_IN_A_PART)
+        .filter(|_| is_split)
+        .map_while(part);
+    let jobs = Vec::from_iter([job].into_iter().chain(parts));
     let mut last_serial = master.subscribers.serial.lock().await;
     *last_serial += 1;
     let serial = *last_serial;
-    let seal = move |Master {
-                         credentials,
-                         settings,
-                         ..
-                     }: &Master| {
+    let seal_all = move |Master {
+                             credentials,
+                             settings,
+                             ..
+                         }: &Master| {
         let (shared, signer) = (credentials.shared(), &credentials.identity.key);
-        let envelope = publish::seal(job, serial, shared.key(), signer, settings.publish_digest);
-        envelope.map(|envelope| settings.transport.publication(&envelope))
+        let seal = |job| {
+            Ok(settings.transport.publication(&publish::seal(
+                job,
+                serial,
+                shared.key(),
+                signer,
+                settings.publish_digest,
+            )?))
+        };
+        jobs.into_iter()
+            .map(seal)
+            .collect::<Result<Vec<_>, WireError>>()
     };
-    master
-        .subscribers
-        .send(&master.blocking(seal).await?, audience, &master.metrics);
+    let sealed = master.blocking(seal_all).await?;
+    let own = |position: usize| {
+        sealed
+            .get(1 + position / IDS_IN_A_PART)
+            .unwrap_or(&sealed[0])
+    };
+    master.subscribers.send(
+        &sealed[0],
+        audience
+            .iter()
+            .enumerate()
+            .map(|(position, id)| (id, own(position))),
+        &master.metrics,
+    );
     Ok(())
 }
 
@@ -57,8 +92,8 @@ pub(super) async fn publish_own(
         .with("arg", arguments)
         .with("ret", "")
         .with("user", "salt-rs");
-    let job = job(master, jid, call, &Published::ids(ids));
-    if let Err(error) = publish(master, job, ids).await {
+    let job = |ids: &[MinionId]| job(master, jid, call.clone(), &Published::ids(ids));
+    if let Err(error) = publish(master, job(ids), ids, |some| Some(job(some))).await {
         error!("cannot publish {function}: {error}");
     }
 }

@@ -139,11 +139,16 @@ pub(crate) async fn run(
     let typed = target
         .as_ref()
         .map_or_else(|| Published::ids(&expected), Target::as_typed);
-    let published = match &target {
-        Some(target) if order.subset.is_some() || !target.is_self_evident() => {
-            target.limited_to(&expected)
-        }
-        _ => typed.clone(),
+    let is_limited = target
+        .as_ref()
+        .is_none_or(|target| order.subset.is_some() || !target.is_self_evident());
+    let limited = |target: &Option<Target>, ids: &[MinionId]| {
+        (target.as_ref()).map_or_else(|| Published::ids(ids), |target| target.limited_to(ids))
+    };
+    let published = if is_limited {
+        limited(&target, &expected)
+    } else {
+        typed.clone()
     };
     let can_be_declined = published.kind == TargetKind::Compound && published != typed;
     let addressees = Arc::new(Addressees { expected, target });
@@ -160,9 +165,20 @@ pub(crate) async fn run(
             minions: expected.clone(),
         })
         .await?;
-    let (job, sent_at) = (job(master, &jid, call, &published), Instant::now());
+    let part = |ids: &[MinionId]| {
+        is_limited.then(|| {
+            job(
+                master,
+                &jid,
+                call.clone(),
+                &limited(&addressees.target, ids),
+            )
+        })
+    };
+    let (job, sent_at) = (job(master, &jid, call.clone(), &published), Instant::now());
     let offer = master.offers.open(&jid, job.clone(), addressees.clone());
-    (publish(master, job, expected).await).map_err(|error| Blame::Operation.because(error))?;
+    (publish(master, job, expected, part).await)
+        .map_err(|error| Blame::Operation.because(error))?;
     let Some(waiting) = order.waiting else {
         offer.keep_for(master.settings.missed_job_timeout);
         return Ok(());

@@ -85,18 +85,34 @@ impl Subscribers {
         self.arrivals.load(Ordering::Relaxed)
     }
 
-    /// Queues a job for all but those that are known to be some other minion than `audience`.
-    pub(super) fn send(&self, job: &Bytes, audience: &[MinionId], metrics: &Metrics) {
-        let mut topics = None;
+    pub(super) fn any_has_a_name(&self) -> bool {
+        self.started
+            .lock()
+            .values()
+            .any(|subscriber| subscriber.topic.is_some())
+    }
+
+    /// Queues `whole` for those that have not said who they are, and its own form for each of `audience` that has.
+    pub(super) fn send<'a>(
+        &self,
+        whole: &Bytes,
+        mut audience: impl Iterator<Item = (&'a MinionId, &'a Bytes)>,
+        metrics: &Metrics,
+    ) {
+        let mut by_topic: Option<HashMap<Bytes, _>> = None;
         self.started.lock().retain(|_, subscriber| {
-            let is_wanted = (subscriber.topic.as_ref()).is_none_or(|topic| {
-                topics
-                    .get_or_insert_with(|| topics_of(audience))
-                    .contains(topic)
+            let job = (subscriber.topic.as_ref()).map_or(Some(whole), |topic| {
+                let all = || {
+                    audience
+                        .by_ref()
+                        .map(|(id, job)| (publish::topic(id).into(), job))
+                        .collect()
+                };
+                by_topic.get_or_insert_with(all).get(topic).copied()
             });
-            if !is_wanted || subscriber.close.is_cancelled() {
+            let Some(job) = job.filter(|_| !subscriber.close.is_cancelled()) else {
                 return true;
-            }
+            };
             let is_queued = subscriber.outbox.send(job.clone(), job.len());
             if !is_queued {
                 metrics.shed(Limit::SubscriberBacklog);

@@ -37,6 +37,17 @@ struct Cases {
     asked: HashMap<MinionId, (Instant, Duration)>,
     /// Who has sent it since the last audit began, which may therefore not have seen it.
     received: HashSet<MinionId>,
+    /// Who has sent it and waits for its pillar, which in a storm of starts can take a while.
+    arriving: HashSet<MinionId>,
+}
+
+/// Keeps a minion from being asked, until it is dropped.
+pub(crate) struct Arrival<'a>(&'a Healer, MinionId);
+
+impl Drop for Arrival<'_> {
+    fn drop(&mut self) {
+        self.0.grains.lock().arriving.remove(&self.1);
+    }
 }
 
 impl Healer {
@@ -51,6 +62,11 @@ impl Healer {
 
     pub(crate) fn leave_mines_alone(&self, ids: &[MinionId], time: Duration) {
         self.mines.lock().excuse(ids, time);
+    }
+
+    pub(crate) fn expect(&self, id: &MinionId) -> Arrival<'_> {
+        self.grains.lock().arriving.insert(id.clone());
+        Arrival(self, id.clone())
     }
 
     /// The minion has sent its grains.
@@ -80,6 +96,7 @@ impl Cases {
             wanted,
             excused,
             asked,
+            arriving,
             ..
         } = self;
         excused.retain(|_, until| *until > now);
@@ -87,7 +104,11 @@ impl Cases {
         wanted.retain(|id| !excused.contains_key(id) && present.binary_search(id).is_ok());
         let has_rested =
             |id: &MinionId| asked.get(id).is_none_or(|(at, pause)| *at + *pause <= now);
-        let due = Vec::from_iter(wanted.extract_if(.., has_rested).take(MOST_ASKED));
+        let due = Vec::from_iter(
+            wanted
+                .extract_if(.., |id| has_rested(id) && !arriving.contains(id))
+                .take(MOST_ASKED),
+        );
         for id in &due {
             let pause = asked
                 .get(id)

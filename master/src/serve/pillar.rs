@@ -35,6 +35,7 @@ impl PillarSource {
 
 pub(super) async fn answer(master: &Arc<Master>, minion: VerifiedMinion, call: Call) -> Vec<u8> {
     let (id, request, source) = (minion.id(), &call.request, &master.pillar);
+    let _arrival = master.healer.expect(id);
     let given = |name| request.get(name).filter(|value| value.is_truthy());
     let map = |name| {
         Map::from_iter(

@@ -6,15 +6,22 @@ use std::fs;
 use rustix::process::Signal;
 
 use super::count;
-use crate::support::{Impostor, Master, eventually};
+use crate::support::{Impostor, Layout, Master, eventually};
 
 #[test]
 fn a_fleet_answers_in_full_and_comes_back_after_a_kill() {
-    for (transport, flags) in [("zeromq", &[][..]), ("tcp", &["--tcp"])] {
+    for (transport, flags) in [
+        ("zeromq", &[][..]),
+        ("zeromq", &["--zmq-filtering"]),
+        ("tcp", &["--tcp"]),
+    ] {
         let master = Master::new(&format!("transport: {transport}"));
         let daemon = master.start();
         let swarm = master.swarm("m", 140, flags);
-        assert_eq!(count(&master.ask("* test.ping --static").exits(0)), 140);
+        assert_eq!(
+            count(&master.ask("-G kernel:Linux test.ping --static").exits(0)),
+            140
+        );
         daemon.signal(Signal::KILL);
         eventually(|| Some(swarm.counts()).filter(|counts| counts.ready > 0));
         let _daemon = master.start();
@@ -25,6 +32,24 @@ fn a_fleet_answers_in_full_and_comes_back_after_a_kill() {
         );
         assert_eq!((swarm.counts().pending, swarm.counts().refused), (0, 0));
     }
+}
+
+#[test]
+fn a_subscriber_that_names_itself_gets_a_short_list_of_ids() {
+    let master = Master::new("transport: tcp");
+    master.enrol_many(Layout::Salt3008, 250);
+    let _daemon = master.start();
+    let web = Impostor::enrol(&master, "web99", 1);
+    let mut jobs = web.subscribe(&master);
+    eventually(|| {
+        master.ask("-G os:Debian test.echo --async").exits(0);
+        let target = format!(
+            "{:?}",
+            web.job(&mut jobs, "test.echo").view().get("tgt").unwrap()
+        );
+        Some(target)
+            .filter(|target| !target.contains("web99'") || target.matches("web").count() != 50)
+    });
 }
 
 #[test]

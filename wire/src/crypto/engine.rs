@@ -2,15 +2,15 @@
 //! faster; a master signs and decrypts once for each sign-in. Without it there is no C.
 
 #[cfg(feature = "openssl")]
-pub(super) use native::{Private, encrypt, raise, verify};
+pub(super) use native::{Private, Public};
 #[cfg(not(feature = "openssl"))]
-pub(super) use portable::{Private, encrypt, raise, verify};
+pub(super) use portable::{Private, Public};
 
 #[cfg(any(test, not(feature = "openssl")))]
 mod portable {
     use rsa::hazmat::{rsa_decrypt_and_check, rsa_encrypt};
     use rsa::traits::PublicKeyParts;
-    use rsa::{BoxedUint, PrivateKey, PublicKey};
+    use rsa::{PrivateKey, PublicKey};
     use sha1::Sha1;
     use sha2::Sha224;
 
@@ -19,28 +19,38 @@ mod portable {
 
     pub(crate) struct Private(PrivateKey);
 
-    pub(crate) fn encrypt(key: &PublicKey, digest: Digest, secret: &[u8]) -> Option<Vec<u8>> {
-        match digest {
-            Digest::Sha1 => key.oaep_encrypt::<Sha1>(secret).ok(),
-            Digest::Sha224 => key.oaep_encrypt::<Sha224>(secret).ok(),
-        }
-    }
+    #[derive(Clone, Debug)]
+    pub(crate) struct Public(PublicKey);
 
-    pub(crate) fn verify(
-        key: &PublicKey,
-        digest: Digest,
-        message: &[u8],
-        signature: &[u8],
-    ) -> Option<()> {
-        match digest {
-            Digest::Sha1 => key.pkcs1v15_verify::<Sha1>(message, signature).ok(),
-            Digest::Sha224 => key.pkcs1v15_verify::<Sha224>(message, signature).ok(),
+    impl Public {
+        pub(crate) fn new(key: &PublicKey) -> Option<Self> {
+            Some(Self(key.clone()))
         }
-    }
 
-    /// To the public exponent, with no padding.
-    pub(crate) fn raise(key: &PublicKey, base: &BoxedUint) -> Option<BoxedUint> {
-        rsa_encrypt(key, base).ok()
+        pub(crate) fn encrypt(&self, digest: Digest, secret: &[u8]) -> Option<Vec<u8>> {
+            match digest {
+                Digest::Sha1 => self.0.oaep_encrypt::<Sha1>(secret).ok(),
+                Digest::Sha224 => self.0.oaep_encrypt::<Sha224>(secret).ok(),
+            }
+        }
+
+        pub(crate) fn verify(
+            &self,
+            digest: Digest,
+            message: &[u8],
+            signature: &[u8],
+        ) -> Option<()> {
+            match digest {
+                Digest::Sha1 => self.0.pkcs1v15_verify::<Sha1>(message, signature).ok(),
+                Digest::Sha224 => self.0.pkcs1v15_verify::<Sha224>(message, signature).ok(),
+            }
+        }
+
+        /// To the public exponent, with no padding.
+        pub(crate) fn raise(&self, block: &[u8]) -> Option<Vec<u8>> {
+            let power = rsa_encrypt(&self.0, &number(&self.0, block)?).ok()?;
+            Some(to_block(&power, self.0.size()))
+        }
     }
 
     impl Private {
@@ -85,14 +95,11 @@ mod native {
     use sha2::Digest as _;
 
     use crate::Digest;
-    use crate::crypto::rsa::{number, to_block};
 
     pub(crate) struct Private(Rsa<pkey::Private>);
 
-    fn public(key: &PublicKey) -> Option<Rsa<pkey::Public>> {
-        let big = |number: &BoxedUint| BigNum::from_slice(&number.to_be_bytes()).ok();
-        Rsa::from_public_components(big(key.n())?, big(key.e())?).ok()
-    }
+    #[derive(Clone, Debug)]
+    pub(crate) struct Public(Rsa<pkey::Public>);
 
     /// What `operation` writes to a buffer of one block.
     fn output(
@@ -129,38 +136,41 @@ mod native {
         Ok(context)
     }
 
-    pub(crate) fn encrypt(key: &PublicKey, digest: Digest, secret: &[u8]) -> Option<Vec<u8>> {
-        let key = public(key)?;
-        output(key.size(), |block| match digest {
-            Digest::Sha1 => key.public_encrypt(secret, block, Padding::PKCS1_OAEP),
-            Digest::Sha224 => {
-                with_sha224(&key, |context| context.encrypt_init())?.encrypt(secret, Some(block))
-            }
-        })
-    }
+    impl Public {
+        pub(crate) fn new(key: &PublicKey) -> Option<Self> {
+            let big = |number: &BoxedUint| BigNum::from_slice(&number.to_be_bytes()).ok();
+            Rsa::from_public_components(big(key.n())?, big(key.e())?)
+                .ok()
+                .map(Self)
+        }
 
-    pub(crate) fn verify(
-        key: &PublicKey,
-        digest: Digest,
-        message: &[u8],
-        signature: &[u8],
-    ) -> Option<()> {
-        let key = public(key).filter(|key| signature.len() == key.size() as usize)?;
-        let signed = output(key.size(), |block| {
-            key.public_decrypt(signature, block, Padding::PKCS1)
-        })?;
-        (signed == digest_info(digest, message)).then_some(())
-    }
+        pub(crate) fn encrypt(&self, digest: Digest, secret: &[u8]) -> Option<Vec<u8>> {
+            output(self.0.size(), |block| match digest {
+                Digest::Sha1 => self.0.public_encrypt(secret, block, Padding::PKCS1_OAEP),
+                Digest::Sha224 => with_sha224(&self.0, |context| context.encrypt_init())?
+                    .encrypt(secret, Some(block)),
+            })
+        }
 
-    /// To the public exponent, with no padding.
-    pub(crate) fn raise(key: &PublicKey, base: &BoxedUint) -> Option<BoxedUint> {
-        let (native, base) = (public(key)?, to_block(base, key.size()));
-        number(
-            key,
-            &output(native.size(), |block| {
-                native.public_encrypt(&base, block, Padding::NONE)
-            })?,
-        )
+        pub(crate) fn verify(
+            &self,
+            digest: Digest,
+            message: &[u8],
+            signature: &[u8],
+        ) -> Option<()> {
+            let signed = output(self.0.size(), |block| {
+                self.0.public_decrypt(signature, block, Padding::PKCS1)
+            })?;
+            (signature.len() == self.0.size() as usize && signed == digest_info(digest, message))
+                .then_some(())
+        }
+
+        /// To the public exponent, with no padding.
+        pub(crate) fn raise(&self, base: &[u8]) -> Option<Vec<u8>> {
+            output(self.0.size(), |block| {
+                self.0.public_encrypt(base, block, Padding::NONE)
+            })
+        }
     }
 
     impl Private {
@@ -198,32 +208,44 @@ mod native {
 mod tests {
     use super::{native, portable};
     use crate::Digest;
-    use crate::crypto::rsa::number;
 
     #[test]
     fn each_engine_accepts_what_the_other_makes_and_nothing_else() {
         let key = rsa::PrivateKey::new(&mut rand::rng(), 2048).unwrap();
-        let (fast, plain, public) = (
+        let (fast, plain) = (
             native::Private::new(&key).unwrap(),
             portable::Private::new(&key).unwrap(),
-            key.to_public_key(),
+        );
+        let key = key.to_public_key();
+        let (fast_public, plain_public) = (
+            native::Public::new(&key).unwrap(),
+            portable::Public::new(&key).unwrap(),
         );
         for digest in [Digest::Sha1, Digest::Sha224] {
             let signature = plain.sign(digest, b"job").unwrap();
             assert_eq!(fast.sign(digest, b"job").unwrap(), signature);
-            for verify in [native::verify, portable::verify] {
-                assert!(verify(&public, digest, b"job", &signature).is_some());
-                assert!(verify(&public, digest, b"other", &signature).is_none());
-                assert!(verify(&public, digest, b"job", &signature[1..]).is_none());
+            for (message, signature, holds) in [
+                (b"job", &signature[..], true),
+                (b"jab", &signature, false),
+                (b"job", &signature[1..], false),
+            ] {
+                assert_eq!(
+                    fast_public.verify(digest, message, signature).is_some(),
+                    holds
+                );
+                assert_eq!(
+                    plain_public.verify(digest, message, signature).is_some(),
+                    holds
+                );
             }
             assert_eq!(
                 plain
-                    .decrypt(digest, &native::encrypt(&public, digest, b"key").unwrap())
+                    .decrypt(digest, &fast_public.encrypt(digest, b"key").unwrap())
                     .unwrap(),
                 b"key"
             );
             assert_eq!(
-                fast.decrypt(digest, &portable::encrypt(&public, digest, b"key").unwrap())
+                fast.decrypt(digest, &plain_public.encrypt(digest, b"key").unwrap())
                     .unwrap(),
                 b"key"
             );
@@ -233,11 +255,7 @@ mod tests {
         }
         let power = fast.raise(&[7; 256]).unwrap();
         assert_eq!(plain.raise(&[7; 256]).unwrap(), power);
-        for raise in [native::raise, portable::raise] {
-            assert_eq!(
-                raise(&public, &number(&public, &power).unwrap()),
-                number(&public, &[7; 256])
-            );
-        }
+        assert_eq!(fast_public.raise(&power).unwrap(), [7; 256]);
+        assert_eq!(plain_public.raise(&power).unwrap(), [7; 256]);
     }
 }

@@ -31,11 +31,23 @@ pub enum InvalidKey {
 }
 
 /// The public half of a key pair. Two are equal if their numbers are, however they were saved.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PublicKey {
+#[derive(Clone, Debug)]
+pub struct PublicKey(Arc<Public>);
+
+#[derive(Debug)]
+struct Public {
     key: rsa::PublicKey,
     der: Vec<u8>,
+    engine: engine::Public,
 }
+
+impl PartialEq for PublicKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.der == other.0.der
+    }
+}
+
+impl Eq for PublicKey {}
 
 /// A key pair. Cloning shares it.
 #[derive(Clone)]
@@ -55,25 +67,28 @@ impl PublicKey {
             return Err(InvalidKey::Size);
         }
         let der = key.to_public_key_der().map_err(|_| InvalidKey::NotAKey)?;
-        Ok(Self {
+        let engine = engine::Public::new(&key).ok_or(InvalidKey::NotAKey)?;
+        Ok(Self(Arc::new(Public {
             key,
             der: der.into_vec(),
-        })
+            engine,
+        })))
     }
 
     /// Whether `text` is this key. That is quick if it was saved in the usual form.
     pub fn is_in(&self, text: &str) -> bool {
-        unarmour(text).is_ok_and(|der| der == self.der) || Self::from_pem(text).as_ref() == Ok(self)
+        unarmour(text).is_ok_and(|der| der == self.0.der)
+            || Self::from_pem(text).as_ref() == Ok(self)
     }
 
     /// The form that Salt writes, with a final newline.
     pub fn to_pem(&self) -> String {
-        armour("PUBLIC KEY", &self.der)
+        armour("PUBLIC KEY", &self.0.der)
     }
 
     /// What `key.finger` shows on a minion: the digest of the PEM's base64 lines.
     pub fn fingerprint(&self, hash: HashType) -> String {
-        let digest = hash.hex(base64_lines(&self.der));
+        let digest = hash.hex(base64_lines(&self.0.der));
         Vec::from_iter((0..digest.len()).step_by(2).map(|at| &digest[at..at + 2])).join(":")
     }
 
@@ -84,25 +99,34 @@ impl PublicKey {
         message: &[u8],
         signature: &[u8],
     ) -> Result<(), WireError> {
-        engine::verify(&self.key, digest, message, signature).ok_or(WireError::BadSignature)
+        self.0
+            .engine
+            .verify(digest, message, signature)
+            .ok_or(WireError::BadSignature)
     }
 
     pub(crate) fn encrypt(&self, digest: Digest, secret: &[u8]) -> Result<Vec<u8>, WireError> {
-        engine::encrypt(&self.key, digest, secret).ok_or(WireError::Rsa)
+        self.0.engine.encrypt(digest, secret).ok_or(WireError::Rsa)
     }
 
     pub(crate) fn verify_x931(&self, message: &[u8], signature: &[u8]) -> Result<(), WireError> {
         let recover = || {
-            let power = engine::raise(&self.key, &number(&self.key, signature)?)?;
-            let block = number(&self.key, &self.x931_block(message)?)?;
-            (power == block || self.key.n().wrapping_sub(&power) == block).then_some(())
+            let power = number(
+                &self.0.key,
+                &self.0.engine.raise(&to_block(
+                    &number(&self.0.key, signature)?,
+                    self.0.key.size(),
+                ))?,
+            )?;
+            let block = number(&self.0.key, &self.x931_block(message)?)?;
+            (power == block || self.0.key.n().wrapping_sub(&power) == block).then_some(())
         };
         recover().ok_or(WireError::BadSignature)
     }
 
     /// ANSI X9.31 padding as Salt uses it: around the message itself, with no digest.
     fn x931_block(&self, message: &[u8]) -> Option<Vec<u8>> {
-        let filler = vec![0xbb; self.key.size().checked_sub(message.len() + 3)?];
+        let filler = vec![0xbb; self.0.key.size().checked_sub(message.len() + 3)?];
         Some([&[0x6b], &filler[..], &[0xba], message, &[0xcc]].concat())
     }
 }
@@ -165,11 +189,11 @@ impl PrivateKey {
     pub(crate) fn sign_x931(&self, message: &[u8]) -> Result<Vec<u8>, WireError> {
         let public = self.public();
         let power = (public.x931_block(message))
-            .and_then(|block| number(&public.key, &self.0.2.raise(&block)?));
+            .and_then(|block| number(&public.0.key, &self.0.2.raise(&block)?));
         let power = power.ok_or(WireError::Rsa)?;
         Ok(to_block(
-            &public.key.n().wrapping_sub(&power).min(power),
-            public.key.size(),
+            &public.0.key.n().wrapping_sub(&power).min(power),
+            public.0.key.size(),
         ))
     }
 }
