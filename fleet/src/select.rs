@@ -253,7 +253,7 @@ impl<'a> Inquiry<'a> {
             return Err(Blame::Config
                 .because("a comparison needs cached data, and minion_data_cache is False"));
         }
-        let mut evidence = vec![target.no_evidence(); ids.len()];
+        let mut evidence = Vec::from_iter(ids.iter().map(|_| target.no_evidence()));
         if target.needs_age() {
             for (time, evidence) in self
                 .roster

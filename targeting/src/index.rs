@@ -6,12 +6,18 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
+use bytes::BytesMut;
+use indexmap::IndexMap;
 use salt_rs_model::{Node, Packed, View};
+use smallvec::{SmallVec, smallvec};
 
 use crate::{Evidence, HintSearch, Source, Target, TargetError, TypoSearch, Verdict};
 
 /// A record with more top-level entries is not taken apart.
 const MOST_ENTRIES: usize = 1000;
+/// Entries are stored side by side in blocks of up to this size. Where every minion has its own value,
+/// a term would otherwise spend most of its time waiting for memory.
+const BLOCK_BYTES: usize = 4 << 10;
 
 /// The grains, or the pillar, of numbered rows. It gives what [`Target::examine`] would, for each record.
 #[derive(Debug, Default)]
@@ -26,7 +32,9 @@ pub struct Index {
 #[derive(Debug, Default)]
 struct Column {
     /// Maps of one entry, each with its rows in order.
-    entries: HashMap<Packed, Vec<u32>>,
+    entries: IndexMap<Packed, SmallVec<[u32; 4]>>,
+    /// What is left of the newest block.
+    block: BytesMut,
     /// How often each text occurs inside them, by the digest of its lower case.
     texts: HashMap<u64, u32>,
 }
@@ -172,8 +180,14 @@ impl Column {
         texts_in(entry, hasher)
             .into_iter()
             .for_each(|text| *self.texts.entry(text).or_default() += 1);
-        // A copy has no spare capacity.
-        self.entries.insert(entry.view().into(), vec![row]);
+        let bytes = entry.as_bytes();
+        if self.block.capacity() < bytes.len() {
+            let expected = BLOCK_BYTES.min(bytes.len() * self.entries.len());
+            self.block = BytesMut::with_capacity(expected.max(bytes.len()));
+        }
+        self.block.extend_from_slice(bytes);
+        let stored = Packed::new(self.block.split()).unwrap_or_else(|_| entry.clone());
+        self.entries.insert(stored, smallvec![row]);
     }
 
     fn remove(&mut self, row: u32, entry: &Packed, hasher: &RandomState) {
@@ -184,7 +198,7 @@ impl Column {
             rows.remove(place);
         }
         if rows.is_empty() {
-            self.entries.remove(entry);
+            self.entries.swap_remove(entry);
             for text in texts_in(entry, hasher) {
                 let others = self.texts.remove(&text).unwrap_or(1) - 1;
                 self.texts.extend((others > 0).then_some((text, others)));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use salt_rs_model::{MinionId, View};
+use smallvec::{SmallVec, smallvec};
 
 use crate::comparison::{Check, Comparison};
 use crate::error::Place;
@@ -87,7 +88,7 @@ impl DataTerm {
 
 /// What one target has learnt from one minion's records: a byte for each term.
 #[derive(Clone, Debug)]
-pub struct Evidence(Box<[Verdict]>);
+pub struct Evidence(SmallVec<[Verdict; 16]>);
 
 impl Evidence {
     pub(crate) fn of_term(&self, index: usize) -> Verdict {
@@ -145,7 +146,7 @@ impl Target {
 
     /// The evidence about a minion before any of its records is seen.
     pub fn no_evidence(&self) -> Evidence {
-        Evidence(vec![Verdict::Unknown; self.data_terms.len()].into())
+        Evidence(smallvec![Verdict::Unknown; self.data_terms.len()])
     }
 
     /// Decides every term that looks into `source`, given that record of one minion.

@@ -16,6 +16,8 @@ use crate::state::{Master, every};
 const PERIOD: Duration = Duration::from_secs(1);
 /// The most that audits read on average. One that finds no change reads nothing.
 const RECORDS_PER_SECOND: f64 = 500.0;
+/// Even that costs Consul a look at each key, so a larger fleet is audited less often.
+const MINIONS_PER_SECOND: f64 = 2000.0;
 /// How many minions are asked in each period.
 const MOST_ASKED: usize = 100;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
@@ -131,8 +133,9 @@ pub(crate) async fn heal(master: Arc<Master>) {
         if Instant::now() >= next_audit
             && let Some(audit) = audit(&master, &present).await
         {
-            next_audit = Instant::now()
-                + Duration::from_secs_f64(audit.records_read as f64 / RECORDS_PER_SECOND);
+            let rest = audit.records_read as f64 / RECORDS_PER_SECOND
+                + master.presence.expected().len() as f64 / MINIONS_PER_SECOND;
+            next_audit = Instant::now() + Duration::from_secs_f64(rest);
             for kind in audit
                 .over_budget
                 .iter()
