@@ -27,7 +27,7 @@ fn records() -> impl Strategy<Value = Packed> {
 }
 
 fn targets() -> impl Strategy<Value = Target> {
-    let term = r"[GP]@(role|roles|rols|os|os:role|os:rle|os:\*|os:0):(x|y|z|1|x\*|role)|S@10\.0\.0\.0/8|web[0-2]";
+    let term = r"G@(role|roles|rols|os|os:role|os:rle|os:\*|os:0):(x|y|z|1|x\*|role)|P@(os|roles):[xz]\.\*|S@10\.0\.0\.0/8|web[0-2]";
     let text = term.prop_recursive(2, 4, 2, |inner| {
         (inner.clone(), "and|or|and not", inner).prop_map(|(a, op, b)| format!("( {a} {op} {b} )"))
     });

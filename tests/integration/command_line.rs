@@ -281,7 +281,7 @@ fn bad_config_names_the_file_and_the_setting() {
             "line 2: cache.redis.password",
         ),
         (
-            "cache: redis\ncache.redis.cluster_mode: True",
+            "cache: redis\ncache.redis.cluster_mode: maybe",
             "line 2: cache.redis.cluster_mode",
         ),
         (

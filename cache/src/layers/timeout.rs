@@ -117,8 +117,12 @@ impl CacheBackend for Timeout {
     }
 
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
-        // A first look may have to visit every folder of the bank.
-        self.open_ended(self.inner.changes(bank, since)).await
+        // A first look at a directory visits every folder of the bank. On a network, another node's
+        // answer would not show that the one being asked is alive.
+        match self.capabilities().is_cachedir {
+            true => self.open_ended(self.inner.changes(bank, since)).await,
+            false => self.timed(self.inner.changes(bank, since)).await,
+        }
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Changes, ErrorKind, Record, bulk};
-use salt_rs_model::{Config, ConfigError, HashType, MinionId};
+use salt_rs_model::{Config, ConfigError, HashType, MinionId, files};
 use tokio::sync::{MappedMutexGuard, OnceCell};
 
 pub(crate) use register::TOP_BANK;
@@ -17,9 +17,11 @@ use register::{Entry, Register};
 use crate::followed::{Derived, Followed};
 use crate::layout::{Kind, Layout};
 use crate::report::first_few;
-use crate::{FleetError, Roster};
+use crate::{Blame, FleetError, Roster};
 
 pub(crate) const PYTHON_MASTERS: &str = "cache.python_masters";
+/// In `pki_dir`, which outlives a container. It names the bank of the last master that ran there.
+const LAST_ENTRY_FILE: &str = ".salt-rs-register-1";
 /// In seconds: how often a master shows that it is alive, when alone and in company.
 const PULSE: [i64; 2] = [3600, 20];
 /// How long after that its word on who is connected counts.
@@ -64,7 +66,7 @@ impl Peers {
         register: &'a Register,
         lifetime: i64,
     ) -> impl Iterator<Item = (&'a Bank, &'a Entry)> {
-        (register.0.iter()).filter(move |(bank, entry)| {
+        (register.entries.iter()).filter(move |(bank, entry)| {
             **bank != self.own && entry.silence().is_some_and(|silence| silence < lifetime)
         })
     }
@@ -89,7 +91,7 @@ impl Roster {
         )
         .await?;
         for (bank, _) in register
-            .0
+            .entries
             .iter()
             .filter(|(bank, entry)| **bank != peers.own && entry.silence() > Some(CLAIM_LIFETIME))
         {
@@ -104,12 +106,42 @@ impl Roster {
             .collect())
     }
 
+    /// Takes out of the register the last master that ran on these keys, if that had another host
+    /// name or port. It would pass for a peer that still accepts every key that is deleted here.
+    /// If it is a peer, with a copy of the keys, it enters itself again.
+    pub async fn succeed_former_self(&self) -> Result<(), FleetError> {
+        let (path, own) = (self.keys.dir().join(LAST_ENTRY_FILE), &self.peers.own);
+        let unusable = |error| FleetError::Keys(files::naming(&path)(error).to_string());
+        let former = files::if_present(std::fs::read_to_string(&path)).map_err(unusable)?;
+        match former.and_then(|name| Bank::new(name.trim()).ok()) {
+            Some(former) if former == *own => return Ok(()),
+            Some(former) if former.below(&register::bank()).is_some() => {
+                _ = self.store.cache().flush_bank(&former).await?
+            }
+            _ => {}
+        }
+        files::replace(&path, own.as_str().as_bytes(), 0o644).map_err(unusable)
+    }
+
+    /// Fails unless it can be known now who is connected to the other masters on this cache.
+    pub async fn check_peers_are_known(&self) -> Result<(), FleetError> {
+        if self.peers.include_python {
+            return Err(Blame::Call.because(format!(
+                "a minion may be connected to a Python master ({PYTHON_MASTERS})"
+            )));
+        }
+        if self.caches_minion_data() {
+            drop(self.current_register().await?);
+        }
+        Ok(())
+    }
+
     /// [Purges](Self::purge) those of `ids`, which have lost their keys here, that no other master
     /// may need. Returns a line for each reason that some were spared.
     pub async fn release(&self, ids: &[MinionId]) -> Result<Vec<String>, FleetError> {
         // Our claim goes before theirs are read. If two masters let go at once, one of them purges.
         let register = self.current_register().await?;
-        if let Some(own) = register.0.get(&self.peers.own) {
+        if let Some(own) = register.entries.get(&self.peers.own) {
             match self
                 .enter(&register, |id| own.minions.get(id) == Some(&true), None)
                 .await
@@ -220,7 +252,7 @@ impl Roster {
         pulse: Option<i64>,
     ) -> Result<(), FleetError> {
         let (peers, blank) = (&self.peers, Entry::default());
-        let stored = register.0.get(&peers.own).unwrap_or(&blank);
+        let stored = register.entries.get(&peers.own).unwrap_or(&blank);
         let accepted = self.keys.accepted_shared(&()).await?.unwrap_or_default();
         let mut wanted: BTreeMap<_, _> =
             register::lists(accepted.iter().map(|id| (id, is_connected(id))));

@@ -4,11 +4,11 @@
 //! the time in Unix seconds. Keys `0` to `f` are `{version, minions: {id: is connected}}`. An id is
 //! always under the same key, so no reader misses it between two writes, and no value outgrows Consul.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use salt_rs_cache::{Bank, CacheBackend, CacheError, Changes, ErrorKind, Timestamp, bulk};
+use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Changes, ErrorKind, Timestamp, bulk};
 use salt_rs_model::{Fields, MinionId, Pack, Packed, View};
 
 use crate::followed::Derived;
@@ -23,7 +23,11 @@ pub(super) fn bank() -> Bank {
 }
 
 #[derive(Default)]
-pub(super) struct Register(pub(super) BTreeMap<Bank, Entry>);
+pub(super) struct Register {
+    pub(super) entries: BTreeMap<Bank, Entry>,
+    /// Kept so that a change needs no listing, which in two Redis formats scans the whole server.
+    addresses: BTreeSet<Address>,
+}
 
 #[derive(Default)]
 pub(super) struct Entry {
@@ -103,21 +107,33 @@ impl Derived for Register {
         cache: &dyn CacheBackend,
         changes: Changes,
     ) -> Result<(), CacheError> {
-        if changes == Changes::NONE {
-            return Ok(());
-        }
-        // A token that was made for Salt has no rights here. Its master then knows of no other.
-        let addresses = match bulk::addresses(cache, &bank()).await {
-            Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
-            addresses => addresses?,
+        let addresses = match changes {
+            Changes::Only(named) if named.is_empty() => return Ok(()),
+            Changes::Only(named) => {
+                self.addresses.extend(
+                    named
+                        .into_iter()
+                        .filter(|address| !address.key().as_str().contains('/')),
+                );
+                self.addresses.iter().cloned().collect()
+            }
+            // A token that was made for Salt has no rights here. Its master then knows of no other.
+            Changes::Any => match bulk::addresses(cache, &bank()).await {
+                Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
+                addresses => addresses?,
+            },
         };
         let found = cache.fetch_many(&addresses).try_concat().await?;
-        self.0.clear();
+        self.addresses = found
+            .iter()
+            .map(|(index, _)| addresses[*index].clone())
+            .collect();
+        self.entries.clear();
         for (address, record) in found
             .into_iter()
             .filter_map(|(index, stored)| Some((&addresses[index], decode(stored).ok()?)))
         {
-            self.0
+            self.entries
                 .entry(address.bank().clone())
                 .or_default()
                 .add(address.key().as_str(), record);

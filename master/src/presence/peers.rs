@@ -14,13 +14,16 @@ const PERIOD: Duration = Duration::from_secs(3);
 const PAUSE_WHEN_DENIED: Duration = Duration::from_mins(30);
 
 pub(crate) async fn keep_in_touch(master: Arc<Master>) {
-    let mut timer = every(PERIOD);
+    let (mut timer, mut has_succeeded) = (every(PERIOD), false);
     while master.roster.caches_minion_data() {
         timer.tick().await;
-        let outcome = master.roster.register(&master.presence.ids()).await;
-        *master.presence.elsewhere.lock() = outcome.as_ref().cloned().unwrap_or_default();
-        match outcome {
-            Ok(_) => {}
+        if !has_succeeded {
+            let succession = master.roster.succeed_former_self().await;
+            has_succeeded = succession.inspect_err(|error| debug!("{error}")).is_ok();
+        }
+        // Through an outage, what was last known stands.
+        match master.roster.register(&master.presence.ids()).await {
+            Ok(elsewhere) => *master.presence.elsewhere.lock() = elsewhere,
             Err(FleetError::Cache(error)) if error.kind() == ErrorKind::Denied => {
                 warn!(
                     "{error}; without rights on salt-rs/, other masters on this cache cannot know which minions are ours"

@@ -58,6 +58,10 @@ impl Healer {
         self.grains.lock().wanted.extend(ids);
     }
 
+    pub(crate) fn suspect_mine(&self, id: &MinionId) {
+        self.mines.lock().wanted.insert(id.clone());
+    }
+
     pub(crate) fn leave_alone(&self, ids: &[MinionId], time: Duration) {
         self.grains.lock().excuse(ids, time);
     }
@@ -146,6 +150,9 @@ pub(crate) async fn heal(master: Arc<Master>) {
                 );
             }
             over_budget = audit.over_budget;
+        }
+        if master.healer.is_blind() {
+            continue;
         }
         let Healer { grains, mines, .. } = &master.healer;
         for (cases, what, function) in [

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{FleetError, KeyState, KeyStore, first_few};
+use salt_rs_fleet::{FleetError, KeyState, KeyStore, Roster, first_few};
 use salt_rs_model::{Fields, MinionId, SALT_VERSION};
 use salt_rs_targeting::TargetKind;
 
@@ -138,7 +138,13 @@ pub(super) async fn ping(
             .reporter
             .note(&format!("connected, but did not answer: {ids}"));
     }
-    if removes_keys {
+    if removes_keys && !absent.is_empty() {
+        let roster = Roster::new(context.config, (context.open_cache)(context.config)?)?;
+        (roster.check_peers_are_known().await).map_err(|error| {
+            error
+                .blame()
+                .because(format!("no key was removed: {error}"))
+        })?;
         let keys = Keys::new(context.config)?;
         let doomed = Vec::from_iter(
             absent

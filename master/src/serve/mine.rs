@@ -1,5 +1,6 @@
 //! The mine's four commands. A minion can change only its own.
 
+use salt_rs_cache::ErrorKind;
 use salt_rs_fleet::{Blame, MineChange, MineQuery};
 use salt_rs_model::{Fields, View};
 use salt_rs_wire::request::{Envelope, Request};
@@ -28,6 +29,9 @@ pub(super) async fn change(master: &Master, minion: &VerifiedMinion, call: &Call
         .map(|()| request.answer(true))
         .unwrap_or_else(|error| {
             error!("cannot change the mine of {id}: {error}");
+            if request.command() == "_mine" && error.kind() == ErrorKind::Unavailable {
+                master.healer.suspect_mine(id);
+            }
             // A Python minion takes any sealed answer for success.
             Envelope::bad_load()
         })

@@ -68,6 +68,8 @@ fn whole_life(settings: &str) {
                 .all(|job| job["Running"].as_array().unwrap().len() < 3)
         })
     });
+    // On TCP, a Salt 3007 minion that is behind with its returns may not come back.
+    master.ask("* test.ping -t 30").exits(0);
     drop(daemon);
     let _daemon = master.start();
     master.comes_to("run manage.alived", ALL_THREE);

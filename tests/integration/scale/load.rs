@@ -162,9 +162,12 @@ fn past_the_limit_on_queued_writes_minions_are_served_and_asked_again() {
     Impostor::enrol(&master, "large", 1)
         .report_grains(&format!("{{big: {}}}", "x".repeat(1 << 20)));
     master.ask("m* grains.setval rack r7").exits(0);
+    let mut late = Impostor::enrol(&master, "late", 2);
+    assert_eq!(late.ask("_mine", "data: {a: 1}"), "bad load");
     daemon.comes_to_say("full, at 1 MiB (max_queued_write_mib)");
     assert_eq!(master.metric(r#"shed_total{limit="queued_writes"}"#), 3.0);
     master.server().signal(Signal::CONT);
+    daemon.comes_to_say("asking for the mine of late");
     eventually(|| {
         Some(master.ask("-G rack:r7")).filter(|run| run.status != Some(0) || count(run) < 3)
     });

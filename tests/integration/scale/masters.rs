@@ -1,9 +1,10 @@
 //! Several masters on one cache.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::count;
-use crate::support::{Impostor, Master, Minion, Python, eventually};
+use crate::support::{Impostor, Layout, Master, Minion, Python, eventually, free_port};
 
 /// Another master with keys of its own, on the cache of `first`.
 fn beside(first: &Master) -> Master {
@@ -111,12 +112,37 @@ fn a_minion_at_another_master_is_neither_awaited_nor_removed_and_fails_over() {
         .shows("[Not connected]");
     b.ask("run manage.down removekeys=True")
         .prints(r#"["web1"]"#);
+    b.set("cache.timeout: 0.5");
+    a.server().signal(Signal::STOP);
+    b.ask("run manage.down removekeys=True")
+        .fails(69, "no key was removed");
+    a.server().signal(Signal::CONT);
     assert!(b.path("pki/minions/web1").exists());
 
     drop(first);
     b.comes_to("-G kernel:Linux test.ping", r#"{"web1": true}"#);
     b.ask("web1 mine.get * test.ping")
         .answers(r#"{"web1": {"web1": true}}"#);
+}
+
+#[test]
+fn a_master_that_has_moved_is_not_its_own_peer() {
+    let master = Master::new("");
+    master.enrol_three(Layout::Salt3008);
+    let mut former = String::new();
+    for _ in 0..2 {
+        let _daemon = master.set(&format!("ret_port: {}", free_port())).start();
+        let entries = || master.ask("run cache.list salt-rs/masters");
+        eventually(|| Some(entries()).filter(|run| count(run) != 1 || run.stdout == former));
+        former = entries().stdout;
+    }
+    master
+        .run(&["key", "-y", "-d", "db1"])
+        .exits(0)
+        .never_says("kept");
+    master
+        .ask("run cache.list mine")
+        .answers(r#"["web1", "web10"]"#);
 }
 
 #[test]

@@ -12,9 +12,13 @@ const EARLY: usize = 12;
 const LATE: usize = 3;
 
 /// `before_the_last_writes` may see to it that they are lost.
-fn outlasts_a_failover(cluster: &Cluster, before_the_last_writes: impl Fn()) -> String {
+fn outlasts_a_failover(
+    cluster: &Cluster,
+    blow: Signal,
+    before_the_last_writes: impl Fn(),
+) -> String {
     let master = Master::new(&cluster.settings);
-    let daemon = master.set("cache.timeout: 2").start();
+    let daemon = master.set("cache.timeout: 4").start();
     let _early = master.swarm("early", EARLY, &[]);
     master.ask("* grains.setval rack old").exits(0);
     assert_eq!(count(&master.ask("-G rack:old")), EARLY);
@@ -30,7 +34,7 @@ fn outlasts_a_failover(cluster: &Cluster, before_the_last_writes: impl Fn()) -> 
                 (!has_recovered.load(Ordering::Relaxed)).then_some("still writing")
             })
         });
-        cluster.servers[0].signal(Signal::KILL);
+        cluster.servers[0].signal(blow);
         eventually(|| {
             let run = master.ask("-G rack:new");
             if run.status == Some(69) {
@@ -63,7 +67,7 @@ fn outlasts_a_failover(cluster: &Cluster, before_the_last_writes: impl Fn()) -> 
 fn a_sentinel_failover_that_loses_writes_is_refilled() {
     let cluster = Cluster::sentinel();
     keeps_every_promise(&Master::new(&cluster.settings));
-    let log = outlasts_a_failover(&cluster, || cluster.stop_replicating());
+    let log = outlasts_a_failover(&cluster, Signal::KILL, || cluster.stop_replicating());
     assert!(
         log.contains("asking for the grains of early1")
             && log.contains("asking for the mine of late0"),
@@ -83,14 +87,22 @@ fn a_sentinel_failover_that_loses_writes_is_refilled() {
 #[ignore = "needs redis-server"]
 fn a_cluster_failover_that_loses_writes_is_refilled() {
     let cluster = Cluster::redis();
-    let log = outlasts_a_failover(&cluster, || cluster.stop_replicating());
+    let log = outlasts_a_failover(&cluster, Signal::KILL, || cluster.stop_replicating());
     assert!(log.contains("asking for the grains of early1"), "{log}");
 }
 
 #[test]
 #[ignore = "needs consul"]
 fn consul_loses_its_leader_and_nothing_else() {
-    outlasts_a_failover(&Cluster::consul(), || {});
+    outlasts_a_failover(&Cluster::consul(), Signal::KILL, || {});
+}
+
+#[test]
+#[ignore = "needs redis-server and consul"]
+fn a_frozen_primary_or_leader_is_left_behind() {
+    for cluster in [Cluster::redis, Cluster::consul] {
+        outlasts_a_failover(&cluster(), Signal::STOP, || {});
+    }
 }
 
 #[test]
