@@ -69,10 +69,14 @@ impl Shelf {
     /// Adds the rows that are missing.
     pub(super) fn rows_of(&mut self, ids: &[MinionId]) -> Vec<usize> {
         self.most_asked = self.most_asked.max(ids.len());
-        // Rows are mostly in the order that they are asked for.
+        // Mostly the very same ids are asked for in the same order, which shows without reading them.
         let mut next = 0;
         let row_of = |id: &MinionId| {
-            if self.rows.get(next).is_none_or(|row| row.id != *id) {
+            if self
+                .rows
+                .get(next)
+                .is_none_or(|row| !std::ptr::eq(row.id.as_str(), id.as_str()))
+            {
                 next = *self.row_by_id.entry(id.clone()).or_insert_with(|| {
                     self.rows.push(Row {
                         id: id.clone(),
@@ -81,6 +85,7 @@ impl Shelf {
                     });
                     self.rows.len() - 1
                 });
+                self.rows[next].id = id.clone();
             }
             next += 1;
             next - 1
