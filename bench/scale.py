@@ -38,6 +38,12 @@ def ping(client: Command, *target: str) -> tuple[int, float]:
     return done.stdout.count(b": True\n"), time.monotonic() - start
 
 
+def idle_cpu(group: int) -> float:
+    before = cpu_seconds(group)
+    time.sleep(IDLE_SECONDS)
+    return (cpu_seconds(group) - before) / IDLE_SECONDS
+
+
 def cpu_for_each(group: int, idle_rate: float, fleet: Swarm, count: str, round_: Callable[[], object]) -> str:
     start, cpu, before = time.monotonic(), cpu_seconds(group), fleet.counts()[count]
     while (done := fleet.counts()[count] - before) < LEAST_SAMPLE:
@@ -70,8 +76,8 @@ def measure(
             yield "All started, 20 at a time", f"{wait_until(is_whole, 'starting', 1200):.0f} s"
             cpu = cpu_seconds(group)
             yield "CPU for each start: sign-in, pillar, mine", f"{cpu / minions * 1000:.2f} ms"
-            time.sleep(IDLE_SECONDS)
-            idle_rate = (cpu_seconds(group) - cpu) / IDLE_SECONDS
+            # The least of several, because one may take in the reading of what the minions have sent.
+            idle_rate = min(idle_cpu(group) for _ in range(3))
             yield "Idle CPU", f"{idle_rate:.1%}"
             yield "CPU for each sign-in", cpu_for_each(group, idle_rate, fleet, "sign_ins", sign_in)
             yield "CPU for each return", cpu_for_each(group, idle_rate, fleet, "returns", ping_all)

@@ -21,8 +21,9 @@ use crate::keys;
 use crate::metrics::{Limit, Queue};
 use crate::state::Master;
 
-/// A stock minion gives up on a try after 5 s, so a later answer would be wasted.
-const LONGEST_WAIT: Duration = Duration::from_secs(4);
+/// A stock minion gives up on a try after 5 s, so a later answer would be wasted. In a storm nearly
+/// every answer comes at this limit, which must therefore leave time for the way there and back.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// Keys that are not accepted are answered one at a time, and at most 200 in a second.
 const STRANGER_SLOT: Duration = Duration::from_millis(5);
 
@@ -49,6 +50,11 @@ impl Admission {
             stranger_lane: Semaphore::new(1),
             counts: Mutex::default(),
         })
+    }
+
+    /// Whether accepted minions are queueing to sign in.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.accepted_lane.available_permits() == 0
     }
 
     /// Counts one more key in `state`, unless there are `limit`. Listing them for each new key would

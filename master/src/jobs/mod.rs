@@ -11,7 +11,7 @@ mod wait;
 pub(crate) use cache::{JobCache, expire, read as read_stored};
 pub(crate) use ledger::Ledger;
 pub(crate) use offers::Offers;
-pub(crate) use publish::{ping, prompt};
+pub(crate) use publish::{ping, prompt, prompt_everyone};
 pub(crate) use run::{run, select};
 pub(crate) use subscribers::Subscribers;
 pub(crate) use wait::Contact;

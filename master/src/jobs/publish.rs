@@ -84,6 +84,17 @@ pub(super) async fn publish_own(
     arguments: &[&str],
     ids: &[MinionId],
 ) {
+    publish_own_as(master, jid, function, arguments, ids, Published::ids).await;
+}
+
+async fn publish_own_as(
+    master: &Arc<Master>,
+    jid: &Jid,
+    function: &str,
+    arguments: &[&str],
+    ids: &[MinionId],
+    target: fn(&[MinionId]) -> Published,
+) {
     if ids.is_empty() {
         return;
     }
@@ -92,10 +103,18 @@ pub(super) async fn publish_own(
         .with("arg", arguments)
         .with("ret", "")
         .with("user", "salt-rs");
-    let job = |ids: &[MinionId]| job(master, jid, call.clone(), &Published::ids(ids));
+    let job = |ids: &[MinionId]| job(master, jid, call.clone(), &target(ids));
     if let Err(error) = publish(master, job(ids), ids, |some| Some(job(some))).await {
         error!("cannot publish {function}: {error}");
     }
+}
+
+/// Has `ids` run a function, and with them every minion whose subscription has no name.
+pub(crate) async fn prompt_everyone(master: &Arc<Master>, function: &str, ids: &[MinionId]) {
+    publish_own_as(master, &Jid::generate(), function, &[], ids, |_| {
+        Published::everyone()
+    })
+    .await;
 }
 
 /// Has `ids` run a function for its side effects.

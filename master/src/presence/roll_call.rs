@@ -15,6 +15,9 @@ use crate::state::{Master, every};
 const PERIOD: Duration = Duration::from_millis(500);
 /// Every subscriber on ZeroMQ is sent the list.
 const MOST_AT_ONCE: usize = 500;
+/// A call is a message to each of them, so a larger fleet is called less often. Otherwise the calls
+/// alone would keep a returning fleet too busy to sign in.
+const SUBSCRIBERS_PER_SECOND: f64 = 500.0;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 
@@ -27,12 +30,18 @@ struct Called {
 
 pub(crate) async fn call_the_roll(master: Arc<Master>) {
     let (mut timer, mut called) = (every(PERIOD), HashMap::<MinionId, Called>::new());
-    let mut was_short = false;
+    let (mut was_short, mut last_call) = (false, Instant::now());
     loop {
         timer.tick().await;
         // A minion that is just starting speaks up by itself within a tick.
-        let is_short = master.subscribers.count() > master.presence.count();
-        if !(std::mem::replace(&mut was_short, is_short) && is_short) {
+        let subscribers = master.subscribers.count();
+        let unnamed = subscribers.saturating_sub(master.presence.count());
+        if !(std::mem::replace(&mut was_short, unnamed > 0) && unnamed > 0) {
+            continue;
+        }
+        if master.admission.is_busy()
+            || last_call.elapsed().as_secs_f64() < subscribers as f64 / SUBSCRIBERS_PER_SECOND
+        {
             continue;
         }
         let (accepted, arrivals) = (master.presence.expected(), master.subscribers.arrivals());
@@ -53,7 +62,11 @@ pub(crate) async fn call_the_roll(master: Arc<Master>) {
         };
         let mut due = Vec::from_iter(accepted.iter().filter(is_due).cloned());
         due.sort_by_key(|id| called.get(id).map(|call| call.at));
-        due.truncate(MOST_AT_ONCE);
+        // For so many, one short job to everyone is cheaper than the lists.
+        let calls_everyone = unnamed.min(due.len()) > MOST_AT_ONCE;
+        if !calls_everyone {
+            due.truncate(MOST_AT_ONCE);
+        }
         for id in &due {
             let pause = called
                 .get(id)
@@ -67,6 +80,12 @@ pub(crate) async fn call_the_roll(master: Arc<Master>) {
                 },
             );
         }
-        jobs::prompt(&master, jobs::PING, &due).await;
+        if !due.is_empty() {
+            last_call = Instant::now();
+        }
+        match calls_everyone {
+            true => jobs::prompt_everyone(&master, jobs::PING, &due).await,
+            false => jobs::prompt(&master, jobs::PING, &due).await,
+        }
     }
 }
