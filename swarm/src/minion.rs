@@ -25,6 +25,9 @@ use crate::{Counts, Options, grains};
 const SIGN_IN_PATIENCE: Duration = Duration::from_secs(5);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(60);
 
+/// `None` for a bad one.
+type ParsedTarget = Option<Arc<Target>>;
+
 pub(crate) struct Shared {
     pub(crate) options: Options,
     pub(crate) transport: Transport,
@@ -33,7 +36,7 @@ pub(crate) struct Shared {
     pub(crate) counts: Mutex<Counts>,
     pub(crate) receipts: Option<File>,
     /// By the start of the sealed job, which is random. A list of 10,000 ids is parsed once, and not by each minion.
-    pub(crate) recent_targets: Mutex<VecDeque<(Vec<u8>, Option<Arc<Target>>)>>,
+    pub(crate) recent_targets: Mutex<VecDeque<(Vec<u8>, ParsedTarget)>>,
 }
 
 pub(crate) enum Order {

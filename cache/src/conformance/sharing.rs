@@ -10,16 +10,17 @@ pub(super) async fn a_conditional_write_needs_the_value_that_it_expects(
     scratch: &Scratch<'_>,
 ) -> Outcome {
     let (cache, at) = (scratch.cache, address("swap", "key")?);
-    let steps: [(Option<&[u8]>, &[u8], bool); 6] = [
-        (Some(b""), b"refused", false),
-        (None, b"", true),
-        (None, b"refused", false),
-        (Some(b""), b"one", true),
-        (Some(b"two"), b"refused", false),
-        (Some(b"one"), b"two", true),
+    let steps = [
+        (Some(""), "refused", false),
+        (None, "", true),
+        (None, "refused", false),
+        (Some(""), "one", true),
+        (Some("two"), "refused", false),
+        (Some("one"), "two", true),
     ];
     let mut held = None;
     for (expected, value, is_stored) in steps {
+        let (expected, value) = (expected.map(str::as_bytes), value.as_bytes());
         let outcome = cache
             .store_if(&at, expected, Bytes::from_static(value))
             .await?;

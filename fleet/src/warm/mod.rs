@@ -177,7 +177,8 @@ impl Roster {
             }
         }
         audit.lacking = (ids.iter().zip(is_lacking))
-            .filter_map(|(id, lacks)| lacks.then(|| id.clone()))
+            .filter(|(_, lacks)| *lacks)
+            .map(|(id, _)| id.clone())
             .collect();
         Ok(audit)
     }
