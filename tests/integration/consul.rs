@@ -100,6 +100,20 @@ fn a_token_for_one_layout_is_enough() {
 
 #[test]
 #[ignore = "needs consul"]
+fn a_forbidden_write_time_is_an_error() {
+    let master = with_acls("deny");
+    use_token(
+        &master,
+        r#"key_prefix "" { policy = "write" } key "a/k.tstamp" { policy = "read" }"#,
+    );
+    master.ask("run cache.store a other 1").exits(0);
+    master
+        .ask("run cache.store a k 1")
+        .fails(69, "cannot write a/k.tstamp: 403");
+}
+
+#[test]
+#[ignore = "needs consul"]
 fn a_migration_does_not_pass_over_a_forbidden_bank() {
     let master = with_acls("deny");
     master.enrol_three(Layout::Salt3008);

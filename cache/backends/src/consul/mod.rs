@@ -106,6 +106,22 @@ impl Consul {
         [self.guard(key), set]
     }
 
+    /// Gives a value that has just been written its time, unless an entry has that name.
+    async fn stamp(&self, key: &str, time: Timestamp) -> Result<(), CacheError> {
+        let time_key = self.names.stamp(key);
+        if self.client.transact(&self.stamping(key, time)).await?
+            || self
+                .client
+                .get(&self.names.stamp(&time_key))
+                .await?
+                .is_some()
+        {
+            return Ok(());
+        }
+        // It was not the guard that failed, and a plain write brings out the reason.
+        self.client.put(&time_key, stamp::encode(time).into()).await
+    }
+
     fn check_storable(&self, record: &Record) -> Result<(), CacheError> {
         let (size, limit) = (record.value.len(), self.max_value_bytes);
         let problem = if size > limit {
@@ -135,9 +151,7 @@ impl Consul {
         }
         for (key, record) in keyed() {
             self.client.put(&key, record.value.clone()).await?;
-            self.client
-                .transact(&self.stamping(&key, record.updated))
-                .await?;
+            self.stamp(&key, record.updated).await?;
         }
         Ok(())
     }
@@ -220,9 +234,7 @@ impl CacheBackend for Consul {
         let is_stored =
             found.as_deref() == expected && self.client.put_if(&key, index, record.value).await?;
         if is_stored {
-            self.client
-                .transact(&self.stamping(&key, record.updated))
-                .await?;
+            self.stamp(&key, record.updated).await?;
         }
         Ok(is_stored)
     }
