@@ -174,7 +174,7 @@ fn inert(text: &str) -> String {
             .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         safe.extend((is_formula || safe.is_empty() && part.starts_with('\t')).then_some('\''));
         safe.extend(part.chars().map(|c| {
-            if c.is_control() && !matches!(c, '\n' | '\t') {
+            if salt_rs_model::terminal::obeys(c) && !matches!(c, '\n' | '\t') {
                 '?'
             } else {
                 c

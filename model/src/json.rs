@@ -108,7 +108,7 @@ impl<W: Write> Json<W> {
 
     fn string(&mut self, text: &str) -> io::Result<()> {
         // JSON allows these unescaped, and some terminals obey them.
-        let is_high_control = |c: char| c.is_control() && c >= '\x7f';
+        let is_high_control = |c: char| crate::terminal::obeys(c) && c >= '\x7f';
         if text.is_ascii() && !text.contains('\x7f') || !text.contains(is_high_control) {
             return Ok(serde_json::to_writer(&mut self.out, text)?);
         }

@@ -23,6 +23,7 @@ mod minion_id;
 mod msgpack;
 pub mod platform;
 pub mod python;
+pub mod terminal;
 mod value;
 pub mod yaml;
 

@@ -219,7 +219,7 @@ fn a_minion_cannot_send_escapes_to_the_terminal() {
     master.put(
         "grains",
         "web1",
-        packed(r#"{"\e]0;x\a": "\u009b2J"}"#).into_bytes(),
+        packed(r#"{"\e]0;x\a": "\u009b2J\u202eyes"}"#).into_bytes(),
     );
     let run = master
         .run(&["run", "cache.grains", "*"])
@@ -228,6 +228,12 @@ fn a_minion_cannot_send_escapes_to_the_terminal() {
     run.never_says("\x1b")
         .never_says("\x07")
         .never_says("\u{9b}");
+    for outputter in ["nested", "json", "table", "csv"] {
+        master
+            .run(&["run", "cache.grains", "web1", "--out", outputter])
+            .exits(0)
+            .never_says("\u{202e}");
+    }
 }
 
 #[test]

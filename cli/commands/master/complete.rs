@@ -44,7 +44,7 @@ pub(super) fn run(line: &str, backends: &Registry) -> Result<Exit, Failure> {
     super::print(&String::from_iter(
         found
             .into_iter()
-            .filter(|word| !word.contains(char::is_control))
+            .filter(|word| !word.contains(salt_rs_model::terminal::obeys))
             .map(|word| word + "\n"),
     ))
 }

@@ -71,7 +71,7 @@ fn as_argument(id: &MinionId) -> String {
         '*' | '?' | '[' => format!("[{c}]"),
         '-' if position == 0 => "[-]".into(),
         // Commas separate globs, and control characters are shown as `?` anyway.
-        _ if c == ',' || c.is_control() => "?".into(),
+        _ if c == ',' || salt_rs_model::terminal::obeys(c) => "?".into(),
         _ => c.into(),
     };
     let glob = String::from_iter(id.as_str().char_indices().map(escape));
