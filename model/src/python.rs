@@ -11,6 +11,7 @@ use crate::{Node, View};
 pub fn str(value: View<'_>) -> Cow<'_, str> {
     match value.node() {
         Node::Str(text) => text.into(),
+        Node::Bool(flag) => if flag { "True" } else { "False" }.into(),
         Node::DateTime(moment) => moment.to_string().into(),
         _ => repr(value).into(),
     }

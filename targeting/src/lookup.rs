@@ -247,7 +247,7 @@ impl Step {
     }
 
     fn follow<'a>(&self, from: View<'a>) -> Option<View<'a>> {
-        let Node::List(mut items) = from.node() else {
+        let Some(mut items) = from.as_list() else {
             return (from.get(&self.name)).or_else(|| get_typed(from, self.typed.as_ref()?));
         };
         // In a list, a key of any member that is a map wins over a position.
@@ -328,13 +328,16 @@ impl Search<'_> {
     }
 
     fn at_path(&mut self, found: View<'_>, suffix: usize) -> Result<bool, Problem> {
-        match found.node() {
-            Node::Map(entries) => Ok(entries.len() > 0 && self.in_map(found, suffix)?),
-            Node::List(members) => self.any(members, |search, member| {
+        if let Some(entries) = found.as_map() {
+            return Ok(entries.len() > 0 && self.in_map(found, suffix)?);
+        }
+        let pattern = &self.lookup.suffixes[&suffix].pattern;
+        match found.as_list() {
+            Some(members) => self.any(members, |search, member| {
                 let is_map = member.as_map().is_some();
-                Ok(is_map && search.in_map(member, suffix)? || search.compare(member, suffix)?)
+                Ok(is_map && search.in_map(member, suffix)? || pattern.matches_value(member)?)
             }),
-            _ => self.compare(found, suffix),
+            None => pattern.matches_value(found),
         }
     }
 
@@ -345,12 +348,14 @@ impl Search<'_> {
         if is_wildcard {
             suffix += WILDCARD.len();
         }
-        let text = &lookup.text[suffix..];
+        let (text, Suffix { pattern, splits }) =
+            (&lookup.text[suffix..], &lookup.suffixes[&suffix]);
         let entries = || map.as_map().into_iter().flatten();
+        // A literal finds its own text among the keys anyway.
         if text == "*"
-            || map.get(text).is_some()
-            || self.any(entries(), |search, (key, _)| search.compare(key, suffix))?
-            || self.any_split(&lookup.suffixes[&suffix].splits, map)?
+            || !matches!(pattern, Pattern::Literal(_)) && map.get(text).is_some()
+            || self.any(entries(), |_, (key, _)| pattern.matches_value(key))?
+            || self.any_split(splits, map)?
         {
             return Ok(true);
         }
@@ -359,13 +364,9 @@ impl Search<'_> {
         }
         self.any(entries(), |search, (_, value)| match value.node() {
             Node::Map(_) => search.in_map(value, suffix),
-            Node::List(members) => search.any(members, |search, m| search.compare(m, suffix)),
-            _ => search.compare(value, suffix),
+            Node::List(members) => search.any(members, |_, member| pattern.matches_value(member)),
+            _ => pattern.matches_value(value),
         })
-    }
-
-    fn compare(&self, value: View<'_>, suffix: usize) -> Result<bool, Problem> {
-        (self.lookup.suffixes[&suffix].pattern).matches(&python::str(value))
     }
 
     fn any<T>(

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use salt_rs_model::{View, python};
+
 use crate::error::Problem;
 use crate::glob::Glob;
 use crate::regex::Regex;
@@ -32,6 +34,18 @@ impl Pattern {
                 .map_or_else(Self::Invalid, Self::Regex),
             Syntax::Glob if !Glob::is_literal(&text) => Self::Glob(Glob::new(&text)),
             Syntax::Glob | Syntax::Exact => Self::Literal(text),
+        }
+    }
+
+    /// A value is compared as Python prints it.
+    #[inline]
+    pub(crate) fn matches_value(&self, value: View<'_>) -> Result<bool, Problem> {
+        match (self, value.as_bytes()) {
+            // By far the commonest case, which needs no decoding.
+            (Self::Literal(literal), Some(text)) if text.is_ascii() => {
+                Ok(literal.as_bytes().eq_ignore_ascii_case(text))
+            }
+            _ => self.matches(&python::str(value)),
         }
     }
 

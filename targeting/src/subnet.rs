@@ -100,9 +100,10 @@ fn split_at_first(text: &str, separator: char) -> (&str, Option<&str>) {
 
 /// An IPv6 address may carry a zone, as in `fe80::1%eth0`.
 fn parse_address(text: &str) -> Option<IpAddr> {
-    let (address, zone) = split_at_first(text, '%');
-    let address: IpAddr = address.parse().ok()?;
-    (zone.is_none_or(|zone| address.is_ipv6() && !zone.is_empty())).then_some(address)
+    text.parse().ok().or_else(|| {
+        let (address, _) = text.split_once('%').filter(|(_, zone)| !zone.is_empty())?;
+        address.parse().ok().map(IpAddr::V6)
+    })
 }
 
 fn bits(address: IpAddr) -> u128 {

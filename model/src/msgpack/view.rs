@@ -84,9 +84,10 @@ impl<'a> View<'a> {
     }
 
     /// The members, if this is a list.
+    #[inline]
     pub fn as_list(self) -> Option<Items<'a>> {
-        match self.node() {
-            Node::List(items) => Some(items),
+        match token::read(self.0) {
+            Ok((Token::List(items), rest)) => Some(Items::new(rest, items as usize)),
             _ => None,
         }
     }
@@ -97,6 +98,7 @@ impl<'a> View<'a> {
     }
 
     /// The entries, if this is a map.
+    #[inline]
     pub fn as_map(self) -> Option<Entries<'a>> {
         match token::read(self.0) {
             Ok((Token::Map(entries), rest)) => {
