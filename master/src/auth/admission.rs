@@ -12,7 +12,8 @@ use salt_rs_wire::request::Envelope;
 use salt_rs_wire::sign_in::{Offer, Refusal};
 use salt_rs_wire::{PublicKey, WireError};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::error::Elapsed;
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{error, info, warn};
 
 use super::autosign::Autosign;
@@ -93,55 +94,59 @@ pub(crate) async fn sign_in(
     address: IpAddr,
 ) -> Option<Vec<u8>> {
     let _place = master.metrics.join(Queue::SignIns);
-    let screen = move |master: &Master| {
-        let applicant = Applicant::read(&offer, address);
-        let is_known = applicant
-            .as_ref()
-            .is_some_and(|applicant| applicant.is_accepted(master));
-        (offer, applicant, is_known)
-    };
-    let (offer, applicant, is_known) = master.blocking(screen).await;
-    let Admission {
-        accepted_lane,
-        stranger_lane,
-        ..
-    } = &master.admission;
-    let lane = if is_known {
-        accepted_lane
-    } else {
-        stranger_lane
-    };
-    let _turn = timeout(LONGEST_WAIT, lane.acquire())
-        .await
+    let answer = answer_in_turn(master, offer.into(), address).await;
+    let answer = answer
         .inspect_err(|_| master.metrics.shed(Limit::SignIns))
         .ok()?;
-    let slot_end = Instant::now() + STRANGER_SLOT;
-    let answer = master.blocking(move |master| match applicant {
-        Some(applicant) => applicant.answer(master, &offer),
-        None => offer.refuse(&master.credentials.identity, Refusal::Refused),
-    });
-    let answer = answer
-        .await
-        .inspect_err(|error| error!("cannot answer {address}: {error}"));
-    if !is_known {
-        sleep_until(slot_end).await;
+    Some(answer.unwrap_or_else(|error| {
+        error!("cannot answer {address}: {error}");
+        Envelope::bad_load()
+    }))
+}
+
+async fn answer_in_turn(
+    master: &Arc<Master>,
+    offer: Arc<Offer>,
+    address: IpAddr,
+) -> Result<Result<Vec<u8>, WireError>, Elapsed> {
+    let (admission, deadline) = (&master.admission, Instant::now() + LONGEST_WAIT);
+    let is_expected = |id| master.presence.expected().binary_search(id).is_ok();
+    if offer.id.as_ref().is_some_and(is_expected) {
+        let _turn = timeout_at(deadline, admission.accepted_lane.acquire()).await?;
+        let offer = offer.clone();
+        // With another key it is a stranger after all, and has cost this lane no RSA work.
+        let answer = master.blocking(move |master| {
+            let applicant = Applicant::read(&offer, address).ok()?;
+            applicant
+                .is_accepted(master)
+                .then(|| applicant.answer(master, &offer))
+        });
+        if let Some(answer) = answer.await {
+            return Ok(answer);
+        }
     }
-    Some(answer.unwrap_or_else(|_| Envelope::bad_load()))
+    let _turn = timeout_at(deadline, admission.stranger_lane.acquire()).await?;
+    let slot_end = Instant::now() + STRANGER_SLOT;
+    let answer = master.blocking(move |master| match Applicant::read(&offer, address) {
+        Ok(applicant) => applicant.answer(master, &offer),
+        Err(complaint) => {
+            warn!("{complaint}");
+            offer.refuse(&master.credentials.identity, Refusal::Refused)
+        }
+    });
+    let answer = answer.await;
+    sleep_until(slot_end).await;
+    Ok(answer)
 }
 
 impl Applicant {
-    fn read(offer: &Offer, address: IpAddr) -> Option<Self> {
-        let Some(id) = offer.id.clone().filter(KeyStore::can_hold) else {
-            warn!("refused a sign-in from {address}: its id is not a plain file name");
-            return None;
-        };
+    fn read(offer: &Offer, address: IpAddr) -> Result<Self, String> {
+        let id = (offer.id.clone().filter(KeyStore::can_hold)).ok_or_else(|| {
+            format!("refused a sign-in from {address}: its id is not a plain file name")
+        })?;
         let key = PublicKey::from_pem(&offer.public_text)
-            .inspect_err(|error| warn!("refused the key of {id} from {address}: {error}"));
-        Some(Self {
-            key: key.ok()?,
-            id,
-            address,
-        })
+            .map_err(|error| format!("refused the key of {id} from {address}: {error}"))?;
+        Ok(Self { id, key, address })
     }
 
     fn holds(&self, text: &str) -> bool {
