@@ -89,14 +89,23 @@ def measure(
             yield "Memory", f"{memory_mib(group) * 1.048576:.0f} MB"
 
             first_run.close()
+            earlier_sign_ins = fleet.counts()["sign_ins"]
+
+            def new_sign_ins() -> int:
+                return fleet.counts()["sign_ins"] - earlier_sign_ins
+
+            def is_back() -> bool:
+                # A silent minion is ready before it has signed in again.
+                return is_whole() and new_sign_ins() >= minions
+
             with listening(master, site) as group:
                 try:
-                    back = f"{wait_until(is_whole, 'coming back', 180):.0f} s"
+                    back = f"{wait_until(is_back, 'coming back', 180):.0f} s"
                 except TimeoutError:
-                    back = f"{fleet.counts()['ready']:,} after 180 s"
+                    back = f"{min(fleet.counts()['ready'], new_sign_ins()):,} after 180 s"
                 yield "After `kill -9`: all back, at once", back
                 yield "Keys refused", str(fleet.counts()["refused"] + fleet.counts()["pending"])
-                if is_whole():
+                if is_back():
                     yield "Answering a ping then", f"{ping(client, '*')[0]:,}"
                     yield "Memory then", f"{memory_mib(group) * 1.048576:.0f} MB"
 
@@ -106,8 +115,9 @@ def main() -> None:
     parser.add_argument("--minions", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--masters", nargs="+", choices=["salt-rs", "Salt"], default=["salt-rs", "Salt"])
     parser.add_argument("--zmq-filtering", action="store_true", help="have the minions subscribe by name")
+    parser.add_argument("--silent", action="store_true", help="have them reconnect as Salt 3006's do")
     args = parser.parse_args()
-    options = ["--zmq-filtering"] if args.zmq_filtering else []
+    options = ["--zmq-filtering"] * args.zmq_filtering + ["--silent"] * args.silent
 
     columns: dict[str, dict[str, str]] = {}
     for name in args.masters:

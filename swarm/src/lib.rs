@@ -57,6 +57,9 @@ pub struct Options {
     /// The longest wait before reconnecting, which for Salt's minions is about 10
     #[arg(long, value_name = "SECONDS", default_value = "10")]
     pub reconnect_within: NonZero<u16>,
+    /// After reconnecting, say nothing until a job comes, as Salt 3006's minions do
+    #[arg(long, conflicts_with = "tcp")]
+    pub silent: bool,
     /// Write the job and the minion of each return that the master acknowledges to this file
     #[arg(long, value_name = "FILE")]
     pub receipts: Option<PathBuf>,

@@ -51,6 +51,8 @@ pub(crate) struct Minion {
     identity: Option<MinionIdentity>,
     pinned: Option<PublicKey>,
     grains: Packed,
+    /// With `--silent`, the session that it reconnects under, whether or not the master still knows it.
+    kept: Option<Session>,
     /// `None` until it has started.
     pillar: Option<Packed>,
     /// The job and the load of a return that has not been acknowledged.
@@ -75,6 +77,7 @@ impl Minion {
             line,
             identity: None,
             pinned: None,
+            kept: None,
             grains,
             pillar: None,
             owed: None,
@@ -101,7 +104,14 @@ impl Minion {
             None => shared.starting.acquire().await.ok(),
             Some(_) => None,
         };
-        let Some(mut session) = self.sign_in().await? else {
+        let kept = self.kept.clone().filter(|_| self.pillar.is_some());
+        let is_silent = kept.is_some();
+        let session = if is_silent {
+            kept
+        } else {
+            self.sign_in().await?
+        };
+        let Some(mut session) = session else {
             return Ok(());
         };
         let publisher = SocketAddr::new(shared.options.master.ip(), session.publish_port());
@@ -123,7 +133,9 @@ impl Minion {
             }
         };
         let work = async {
-            self.start(&mut session).await?;
+            if !is_silent {
+                self.start(&mut session).await?;
+            }
             drop(turn);
             shared.counts.lock().ready += 1;
             let _ready = Ready(shared.clone());
@@ -171,6 +183,7 @@ impl Minion {
             Outcome::Accepted(session) => {
                 counts.sign_ins += 1;
                 self.pinned = Some(session.master().key.clone());
+                self.kept = self.shared.options.silent.then(|| (*session).clone());
                 return Ok(Some(*session));
             }
             Outcome::Refused(Refusal::Pending | Refusal::Full) => counts.pending += 1,

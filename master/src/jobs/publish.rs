@@ -84,37 +84,40 @@ pub(super) async fn publish_own(
     arguments: &[&str],
     ids: &[MinionId],
 ) {
-    publish_own_as(master, jid, function, arguments, ids, Published::ids).await;
-}
-
-async fn publish_own_as(
-    master: &Arc<Master>,
-    jid: &Jid,
-    function: &str,
-    arguments: &[&str],
-    ids: &[MinionId],
-    target: fn(&[MinionId]) -> Published,
-) {
-    if ids.is_empty() {
-        return;
-    }
-    let call = Fields::new()
-        .with("fun", function)
-        .with("arg", arguments)
-        .with("ret", "")
-        .with("user", "salt-rs");
-    let job = |ids: &[MinionId]| job(master, jid, call.clone(), &target(ids));
-    if let Err(error) = publish(master, job(ids), ids, |some| Some(job(some))).await {
+    let job = |ids: &[MinionId]| {
+        job(
+            master,
+            jid,
+            own_call(function, arguments),
+            &Published::ids(ids),
+        )
+    };
+    if !ids.is_empty()
+        && let Err(error) = publish(master, job(ids), ids, |some| Some(job(some))).await
+    {
         error!("cannot publish {function}: {error}");
     }
 }
 
+fn own_call(function: &str, arguments: &[&str]) -> Fields {
+    Fields::new()
+        .with("fun", function)
+        .with("arg", arguments)
+        .with("ret", "")
+        .with("user", "salt-rs")
+}
+
 /// Has `ids` run a function, and with them every minion whose subscription has no name.
 pub(crate) async fn prompt_everyone(master: &Arc<Master>, function: &str, ids: &[MinionId]) {
-    publish_own_as(master, &Jid::generate(), function, &[], ids, |_| {
-        Published::everyone()
-    })
-    .await;
+    let job = job(
+        master,
+        &Jid::generate(),
+        own_call(function, &[]),
+        &Published::everyone(),
+    );
+    if let Err(error) = publish(master, job, ids, |_| None).await {
+        error!("cannot publish {function}: {error}");
+    }
 }
 
 /// Has `ids` run a function for its side effects.

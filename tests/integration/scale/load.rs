@@ -35,6 +35,18 @@ fn a_fleet_answers_in_full_and_comes_back_after_a_kill() {
 }
 
 #[test]
+fn more_silent_minions_than_a_roll_call_lists_are_all_found_after_a_restart() {
+    let master = Master::new("");
+    let daemon = master.with_metrics().start();
+    let swarm = master.swarm("m", 510, &["--silent"]);
+    drop(daemon);
+    eventually(|| Some(swarm.counts()).filter(|counts| counts.ready > 0));
+    let _daemon = master.start();
+    master.metric_comes_to("minions_connected", |connected| connected == 510.0);
+    assert_eq!((swarm.counts().pending, swarm.counts().refused), (0, 0));
+}
+
+#[test]
 fn a_subscriber_that_names_itself_gets_a_short_list_of_ids() {
     let master = Master::new("transport: tcp");
     master.enrol_many(Layout::Salt3008, 250);
