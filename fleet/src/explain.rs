@@ -59,14 +59,9 @@ impl Fleet<'_> {
             is_in_doubt: true,
             ..self.inquiry()
         };
+        let candidates = inquiry.candidates().await?;
         let judged = inquiry
-            .judge(
-                inquiry.candidates().await?,
-                target,
-                unknowns,
-                None,
-                |_, _, _, _| Ok(()),
-            )
+            .judge(&candidates, target, unknowns, None, |_, _, _, _| Ok(()))
             .await?;
         let mut counts = Vec::from_iter(target.outline().into_iter().map(|branch| Count {
             branch,

@@ -110,7 +110,7 @@ impl<'a> Fleet<'a> {
 
     pub(crate) async fn select_own(&self, target: &Target) -> Result<Vec<MinionId>, FleetError> {
         self.inquiry()
-            .select_among(self.own_ids().await?, target)
+            .select_among(&self.own_ids().await?, target)
             .await
     }
 }

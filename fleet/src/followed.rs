@@ -69,10 +69,7 @@ impl<T: Derived> Followed<T> {
             return Err(error.clone());
         }
         let prepared = prepare(&mut state.value);
-        if state.value.is_incomplete()
-            || state.looked.take_if(|at| *at <= asked).is_some()
-            || state.looked.is_none()
-        {
+        if state.value.is_incomplete() || state.looked.is_none_or(|at| at <= asked) {
             let outcome = self.look(cache, &mut state).await;
             state.failed = outcome
                 .as_ref()

@@ -163,7 +163,7 @@ impl Roster {
             candidates = self.sharing_the_mine(candidates).await?;
         }
         let mines = inquiry
-            .gather_among(candidates, &target, Kind::Mine, |mine| {
+            .gather_among(&candidates, &target, Kind::Mine, |mine| {
                 Ok(Packed::from(mine))
             })
             .await?;
@@ -220,7 +220,7 @@ impl Roster {
         ) {
             None => false,
             Some((target, asker)) => match (Inquiry::new(self, &()))
-                .select_among(vec![asker], &target)
+                .select_among(&[asker], &target)
                 .await
             {
                 Err(error) if error.blame() == Blame::Call => false,

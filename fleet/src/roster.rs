@@ -38,16 +38,7 @@ pub struct Snapshot {
 impl Roster {
     /// Checks the settings. Neither the keys nor the cache are read yet.
     pub fn new(config: &Config, cache: Arc<dyn CacheBackend>) -> Result<Self, ConfigError> {
-        Ok(Self {
-            keys: KeyStore::from_config(config)?,
-            store: MinionStore::new(cache, Layout::from_config(config)?),
-            parser: Parser::from_config(config)?.with_aliases(config)?,
-            mine: Mine::from_config(config)?,
-            peers: Peers::from_config(config, false)?,
-            warm: None,
-            caches_minion_data: config.flag("minion_data_cache")?.unwrap_or(true),
-            enforces_mine_cache: config.flag("enforce_mine_cache")?.unwrap_or(false),
-        })
+        Self::with(config, cache, None)
     }
 
     /// The same for a daemon. It keeps the minions' data in memory, and reads only what the backend
@@ -56,15 +47,26 @@ impl Roster {
         let mebibytes = config
             .number("cache.warm_mib", 0..=1usize << 20)?
             .unwrap_or(128);
-        let (mut roster, warm) = (
-            Self::new(config, cache)?,
-            Warm::new(mebibytes.saturating_mul(1 << 20)),
-        );
-        roster.store.receipts = Some(warm.receipts.clone());
+        let warm = Warm::new(mebibytes.saturating_mul(1 << 20));
+        Self::with(config, cache, Some(warm))
+    }
+
+    fn with(
+        config: &Config,
+        cache: Arc<dyn CacheBackend>,
+        warm: Option<Warm>,
+    ) -> Result<Self, ConfigError> {
+        let mut store = MinionStore::new(cache, Layout::from_config(config)?);
+        store.receipts = warm.as_ref().map(|warm| warm.receipts.clone());
         Ok(Self {
-            peers: Peers::from_config(config, true)?,
-            warm: Some(warm),
-            ..roster
+            keys: KeyStore::from_config(config)?,
+            store,
+            parser: Parser::from_config(config)?.with_aliases(config)?,
+            mine: Mine::from_config(config)?,
+            peers: Peers::from_config(config, warm.is_some())?,
+            warm,
+            caches_minion_data: config.flag("minion_data_cache")?.unwrap_or(true),
+            enforces_mine_cache: config.flag("enforce_mine_cache")?.unwrap_or(false),
         })
     }
 
@@ -153,22 +155,6 @@ impl Roster {
                 })
             })
             .collect())
-    }
-
-    /// Those of `ids` whose grains or pillar are missing or unreadable.
-    pub async fn lacking_data(&self, ids: &[MinionId]) -> Result<Vec<MinionId>, FleetError> {
-        const KINDS: [Kind; 2] = [Kind::Grains, Kind::Pillar];
-        let mut found = vec![0; ids.len()];
-        let reading = self.store.read(ids, &KINDS, |position, _, _| {
-            found[position] += 1;
-            Ok(())
-        });
-        reading.await?;
-        let lacking = ids
-            .iter()
-            .zip(found)
-            .filter(|(_, found)| *found < KINDS.len());
-        Ok(lacking.map(|(id, _)| id.clone()).collect())
     }
 
     /// Removes all that is cached about `ids`, mine included, and nothing about anyone else.

@@ -1,5 +1,6 @@
 //! From a target to minions: the accepted keys, one bulk read, and the matcher.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use salt_rs_model::{MinionId, View};
@@ -35,13 +36,13 @@ pub struct Selection {
 pub(crate) type Gathered<T> = Vec<(MinionId, Option<T>)>;
 
 /// The candidates, each with its verdict.
-pub(crate) struct Judged {
-    pub(crate) ids: Vec<MinionId>,
+pub(crate) struct Judged<'a> {
+    pub(crate) ids: &'a [MinionId],
     pub(crate) evidence: Vec<Evidence>,
     verdicts: Vec<Verdict>,
 }
 
-impl Judged {
+impl Judged<'_> {
     fn ids(&self, is_wanted: impl Fn(Verdict) -> bool) -> Vec<MinionId> {
         let judged = self.ids.iter().zip(&self.verdicts);
         (judged
@@ -81,14 +82,9 @@ impl<'a> Inquiry<'a> {
         } else {
             Unknowns::Include
         };
+        let candidates = self.candidates().await?;
         let judged = self
-            .judge(
-                self.candidates().await?,
-                target,
-                unknowns,
-                None,
-                |_, _, _, _| Ok(()),
-            )
+            .judge(&candidates, target, unknowns, None, |_, _, _, _| Ok(()))
             .await?;
         let least = match unknowns {
             Unknowns::Exclude => Verdict::Yes,
@@ -102,7 +98,7 @@ impl<'a> Inquiry<'a> {
 
     pub(crate) async fn select_among(
         &self,
-        ids: Vec<MinionId>,
+        ids: &[MinionId],
         target: &Target,
     ) -> Result<Vec<MinionId>, FleetError> {
         let judged = self
@@ -119,13 +115,13 @@ impl<'a> Inquiry<'a> {
         kind: Kind,
         take: impl FnMut(View<'_>) -> Result<T, FleetError>,
     ) -> Result<Gathered<T>, FleetError> {
-        self.gather_among(self.candidates().await?, target, kind, take)
+        self.gather_among(&self.candidates().await?, target, kind, take)
             .await
     }
 
     pub(crate) async fn gather_among<T>(
         &self,
-        candidates: Vec<MinionId>,
+        candidates: &[MinionId],
         target: &Target,
         kind: Kind,
         mut take: impl FnMut(View<'_>) -> Result<T, FleetError>,
@@ -133,7 +129,7 @@ impl<'a> Inquiry<'a> {
         let needed = self.kinds_needed(target);
         let layout = match needed.is_empty() || self.roster.warm.is_some() {
             true => None,
-            false => Some(self.roster.store.layout(&candidates).await?),
+            false => Some(self.roster.store.layout(candidates).await?),
         };
         // If it comes in the records that the target needs, one read does for both.
         if !layout.is_some_and(|layout| {
@@ -155,7 +151,7 @@ impl<'a> Inquiry<'a> {
         let judged = self
             .judge(candidates, target, Unknowns::Exclude, Some(kind), keep)
             .await?;
-        let all = judged.ids.into_iter().zip(taken).zip(judged.verdicts);
+        let all = candidates.iter().cloned().zip(taken).zip(judged.verdicts);
         Ok(all
             .filter_map(|(data, verdict)| (verdict == Verdict::Yes).then_some(data))
             .collect())
@@ -208,8 +204,8 @@ impl<'a> Inquiry<'a> {
         Ok(damage)
     }
 
-    pub(crate) async fn candidates(&self) -> Result<Vec<MinionId>, FleetError> {
-        if let Some(accepted) = self.roster.keys.accepted(self.reporter).await? {
+    pub(crate) async fn candidates(&self) -> Result<Arc<[MinionId]>, FleetError> {
+        if let Some(accepted) = self.roster.keys.accepted_shared(self.reporter).await? {
             return Ok(accepted);
         }
         let dir = self.roster.keys.folder(KeyState::Accepted);
@@ -217,7 +213,7 @@ impl<'a> Inquiry<'a> {
             "the key directory {} does not exist, so the candidates are the ids in the cache",
             dir.display()
         ));
-        self.cached_ids().await
+        Ok(self.cached_ids().await?.into())
     }
 
     pub(crate) async fn cached_ids(&self) -> Result<Vec<MinionId>, FleetError> {
@@ -241,14 +237,14 @@ impl<'a> Inquiry<'a> {
     }
 
     /// `show` gets each record of the kind `shown`, with its minion's position and the evidence so far.
-    pub(crate) async fn judge(
+    pub(crate) async fn judge<'i>(
         &self,
-        ids: Vec<MinionId>,
+        ids: &'i [MinionId],
         target: &Target,
         unknowns: Unknowns,
         shown: Option<Kind>,
         mut show: impl FnMut(usize, &MinionId, View<'_>, &Evidence) -> Result<(), FleetError>,
-    ) -> Result<Judged, FleetError> {
+    ) -> Result<Judged<'i>, FleetError> {
         if target.is_narrowed() && !self.roster.caches(Kind::Grains) {
             return Err(Blame::Config
                 .because("a comparison needs cached data, and minion_data_cache is False"));
@@ -258,7 +254,7 @@ impl<'a> Inquiry<'a> {
             for (time, evidence) in self
                 .roster
                 .store
-                .times(&ids, Kind::Grains)
+                .times(ids, Kind::Grains)
                 .await?
                 .into_iter()
                 .zip(&mut evidence)
@@ -274,7 +270,7 @@ impl<'a> Inquiry<'a> {
             if let Some(source) = kind
                 .source()
                 .filter(|source| shown.is_none() && Index::can_examine(target, *source))
-                && let Some(held) = self.hold(&ids, kind).await?
+                && let Some(held) = self.hold(ids, kind).await?
             {
                 held.index().examine(
                     target,
@@ -283,12 +279,12 @@ impl<'a> Inquiry<'a> {
                     &mut evidence,
                     (&mut hints, &mut typos),
                 )?;
-                damage.extend(held.damage(&ids));
+                damage.extend(held.damage(ids));
             } else {
                 unindexed.push(kind);
             }
         }
-        let reading = self.read(&ids, &unindexed, |position, kind, data| {
+        let reading = self.read(ids, &unindexed, |position, kind, data| {
             let evidence = &mut evidence[position];
             if let Some(source) = kind.source() {
                 target.examine(source, data, evidence)?;

@@ -21,16 +21,11 @@ pub(crate) struct Pillars {
 
 impl Pillars {
     pub(crate) fn new(config: &Config, roster: Arc<Roster>) -> Result<Self, ConfigError> {
-        let host = || {
-            nix::sys::utsname::uname()
-                .map(|system| system.nodename().to_string_lossy().into_owned())
-                .unwrap_or_default()
-        };
         Ok(Self {
             compiler: Compiler::new(config)?,
             own_id: config
                 .text("id")?
-                .unwrap_or_else(|| host() + "_master")
+                .unwrap_or_else(|| salt_rs_model::platform::host_name() + "_master")
                 .into(),
             client: Client::new(config)?.into(),
             roster,

@@ -1,4 +1,4 @@
-//! Where Salt keeps its files on this kind of system.
+//! Where Salt keeps its files on this kind of system, and what the machine is called.
 
 use std::path::PathBuf;
 
@@ -31,4 +31,13 @@ pub fn root_dir() -> PathBuf {
     }
     let data = variable("ProgramData").unwrap_or_else(|| format!(r"{drive}\ProgramData"));
     PathBuf::from(data).join(r"Salt Project\Salt")
+}
+
+/// The kernel's name for this machine. No name server is asked.
+#[cfg(unix)]
+pub fn host_name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }

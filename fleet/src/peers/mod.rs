@@ -4,11 +4,12 @@
 mod register;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
 use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Changes, ErrorKind, Record, bulk};
-use salt_rs_model::{Config, ConfigError, HashType, MinionId, files};
+use salt_rs_model::{Config, ConfigError, HashType, MinionId, files, platform};
 use tokio::sync::{MappedMutexGuard, OnceCell};
 
 pub(crate) use register::TOP_BANK;
@@ -40,9 +41,7 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub(crate) fn from_config(config: &Config, is_watched: bool) -> Result<Self, ConfigError> {
-        let host = nix::sys::utsname::uname()
-            .map(|system| system.nodename().to_string_lossy().into_owned())
-            .unwrap_or_default();
+        let host = platform::host_name();
         let (keys, port) = (
             config.pki_dir()?,
             config.text("ret_port")?.unwrap_or("4506".into()),
@@ -197,8 +196,8 @@ impl Roster {
     /// Whose mine may be read: the sorted `own` minions, and those of the other masters.
     pub(crate) async fn sharing_the_mine(
         &self,
-        own: Vec<MinionId>,
-    ) -> Result<Vec<MinionId>, CacheError> {
+        own: Arc<[MinionId]>,
+    ) -> Result<Arc<[MinionId]>, CacheError> {
         let mut others = self.claimed_elsewhere().await?;
         if self.peers.include_python {
             let layout = self.store.layout(&own).await?;
@@ -229,10 +228,10 @@ impl Roster {
             return Ok(own);
         }
         // Both halves are sorted, which a stable sort merges in one pass.
-        let mut all = Vec::from_iter(own.into_iter().chain(others));
+        let mut all = Vec::from_iter(own.iter().cloned().chain(others));
         all.sort();
         all.dedup();
-        Ok(all)
+        Ok(all.into())
     }
 
     async fn current_register(&self) -> Result<MappedMutexGuard<'_, Register>, CacheError> {

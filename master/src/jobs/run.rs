@@ -58,7 +58,8 @@ async fn choose(
     };
     match selector {
         Selector::Ids(ids) => {
-            (choice.selection.selected, choice.keyless) = ids.iter().cloned().partition(is_accepted)
+            (choice.selection.selected, choice.keyless) =
+                in_order(ids.iter().cloned()).partition(is_accepted)
         }
         Selector::Target {
             kind,
@@ -90,19 +91,20 @@ async fn choose(
             choice.selection = master.roster.select(&target, unknowns, notes).await?;
             if kind == TargetKind::List && target.is_self_evident() {
                 let listed = text.split(',').filter_map(|id| MinionId::new(id).ok());
-                choice.keyless = listed.filter(|id| !is_accepted(id)).collect();
+                choice.keyless = in_order(listed).filter(|id| !is_accepted(id)).collect();
             }
             choice.target = Some(target);
         }
-    }
-    for ids in [&mut choice.selection.selected, &mut choice.keyless] {
-        ids.sort_unstable();
-        ids.dedup();
     }
     master
         .healer
         .suspect(choice.selection.unknown.iter().cloned());
     Ok(choice)
+}
+
+/// Sorted, and each once.
+fn in_order(ids: impl Iterator<Item = MinionId>) -> impl Iterator<Item = MinionId> {
+    std::collections::BTreeSet::from_iter(ids).into_iter()
 }
 
 pub(crate) async fn run(

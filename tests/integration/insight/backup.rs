@@ -132,9 +132,11 @@ fn a_slip_destroys_neither_grains_nor_a_backup() {
     import(&master, &master.ask("run cache.pillar").stdout).fails(1, "lacks its id");
     assert_eq!(master.dump(), before);
 
-    master
-        .run(&["run", "cache.export", "--out-file", &file])
-        .fails(64, "--out-file");
+    for to_stdout in [&[][..], &["-"], &["file=-"]] {
+        master
+            .run(&[&["run", "cache.export", "--out-file", &file], to_stdout].concat())
+            .fails(64, "--out-file");
+    }
     master.run(&["run", "cache.export", &file]).exits(0);
     let backup = fs::read(&file).unwrap();
     master.put("grains", "web1", vec![0x81]);
