@@ -96,8 +96,13 @@ impl Cases {
             .extend(ids.iter().map(|id| (id.clone(), until)));
     }
 
-    /// Whom to ask now, of the sorted `present`.
-    fn due(&mut self, present: &[MinionId], now: Instant) -> Vec<MinionId> {
+    /// Whom to ask now, of the `present`. Only cases of the `remembered` are kept. Both are sorted.
+    fn due(
+        &mut self,
+        present: &[MinionId],
+        remembered: &[MinionId],
+        now: Instant,
+    ) -> Vec<MinionId> {
         let Self {
             wanted,
             excused,
@@ -107,12 +112,14 @@ impl Cases {
         } = self;
         excused.retain(|_, until| *until > now);
         asked.retain(|_, (at, _)| *at + 2 * LONGEST_PAUSE > now);
-        wanted.retain(|id| !excused.contains_key(id) && present.binary_search(id).is_ok());
+        wanted.retain(|id| !excused.contains_key(id) && remembered.binary_search(id).is_ok());
+        let can_be_asked =
+            |id: &MinionId| present.binary_search(id).is_ok() && !arriving.contains(id);
         let has_rested =
             |id: &MinionId| asked.get(id).is_none_or(|(at, pause)| *at + *pause <= now);
         let due = Vec::from_iter(
             wanted
-                .extract_if(.., |id| has_rested(id) && !arriving.contains(id))
+                .extract_if(.., |id| has_rested(id) && can_be_asked(id))
                 .take(MOST_ASKED),
         );
         for id in &due {
@@ -155,11 +162,13 @@ pub(crate) async fn heal(master: Arc<Master>) {
             continue;
         }
         let Healer { grains, mines, .. } = &master.healer;
-        for (cases, what, function) in [
-            (grains, "grains", jobs::REFRESH),
-            (mines, "mine", jobs::MINE_UPDATE),
+        // Every audit finds missing grains again, but a lost mine is reported once.
+        let accepted = master.presence.expected();
+        for (cases, what, function, remembered) in [
+            (grains, "grains", jobs::REFRESH, &present[..]),
+            (mines, "mine", jobs::MINE_UPDATE, &accepted[..]),
         ] {
-            let due = cases.lock().due(&present, Instant::now());
+            let due = cases.lock().due(&present, remembered, Instant::now());
             if !due.is_empty() {
                 info!("asking for the {what} of {}", first_few(&due));
                 jobs::prompt(&master, function, &due).await;
@@ -199,4 +208,19 @@ async fn audit(master: &Master, present: &[MinionId]) -> Option<Audit> {
         .wanted
         .extend(audit.lacking.drain(..).filter(|id| !in_hand.contains(id)));
     Some(audit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remembered_minion_is_asked_once_when_it_is_back() {
+        let ids = ["db1", "web1"].map(|id| MinionId::new(id).unwrap());
+        let (mut cases, now) = (Cases::default(), Instant::now());
+        cases.wanted.extend(ids.clone());
+        assert_eq!(cases.due(&[], &ids[..1], now), []);
+        assert_eq!(cases.due(&ids, &ids, now), ids[..1]);
+        assert_eq!(cases.due(&ids, &ids, now + LONGEST_PAUSE), []);
+    }
 }
