@@ -100,6 +100,18 @@ fn a_token_for_one_layout_is_enough() {
 
 #[test]
 #[ignore = "needs consul"]
+fn a_token_that_has_expired_does_not_pass_for_a_master_alone() {
+    let master = with_acls("deny");
+    master.enrol_three(Layout::Salt3008);
+    let _daemon = master.set("cache.layout: 3008").start();
+    master
+        .set("consul.token: expired")
+        .ask("run manage.down removekeys=True timeout=0.5")
+        .fails(69, "no key was removed");
+}
+
+#[test]
+#[ignore = "needs consul"]
 fn a_forbidden_write_time_is_an_error() {
     let master = with_acls("deny");
     use_token(

@@ -122,17 +122,37 @@ impl Roster {
         files::replace(&path, own.as_str().as_bytes(), 0o644).map_err(unusable)
     }
 
-    /// Fails unless it can be known now who is connected to the other masters on this cache.
-    pub async fn check_peers_are_known(&self) -> Result<(), FleetError> {
+    /// Those of `ids` that are connected to another master on this cache, or are accepted by one that
+    /// has not said lately who is. It fails if that cannot be known now.
+    pub async fn may_be_elsewhere(
+        &self,
+        ids: &[MinionId],
+    ) -> Result<BTreeSet<MinionId>, FleetError> {
         if self.peers.include_python {
             return Err(Blame::Call.because(format!(
                 "a minion may be connected to a Python master ({PYTHON_MASTERS})"
             )));
         }
-        if self.caches_minion_data() {
-            drop(self.current_register().await?);
-        }
-        Ok(())
+        let Some(first) = ids.get(..1).filter(|_| self.caches_minion_data()) else {
+            return Ok(BTreeSet::new());
+        };
+        // A forbidden register passes for an empty one, which must not hide a token that has expired.
+        self.store
+            .read(first, &[Kind::Grains], |_, _, _| Ok(()))
+            .await?;
+        let register = self.current_register().await?;
+        let may_be_there = |id: &&MinionId| {
+            self.peers
+                .others(&register, CLAIM_LIFETIME)
+                .any(|(_, entry)| {
+                    let is_silent = entry.silence() >= Some(PRESENCE_LIFETIME);
+                    entry
+                        .minions
+                        .get(*id)
+                        .is_some_and(|is_connected| *is_connected || is_silent)
+                })
+        };
+        Ok(ids.iter().filter(may_be_there).cloned().collect())
     }
 
     /// [Purges](Self::purge) those of `ids`, which have lost their keys here, that no other master

@@ -1,6 +1,7 @@
 //! Who is connected. A minion is present while a connection that carried a valid request of its own
 //! stays open. Addresses and grains play no part.
 
+mod homecoming;
 mod peers;
 mod roll_call;
 
@@ -13,6 +14,8 @@ use parking_lot::Mutex;
 use salt_rs_model::{Fields, MinionId};
 use tokio_util::sync::CancellationToken;
 
+use homecoming::Homecoming;
+use peers::Elsewhere;
 pub(crate) use peers::keep_in_touch;
 pub(crate) use roll_call::call_the_roll;
 
@@ -20,21 +23,15 @@ use crate::jobs::{self, Contact};
 use crate::settings::Settings;
 use crate::state::{Master, every};
 
-/// Salt's minions wait up to 11 s between tries to reconnect.
-const RECONNECT_TIME: Duration = Duration::from_secs(15);
-
 pub(crate) struct Presence {
-    started: Instant,
-    /// Who has connected within [`RECONNECT_TIME`] of that.
-    back: Mutex<HashSet<MinionId>>,
+    homecoming: Mutex<Homecoming>,
     /// No list is empty.
     connections: Mutex<BTreeMap<MinionId, Vec<Connection>>>,
     /// The minions that ask for missed jobs, each with when it last asked or lost a connection.
     catching_up: Mutex<HashMap<MinionId, Instant>>,
     /// The accepted ids, at most a second or two out of date.
     expected: Mutex<Arc<[MinionId]>>,
-    /// Who is connected to another master on this cache, some seconds out of date.
-    elsewhere: Mutex<BTreeSet<MinionId>>,
+    elsewhere: Mutex<Elsewhere>,
 }
 
 #[derive(Clone)]
@@ -57,8 +54,7 @@ pub(crate) struct Attendance<'a> {
 impl Presence {
     pub(crate) fn new() -> Self {
         Self {
-            started: Instant::now(),
-            back: Mutex::default(),
+            homecoming: Homecoming::new(Instant::now()).into(),
             connections: Mutex::default(),
             catching_up: Mutex::default(),
             expected: Mutex::default(),
@@ -68,7 +64,7 @@ impl Presence {
 
     /// Whether, at that time, `id` may only have been waiting to reconnect to a new master.
     pub(crate) fn was_not_back_yet(&self, id: &MinionId, at: Instant) -> bool {
-        at < self.started + RECONNECT_TIME && !self.back.lock().contains(id)
+        self.homecoming.lock().awaited(id, at)
     }
 
     pub(crate) fn has_stayed_since(&self, id: &MinionId, time: Instant) -> bool {
@@ -131,6 +127,7 @@ impl Presence {
     }
 
     pub(crate) fn expect(&self, accepted: Arc<[MinionId]>) {
+        self.homecoming.lock().expect(accepted.len());
         *self.expected.lock() = accepted;
     }
 
@@ -153,8 +150,8 @@ impl Presence {
 
 impl Attendance<'_> {
     pub(crate) fn heard_from(&mut self, id: &MinionId) {
-        if self.ids.insert(id.clone()) && self.presence.started.elapsed() < RECONNECT_TIME {
-            self.presence.back.lock().insert(id.clone());
+        if self.ids.insert(id.clone()) {
+            self.presence.homecoming.lock().welcome(id, Instant::now());
         }
         self.connection.heard = Instant::now();
         let mut connections = self.presence.connections.lock();

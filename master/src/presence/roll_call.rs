@@ -15,8 +15,6 @@ use crate::state::{Master, every};
 const PERIOD: Duration = Duration::from_millis(500);
 /// Every subscriber on ZeroMQ is sent the list.
 const MOST_AT_ONCE: usize = 500;
-/// A call is a message to each of them, so a larger fleet is called less often. Otherwise the calls
-/// alone would keep a returning fleet too busy to sign in.
 const SUBSCRIBERS_PER_SECOND: f64 = 500.0;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
@@ -26,6 +24,12 @@ struct Called {
     pause: Duration,
     /// How many subscriptions had ever started by then.
     arrivals: u64,
+}
+
+/// A call is a message to each subscriber, so a larger fleet is called less often. Otherwise the calls
+/// alone would keep a returning fleet too busy to sign in.
+pub(super) fn pause_between_calls(subscribers: usize) -> Duration {
+    Duration::from_secs_f64(subscribers as f64 / SUBSCRIBERS_PER_SECOND)
 }
 
 pub(crate) async fn call_the_roll(master: Arc<Master>) {
@@ -39,9 +43,7 @@ pub(crate) async fn call_the_roll(master: Arc<Master>) {
         if !(std::mem::replace(&mut was_short, unnamed > 0) && unnamed > 0) {
             continue;
         }
-        if master.admission.is_busy()
-            || last_call.elapsed().as_secs_f64() < subscribers as f64 / SUBSCRIBERS_PER_SECOND
-        {
+        if master.admission.is_busy() || last_call.elapsed() < pause_between_calls(subscribers) {
             continue;
         }
         let (accepted, arrivals) = (master.presence.expected(), master.subscribers.arrivals());

@@ -139,24 +139,7 @@ pub(super) async fn ping(
             .note(&format!("connected, but did not answer: {ids}"));
     }
     if removes_keys && !absent.is_empty() {
-        let roster = Roster::new(context.config, (context.open_cache)(context.config)?)?;
-        (roster.check_peers_are_known().await).map_err(|error| {
-            error
-                .blame()
-                .because(format!("no key was removed: {error}"))
-        })?;
-        let keys = Keys::new(context.config)?;
-        let doomed = Vec::from_iter(
-            absent
-                .iter()
-                .filter(|(_, why)| *why != Silence::Elsewhere)
-                .map(|(id, _)| (KeyState::Accepted, id.clone())),
-        );
-        let (changes, outcome) = keys.change(Action::Delete, &doomed, |_| {});
-        outcome.and(
-            keys.announce(changes, context.open_cache, context.reporter)
-                .await,
-        )?;
+        remove_keys(context, &absent).await?;
     }
     let up = Vec::from_iter(answers.iter().map(|answer| &answer.id));
     let down = Vec::from_iter(silent.iter().map(|(id, _)| id));
@@ -165,6 +148,42 @@ pub(super) async fn ping(
         Report::Down => Outcome::of(down, status),
         Report::Both => Outcome::of(Fields::new().with("up", up).with("down", down), status),
     }
+}
+
+/// Deletes the keys of those of the `absent` that are connected nowhere.
+async fn remove_keys(
+    context: &Context<'_>,
+    absent: &[&(MinionId, Silence)],
+) -> Result<(), FleetError> {
+    let roster = Roster::new(context.config, (context.open_cache)(context.config)?)?;
+    let ids = Vec::from_iter(absent.iter().map(|(id, _)| id.clone()));
+    let elsewhere = (roster.may_be_elsewhere(&ids).await).map_err(|error| {
+        error
+            .blame()
+            .because(format!("no key was removed: {error}"))
+    })?;
+    // The wait for the others may have been long.
+    let connected = context.client()?.connected().await?;
+    let (spared, doomed): (Vec<_>, Vec<_>) = absent.iter().copied().partition(|(id, why)| {
+        *why == Silence::Elsewhere || elsewhere.contains(id) || connected.contains_key(id)
+    });
+    if !spared.is_empty() {
+        let ids = first_few(&Vec::from_iter(spared.iter().map(|(id, _)| id)));
+        context.reporter.note(&format!(
+            "kept the keys of those that may be connected, here or to another master: {ids}"
+        ));
+    }
+    let keys = Keys::new(context.config)?;
+    let doomed = Vec::from_iter(
+        doomed
+            .iter()
+            .map(|(id, _)| (KeyState::Accepted, id.clone())),
+    );
+    let (changes, outcome) = keys.change(Action::Delete, &doomed, |_| {});
+    outcome.and(
+        keys.announce(changes, context.open_cache, context.reporter)
+            .await,
+    )
 }
 
 pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetError> {

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::count;
-use crate::support::{Impostor, Layout, Master, Minion, Python, eventually, free_port};
+use crate::support::{Impostor, Layout, Master, Minion, Python, eventually, free_port, packed};
 
 /// Another master with keys of its own, on the cache of `first`.
 fn beside(first: &Master) -> Master {
@@ -123,6 +123,35 @@ fn a_minion_at_another_master_is_neither_awaited_nor_removed_and_fails_over() {
     b.comes_to("-G kernel:Linux test.ping", r#"{"web1": true}"#);
     b.ask("web1 mine.get * test.ping")
         .answers(r#"{"web1": {"web1": true}}"#);
+}
+
+#[test]
+fn a_master_that_has_gone_quiet_may_have_any_of_its_minions() {
+    let master = Master::new("");
+    ["db1", "web1", "web2"]
+        .iter()
+        .for_each(|id| master.accept(id));
+    let now = Impostor::now();
+    for (bank, seen, id) in [("quiet", now - 100, "web1"), ("lively", now + 600, "web2")] {
+        let store = |key, value: String| {
+            master.put(
+                &format!("salt-rs/masters/{bank}"),
+                key,
+                packed(&value).into_bytes(),
+            )
+        };
+        store(
+            "about",
+            format!("{{version: 1, name: {bank}, seen: {seen}}}"),
+        );
+        store("0", format!("{{version: 1, minions: {{{id}: false}}}}"));
+    }
+    let _daemon = master.start();
+    master
+        .ask("run manage.down removekeys=True timeout=0.5")
+        .exits(0)
+        .says("here or to another master: web1");
+    master.ask("key -l acc").answers(r#"{"minions": ["web1"]}"#);
 }
 
 #[test]
