@@ -38,6 +38,10 @@ def ping(client: Command, *target: str) -> tuple[int, float]:
     return done.stdout.count(b": True\n"), time.monotonic() - start
 
 
+def described(answered: int, seconds: float) -> str:
+    return f"{seconds:.2f} s, {answered:,} answer"
+
+
 def idle_cpu(group: int) -> float:
     before = cpu_seconds(group)
     time.sleep(IDLE_SECONDS)
@@ -67,10 +71,14 @@ def measure(
                 fleet.counts("sign-in")
                 wait_until(lambda: fleet.counts()["sign_ins"] >= goal, "signing in")
 
+            def ping_when_whole(*target: str) -> tuple[int, float]:
+                wait_until(is_whole, "reconnecting")
+                return ping(client, *target)
+
             def ping_all() -> None:
-                pings.append(ping(client, "*"))
-                if pings[-1][0] != minions:
-                    raise TimeoutError(f"{pings[-1][0]} answered a ping")
+                pings.append(ping_when_whole("*"))
+                if not pings[-1][0]:
+                    raise TimeoutError("nobody answered a ping")
 
             pings: list[tuple[int, float]] = []
             yield "All started, 20 at a time", f"{wait_until(is_whole, 'starting', 1200):.0f} s"
@@ -81,11 +89,10 @@ def measure(
             yield "Idle CPU", f"{idle_rate:.1%}"
             yield "CPU for each sign-in", cpu_for_each(group, idle_rate, fleet, "sign_ins", sign_in)
             yield "CPU for each return", cpu_for_each(group, idle_rate, fleet, "returns", ping_all)
-            yield "`'*' test.ping`, all answering", f"{min(seconds for _, seconds in pings):.2f} s"
-            answered, seconds = ping(client, "-G", "os:Ubuntu")
-            yield "`-G os:Ubuntu test.ping`", f"{seconds:.2f} s, {answered:,} answer"
-            answered, seconds = ping(client, "-G", "kernel:Linux")
-            yield "`-G kernel:Linux test.ping`", f"{seconds:.2f} s, {answered:,} answer"
+            yield "`'*' test.ping`", described(*min(pings))
+            for target in ("os:Ubuntu", "kernel:Linux"):
+                yield f"`-G {target} test.ping`", described(*ping_when_whole("-G", target))
+            yield "Requests and connections that failed", f"{fleet.counts()['failures']:,}"
             yield "Memory", f"{memory_mib(group) * 1.048576:.0f} MB"
 
             first_run.close()

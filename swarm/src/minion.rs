@@ -160,6 +160,8 @@ impl Minion {
     }
 
     async fn sign_in(&mut self) -> io::Result<Option<Session>> {
+        // Once it has begun, even a silent minion keeps trying.
+        self.kept = None;
         let identity = match self.identity.take() {
             Some(identity) => identity,
             None => MinionIdentity::new(

@@ -35,15 +35,66 @@ fn a_fleet_answers_in_full_and_comes_back_after_a_kill() {
 }
 
 #[test]
-fn more_silent_minions_than_a_roll_call_lists_are_all_found_after_a_restart() {
+fn minions_that_reconnect_silently_are_called() {
     let master = Master::new("");
     let daemon = master.with_metrics().start();
-    let swarm = master.swarm("m", 510, &["--silent"]);
+    let swarm = master.swarm("m", 30, &["--silent"]);
     drop(daemon);
     eventually(|| Some(swarm.counts()).filter(|counts| counts.ready > 0));
+    let (_daemon, before) = (master.start(), swarm.counts().returns);
+    master.metric_comes_to("minions_connected", |connected| connected == 30.0);
+    eventually(|| Some(swarm.counts()).filter(|counts| counts.returns < before + 30));
+}
+
+#[test]
+fn too_many_silent_minions_to_list_are_called_all_at_once() {
+    let master = Master::new("presence_timeout: 600");
+    (0..520).for_each(|number| master.accept(&format!("m{number}")));
     let _daemon = master.start();
-    master.metric_comes_to("minions_connected", |connected| connected == 510.0);
-    assert_eq!((swarm.counts().pending, swarm.counts().refused), (0, 0));
+    let web = Impostor::enrol(&master, "web1", 1);
+    let mut silent = Vec::from_iter((0..520).map(|_| web.start_subscribing(&master)));
+    eventually(|| {
+        let call = web.job(&mut silent[0], "test.ping");
+        (call.view().text("tgt") != Some("*")).then_some("a list")
+    });
+}
+
+#[test]
+fn strangers_are_shed_while_accepted_minions_sign_in() {
+    let master = Master::new("");
+    let _daemon = master.with_metrics().start();
+    let settled = master.swarm("settled", 20, &[]);
+    master.metric_comes_to("minions_accepted", |accepted| accepted == 20.0);
+    let _crowd = master.swarm_at_the_door("crowd", 900, &[]);
+    master.metric_comes_to(r#"shed_total{limit="sign_ins"}"#, |shed| shed > 0.0);
+    for _ in 0..5 {
+        let before = settled.counts().sign_ins;
+        settled.sign_in();
+        eventually(|| Some(settled.counts()).filter(|counts| counts.sign_ins < before + 20));
+    }
+    assert_eq!(settled.counts().failures, 0);
+}
+
+#[test]
+fn jobs_and_reconnects_leave_no_memory_behind() {
+    let master = Master::new("job_cache: False");
+    let daemon = master.start();
+    let swarm = master.swarm("m", 25, &[]);
+    let job = format!("* test.echo {}", "x".repeat(30_000));
+    let mib_after = |returns| {
+        while swarm.counts().returns < returns {
+            let sign_ins = swarm.counts().sign_ins;
+            swarm.reconnect(5);
+            eventually(|| {
+                Some(swarm.counts()).filter(|now| now.sign_ins < sign_ins + 5 || now.ready < 25)
+            });
+            master.ask(&job);
+        }
+        daemon.resident_mib()
+    };
+    // The returns between the two come to 12 MB.
+    let (warm, later) = (mib_after(100), mib_after(500));
+    assert!(later < warm + 8, "from {warm} to {later} MiB");
 }
 
 #[test]

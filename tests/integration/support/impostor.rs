@@ -159,12 +159,17 @@ impl Impostor {
         );
     }
 
-    /// A connection on the publish port, once the master is sure to send jobs down it.
-    pub(crate) fn subscribe(&self, master: &Master) -> Connection {
+    pub(crate) fn start_subscribing(&self, master: &Master) -> Connection {
         let mut jobs = Connection::open(master, Role::Subscriber);
         jobs.stream
             .write_all(&jobs.link.subscription(&[""], &self.session.hello()))
             .unwrap();
+        jobs
+    }
+
+    /// A connection on the publish port, once the master is sure to send jobs down it.
+    pub(crate) fn subscribe(&self, master: &Master) -> Connection {
+        let jobs = self.start_subscribing(master);
         let mut first = [0; 256];
         jobs.stream.set_nonblocking(true).unwrap();
         super::eventually(|| {

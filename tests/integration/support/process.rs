@@ -45,6 +45,12 @@ impl Process {
         self.child.id()
     }
 
+    pub(crate) fn resident_mib(&self) -> usize {
+        let pages = std::fs::read_to_string(format!("/proc/{}/statm", self.id())).unwrap();
+        let pages: usize = pages.split(' ').nth(1).unwrap().parse().unwrap();
+        (pages * rustix::param::page_size()) >> 20
+    }
+
     pub(crate) fn stdout(&self) -> String {
         self.read("stdout")
     }
