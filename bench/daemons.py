@@ -35,14 +35,14 @@ def daemon(command: Command) -> Iterator[int]:
             time.sleep(2)
 
 
-def memory_mib(group: int) -> float:
+def memory_mib(group: int, field: str = "Pss") -> float:
     """The proportional set size of a process group, which counts a page shared within it once."""
     total_kib = 0
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if os.getpgid(int(process.name)) == group:
                 lines = (process / "smaps_rollup").read_text().splitlines()
-                total_kib += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
+                total_kib += sum(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
     return total_kib / 1024
 
 

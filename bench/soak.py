@@ -69,7 +69,8 @@ def main() -> None:
             ask(*job, "-t", "1")
             if wrong := ubuntu() - expected:
                 sys.exit(f"selected wrongly: {wrong}")
-            memory[int(elapsed / 60 / args.minutes * PARTS)].append(memory_mib(group) * 1.048576)
+            # The program's own pages are left out: their share changes when another copy starts or ends.
+            memory[int(elapsed / 60 / args.minutes * PARTS)].append(memory_mib(group, "Pss_Anon") * 1.048576)
         wait_until(lambda: ubuntu() == expected and site.metrics()["salt_minions_unknown"] == 0, "refilling the cache")
 
         acknowledged = collections.defaultdict(set)
@@ -82,7 +83,7 @@ def main() -> None:
         medians, counts = [statistics.median(part) for part in memory], fleet.counts()
     print(f"{len(acknowledged):,} jobs, {sum(map(len, acknowledged.values())):,} acknowledged returns, {lost} lost")
     print(f"{counts['sign_ins'] - args.minions:,} further sign-ins, {counts['refused']} refused, {restarts} restarts")
-    print("Median memory in each fifth, in MB:", ", ".join(f"{median:.0f}" for median in medians))
+    print("Median anonymous memory in each fifth, in MB:", ", ".join(f"{median:.0f}" for median in medians))
     if lost or counts["refused"] or not expected or medians[-1] > MOST_GROWTH * medians[1]:
         sys.exit("the soak failed")
 
