@@ -28,6 +28,8 @@ pub(super) fn run(
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.max_blocking_threads(MOST_BLOCKING_THREADS);
     block_on(runtime, async {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        tokio::spawn(super::heap::keep_trimmed());
         let stop = process::stop_signal()?;
         daemon
             .run(process::announce_ready, async { _ = stop.await })

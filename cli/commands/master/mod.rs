@@ -3,6 +3,8 @@
 mod complete;
 mod daemon;
 mod explain;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod heap;
 mod job;
 mod key;
 mod preview;
