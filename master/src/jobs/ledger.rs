@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use salt_rs_model::{Jid, MinionId, View};
-use salt_rs_targeting::{Target, TargetKind, Verdict};
+use salt_rs_targeting::{Published, Target, TargetKind, Verdict};
 use tokio_util::sync::CancellationToken;
 
 use crate::control::{Answer, Standing};
@@ -37,6 +37,11 @@ pub(crate) struct Addressees {
 }
 
 impl Addressees {
+    /// The target, for only these of its minions.
+    pub(super) fn limited_to(&self, ids: &[MinionId]) -> Published {
+        (self.target.as_ref()).map_or_else(|| Published::ids(ids), |target| target.limited_to(ids))
+    }
+
     pub(crate) fn standing(&self, id: &MinionId) -> Standing {
         let could_match = |target: &Target| {
             target

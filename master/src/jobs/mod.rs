@@ -1,6 +1,8 @@
 //! Jobs: choosing the minions, publishing, waiting, and keeping the returns.
 
 mod cache;
+mod choice;
+mod errand;
 mod ledger;
 mod offers;
 mod publish;
@@ -9,12 +11,15 @@ mod subscribers;
 mod wait;
 
 pub(crate) use cache::{JobCache, expire, read as read_stored};
+pub(crate) use choice::select;
 pub(crate) use ledger::Ledger;
 pub(crate) use offers::Offers;
 pub(crate) use publish::{ping, prompt, prompt_everyone};
-pub(crate) use run::{run, select};
+pub(crate) use run::run;
 pub(crate) use subscribers::Subscribers;
 pub(crate) use wait::Contact;
+
+pub(crate) const VERSION: &str = "test.version";
 
 // The functions that the master sends of its own accord. Such jobs are not stored and fire no events.
 pub(crate) const PING: &str = "test.ping";

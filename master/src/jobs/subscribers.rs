@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub(crate) struct Subscribers {
 struct Subscriber {
     outbox: Outbox<Bytes>,
     address: IpAddr,
+    /// When it started to get jobs.
+    since: Instant,
     /// The [`publish::topic`] of the one minion that it wants jobs for. Anyone can claim one.
     topic: Option<Bytes>,
     close: CancellationToken,
@@ -54,6 +57,7 @@ impl Subscribers {
         let subscriber = Subscriber {
             outbox,
             address,
+            since: Instant::now(),
             topic: None,
             close,
         };
@@ -83,6 +87,13 @@ impl Subscribers {
     /// How many have ever started.
     pub(crate) fn arrivals(&self) -> u64 {
         self.arrivals.load(Ordering::Relaxed)
+    }
+
+    /// The addresses of those that have started since `time`.
+    pub(super) fn addresses_of_those_since(&self, time: Instant) -> HashSet<IpAddr> {
+        let started = self.started.lock();
+        let later = started.values().filter(|one| one.since >= time);
+        later.map(|one| one.address).collect()
     }
 
     pub(super) fn any_has_a_name(&self) -> bool {
@@ -146,6 +157,7 @@ fn topics_of(ids: &[MinionId]) -> HashSet<Bytes> {
 impl Subscription<'_> {
     pub(crate) fn start(&mut self) {
         if !std::mem::replace(&mut self.has_started, true) {
+            self.subscriber.since = Instant::now();
             (self.subscribers.started.lock()).insert(self.number, self.subscriber.clone());
             self.subscribers.arrivals.fetch_add(1, Ordering::Relaxed);
         }

@@ -61,14 +61,8 @@ pub(super) struct Round {
 
 impl Wait {
     pub(super) fn new(ids: &[MinionId], patience: Patience, now: Instant) -> Self {
-        let awaited = || Awaited {
-            look_at: now + patience.timeout,
-            unanswered_since: None,
-            running_at: None,
-            has_denied: false,
-            is_busy: false,
-        };
-        let awaited = ids.iter().map(|id| (id.clone(), awaited())).collect();
+        let awaited = |id: &MinionId| (id.clone(), Awaited::until(now + patience.timeout));
+        let awaited = ids.iter().map(awaited).collect();
         Self {
             patience,
             awaited,
@@ -85,6 +79,24 @@ impl Wait {
     pub(super) fn give_up(&mut self, id: &MinionId, why: Silence) {
         self.awaited.remove(id);
         self.silent.insert(id.clone(), why);
+    }
+
+    /// A minion that denies a job which it `got` has found that it does not match.
+    pub(super) fn take_as_declined(&mut self, got: impl Fn(&MinionId) -> bool) {
+        for (id, why) in &mut self.silent {
+            if *why == Silence::NotRun && got(id) {
+                *why = Silence::Stale;
+            }
+        }
+    }
+
+    /// Starts over for those that have missed the job, and lists them.
+    pub(super) fn renew(&mut self, now: Instant) -> Vec<MinionId> {
+        let renewed = (self.silent).extract_if(.., |_, why| *why == Silence::NotRun);
+        let ids = Vec::from_iter(renewed.map(|(id, _)| id));
+        let awaited = |id: &MinionId| (id.clone(), Awaited::until(now + self.patience.timeout));
+        self.awaited.extend(ids.iter().map(awaited));
+        ids
     }
 
     pub(super) fn answered(&mut self, id: &MinionId, is_running: bool, now: Instant) {
@@ -144,6 +156,16 @@ impl Wait {
 }
 
 impl Awaited {
+    fn until(look_at: Instant) -> Self {
+        Self {
+            look_at,
+            unanswered_since: None,
+            running_at: None,
+            has_denied: false,
+            is_busy: false,
+        }
+    }
+
     fn look(
         &mut self,
         id: &MinionId,

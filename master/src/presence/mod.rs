@@ -67,8 +67,11 @@ impl Presence {
         self.homecoming.lock().awaited(id, at)
     }
 
-    pub(crate) fn has_stayed_since(&self, id: &MinionId, time: Instant) -> bool {
-        (self.connections.lock().get(id)).is_some_and(|all| all.iter().any(|one| one.opened < time))
+    /// Where `id` connects from, if that connection was already open at `time`.
+    pub(crate) fn address_since(&self, id: &MinionId, time: Instant) -> Option<IpAddr> {
+        let connections = self.connections.lock();
+        let older = connections.get(id)?.iter().find(|one| one.opened < time);
+        older.map(|one| one.address)
     }
 
     pub(crate) fn attend(

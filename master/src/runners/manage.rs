@@ -11,7 +11,7 @@ use salt_rs_targeting::TargetKind;
 
 use super::{Context, Poll, names};
 use crate::control::{Order, Selector, Silence, Waiting};
-use crate::jobs::PING;
+use crate::jobs::{PING, VERSION};
 use crate::keys::{Action, Keys};
 
 #[derive(Clone, Copy, Debug)]
@@ -187,7 +187,7 @@ async fn remove_keys(
 }
 
 pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetError> {
-    let order = Order::simple(Selector::new(TargetKind::Glob, "*"), "test.version");
+    let order = Order::simple(Selector::new(TargetKind::Glob, "*"), VERSION);
     let poll = context.poll(order, Waiting::default()).await?;
     let mut offline = Vec::from_iter(poll.silent.iter().map(|(id, _)| (id, false)));
     let mut groups = BTreeMap::<_, Fields>::new();

@@ -5,6 +5,7 @@ mod enrolment;
 mod jobs;
 mod keys;
 mod limits;
+mod missed_jobs;
 mod operation;
 mod presence;
 mod rules;
