@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use tempfile::TempDir;
 
 use super::Run;
@@ -18,6 +18,14 @@ pub(crate) fn eventually<T: Debug>(mut obstacle: impl FnMut() -> Option<T>) {
     while let Some(obstacle) = obstacle() {
         assert!(Instant::now() < deadline, "still: {obstacle:#?}");
         std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// After `kill` has returned, a child's threads can still answer a request before they stop.
+pub(super) fn await_effect(signal: Signal, child: &Child) {
+    if signal == Signal::STOP {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(child)), options).unwrap();
     }
 }
 
@@ -70,6 +78,7 @@ impl Process {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process_group(Pid::from_child(&self.child), signal).unwrap();
+        await_effect(signal, &self.child);
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {

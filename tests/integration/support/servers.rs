@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use super::process::await_effect;
+
 /// A port that nothing listens on. It is below the range that the kernel hands to clients, so none
 /// can take it before the server does, and each test process starts in a different place.
 pub(crate) fn free_port() -> u16 {
@@ -130,6 +132,7 @@ impl Server {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process), signal).unwrap();
+        await_effect(signal, &self.process);
     }
 
     /// Calls Consul's API directly, and returns the body of the answer.
