@@ -7,7 +7,7 @@ use salt_rs_model::{Binary, Fields, Pack, python};
 use salt_rs_wire::sign_in::Outcome;
 use salt_rs_wire::{Nonce, Role, WireError};
 
-use crate::support::{Connection, Daemon, Impostor, Master, key_pair, packed};
+use crate::support::{Connection, Daemon, Impostor, Master, eventually, key_pair, packed};
 
 /// `web1` has signed in, and is about to misbehave. `db1` is accepted too.
 fn with_minion(settings: &str) -> (Master, Daemon, Impostor) {
@@ -18,10 +18,13 @@ fn with_minion(settings: &str) -> (Master, Daemon, Impostor) {
     (master, daemon, minion)
 }
 
+/// Without the register of masters, which the master writes when it sees fit.
 fn files_under(master: &Master, folder: &str) -> String {
+    eventually(|| Some(master.path("pki/.salt-rs-register-1")).filter(|file| !file.exists()));
     let mut find = std::process::Command::new("find");
     crate::support::Run::of(
         find.arg(master.path(folder))
+            .args(["-path", "*/cache/salt-rs/masters", "-prune", "-o"])
             .args(["-type", "f", "-printf", "%P "]),
     )
     .stdout
