@@ -7,6 +7,8 @@ use std::time::Duration;
 use salt_rs_cache::{CacheBackend, ErrorKind};
 use salt_rs_fleet::{FleetError, Roster};
 use salt_rs_model::Config;
+use salt_rs_wire::Transport;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
@@ -23,6 +25,9 @@ use crate::{control, events, presence, records, unsupported};
 
 /// How long requests under way, and then queued cache writes, get to finish.
 const GRACE: Duration = Duration::from_secs(3);
+/// On TCP, Salt's 3007 minion can spin for ever if its first try to reconnect succeeds. So the ports
+/// close before the connections do, and a restart that waits for this process leaves them shut this long.
+const LEAST_TCP_DOWNTIME: Duration = Duration::from_secs(3);
 
 /// A master that has its ports. Between [`bind`](Self::bind) and [`run`](Self::run) a process can
 /// give up root: nothing has been written yet.
@@ -109,8 +114,9 @@ impl Daemon {
         let bus = events::Bus::bind(&config)?;
 
         let tasks = Tasks::default();
+        let mut listeners = JoinSet::new();
         for port in ports {
-            tasks.until_stopped(port.listen()?.serve(master.clone(), tasks.clone()));
+            listeners.spawn(port.listen()?.serve(master.clone(), tasks.clone()));
         }
         if let Some(endpoint) = endpoint {
             tasks.until_stopped(endpoint.serve(master.clone(), tasks.clone())?);
@@ -136,6 +142,12 @@ impl Daemon {
 
         stop.await;
         info!("stopping");
+        let downtime = match master.settings.transport {
+            Transport::Tcp if master.subscribers.count() > 0 => LEAST_TCP_DOWNTIME,
+            _ => Duration::ZERO,
+        };
+        listeners.shutdown().await;
+        let downtime = tokio::time::sleep(downtime);
         tasks.stop.cancel();
         tasks.tracker.close();
         let _ = tokio::time::timeout(GRACE, tasks.tracker.wait()).await;
@@ -143,6 +155,7 @@ impl Daemon {
             warn!("stopping with the newest data of {unwritten} minions not in the cache");
         }
         writer.abort();
+        downtime.await;
         Ok(())
     }
 }

@@ -1,9 +1,10 @@
 //! Starting, stopping and watching the daemon.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -45,6 +46,21 @@ fn a_job_that_a_frozen_master_did_not_take_never_runs() {
         .ask("run jobs.list_jobs")
         .shows("test.echo")
         .never_says("test.ping");
+}
+
+#[test]
+fn after_a_stop_on_tcp_a_minions_first_try_to_reconnect_fails() {
+    let master = Master::new("transport: tcp");
+    let daemon = master.start();
+    let minion = Impostor::enrol(&master, "web1", 1);
+    let mut jobs = minion.subscribe(&master);
+
+    let asked = Instant::now();
+    daemon.signal(Signal::TERM);
+    while jobs.message().is_some() {}
+    assert!(TcpStream::connect(("127.0.0.1", master.publish_port)).is_err());
+    daemon.stop();
+    assert!(asked.elapsed() >= Duration::from_secs(3));
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use std::fs;
 
+use rustix::process::Signal;
+
 use super::{ALL_THREE, ALL_TRUE, three_series};
-use crate::support::{Master, Minion, eventually};
+use crate::support::{Daemon, Master, Minion, eventually};
 
 #[test]
 #[ignore = "needs Python Salt"]
@@ -68,9 +70,7 @@ fn whole_life(settings: &str) {
                 .all(|job| job["Running"].as_array().unwrap().len() < 3)
         })
     });
-    // On TCP, a Salt 3007 minion that is behind with its returns may not come back.
-    master.ask("* test.ping -t 30").exits(0);
-    drop(daemon);
+    crash(&master, daemon, &minions[1]);
     let _daemon = master.start();
     master.comes_to("run manage.alived", ALL_THREE);
     master.write("go", "");
@@ -79,6 +79,19 @@ fn whole_life(settings: &str) {
         .ask("* test.ping -t 30")
         .exits(0)
         .prints_lines(&ALL_TRUE);
+}
+
+/// On TCP, Salt's 3007 minion can spin for ever if its first try to reconnect succeeds, as it does
+/// on the port of a master that is not quite dead, or of the next one.
+fn crash(master: &Master, daemon: Daemon, salt_3007: &Minion) {
+    if master.config().text("transport").unwrap().as_deref() != Some("tcp") {
+        return drop(daemon);
+    }
+    let process = salt_3007.process();
+    process.signal(Signal::STOP);
+    drop(daemon);
+    process.signal(Signal::CONT);
+    process.comes_to_say("Trying to tune in to next master");
 }
 
 fn targets_reach_the_right_minions(master: &Master) {
