@@ -69,6 +69,9 @@ impl PidFile {
 
 impl Drop for PidFile {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+        // The next daemon may have started while this one was stopping.
+        if fs::read_to_string(&self.0).is_ok_and(|pid| pid == std::process::id().to_string()) {
+            let _ = fs::remove_file(&self.0);
+        }
     }
 }

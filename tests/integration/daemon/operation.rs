@@ -64,6 +64,15 @@ fn after_a_stop_on_tcp_a_minions_first_try_to_reconnect_fails() {
 }
 
 #[test]
+fn a_master_that_stops_leaves_the_pid_file_of_the_next() {
+    let master = Master::new("");
+    let daemon = master.start();
+    master.write("var/run/salt-master.pid", "1");
+    daemon.stop();
+    assert!(master.path("var/run/salt-master.pid").exists());
+}
+
+#[test]
 fn a_port_in_use_is_named_and_the_running_master_is_unharmed() {
     let master = Master::new("");
     let taken = TcpListener::bind(("127.0.0.1", master.request_port)).unwrap();
