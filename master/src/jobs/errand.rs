@@ -52,7 +52,7 @@ impl Errand<'_> {
     /// Passes on the returns, and tells who stayed silent. One that declined is [`Silence::Stale`].
     pub(super) async fn follow(
         &self,
-        mut sent_at: Instant,
+        sent_at: Instant,
         waiting: Waiting,
         watch: &mut Watch<'_>,
         commander: &mut Commander,
@@ -70,15 +70,23 @@ impl Errand<'_> {
             }
         }
         self.gather(&mut wait, sent_at, watch, commander).await?;
-        if self.is_probe {
-            sent_at = Instant::now();
-            let missed = wait.renew(sent_at);
-            if !missed.is_empty() {
-                self.send(self.job_for(&missed), &missed, true).await?;
-                self.gather(&mut wait, sent_at, watch, commander).await?;
-            }
+        let missed = match self.is_probe {
+            true => wait.renew(Instant::now()),
+            false => Vec::new(),
+        };
+        if !missed.is_empty() {
+            self.send(self.job_for(&missed), &missed, true).await?;
+            self.gather(&mut wait, sent_at, watch, commander).await?;
         }
-        Ok(wait.into_silent())
+        let mut silent = wait.into_silent();
+        // Only a return changes the first verdict: they have shown that they are alive, and a minion
+        // that did have the job ignores the copy.
+        for id in &missed {
+            silent
+                .entry(id.clone())
+                .and_modify(|why| *why = Silence::NotRun);
+        }
+        Ok(silent)
     }
 
     async fn gather(
@@ -101,6 +109,14 @@ impl Errand<'_> {
             }
             contact => contact,
         };
+        // Those that have denied the job since the last look. Judging takes a pass over the subscribers.
+        let mut deniers = Vec::new();
+        let judge = |wait: &mut Wait, deniers: &mut Vec<MinionId>| {
+            if !deniers.is_empty() {
+                let stayed = stayed_since(master, sent_at);
+                (deniers.drain(..).filter(stayed)).for_each(|id| wait.take_as_declined(&id));
+            }
+        };
         while !wait.is_over() {
             tokio::select! {
                 // All that has arrived is read before anyone is given up on.
@@ -112,6 +128,9 @@ impl Errand<'_> {
                     if answer.jid != *jid {
                         // Anything but an empty map, an error included, is no denial.
                         let is_denial = answer.value.view().as_map().is_some_and(|job| job.len() == 0);
+                        if is_denial && self.can_be_declined && wait.awaits(&answer.id) {
+                            deniers.push(answer.id.clone());
+                        }
                         if is_denial || answer.value.view().get("jid").is_some() {
                             wait.answered(&answer.id, !is_denial, Instant::now());
                         }
@@ -126,6 +145,7 @@ impl Errand<'_> {
                     commander.tell(Update::Returned(answer)).await?;
                 }
                 _ = timer.tick() => {
+                    judge(wait, &mut deniers);
                     let round = wait.look(Instant::now(), contact);
                     round.given_up.iter().for_each(|id| master.offers.withdraw(jid, id));
                     if !round.ask.is_empty() {
@@ -139,9 +159,7 @@ impl Errand<'_> {
                 left = commander.leaves() => return Err(left),
             }
         }
-        if self.can_be_declined {
-            wait.take_as_declined(stayed_since(master, sent_at));
-        }
+        judge(wait, &mut deniers);
         Ok(())
     }
 }

@@ -81,12 +81,10 @@ impl Wait {
         self.silent.insert(id.clone(), why);
     }
 
-    /// A minion that denies a job which it `got` has found that it does not match.
-    pub(super) fn take_as_declined(&mut self, got: impl Fn(&MinionId) -> bool) {
-        for (id, why) in &mut self.silent {
-            if *why == Silence::NotRun && got(id) {
-                *why = Silence::Stale;
-            }
+    /// `id` cannot have missed the job. So if it has denied it for good, it found that it does not match.
+    pub(super) fn take_as_declined(&mut self, id: &MinionId) {
+        if let Some(why @ Silence::NotRun) = self.silent.get_mut(id) {
+            *why = Silence::Stale;
         }
     }
 

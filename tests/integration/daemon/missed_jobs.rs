@@ -75,11 +75,39 @@ fn a_minion_that_missed_a_ping_is_up() {
 #[test]
 fn a_ping_is_sent_again_only_once() {
     let mut scene = Scene::new();
-    let (command, jid) = scene.miss("* test.ping", "test.ping");
+    let (command, jid) = scene.miss("-G role:web test.ping", "test.ping");
     assert_eq!(scene.next_jid("test.ping"), jid);
     scene.deny();
     scene.deny();
     (command.finish().exits(1)).shows("[Connected, but not running the job]");
+}
+
+#[test]
+fn a_minion_that_answered_keeps_its_key_though_it_leaves_before_the_second_ping() {
+    let mut scene = Scene::new();
+    let (command, jid) = scene.miss("run manage.down removekeys=True", "test.ping");
+    assert_eq!(scene.next_jid("test.ping"), jid);
+    drop(scene.minion);
+    (command.finish().exits(0)).says("connected, but did not answer: web1");
+    assert!(scene.master.path("pki/minions/web1").exists());
+}
+
+#[test]
+fn a_decline_stands_when_a_neighbour_subscribes_later() {
+    let mut scene = Scene::new();
+    let mut neighbour = Impostor::enrol(&scene.master, "web2", 2);
+    neighbour.report_grains("{role: web}");
+    let command = scene.master.spawn(&["-G", "role:web", "state.apply"]);
+    let jid = scene.next_jid("state.apply");
+    // The questions go on for the neighbour, which is still at work.
+    for _ in 0..6 {
+        let question = scene.next_jid("saltutil.find_job");
+        scene.minion.answer(&question, "{}");
+        neighbour.answer(&question, &format!("{{jid: '{jid}'}}"));
+    }
+    let _later = neighbour.subscribe(&scene.master);
+    neighbour.answer(&jid, "done");
+    command.finish().exits(1).shows("[Declined: ");
 }
 
 #[test]
