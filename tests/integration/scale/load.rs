@@ -49,14 +49,16 @@ fn minions_that_reconnect_silently_are_called() {
 #[test]
 fn too_many_silent_minions_to_list_are_called_all_at_once() {
     let master = Master::new("presence_timeout: 600");
-    (0..520).for_each(|number| master.accept(&format!("m{number}")));
-    let _daemon = master.start();
+    let daemon = master.with_metrics().start();
     let web = Impostor::enrol(&master, "web1", 1);
     let mut silent = Vec::from_iter((0..520).map(|_| web.start_subscribing(&master)));
-    eventually(|| {
-        let call = web.job(&mut silent[0], "test.ping");
-        (call.view().text("tgt") != Some("*")).then_some("a list")
-    });
+    master.metric_comes_to("subscribers", |subscribers| subscribers == 520.0);
+    // Minions that turn up a few at a time would rightly be called from lists.
+    daemon.signal(Signal::STOP);
+    (0..520).for_each(|number| master.accept(&format!("m{number}")));
+    daemon.signal(Signal::CONT);
+    let call = web.job(&mut silent[0], "test.ping");
+    assert_eq!(call.view().text("tgt"), Some("*"));
 }
 
 #[test]

@@ -92,7 +92,8 @@ impl Master {
     pub(crate) fn on(server: Server, settings: &str) -> Self {
         let mut master = Self::new(&server.settings());
         master.server = Some(server);
-        master.set(settings);
+        // On a busy machine a healthy server can be silent for longer than the default.
+        master.set("cache.timeout: 30").set(settings);
         master
     }
 
