@@ -22,7 +22,7 @@ pub(super) struct Errand<'a> {
     pub(super) jid: Jid,
     /// The function, its arguments and who asks.
     pub(super) call: Fields,
-    pub(super) addressees: &'a Addressees,
+    pub(super) addressees: &'a Arc<Addressees>,
     /// Whether each minion checks its own data against the target.
     pub(super) can_be_declined: bool,
     /// Whether it only shows that a minion is up, and so does no harm if it runs twice.

@@ -72,15 +72,7 @@ pub(crate) async fn run(
         is_probe: matches!(order.call.view().text("fun"), Some(PING | VERSION)),
     };
     let jid = &errand.jid;
-    record(
-        master,
-        jid,
-        errand.call.clone(),
-        typed,
-        &addressees,
-        &keyless,
-    )
-    .await?;
+    record(&errand, typed, &keyless).await?;
 
     // If the command is gone by now, nobody would know that the job ran.
     commander
@@ -147,15 +139,17 @@ async fn report(
 
 /// A job that cannot be stored is not sent, because its returns would have nowhere to go.
 async fn record(
-    master: &Arc<Master>,
-    jid: &Jid,
-    call: Fields,
+    errand: &Errand<'_>,
     typed: Published,
-    addressees: &Arc<Addressees>,
     keyless: &[MinionId],
 ) -> Result<(), FleetError> {
-    let load =
-        (call.with("jid", jid).with("tgt", &typed.target)).with("tgt_type", typed.kind.name());
+    let (master, jid, addressees) = (errand.master, &errand.jid, errand.addressees);
+    let load = (errand
+        .call
+        .clone()
+        .with("jid", jid)
+        .with("tgt", &typed.target))
+    .with("tgt_type", typed.kind.name());
     let save = {
         let (jid, load, addressees) = (jid.clone(), load.clone(), addressees.clone());
         move |master: &Master| master.job_cache.save_job(&jid, &load, &addressees.expected)

@@ -61,13 +61,24 @@ pub(super) struct Round {
 
 impl Wait {
     pub(super) fn new(ids: &[MinionId], patience: Patience, now: Instant) -> Self {
-        let awaited = |id: &MinionId| (id.clone(), Awaited::until(now + patience.timeout));
-        let awaited = ids.iter().map(awaited).collect();
-        Self {
+        let mut wait = Self {
             patience,
-            awaited,
+            awaited: BTreeMap::new(),
             silent: BTreeMap::new(),
-        }
+        };
+        wait.start_for(ids, now);
+        wait
+    }
+
+    fn start_for(&mut self, ids: &[MinionId], now: Instant) {
+        let awaited = || Awaited {
+            look_at: now + self.patience.timeout,
+            unanswered_since: None,
+            running_at: None,
+            has_denied: false,
+            is_busy: false,
+        };
+        (self.awaited).extend(ids.iter().map(|id| (id.clone(), awaited())));
     }
 
     /// A return counts even after its minion was given up on.
@@ -92,8 +103,7 @@ impl Wait {
     pub(super) fn renew(&mut self, now: Instant) -> Vec<MinionId> {
         let renewed = (self.silent).extract_if(.., |_, why| *why == Silence::NotRun);
         let ids = Vec::from_iter(renewed.map(|(id, _)| id));
-        let awaited = |id: &MinionId| (id.clone(), Awaited::until(now + self.patience.timeout));
-        self.awaited.extend(ids.iter().map(awaited));
+        self.start_for(&ids, now);
         ids
     }
 
@@ -154,16 +164,6 @@ impl Wait {
 }
 
 impl Awaited {
-    fn until(look_at: Instant) -> Self {
-        Self {
-            look_at,
-            unanswered_since: None,
-            running_at: None,
-            has_denied: false,
-            is_busy: false,
-        }
-    }
-
     fn look(
         &mut self,
         id: &MinionId,

@@ -33,9 +33,7 @@ impl Scene {
 
     /// Starts the command of `line`. The minion loses its job with its subscription, and says so.
     fn miss(&mut self, line: &str, function: &str) -> (Process, String) {
-        let mut words = Vec::from_iter(line.split(' '));
-        words.extend(["--out=json", "--out-indent=-1"]);
-        let command = self.master.spawn(&words);
+        let command = self.master.start_asking(line);
         let jid = self.next_jid(function);
         let question = self.next_jid("saltutil.find_job");
         self.jobs.stream.shutdown(Shutdown::Both).unwrap();

@@ -235,10 +235,17 @@ impl Master {
 
     /// Runs the words of `line`, with the result as JSON on one line.
     pub(crate) fn ask(&self, line: &str) -> Run {
-        let mut words: Vec<_> = line.split(' ').collect();
-        words.extend(["--out=json", "--out-indent=-1"]);
-        self.run(&words)
+        self.run(&asking_for_json(line))
     }
+
+    /// [`ask`](Self::ask), beside the test.
+    pub(crate) fn start_asking(&self, line: &str) -> super::Process {
+        self.spawn(&asking_for_json(line))
+    }
+}
+
+fn asking_for_json(line: &str) -> Vec<&str> {
+    Vec::from_iter(line.split(' ').chain(["--out=json", "--out-indent=-1"]))
 }
 
 #[derive(Debug)]
