@@ -24,6 +24,7 @@ mod msgpack;
 pub mod platform;
 pub mod python;
 pub mod terminal;
+pub mod text;
 mod value;
 pub mod yaml;
 
