@@ -30,6 +30,8 @@ pub struct Roots {
     environments: IndexMap<String, Vec<PathBuf>>,
     links: Links,
     lists_links: bool,
+    /// Whether a link that leads nowhere is an error, as when its disk is not mounted.
+    refuses_dead_links: bool,
 }
 
 /// How far a symbolic link is followed.
@@ -67,6 +69,7 @@ impl Roots {
                 Some(true) => Links::Anywhere,
             },
             lists_links: !config.flag("fileserver_ignoresymlinks")?.unwrap_or(false),
+            refuses_dead_links: false,
         })
     }
 
@@ -81,6 +84,7 @@ impl Roots {
                 _ => Links::WithinRootsOrFail,
             },
             lists_links: true,
+            refuses_dead_links: true,
         })
     }
 
@@ -90,13 +94,13 @@ impl Roots {
     }
 
     /// The file `name` in the first folder of `environment` that has it. A name that is absolute or
-    /// holds `..` finds nothing. A folder that cannot be read is an error.
+    /// holds `..` finds nothing. Whatever cannot be read on the way is an error.
     pub fn find(&self, environment: &str, name: &str) -> io::Result<Option<Found>> {
         let Some(name) = normalised(name) else {
             return Ok(None);
         };
         for folder in self.folders(environment) {
-            let Some(path) = resolve(&folder.join(&name))? else {
+            let Some(path) = self.resolve(&folder.join(&name))? else {
                 continue;
             };
             let metadata = path.metadata().map_err(files::naming(&path))?;
@@ -136,6 +140,23 @@ impl Roots {
         .collect()
     }
 
+    /// `path` with its links followed. `None` if there is no such name.
+    fn resolve(&self, path: &Path) -> io::Result<Option<PathBuf>> {
+        let resolved = resolve(path)?;
+        if resolved.is_none()
+            && self.refuses_dead_links
+            && let Some(last) = path
+                .ancestors()
+                .find(|part| part.symlink_metadata().is_ok())
+            && resolve(last)?.is_none()
+        {
+            return Err(files::naming(last)(io::Error::other(
+                "the link leads nowhere",
+            )));
+        }
+        Ok(resolved)
+    }
+
     fn may_reach(&self, environment: &str, resolved: &Path) -> bool {
         matches!(self.links, Links::Anywhere | Links::WithinRootsOrFail)
             || self.holds(environment, resolved)
@@ -152,11 +173,20 @@ impl Roots {
 fn resolve(path: &Path) -> io::Result<Option<PathBuf>> {
     match path.canonicalize() {
         Ok(resolved) => Ok(Some(resolved)),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            Err(files::naming(path)(error))
-        }
-        Err(_) => Ok(None),
+        Err(error) if is_absence(&error) => Ok(None),
+        Err(error) => Err(files::naming(path)(error)),
     }
+}
+
+/// Whether `error` says that there is no such file. Any other leaves that unknown.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound
+            | ErrorKind::NotADirectory
+            | ErrorKind::InvalidFilename
+            | ErrorKind::InvalidInput
+    )
 }
 
 fn normalised(name: &str) -> Option<String> {
@@ -193,20 +223,36 @@ fn environments(
     let mut environments = IndexMap::new();
     for (name, folders) in map.iter() {
         let folders: Option<Vec<_>> = folders.members().iter().map(Value::as_str).collect();
-        let folders = folders.ok_or_else(bad)?.into_iter().flat_map(expand);
-        environments.insert(name.scalar_text().ok_or_else(bad)?, folders.collect());
+        let mut expanded = Vec::new();
+        for folder in folders.ok_or_else(bad)? {
+            expanded.extend(expand(folder).map_err(|error| config.error(setting, error))?);
+        }
+        environments.insert(name.scalar_text().ok_or_else(bad)?, expanded);
     }
     Ok(environments)
 }
 
 /// As in Salt, a folder with a wildcard stands for those that match when the config is loaded.
-fn expand(folder: &str) -> Vec<PathBuf> {
+fn expand(folder: &str) -> io::Result<Vec<PathBuf>> {
+    let has_wildcard = |path: &Path| path.to_string_lossy().contains(['*', '?', '[']);
     let options = glob::MatchOptions {
         require_literal_leading_dot: true,
         ..glob::MatchOptions::new()
     };
-    match glob::glob_with(folder, options) {
-        Ok(matches) if folder.contains(['*', '?', '[']) => matches.flatten().collect(),
-        _ => vec![folder.into()],
+    let matches = match glob::glob_with(folder, options) {
+        Ok(matches) if has_wildcard(folder.as_ref()) => matches,
+        _ => return Ok(vec![folder.into()]),
+    };
+    // The glob crate takes a folder that it cannot reach for one that is not there.
+    if let Some(start) = Path::new(folder)
+        .ancestors()
+        .find(|part| !has_wildcard(part))
+    {
+        resolve(start)?;
     }
+    let named = |error: glob::GlobError| {
+        let path = error.path().to_owned();
+        files::naming(&path)(error.into())
+    };
+    matches.map(|found| found.map_err(named)).collect()
 }

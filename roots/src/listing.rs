@@ -29,8 +29,14 @@ pub struct Listing {
 
 impl Roots {
     /// The names in `environment` that start with the text `prefix`. Only the folders that can hold
-    /// such names are read.
+    /// such names are read, and one that cannot be is an error.
     pub fn list(&self, environment: &str, prefix: &str) -> io::Result<Listing> {
+        let (listing, errors) = self.list_readable(environment, prefix);
+        errors.into_iter().next().map_or(Ok(listing), Err)
+    }
+
+    /// The part of a [listing](Self::list) that can be read, and an error for each part that cannot.
+    pub fn list_readable(&self, environment: &str, prefix: &str) -> (Listing, Vec<io::Error>) {
         let mut walk = Walk {
             roots: self,
             environment,
@@ -38,13 +44,14 @@ impl Roots {
             open: Vec::new(),
             seen: 0,
             listing: Listing::default(),
+            errors: Vec::new(),
         };
         for folder in self.folders(environment) {
-            if let Some(folder) = resolve(&folder)?.filter(|folder| folder.is_dir()) {
-                walk.folder(folder, "")?;
+            if let Err(error) = walk.root(&folder) {
+                walk.errors.push(error);
             }
         }
-        Ok(walk.listing)
+        (walk.listing, walk.errors)
     }
 }
 
@@ -56,9 +63,28 @@ struct Walk<'a> {
     open: Vec<PathBuf>,
     seen: usize,
     listing: Listing,
+    errors: Vec<io::Error>,
+}
+
+/// `ErrorKind::FilesystemLoop` cannot be named in stable Rust.
+fn is_loop(error: &io::Error) -> bool {
+    format!("{:?}", error.kind()) == "FilesystemLoop"
+}
+
+fn is_folder(path: &Path) -> io::Result<bool> {
+    Ok(path.metadata().map_err(files::naming(path))?.is_dir())
 }
 
 impl Walk<'_> {
+    fn root(&mut self, folder: &Path) -> io::Result<()> {
+        if let Some(folder) = self.roots.resolve(folder)?
+            && is_folder(&folder)?
+        {
+            self.folder(folder, "")?;
+        }
+        Ok(())
+    }
+
     /// Returns whether the folder is empty.
     fn folder(&mut self, path: PathBuf, lead: &str) -> io::Result<bool> {
         let entries = path
@@ -72,12 +98,18 @@ impl Walk<'_> {
         }
         self.open.push(path);
         for entry in &entries {
+            if self.seen > MAX_ENTRIES {
+                break;
+            }
             // A minion could not ask for a name that is not text.
             let Some(name) = entry.file_name().to_str().map(|name| [lead, name].concat()) else {
                 continue;
             };
             if name.starts_with(self.prefix) || self.prefix.starts_with(&format!("{name}/")) {
-                self.entry(entry.path(), name, entry.file_type()?)?;
+                let kind = entry.file_type().map_err(files::naming(&entry.path()));
+                if let Err(error) = kind.and_then(|kind| self.entry(entry.path(), name, kind)) {
+                    self.errors.push(error);
+                }
             }
         }
         self.open.pop();
@@ -87,17 +119,21 @@ impl Walk<'_> {
     fn entry(&mut self, path: PathBuf, name: String, kind: std::fs::FileType) -> io::Result<()> {
         let is_link = kind.is_symlink();
         let is_listed = name.starts_with(self.prefix) && (!is_link || self.roots.lists_links);
-        let resolved = if is_link {
-            resolve(&path)?
-        } else {
-            Some(path.clone())
+        let resolved = match is_link.then(|| resolve(&path)) {
+            None => Some(path.clone()),
+            // A minion can make a looping link again, and is told why if it asks for the contents.
+            Some(Err(error)) if !self.roots.refuses_dead_links && is_loop(&error) => None,
+            Some(resolved) => resolved?,
         };
         if is_link && !self.link(&path, &name, resolved.as_deref(), is_listed)? {
             return Ok(());
         }
-        let Some(folder) = resolved.filter(|to| kind.is_dir() || is_link && to.is_dir()) else {
-            self.listing.files.extend(is_listed.then_some(name));
-            return Ok(());
+        let folder = match resolved {
+            Some(to) if kind.is_dir() || is_link && is_folder(&to)? => to,
+            _ => {
+                self.listing.files.extend(is_listed.then_some(name));
+                return Ok(());
+            }
         };
         let enters = !is_link || self.roots.links != Links::ToFiles && !self.open.contains(&folder);
         if enters && self.folder(folder, &format!("{name}/"))? && is_listed {

@@ -120,3 +120,26 @@ fn listings_follow_links_as_far_as_the_settings_allow() {
     assert_eq!(all.links["out"], "../secret");
     assert_eq!(read(&roots, "base", "out"), None);
 }
+
+#[test]
+fn what_cannot_be_read_is_an_error_and_not_absence() {
+    let (dir, roots) = tree("");
+    symlink("spin", dir.path().join("a/spin")).unwrap();
+    for name in ["spin", "spin/init.sls"] {
+        let error = roots.find("base", name).unwrap_err().to_string();
+        assert!(error.contains("a/spin"), "{error}");
+    }
+    assert_eq!(roots.list("base", "").unwrap().links["spin"], "spin");
+
+    fs::remove_dir_all(dir.path().join("a")).unwrap();
+    symlink("a", dir.path().join("a")).unwrap();
+    assert!(roots.find("base", "top.sls").is_err());
+    assert!(roots.list("base", "").is_err());
+    let (listing, errors) = roots.list_readable("base", "");
+    assert_eq!(joined(&listing.files), "only top.sls");
+    assert_eq!(errors.len(), 1);
+
+    let setting = format!("file_roots: {{base: ['{}/a/*']}}", dir.path().display());
+    fs::write(dir.path().join("master"), setting).unwrap();
+    assert!(Roots::files(&Config::load_master(&dir.path().join("master")).unwrap()).is_err());
+}
