@@ -1,18 +1,22 @@
 //! One minion's pillar, from the order to the merged result.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Unsupported, Value};
 
 use crate::error::{PillarError, Problem};
 use crate::merge::{Strategy, Tree};
 use crate::render::Files;
 use crate::settings::{self, Settings};
-use crate::{external, sls, top};
+use crate::{external, guards, sls, top};
 
+const COMPILING: &str = "Compiling the pillar";
 /// Templates and data nest by recursion, within limits that this covers in any build.
 const STACK_BYTES: usize = 64 << 20;
+/// Once `pillar_timeout` has passed, each remaining file or command gets this share of it.
+const OVERTIME: f64 = 0.1;
 
 /// What a template's `saltutil.runner` reaches.
 pub trait Runners: Send + Sync {
@@ -60,7 +64,8 @@ pub(crate) struct Session {
     pub(crate) settings: Arc<Settings>,
     pub(crate) order: Order,
     pub(crate) scope: Scope,
-    deadline: Instant,
+    deadline: Mutex<Instant>,
+    problems: Mutex<Vec<Problem>>,
 }
 
 /// Which environments an order draws on.
@@ -93,28 +98,42 @@ impl Compiler {
         ) == Scope::new(&self.0, None, None)
     }
 
-    /// All of the pillar, or none. This blocks, for `pillar_timeout` at most.
+    /// The whole pillar. After a failure the other sources are still compiled, and the error has
+    /// [what they gave](PillarError::for_minion). This blocks.
     pub fn compile(&self, order: Order) -> Result<Packed, PillarError> {
         self.in_session(order, |session| {
-            let pillar = compile(session)?
-                .to_map()
-                .and_then(|pillar| pillar.packed().ok());
-            let limits = "the pillar is past the limit of 64 MiB, or of 128 levels";
-            pillar.ok_or_else(|| vec![Problem::failed("Compiling the pillar", limits)])
+            let tree = compile(session);
+            let within_limits = tree.to_map().and_then(|pillar| {
+                if !session.has_failed() {
+                    return pillar.packed().ok().map(Ok);
+                }
+                let error = session.error(pillar);
+                error.for_minion().packed().is_ok().then_some(Err(error))
+            });
+            within_limits.unwrap_or_else(|| {
+                let limits = "the pillar is past the limit of 64 MiB, or of 128 levels";
+                session.report(Problem::failed(COMPILING, limits));
+                let kept = tree.only(guards::is_guard).to_map();
+                Err(session.error(kept.unwrap_or_default()))
+            })
         })
     }
 
     /// The top files, rendered for the minion and merged.
     pub fn top(&self, order: Order) -> Result<Map, PillarError> {
         self.in_session(order, |session| {
-            Ok(top::read(&Files::new(session))?.to_map())
+            let top = top::read(&Files::new(session));
+            match session.has_failed() {
+                true => Err(session.error(Map::default())),
+                false => Ok(top.to_map()),
+            }
         })
     }
 
     fn in_session<T: Send>(
         &self,
         order: Order,
-        work: impl FnOnce(&Arc<Session>) -> Result<T, Vec<Problem>> + Send,
+        work: impl FnOnce(&Arc<Session>) -> Result<T, PillarError> + Send,
     ) -> Result<T, PillarError> {
         let session = Arc::new(Session {
             scope: Scope::new(
@@ -122,12 +141,16 @@ impl Compiler {
                 order.saltenv.as_deref(),
                 order.pillarenv.as_deref(),
             ),
-            deadline: Instant::now() + self.0.timeout,
+            deadline: Mutex::new(Instant::now() + self.0.timeout),
+            problems: Mutex::default(),
             settings: self.0.clone(),
             order,
         });
-        let failed = |why: &str| Err(vec![Problem::failed("Compiling the pillar", why)]);
-        let outcome = std::thread::scope(|scope| {
+        let failed = |why: &str| {
+            session.report(Problem::failed(COMPILING, why));
+            Err(session.error(Map::default()))
+        };
+        std::thread::scope(|scope| {
             match std::thread::Builder::new()
                 .stack_size(STACK_BYTES)
                 .spawn_scoped(scope, || work(&session))
@@ -137,35 +160,56 @@ impl Compiler {
                 }),
                 Err(error) => failed(&format!("cannot start a thread: {error}")),
             }
-        });
-        outcome.map_err(|mut problems| {
-            problems.dedup();
-            PillarError {
-                problems,
-                is_discreet: self.0.is_discreet,
-            }
         })
     }
 }
 
-fn compile(session: &Arc<Session>) -> Result<Tree, Vec<Problem>> {
-    let (settings, overrides) = (&session.settings, &session.order.overrides);
-    let (mut files, strategy) = (Files::new(session), settings.strategy);
-    let top = top::read(&files)?;
-    let pillar = if settings.is_external_first {
-        let pillar = external::add_to(Tree::of(overrides), session)?;
+fn compile(session: &Arc<Session>) -> Tree {
+    let overrides = &session.order.overrides;
+    let strategy = session.settings.strategy;
+    let mut files = Files::new(session);
+    let top = top::read(&files);
+    let pillar = if session.settings.is_external_first {
+        let pillar = external::add_to(Tree::of(overrides), session);
         files.show_pillar(pillar.to_map().unwrap_or_default());
-        strategy.merge(pillar, sls::render_all(&files, top.matches(&files)?)?)
+        strategy.merge(pillar, sls::render_all(&files, top.matches(&files)))
     } else {
-        let pillar = sls::render_all(&files, top.matches(&files)?)?;
-        external::add_to(strategy.merge(pillar, Tree::of(overrides)), session)?
+        let pillar = sls::render_all(&files, top.matches(&files));
+        external::add_to(strategy.merge(pillar, Tree::of(overrides)), session)
     };
-    Ok(strategy.merge(pillar, Tree::of(overrides)))
+    strategy.merge(pillar, Tree::of(overrides))
 }
 
 impl Session {
-    pub(crate) fn time_left(&self) -> Result<std::time::Duration, String> {
-        (self.deadline.checked_duration_since(Instant::now())).ok_or_else(|| self.out_of_time())
+    /// Makes the compilation a failure. It goes on, so that the other sources still count.
+    pub(crate) fn report(&self, problem: Problem) {
+        let mut problems = self.problems.lock();
+        if problems.last() != Some(&problem) {
+            problems.push(problem);
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        !self.problems.lock().is_empty()
+    }
+
+    fn error(&self, rendered: Map) -> PillarError {
+        PillarError {
+            problems: self.problems.lock().clone(),
+            rendered,
+            is_discreet: self.settings.is_discreet,
+        }
+    }
+
+    /// Called before each file or command, so that one which hangs does not take the rest with it.
+    pub(crate) fn start_source(&self) {
+        let mut deadline = self.deadline.lock();
+        *deadline = (*deadline).max(Instant::now() + self.settings.timeout.mul_f64(OVERTIME));
+    }
+
+    pub(crate) fn time_left(&self) -> Result<Duration, String> {
+        let left = self.deadline.lock().checked_duration_since(Instant::now());
+        left.ok_or_else(|| self.out_of_time())
     }
 
     pub(crate) fn out_of_time(&self) -> String {

@@ -1,13 +1,15 @@
-//! Why a minion has no pillar.
+//! Why a pillar is incomplete, and what a minion gets then.
 
 use std::fmt;
 
 use salt_rs_model::{Map, Value};
 
 /// Everything that went wrong in one compilation. It displays for the operator, a line for each.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 pub struct PillarError {
     pub(crate) problems: Vec<Problem>,
+    /// What the sources that did not fail gave.
+    pub(crate) rendered: Map,
     /// `pillar_safe_render_error`.
     pub(crate) is_discreet: bool,
 }
@@ -35,22 +37,27 @@ impl PillarError {
         self.problems.iter().map(|problem| problem.detail.as_str())
     }
 
-    /// What a minion gets in place of its pillar: `_errors`, and nothing that did render.
+    /// What a minion gets, as from Salt: all that did render, and `_errors`, which stops its states.
+    /// So a blackout in one file holds when another file fails.
     pub fn for_minion(&self) -> Map {
-        let shown = |problem: &Problem| {
-            if self.is_discreet {
-                &problem.summary
-            } else {
-                &problem.detail
-            }
-            .clone()
+        let shown = |problem: &Problem| match self.is_discreet {
+            true => problem.summary.clone(),
+            false => problem.detail.clone(),
         };
-        Map::default().with("_errors", Value::from_iter(self.problems.iter().map(shown)))
+        let errors = Value::from_iter(self.problems.iter().map(shown));
+        self.rendered.clone().with("_errors", errors)
     }
 }
 
 impl fmt::Display for PillarError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&Vec::from_iter(self.details()).join("\n"))
+    }
+}
+
+/// What did render stays out, because it holds secrets.
+impl fmt::Debug for PillarError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PillarError").field(&self.problems).finish()
     }
 }

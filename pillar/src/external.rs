@@ -1,12 +1,13 @@
-//! `ext_pillar`: commands that print JSON or YAML. `%s` in one is the minion's id, always as text.
+//! `ext_pillar`: commands that print JSON or YAML. `%s` in one is the minion's id.
 
 use std::process::Command;
 
-use salt_rs_model::{Config, ConfigError, Value, yaml};
-use salt_rs_process::{self as process, Control, MAX_OUTPUT_BYTES, Options};
+use salt_rs_model::{Config, ConfigError, Map, Value, text, yaml};
+use salt_rs_process::{self as process, Control, Finished, MAX_OUTPUT_BYTES, Options, Output};
 
 use crate::compiler::Session;
 use crate::error::Problem;
+use crate::guards;
 use crate::merge::Tree;
 use crate::render::load_json;
 
@@ -53,7 +54,7 @@ pub(crate) fn sources(config: &Config) -> Result<(Vec<Source>, Vec<String>), Con
     Ok((sources, others))
 }
 
-pub(crate) fn add_to(mut pillar: Tree, session: &Session) -> Result<Tree, Vec<Problem>> {
+pub(crate) fn add_to(mut pillar: Tree, session: &Session) -> Tree {
     for (position, source) in session.settings.external.iter().enumerate() {
         let name = if source.is_yaml {
             "cmd_yaml"
@@ -61,65 +62,71 @@ pub(crate) fn add_to(mut pillar: Tree, session: &Session) -> Result<Tree, Vec<Pr
             "cmd_json"
         };
         // The command is left out, because it may hold a token.
-        let detail = |why| {
-            session.settings.config.error(
-                "ext_pillar",
-                format!("command {} ({name}): {why}", position + 1),
-            )
-        };
-        let data = source.run(session).map_err(|why| {
-            vec![Problem::failed(
+        let report = |why: String| {
+            let detail = format!("command {} ({name}): {why}", position + 1);
+            let detail = session.settings.config.error("ext_pillar", detail);
+            session.report(Problem::failed(
                 &format!("Loading ext_pillar {name}"),
-                detail(why),
-            )]
-        })?;
+                detail,
+            ));
+        };
+        let Ok(finished) = source.run(session).map_err(report) else {
+            continue;
+        };
+        let data = source.read(&finished.stdout);
+        match (finished.code, &data) {
+            (Some(0), Ok(_)) => {}
+            (Some(0), Err(why)) => report(why.clone()),
+            (Some(code), _) => report(format!("it exited with {code}")),
+            (None, _) => report(session.out_of_time()),
+        }
+        let data = Tree::of(&data.unwrap_or_default());
+        // Salt takes the output whatever the exit status. That of a killed command may be cut short.
+        let data = match finished.code {
+            Some(_) => data,
+            None => data.only(guards::is_guard),
+        };
         pillar = session.settings.strategy.merge(pillar, data);
     }
-    Ok(pillar)
+    pillar
 }
 
 impl Source {
-    fn run(&self, session: &Session) -> Result<Tree, String> {
-        let timeout = Some(session.time_left()?);
-        let finished = process::run(
-            self.command(session.order.id.as_str())?,
-            Options {
-                timeout,
-                ..Options::default()
-            },
-            &Control::default(),
-        );
-        let finished = finished.map_err(|error| format!("cannot start it: {error}"))?;
-        let text = finished.stdout.text.trim_start_matches('\u{feff}');
-        let data = match finished.code.ok_or_else(|| session.out_of_time())? {
-            0 if finished.stdout.is_cut => Err(format!(
-                "it printed more than the limit of {} MiB",
-                MAX_OUTPUT_BYTES >> 20
-            )),
-            0 if self.is_yaml => {
-                yaml::load(text.trim_end()).map_err(|error| format!("its output, {error}"))
-            }
-            0 => load_json(text).map_err(|error| format!("its output is not JSON: {error}")),
-            code => Err(format!("it exited with {code}")),
+    fn run(&self, session: &Session) -> Result<Finished, String> {
+        session.start_source();
+        let options = Options {
+            timeout: Some(session.time_left()?),
+            ..Options::default()
+        };
+        let command = self.command(session.order.id.as_str())?;
+        process::run(command, options, &Control::default())
+            .map_err(|error| format!("cannot start it: {error}"))
+    }
+
+    fn read(&self, output: &Output) -> Result<Map, String> {
+        if output.is_cut {
+            let limit = MAX_OUTPUT_BYTES >> 20;
+            return Err(format!("it printed more than the limit of {limit} MiB"));
+        }
+        let bytes = output.binary.as_deref().unwrap_or(output.text.as_bytes());
+        let text = text::decode(bytes).map_err(|error| format!("its output: {error}"))?;
+        let data = match self.is_yaml {
+            true => yaml::load(text.trim_end()).map_err(|error| format!("its output, {error}")),
+            false => load_json(&text).map_err(|error| format!("its output is not JSON: {error}")),
         };
         match data? {
-            Value::Map(map) => Ok(Tree::of(&map)),
-            nothing if !nothing.is_truthy() => Ok(Tree::default()),
+            Value::Map(map) => Ok(map),
+            nothing if !nothing.is_truthy() => Ok(Map::default()),
             _ => Err("its output is not a map".into()),
         }
     }
 
     fn command(&self, id: &str) -> Result<Command, String> {
-        let is_harmless = !id.starts_with('-')
-            && id
-                .chars()
-                .all(|c| c.is_alphanumeric() || "._-@:+,".contains(c));
-        let passes_on_code = self
-            .line
-            .split_whitespace()
-            .any(|word| matches!(word, "-c" | "-lc" | "-ec" | "eval" | "ssh" | "xargs"));
-        if self.line.contains("%s") && !is_harmless && (passes_on_code || cfg!(windows)) {
-            return Err("it hands the id to another shell, and this id has characters that one would interpret".into());
+        // Any program may hand its arguments to another shell, and no quoting here survives that.
+        if self.line.contains("%s") && !is_plain(id) {
+            return Err(format!(
+                "this id has characters that this or another shell would interpret; read it from ${ID_VARIABLE} in place of %s"
+            ));
         }
         let mut command = if self.is_yaml {
             let shell = if cfg!(windows) {
@@ -127,14 +134,7 @@ impl Source {
             } else {
                 "/bin/sh".into()
             };
-            process::in_shell(
-                &shell,
-                &if is_harmless {
-                    self.line.replace("%s", id)
-                } else {
-                    with_variable(&self.line)
-                },
-            )
+            process::in_shell(&shell, &self.line.replace("%s", id))
         } else {
             let words = shlex::split(&self.line).unwrap_or_default();
             let (program, arguments) = words
@@ -153,29 +153,8 @@ impl Source {
     }
 }
 
-/// A shell expands a variable after it has read the line, so the id cannot become syntax.
-fn with_variable(line: &str) -> String {
-    let (mut rewritten, mut quote, mut chars) = (String::new(), None, line.chars().peekable());
-    while let Some(c) = chars.next() {
-        match (c, quote) {
-            ('%', _) if chars.next_if_eq(&'s').is_some() => {
-                let [open, close] = match quote {
-                    None => ["\"", "\""],
-                    Some('"') => ["", ""],
-                    Some(_) => ["'\"", "\"'"],
-                };
-                rewritten += &format!("{open}${{{ID_VARIABLE}}}{close}");
-                continue;
-            }
-            ('\\', None | Some('"')) => {
-                rewritten.extend([c].into_iter().chain(chars.next()));
-                continue;
-            }
-            ('\'' | '"', None) => quote = Some(c),
-            (_, Some(open)) if c == open => quote = None,
-            _ => {}
-        }
-        rewritten.push(c);
-    }
-    rewritten
+/// Whether `id` is the same single word to every shell, and is no option.
+fn is_plain(id: &str) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || "._-@:+,".contains(c);
+    !id.starts_with('-') && id.chars().all(is_plain)
 }

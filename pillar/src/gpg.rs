@@ -11,66 +11,85 @@ use crate::compiler::Session;
 const BEGIN: &str = "-----BEGIN PGP MESSAGE-----";
 const END: &str = "-----END PGP MESSAGE-----";
 
-pub(crate) fn decrypt(mut value: Value, session: &Session) -> Result<Value, String> {
-    Decryption {
-        session,
-        known: HashMap::new(),
-    }
-    .within(&mut value)
-    .map(|()| value)
-}
-
-struct Decryption<'a> {
+/// The messages of one file. One that cannot be decrypted stays as it is.
+pub(crate) struct Decryption<'a> {
     session: &'a Session,
     /// An anchor repeats its messages.
     known: HashMap<String, Vec<u8>>,
+    /// The keys that lead to the value at hand.
+    path: Vec<Value>,
+    failure: Option<String>,
 }
 
-impl Decryption<'_> {
+impl<'a> Decryption<'a> {
+    pub(crate) fn new(session: &'a Session) -> Self {
+        Self {
+            session,
+            known: HashMap::new(),
+            path: Vec::new(),
+            failure: None,
+        }
+    }
+
+    pub(crate) fn apply(&mut self, mut value: Value) -> Value {
+        self.within(&mut value);
+        value
+    }
+
+    /// The place of the first message that was not decrypted, and why.
+    pub(crate) fn failure(self) -> Option<String> {
+        self.failure
+    }
+
     /// Maps are changed in place, so that they keep their [identity](Map::identity).
-    fn within(&mut self, value: &mut Value) -> Result<(), String> {
+    fn within(&mut self, value: &mut Value) {
         match value {
             Value::Map(map) => self.within_map(map),
-            Value::List(items) => items.iter_mut().try_for_each(|item| self.within(item)),
-            Value::Str(text) => self.text(text).map(|plain| *value = plain),
-            _ => Ok(()),
+            Value::List(items) => items.iter_mut().for_each(|item| self.within(item)),
+            Value::Str(text) if text.contains(BEGIN) => *value = self.text(text),
+            _ => {}
         }
     }
 
-    fn within_map(&mut self, map: &mut Map) -> Result<(), String> {
+    fn within_map(&mut self, map: &mut Map) {
         for key in Vec::from_iter(map.iter().map(|(key, _)| key.clone())) {
-            let under = |why| format!("under '{}': {why}", key.scalar_text().unwrap_or_default());
-            map.get_mut(&key)
-                .map_or(Ok(()), |value| self.within(value))
-                .map_err(under)?;
+            if let Some(value) = map.get_mut(&key) {
+                self.path.push(key);
+                self.within(value);
+                self.path.pop();
+            }
         }
-        Ok(())
     }
 
-    fn text(&mut self, text: &str) -> Result<Value, String> {
-        let (mut plain, mut rest) = (Vec::new(), text);
+    fn text(&mut self, text: &str) -> Value {
+        let mut plain = Vec::new();
+        let mut rest = text;
         while let Some(start) = rest.find(BEGIN)
             && let Some(length) = rest[start..].find(END)
         {
             let (message, after) = rest[start..].split_at(length + END.len());
-            if !self.known.contains_key(message) {
-                self.known
-                    .insert(message.into(), run_gpg(message, self.session)?);
-            }
-            plain.extend(
-                rest[..start]
-                    .bytes()
-                    .chain(self.known[message].iter().copied()),
-            );
+            plain.extend(rest[..start].bytes());
+            plain.extend(self.message(message));
             rest = after;
         }
         if rest.len() == text.len() {
-            return Ok(text.into());
+            return text.into();
         }
         plain.extend(rest.bytes());
         while plain.pop_if(|byte| *byte == b'\n').is_some() {}
-        Ok(String::from_utf8(plain)
-            .map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Str))
+        String::from_utf8(plain).map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Str)
+    }
+
+    fn message(&mut self, message: &str) -> &[u8] {
+        self.known.entry(message.into()).or_insert_with(|| {
+            run_gpg(message, self.session).unwrap_or_else(|why| {
+                let under =
+                    |key: &Value| format!("under '{}': ", key.scalar_text().unwrap_or_default());
+                let place = String::from_iter(self.path.iter().map(under));
+                self.failure.get_or_insert(place + &why);
+                message.into()
+            })
+        })
     }
 }
 

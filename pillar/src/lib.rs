@@ -22,6 +22,7 @@ mod compiler;
 mod error;
 mod external;
 mod gpg;
+mod guards;
 mod jinja;
 mod merge;
 mod render;

@@ -87,6 +87,12 @@ impl Tree {
         )))
     }
 
+    /// The entries whose keys are `wanted`.
+    pub(crate) fn only(self, wanted: fn(&Value) -> bool) -> Self {
+        self.0.borrow_mut().retain(|key, _| wanted(key));
+        self
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.borrow().is_empty()
     }

@@ -1,15 +1,15 @@
 //! From a file under the roots to data, through its renderers.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use salt_rs_model::{Map, Value, files, yaml};
+use salt_rs_model::{Map, Value, files, text, yaml};
 use salt_rs_roots::Roots;
 
 use crate::compiler::Session;
-use crate::gpg;
+use crate::error::Problem;
+use crate::gpg::Decryption;
 use crate::jinja::Jinja;
 
 /// For a file, and for what a template makes of it.
@@ -64,7 +64,7 @@ impl File {
         else {
             return Ok(None);
         };
-        let (path, mut text) = (found.path, String::new());
+        let path = found.path;
         if found.metadata.len() > MAX_TEXT_BYTES as u64 {
             return Err(format!(
                 "{}: larger than the limit of {} MiB",
@@ -72,10 +72,8 @@ impl File {
                 MAX_TEXT_BYTES >> 20
             ));
         }
-        let reading =
-            std::fs::File::open(&path).and_then(|mut file| file.read_to_string(&mut text));
-        reading.map_err(|error| files::naming(&path)(error).to_string())?;
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text::read(&path).map_err(|error| files::naming(&path)(error).to_string())?;
+        let text = text.replace("\r\n", "\n");
         Ok(Some(Self {
             environment: environment.into(),
             name: found.name,
@@ -104,6 +102,12 @@ pub(crate) struct Files {
     pub(crate) session: Arc<Session>,
     jinja: Jinja,
     pillar: Map,
+}
+
+/// Why a file did not render, and what is used in its place.
+pub(crate) struct Failure {
+    pub(crate) cause: String,
+    pub(crate) kept: Map,
 }
 
 enum Stage {
@@ -162,13 +166,16 @@ impl Files {
         !sls.split('.').any(str::is_empty) && self.roots_of(environment).is_some_and(has)
     }
 
-    pub(crate) fn sls_names(&self, environment: &str) -> std::io::Result<BTreeSet<String>> {
-        let files = self
-            .roots_of(environment)
-            .map(|roots| roots.list(environment, ""))
-            .transpose()?
-            .unwrap_or_default()
-            .files;
+    /// What cannot be read is reported, and the rest is still listed.
+    pub(crate) fn sls_names(&self, environment: &str) -> BTreeSet<String> {
+        let Some(roots) = self.roots_of(environment) else {
+            return BTreeSet::new();
+        };
+        let (listing, errors) = roots.list_readable(environment, "");
+        for error in errors {
+            self.session
+                .report(Problem::failed("Listing the pillar files", error));
+        }
         let name = |file: &String| {
             Some(
                 file.strip_suffix("/init.sls")
@@ -176,7 +183,7 @@ impl Files {
                     .replace('/', "."),
             )
         };
-        Ok(files.iter().filter_map(name).collect())
+        listing.files.iter().filter_map(name).collect()
     }
 
     /// `sls` is its name, unless it is a top file. `defaults` are more variables.
@@ -185,9 +192,32 @@ impl Files {
         file: &File,
         sls: Option<&str>,
         defaults: &Map,
+    ) -> Result<Map, Failure> {
+        self.session.start_source();
+        let mut decryption = Decryption::new(&self.session);
+        let rendered = self.run_renderers(file, sls, defaults, &mut decryption);
+        let undecrypted = decryption.failure();
+        let undecrypted = undecrypted.map(|why| format!("{}: {why}", file.path.display()));
+        match (rendered, undecrypted) {
+            (Ok(data), None) => Ok(data),
+            // Salt 3006 goes on with the message in place, so the file's other keys count there.
+            (Ok(kept), Some(cause)) => Err(Failure { cause, kept }),
+            (Err(cause), undecrypted) => Err(Failure {
+                cause: undecrypted.unwrap_or(cause),
+                kept: Map::default(),
+            }),
+        }
+    }
+
+    fn run_renderers(
+        &self,
+        file: &File,
+        sls: Option<&str>,
+        defaults: &Map,
+        decryption: &mut Decryption<'_>,
     ) -> Result<Map, String> {
-        let (path, settings) = (file.path.display(), &self.session.settings);
-        self.session.time_left()?;
+        let path = file.path.display();
+        let settings = &self.session.settings;
         let first_line = file
             .text
             .lines()
@@ -223,22 +253,11 @@ impl Files {
                         load_json(json).map_err(|error| format!("{}: {error}", place(&text)))?,
                     )
                 }
-                (Renderer::Gpg, Stage::Text(text)) => {
-                    match gpg::decrypt(text.into(), &self.session) {
-                        Ok(Value::Str(text)) => Stage::Text(text),
-                        other => {
-                            return Err(format!(
-                                "{path}: {}",
-                                other
-                                    .err()
-                                    .unwrap_or_else(|| "it decrypts to binary data".into())
-                            ));
-                        }
-                    }
-                }
-                (Renderer::Gpg, Stage::Data(data)) => Stage::Data(
-                    gpg::decrypt(data, &self.session).map_err(|why| format!("{path}: {why}"))?,
-                ),
+                (Renderer::Gpg, Stage::Text(text)) => match decryption.apply(text.into()) {
+                    Value::Str(text) => Stage::Text(text),
+                    _ => return Err(format!("{path}: it decrypts to binary data")),
+                },
+                (Renderer::Gpg, Stage::Data(data)) => Stage::Data(decryption.apply(data)),
                 (Renderer::Other(name), _) => {
                     return Err(format!(
                         "{path}, line 1: salt-rs does not support the renderer '{name}'"

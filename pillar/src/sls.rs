@@ -13,8 +13,8 @@ use crate::top::Match;
 
 const MAX_INCLUDE_DEPTH: usize = 100;
 
-pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Result<Tree, Vec<Problem>> {
-    let (session, mut problems) = (&files.session, Vec::new());
+pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Tree {
+    let session = &files.session;
     let mut pillar = Tree::of(&session.order.overrides);
     for found in &matches {
         let mut environment = Environment {
@@ -22,7 +22,6 @@ pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Result<Tree, Vec
             found,
             available: OnceCell::new(),
             bodies: HashMap::new(),
-            problems: &mut problems,
         };
         for (glob, place) in &found.names {
             let names = environment.matching(glob);
@@ -36,11 +35,7 @@ pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Result<Tree, Vec
             }
         }
     }
-    if problems.is_empty() {
-        Ok(pillar)
-    } else {
-        Err(problems)
-    }
+    pillar
 }
 
 struct Environment<'a> {
@@ -51,7 +46,6 @@ struct Environment<'a> {
     /// What each file gave, less its includes. A file that is included again gives only that, which
     /// also ends a cycle.
     bodies: HashMap<String, Map>,
-    problems: &'a mut Vec<Problem>,
 }
 
 impl Environment<'_> {
@@ -62,15 +56,7 @@ impl Environment<'_> {
             let exists = !glob.contains('/') && files.has_sls(environment, glob);
             return Vec::from_iter(exists.then(|| glob.into()));
         }
-        let available = self.available.get_or_init(|| {
-            let listed = files.sls_names(environment);
-            listed
-                .inspect_err(|why| {
-                    self.problems
-                        .push(Problem::failed("Listing the pillar files", why))
-                })
-                .unwrap_or_default()
-        });
+        let available = self.available.get_or_init(|| files.sls_names(environment));
         let pattern = NamePattern::glob(glob);
         available
             .iter()
@@ -79,28 +65,29 @@ impl Environment<'_> {
             .collect()
     }
 
-    /// `place` is where it was asked for. After a problem, the result is of no use.
+    /// `place` is where it was asked for.
     fn render(&mut self, name: &str, place: &str, defaults: Map, depth: usize) -> Tree {
-        let environment = &self.found.environment;
-        let outcome = match self.files.open_sls(environment, name) {
+        match self.files.open_sls(&self.found.environment, name) {
             Ok(Some(file)) if depth < MAX_INCLUDE_DEPTH => {
-                self.render_file(name, &file, defaults, depth)
+                return self.render_file(name, &file, defaults, depth);
             }
-            Ok(Some(_)) => Err(format!(
-                "{place}: includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}"
-            )),
+            Ok(Some(_)) => self.report(
+                name,
+                format!("{place}: includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}"),
+            ),
             Ok(None) => {
-                self.problems.extend(self.absence(name, place));
-                Ok(Tree::default())
+                if let Some(problem) = self.absence(name, place) {
+                    self.files.session.report(problem);
+                }
             }
-            Err(why) => Err(why),
-        };
-        outcome.unwrap_or_else(|detail| {
-            self.problems
-                .push(Problem::failed(&format!("Rendering SLS '{name}'"), detail));
-            self.bodies.entry(name.into()).or_default();
-            Tree::default()
-        })
+            Err(why) => self.report(name, why),
+        }
+        Tree::default()
+    }
+
+    fn report(&self, name: &str, detail: String) {
+        let what = format!("Rendering SLS '{name}'");
+        self.files.session.report(Problem::failed(&what, detail));
     }
 
     fn absence(&self, name: &str, place: &str) -> Option<Problem> {
@@ -120,46 +107,39 @@ impl Environment<'_> {
         Some(Problem { summary, detail })
     }
 
-    fn render_file(
-        &mut self,
-        name: &str,
-        file: &File,
-        mut defaults: Map,
-        depth: usize,
-    ) -> Result<Tree, String> {
-        let mut body = self.files.render(file, Some(name), &defaults)?;
-        let (includes, own) = (body.remove(&"include".into()), Tree::of(&body));
+    fn render_file(&mut self, name: &str, file: &File, mut defaults: Map, depth: usize) -> Tree {
+        let rendered = self.files.render(file, Some(name), &defaults);
+        let mut body = rendered.unwrap_or_else(|failure| {
+            self.report(name, failure.cause);
+            failure.kept
+        });
+        let includes = body.remove(&"include".into());
+        let own = Tree::of(&body);
         self.bodies.insert(name.into(), body);
         let Some(includes) = includes else {
-            return Ok(own);
+            return own;
         };
         let place = file.place_of("include");
         let Value::List(includes) = includes else {
-            return Err(format!("{place}: 'include' must be a list"));
+            self.report(name, format!("{place}: 'include' must be a list"));
+            return own;
         };
 
         let mut layers = Vec::new();
         for include in &includes {
-            let bad = || {
-                format!("{place}: expected an SLS name, or one with a map of 'key' and 'defaults'")
-            };
-            let (glob, options) = match include.as_map().and_then(|include| include.iter().next()) {
-                Some((glob, options)) => (glob, Some(options.as_map().ok_or_else(bad)?)),
-                None => (include, None),
+            let Some(Include {
+                glob,
+                key,
+                defaults: given,
+            }) = Include::read(include)
+            else {
+                let expected = "an SLS name, or one with a map of 'key' and 'defaults'";
+                self.report(name, format!("{place}: expected {expected}"));
+                continue;
             };
             // Salt keeps these for the plain names that follow.
-            if let Some(options) = options {
-                defaults = options
-                    .at("defaults")
-                    .and_then(Value::as_map)
-                    .cloned()
-                    .unwrap_or_default();
-            }
-            let key = options
-                .and_then(|options| options.at("key"))
-                .filter(|key| key.is_truthy());
-            let key = key.map(|key| key.as_str().ok_or_else(bad)).transpose()?;
-            for included in self.resolve(glob.as_str().ok_or_else(bad)?, name, file) {
+            defaults = given.unwrap_or(defaults);
+            for included in self.resolve(glob, name, file) {
                 let state = match self.bodies.get(&included) {
                     Some(body) => Tree::of(body),
                     None => self.render(&included, &place, defaults.clone(), depth + 1),
@@ -180,10 +160,10 @@ impl Environment<'_> {
             },
             own,
         );
-        Ok(layers
+        layers
             .into_iter()
             .reduce(|earlier, later| settings.strategy.merge(earlier, later))
-            .unwrap_or_default())
+            .unwrap_or_default()
     }
 
     /// Salt tries a name both without its leading dots and relative to the file, and takes all that it finds.
@@ -200,5 +180,37 @@ impl Environment<'_> {
         };
         names.extend(self.matching(&glob));
         if names.is_empty() { vec![glob] } else { names }
+    }
+}
+
+/// One member of an `include` list.
+struct Include<'a> {
+    glob: &'a str,
+    key: Option<&'a str>,
+    /// `None` after a plain name.
+    defaults: Option<Map>,
+}
+
+impl<'a> Include<'a> {
+    fn read(member: &'a Value) -> Option<Self> {
+        let Value::Map(entry) = member else {
+            return Some(Self {
+                glob: member.as_str()?,
+                key: None,
+                defaults: None,
+            });
+        };
+        let (glob, options) = entry.iter().next()?;
+        let options = options.as_map()?;
+        let key = match options.at("key").filter(|key| key.is_truthy()) {
+            Some(key) => Some(key.as_str()?),
+            None => None,
+        };
+        let defaults = options.at("defaults").and_then(Value::as_map);
+        Some(Self {
+            glob: glob.as_str()?,
+            key,
+            defaults: Some(defaults.cloned().unwrap_or_default()),
+        })
     }
 }

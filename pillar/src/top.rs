@@ -33,52 +33,56 @@ pub(crate) struct Match {
     pub(crate) optional: Vec<String>,
 }
 
-pub(crate) fn read(files: &Files) -> Result<Top, Vec<Problem>> {
+pub(crate) fn read(files: &Files) -> Top {
     let mut top = Top::default();
     for environment in &files.session.scope.with_tops {
-        top.add_environment(files, environment)
-            .map_err(|detail| vec![Problem::failed(RENDERING, detail)])?;
+        let file = files.open(environment, &files.session.settings.top_file);
+        let included = top.add_file(files, file);
+        // Salt goes no deeper than this.
+        for name in included.members().iter().filter_map(Value::as_str) {
+            top.add_file(files, files.open_sls(environment, name));
+        }
     }
     top.environments
         .values_mut()
         .for_each(|targets| targets.sort_by(|_, a, _, b| a.order.cmp(&b.order)));
-    Ok(top)
+    top
+}
+
+fn report(files: &Files, detail: String) {
+    files.session.report(Problem::failed(RENDERING, detail));
 }
 
 impl Top {
-    fn add_environment(&mut self, files: &Files, environment: &str) -> Result<(), String> {
-        let Some(file) = files.open(environment, &files.session.settings.top_file)? else {
-            return Ok(());
-        };
-        let included = self.add_file(files, &file)?;
-        // Salt goes no deeper than this.
-        for name in included.members().iter().filter_map(Value::as_str) {
-            files
-                .open_sls(environment, name)?
-                .map(|file| self.add_file(files, &file))
-                .transpose()?;
-        }
-        Ok(())
-    }
-
     /// Returns its `include`.
-    fn add_file(&mut self, files: &Files, file: &File) -> Result<Value, String> {
-        let mut document = files.render(file, None, &Map::default())?;
+    fn add_file(&mut self, files: &Files, file: Result<Option<File>, String>) -> Value {
+        let Ok(Some(file)) = file.map_err(|why| report(files, why)) else {
+            return Value::Null;
+        };
+        let rendered = files.render(&file, None, &Map::default());
+        let mut document = rendered.unwrap_or_else(|failure| {
+            report(files, failure.cause);
+            failure.kept
+        });
         let included = document.remove(&"include".into()).into();
         for (environment, targets) in document {
             let environment = environment.scalar_text().unwrap_or_default();
             let Value::Map(targets) = targets else {
-                return Err(format!(
-                    "{}: expected a map from targets to lists",
-                    file.place_of(&environment)
-                ));
+                let place = file.place_of(&environment);
+                report(
+                    files,
+                    format!("{place}: expected a map from targets to lists"),
+                );
+                continue;
             };
             for (target, items) in targets {
                 let place = file.place_of(&target.scalar_text().unwrap_or_default());
                 let Value::List(items) = items else {
-                    return Err(format!(
-                        "{place}: expected a list of SLS names under this target"
-                    ));
+                    report(
+                        files,
+                        format!("{place}: expected a list of SLS names under this target"),
+                    );
+                    continue;
                 };
                 let option = |name| {
                     items
@@ -112,12 +116,13 @@ impl Top {
                     .insert(target, entry);
             }
         }
-        Ok(included)
+        included
     }
 
     /// In the order of `env_order`, and then of the top files.
-    pub(crate) fn matches(&self, files: &Files) -> Result<Vec<Match>, Vec<Problem>> {
-        let (session, mut matches) = (&files.session, Vec::new());
+    pub(crate) fn matches(&self, files: &Files) -> Vec<Match> {
+        let session = &files.session;
+        let mut matches = Vec::new();
         let data = [&session.order.grains, files.pillar()]
             .map(|data| data.packed().unwrap_or(Packed::empty_map()));
         for (environment, targets) in &self.environments {
@@ -131,12 +136,11 @@ impl Top {
             }
             let mut names = IndexMap::new();
             for (target, entry) in targets {
-                if entry.applies(target, files, &data).map_err(|why| {
-                    vec![Problem::failed(
-                        RENDERING,
-                        format!("{}: {why}", entry.place),
-                    )]
-                })? {
+                let applies = entry.applies(target, files, &data).unwrap_or_else(|why| {
+                    report(files, format!("{}: {why}", entry.place));
+                    false
+                });
+                if applies {
                     entry.names.iter().for_each(|name| {
                         _ = names
                             .entry(name.clone())
@@ -160,7 +164,7 @@ impl Top {
                 .position(|name| *name == found.environment)
                 .unwrap_or(usize::MAX)
         });
-        Ok(matches)
+        matches
     }
 
     pub(crate) fn to_map(&self) -> Map {

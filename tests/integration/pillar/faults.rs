@@ -131,23 +131,80 @@ fn nothing_outside_the_roots_is_read() {
 
 #[test]
 fn no_shell_interprets_an_id() {
-    let (master, id) = (Master::new(""), r#"a b;$(exit)`exit`'"*"#);
-    master.enrol(Layout::Salt3008, &[(id.into(), packed("{}"), packed("{}"))]);
-    master.write("say", "printf '%s: |-\\n  %s\\n' \"$1\" \"$2\"; [ $# = 2 ]");
-    master.write(
-        "count",
-        "echo \"{\\\"words\\\": $#, \\\"length\\\": ${#1}}\"",
-    );
-    let [say, count] =
-        ["say", "count"].map(|name| format!("/bin/sh {}", master.path(name).display()));
-    master.set(&format!("ext_pillar:\n- cmd_yaml: {say} bare %s\n- cmd_yaml: {say} single '%s'\n- cmd_yaml: {say} double \"%s\"\n- cmd_json: {count} %s"));
-    let show = || master.run(&["run", "pillar.show_pillar", id, "--out=json"]);
+    let id = r#"a b;$(exit)`exit`'"*"#;
+    let show = |source: &str, script: &str| {
+        let master = Master::new("");
+        master.enrol(Layout::Salt3008, &[(id.into(), packed("{}"), packed("{}"))]);
+        master.write("script", script);
+        let source = source.replace("SCRIPT", &master.path("script").display().to_string());
+        master.set(&format!("ext_pillar:\n- {source}"));
+        master.run(&["run", "pillar.show_pillar", id, "--out=json"])
+    };
+    for source in [
+        "cmd_json: /bin/sh -c 'echo %s'",
+        "cmd_json: /bin/sh -xc 'echo %s'",
+        "cmd_yaml: echo echo %s | /bin/sh",
+        "cmd_json: /bin/sh SCRIPT host echo %s",
+    ] {
+        show(source, r#"shift; exec /bin/sh -c "$*""#).fails(1, "another shell");
+    }
+    let script = r#"printf 'id: |-\n  %s\n' "$SALT_RS_MINION_ID""#;
     assert_eq!(
-        show().json(),
-        json!({"bare": id, "single": id, "double": id, "words": 1, "length": id.len()})
+        show("cmd_yaml: /bin/sh SCRIPT", script).json(),
+        json!({"id": id})
     );
-    master.set("ext_pillar: [cmd_json: sh -c 'echo %s']");
-    show().fails(1, "another shell");
+}
+
+#[test]
+fn what_cannot_be_read_is_no_empty_pillar() {
+    for (link, target, cause) in [
+        ("pillars", "pillars", "pillars/top.sls"),
+        ("pillars", "unmounted", "pillars: the link leads nowhere"),
+        ("pillars/top.sls", "top.sls", "pillars/top.sls"),
+        ("pillars/optional.sls", "optional.sls", "optional.sls"),
+        ("pillars/optional", "optional", "optional/init.sls"),
+        ("pillars/parts/more", "more", "parts/more"),
+        ("pillars/part.jinja", "part.jinja", "part.jinja"),
+    ] {
+        let master = Master::with_web1("");
+        let top = "base: {'*': [ignore_missing: True, optional, 'parts.*']}";
+        master.write("pillars/top.sls", top);
+        master.write(
+            "pillars/parts/a.sls",
+            "a: 1{% include 'part.jinja' ignore missing %}",
+        );
+        master.pillar_of_web1().answers(r#"{"a": 1}"#);
+        let link = master.path(link);
+        if link.exists() {
+            fs::rename(&link, master.path("former")).unwrap();
+        }
+        symlink(target, link).unwrap();
+        master.pillar_of_web1().fails(1, cause);
+    }
+}
+
+#[test]
+fn files_may_be_utf_16_and_other_encodings_are_an_error() {
+    let master = Master::with_web1("");
+    for (name, text) in [
+        ("top.sls", "base: {'*': [all]}"),
+        (
+            "all.sls",
+            "{% import_yaml 'data.yaml' as data %}\r\né: {{ data.a }}",
+        ),
+        ("data.yaml", "a: ü"),
+    ] {
+        let units = "\u{feff}".encode_utf16().chain(text.encode_utf16());
+        master.write(
+            &format!("pillars/{name}"),
+            Vec::from_iter(units.flat_map(u16::to_le_bytes)),
+        );
+    }
+    assert_eq!(master.pillar_of_web1().json(), json!({"é": "ü"}));
+    master.write("pillars/data.yaml", b"a: caf\xe9");
+    master
+        .pillar_of_web1()
+        .fails(1, "data.yaml: it is not valid UTF-8");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod faults;
 mod mine;
 mod parity;
+mod partial;
 mod serving;
 mod states;
 
