@@ -7,7 +7,8 @@ use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 
 use crate::{
-    Address, Bank, CacheError, Changes, Listing, Location, Record, Timestamp, Unreadable, Watch,
+    Address, Bank, CacheError, Changes, Listing, Location, Record, Swap, Timestamp, Unreadable,
+    Version, Watch,
 };
 
 /// The results of a bulk read, in batches of any size and order. An error ends the stream.
@@ -30,6 +31,8 @@ pub struct Capabilities {
     pub keeps_timestamps: bool,
     /// Whether the store is the master's `cachedir`, where its other files can pass for entries.
     pub is_cachedir: bool,
+    /// Whether other programs may keep entries under the names of Salt's banks. Theirs have no write time.
+    pub has_foreign_entries: bool,
     /// Whether no other [`store_if`](CacheBackend::store_if), in any process, can come between the
     /// comparison and the write of one.
     pub swaps_atomically: bool,
@@ -179,5 +182,36 @@ pub trait CacheBackend: Send + Sync {
             self.flush(address).await?;
         }
         Ok(())
+    }
+
+    /// Applies each of `swaps` whose entry still has the version that it expects, and says which it
+    /// applied. Their addresses must be distinct. After an error, any of them may have been applied.
+    ///
+    /// After a retry, `false` may also mean that the first attempt did apply it. The provided method
+    /// compares and then writes, so it misses a write that comes between the two.
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        let addresses = Vec::from_iter(swaps.iter().map(|swap| swap.address().clone()));
+        let mut times = vec![None; swaps.len()];
+        for (index, time) in self.updated_many(&addresses).try_concat().await? {
+            times[index] = Some(time);
+        }
+        let mut versions = vec![Version::ABSENT; swaps.len()];
+        for (index, value) in self.fetch_many(&addresses).try_concat().await? {
+            versions[index] = Version::of(value.ok().as_deref(), times[index]);
+        }
+        let mut applied = Vec::new();
+        let mut records = Vec::new();
+        let mut removed = Vec::new();
+        for (swap, version) in swaps.iter().zip(versions) {
+            applied.push(version == swap.expected());
+            match swap.record() {
+                _ if version != swap.expected() => {}
+                Some(record) => records.push(record.clone()),
+                None => removed.push(swap.address().clone()),
+            }
+        }
+        self.store_many(&records).await?;
+        self.flush_many(&removed).await?;
+        Ok(applied)
     }
 }

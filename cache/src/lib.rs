@@ -27,6 +27,7 @@ pub mod layers;
 mod listing;
 mod name;
 mod record;
+mod swap;
 mod watch;
 
 pub use async_trait::async_trait;
@@ -36,4 +37,5 @@ pub use error::{CacheError, ErrorKind, Location, Unreadable};
 pub use listing::Listing;
 pub use name::{Address, Bank, InvalidName, Key};
 pub use record::{Record, Timestamp};
+pub use swap::{Swap, Version};
 pub use watch::{Changes, Watch};

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_cache::CacheBackend;
-use salt_rs_cache::layers::{Memoized, Retry, Timeout};
+use salt_rs_cache::layers::{Memoized, Retry, Routed, Timeout};
+use salt_rs_cache::{Bank, CacheBackend};
 use salt_rs_model::{Config, ConfigError};
 
 use crate::{consul::Consul, localfs::LocalFs, redis::Redis, sqlite::Sqlite};
+
+const PILLAR_DRIVER: &str = "pillar.cache_driver";
 
 type Opened = Result<Arc<dyn CacheBackend>, ConfigError>;
 type Constructor = dyn Fn(&Config) -> Opened + Send + Sync;
@@ -38,13 +40,26 @@ impl Registry {
     }
 
     /// The backend that `config` names, inside the layers that it asks for. Nothing is contacted.
+    ///
+    /// If `pillar.cache_driver` names another backend, the bank `pillar` is kept in that one.
     pub fn open(&self, config: &Config) -> Result<Arc<dyn CacheBackend>, ConfigError> {
         let name = config.text("cache")?.unwrap_or_else(|| "localfs".into());
-        let constructor = self.0.get(&name).ok_or_else(|| {
+        let main = self.open_named(config, "cache", &name)?;
+        let of_pillar = config.text(PILLAR_DRIVER)?;
+        let Some(of_pillar) = of_pillar.filter(|other| !other.is_empty() && *other != name) else {
+            return Ok(main);
+        };
+        let apart = self.open_named(config, PILLAR_DRIVER, &of_pillar)?;
+        let bank = Bank::new("pillar").expect("this is a valid name");
+        Ok(Arc::new(Routed::new(main, bank, apart)))
+    }
+
+    fn open_named(&self, config: &Config, setting: &str, name: &str) -> Opened {
+        let constructor = self.0.get(name).ok_or_else(|| {
             let known = Vec::from_iter(self.0.keys().map(String::as_str)).join(", ");
             let name = name.split_whitespace().next().unwrap_or_default();
             config.error(
-                "cache",
+                setting,
                 format!("no backend is called '{name}'; there are {known}"),
             )
         })?;

@@ -74,6 +74,7 @@ pub async fn check(cache: &dyn CacheBackend) -> Result<(), Failures> {
         many::concurrent_writers_lose_nothing,
         many::readers_never_see_half_a_write,
         sharing::a_conditional_write_needs_the_value_that_it_expects,
+        sharing::a_swap_needs_the_version_that_it_expects,
         sharing::conditional_writers_lose_nothing,
         sharing::no_change_goes_unreported,
     ];

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use super::{Outcome, Scratch, address, bank, expect};
-use crate::{Bank, Changes, Key, Watch};
+use crate::{Bank, Changes, Key, Record, Swap, Timestamp, Version, Watch};
 
 pub(super) async fn a_conditional_write_needs_the_value_that_it_expects(
     scratch: &Scratch<'_>,
@@ -42,6 +42,78 @@ pub(super) async fn a_conditional_write_needs_the_value_that_it_expects(
         cache.updated(&at).await?.is_some(),
         true,
     )
+}
+
+pub(super) async fn a_swap_needs_the_version_that_it_expects(scratch: &Scratch<'_>) -> Outcome {
+    let cache = scratch.cache;
+    let long_ago = Timestamp::from_unix_seconds(1_500_000_000).ok_or("no such time")?;
+    let at = |key| address("swap", key);
+    let write = |key, expected| -> Outcome<Swap> {
+        let record = Record::dated(at(key)?, "new".into(), long_ago);
+        Ok(Swap::write(record, expected))
+    };
+    let seeded = async |key| -> Outcome<Version> {
+        cache.store(&at(key)?, "old".into()).await?;
+        Ok(Version::of(Some(b"old"), cache.updated(&at(key)?).await?))
+    };
+    let of_another_time = Version::of(Some(b"old"), Some(long_ago));
+    for key in ["taken", "refreshed", "spared"] {
+        seeded(key).await?;
+    }
+    let of_another_value = seeded("changed").await?;
+    cache.store(&at("changed")?, "other".into()).await?;
+    let cases = [
+        (write("created", Version::ABSENT)?, true, Some("new")),
+        (
+            write("replaced", seeded("replaced").await?)?,
+            true,
+            Some("new"),
+        ),
+        (
+            Swap::remove(at("removed")?, seeded("removed").await?),
+            true,
+            None,
+        ),
+        (write("taken", Version::ABSENT)?, false, Some("old")),
+        (write("changed", of_another_value)?, false, Some("other")),
+        (write("refreshed", of_another_time)?, false, Some("old")),
+        (write("gone", of_another_time)?, false, None),
+        (
+            Swap::remove(at("spared")?, of_another_time),
+            false,
+            Some("old"),
+        ),
+    ];
+    let swaps = Vec::from_iter(cases.iter().map(|(swap, ..)| swap.clone()));
+    let applied = cache.swap_many(&swaps).await?;
+    expect("how many outcomes there are", applied.len(), cases.len())?;
+    for ((swap, should_apply, value), is_applied) in cases.into_iter().zip(applied) {
+        let address = swap.address();
+        expect(&format!("the swap of {address}"), is_applied, should_apply)?;
+        let held = cache.fetch(address).await?;
+        expect(
+            &format!("then {address}"),
+            held.as_deref(),
+            value.map(str::as_bytes),
+        )?;
+        if is_applied && cache.capabilities().keeps_timestamps {
+            let time = cache.updated(address).await?;
+            expect(
+                &format!("the time of {address}"),
+                time,
+                value.map(|_| long_ago),
+            )?;
+        }
+    }
+    let names = [
+        "changed",
+        "created",
+        "refreshed",
+        "replaced",
+        "spared",
+        "taken",
+    ];
+    scratch.expect_names("swap", &names).await
 }
 
 pub(super) async fn conditional_writers_lose_nothing(scratch: &Scratch<'_>) -> Outcome {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::{
     Address, Bank, Batches, CacheBackend, CacheError, Capabilities, Changes, Fetched, Listing,
-    Location, Record, Timestamp, Watch,
+    Location, Record, Swap, Timestamp, Watch,
 };
 
 /// Remembers what [`fetch`](CacheBackend::fetch) found, in memory.
@@ -162,5 +162,10 @@ impl CacheBackend for Memoized {
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
         self.inner.updated_many(addresses)
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        let _write = self.writing(swaps.iter().map(Swap::address));
+        self.inner.swap_many(swaps).await
     }
 }

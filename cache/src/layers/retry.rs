@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 
 use crate::{
     Address, Bank, Batches, CacheBackend, CacheError, Capabilities, Changes, ErrorKind, Fetched,
-    Listing, Location, Record, Timestamp, Watch,
+    Listing, Location, Record, Swap, Timestamp, Watch,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -162,5 +162,9 @@ impl CacheBackend for Retry {
 
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
         self.retried(|| self.inner.flush_many(addresses)).await
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        self.retried(|| self.inner.swap_many(swaps)).await
     }
 }

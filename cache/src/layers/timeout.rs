@@ -9,11 +9,13 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     Address, Bank, Batches, CacheBackend, CacheError, Capabilities, Changes, ErrorKind, Fetched,
-    Listing, Location, Record, Timestamp, Watch,
+    Listing, Location, Record, Swap, Timestamp, Watch,
 };
 
 /// How many entries one timed write may hold.
 const WRITE_BATCH: usize = 256;
+/// Fewer conditional changes fit in that time, because each may take several requests.
+const SWAP_BATCH: usize = 84;
 /// How many times the limit a listing or the flush of a bank may take, while the store stays alive.
 const OPEN_ENDED_FACTOR: u32 = 24;
 
@@ -165,5 +167,13 @@ impl CacheBackend for Timeout {
             self.timed(self.inner.flush_many(batch)).await?;
         }
         Ok(())
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        let mut applied = Vec::with_capacity(swaps.len());
+        for batch in swaps.chunks(SWAP_BATCH) {
+            applied.extend(self.timed(self.inner.swap_many(batch)).await?);
+        }
+        Ok(applied)
     }
 }

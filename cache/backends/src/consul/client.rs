@@ -3,17 +3,18 @@
 use std::error::Error;
 
 use async_stream::try_stream;
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use futures_util::Stream;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, Response, StatusCode, Url};
 use salt_rs_cache::{Bytes, CacheError, ErrorKind, Location};
-use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::names::is_addressable;
 use super::pairs::{Pair, PairReader};
+use super::plan::Wanted;
 use super::settings::Settings;
+use super::transaction::{Answer, Operation};
 use super::watch::Outline;
 use crate::forget::ForgetUnlessAnswered;
 
@@ -30,33 +31,14 @@ pub(super) struct Client {
     pub(super) location: Location,
 }
 
-/// One step of a transaction.
-#[derive(Serialize)]
-pub(super) enum Operation {
-    #[serde(rename = "KV", rename_all = "PascalCase")]
-    Kv {
-        verb: &'static str,
-        key: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        value: Option<String>,
-    },
-}
-
-impl Operation {
-    pub(super) fn set(key: String, value: &[u8]) -> Self {
-        let (verb, value) = ("set", Some(BASE64_STANDARD.encode(value)));
-        Self::Kv { verb, key, value }
-    }
-
-    pub(super) fn delete(key: String) -> Self {
-        let (verb, value) = ("delete", None);
-        Self::Kv { verb, key, value }
-    }
-
-    pub(super) fn require_absent(key: String) -> Self {
-        let (verb, value) = ("check-not-exists", None);
-        Self::Kv { verb, key, value }
-    }
+/// Consul's answer to a read.
+struct Reading {
+    /// The index of what was asked for.
+    index: u64,
+    /// Whether it says that the ACL left keys out, as Consul 1.11 and later do.
+    is_filtered: bool,
+    /// `None` if there is no such thing, or the ACL hides all of it.
+    response: Option<Response>,
 }
 
 impl Client {
@@ -112,16 +94,14 @@ impl Client {
         } else {
             "keys"
         };
-        let mut keys: Vec<String> = match self.read(prefix, query).await?.1 {
+        let reading = self.read(prefix, query).await?;
+        // At the root, other programs' keys are none of our business.
+        if reading.is_filtered && !prefix.is_empty() {
+            return Err(self.hides_keys(prefix));
+        }
+        let mut keys: Vec<String> = match reading.response {
             None => Vec::new(),
-            Some(response) => {
-                // At the root, other programs' keys are none of our business.
-                if !prefix.is_empty() {
-                    self.check_unfiltered(&response, prefix)?;
-                }
-                let body = response.bytes().await.map_err(|e| self.broken(&e))?;
-                serde_json::from_slice(&body).map_err(|_| self.not_consul())?
-            }
+            Some(response) => self.json(response).await?,
         };
         // A listing hides what the ACL forbids, but the read of one key is refused openly.
         if keys.is_empty() {
@@ -131,82 +111,178 @@ impl Client {
         Ok(keys)
     }
 
-    /// The keys that start with `prefix` and their values, as they arrive. The ACL may hide some.
+    /// The `wanted` keys, which are sorted and start with `prefix`, and their values as they arrive.
+    /// A server that does not say so may have left out some that the ACL forbids.
     pub(super) fn pairs<'a>(
         &'a self,
         prefix: &'a str,
-        is_wanted: impl Fn(&str) -> Option<usize> + Send + 'a,
+        wanted: &'a [Wanted],
     ) -> impl Stream<Item = Result<Vec<Pair>, CacheError>> + Send + 'a {
+        let position_of = |key: &str| {
+            let found = wanted.binary_search_by(|(wanted, _)| wanted.as_str().cmp(key));
+            Some(wanted[found.ok()?].1)
+        };
         try_stream! {
-            if let Some(mut response) = self.read(prefix, "recurse").await?.1 {
+            let reading = self.read(prefix, "recurse").await?;
+            let mut found = 0;
+            if let Some(mut response) = reading.response {
                 let mut reader = PairReader::default();
                 while let Some(chunk) = response.chunk().await.map_err(|e| self.broken(&e))? {
-                    yield reader.feed(&chunk, &is_wanted).ok_or_else(|| self.not_consul())?;
+                    let pairs = reader.feed(&chunk, position_of).ok_or_else(|| self.not_consul())?;
+                    found += pairs.len();
+                    yield pairs;
                 }
                 if !reader.is_complete() {
                     Err(self.location.error(ErrorKind::Unavailable, "its answer was cut short"))?;
                 }
             }
+            if reading.is_filtered && found < wanted.len() {
+                Err(self.hides_keys(prefix))?;
+            }
         }
     }
 
-    pub(super) async fn put(&self, key: &str, value: Bytes) -> Result<(), CacheError> {
-        let response = self.send(Method::PUT, &kv(key), "", Some(value)).await?;
-        self.successful(response, "write", key).await.map(drop)
+    /// Those of `keys`, which fit in a transaction, that Consul does not declare missing. It says so
+    /// of a key that does not exist, and nothing of one that the ACL hides.
+    pub(super) async fn not_missing<'k>(
+        &self,
+        keys: &[&'k Wanted],
+    ) -> Result<Vec<&'k Wanted>, CacheError> {
+        let reads = Vec::from_iter(keys.iter().map(|(key, _)| Operation::get(key.clone())));
+        let response = self.send_transaction(&reads, &self.consistency()).await?;
+        let response = match response.status() {
+            StatusCode::CONFLICT => response,
+            _ => self.successful(response, "apply", "a transaction").await?,
+        };
+        let failures = self
+            .json::<Answer>(response)
+            .await?
+            .errors
+            .unwrap_or_default();
+        let is_missing = |index| {
+            (failures.iter()).any(|failure| failure.op_index == index && failure.is_missing_key())
+        };
+        Ok((0..keys.len())
+            .filter(|index| !is_missing(*index))
+            .map(|index| keys[index])
+            .collect())
     }
 
-    /// Writes unless the key has changed since it had `index`, and says whether it did.
-    pub(super) async fn put_if(
-        &self,
-        key: &str,
-        index: u64,
-        value: Bytes,
-    ) -> Result<bool, CacheError> {
-        let response = self
-            .send(Method::PUT, &kv(key), &format!("cas={index}"), Some(value))
-            .await?;
-        let body = self.successful(response, "write", key).await?.bytes().await;
-        serde_json::from_slice(&body.map_err(|e| self.broken(&e))?).map_err(|_| self.not_consul())
+    /// False only if the server says that it has no ACLs.
+    pub(super) async fn may_have_acls(&self) -> Result<bool, CacheError> {
+        let response = self.send(Method::GET, "acl/token/self", "", None).await?;
+        let is_refused = response.status() == StatusCode::UNAUTHORIZED;
+        let body = response.bytes().await.map_err(|e| self.broken(&e))?;
+        Ok(!(is_refused && body.starts_with(b"ACL support disabled")))
+    }
+
+    pub(super) async fn put(&self, key: &str, value: Bytes) -> Result<(), CacheError> {
+        self.change_surely(key, "", Some(value)).await
     }
 
     pub(super) async fn delete(&self, key: &str, as_prefix: bool) -> Result<(), CacheError> {
-        let query = if as_prefix { "recurse" } else { "" };
-        let response = self.send(Method::DELETE, &kv(key), query, None).await?;
-        self.successful(response, "delete", key).await.map(drop)
+        self.change_surely(key, if as_prefix { "recurse" } else { "" }, None)
+            .await
+    }
+
+    /// Writes `value`, or with `None` deletes, unless the key has changed since it had `index`. Says whether it did.
+    pub(super) async fn change_if(
+        &self,
+        key: &str,
+        index: u64,
+        value: Option<Bytes>,
+    ) -> Result<bool, CacheError> {
+        self.change(key, &format!("cas={index}"), value).await
     }
 
     /// Applies all of `operations` and returns true, or none and returns false. Consul gives the
     /// same status for a failed check and for a forbidden key, so the caller must find out which.
     pub(super) async fn transact(&self, operations: &[Operation]) -> Result<bool, CacheError> {
-        let body = serde_json::to_vec(operations).expect("strings always encode");
-        let response = self.send(Method::PUT, "txn", "", Some(body.into())).await?;
+        let response = self.send_transaction(operations, "").await?;
         if [StatusCode::CONFLICT, StatusCode::PAYLOAD_TOO_LARGE].contains(&response.status()) {
             return Ok(false);
         }
-        self.successful(response, "apply", "a transaction").await?;
-        Ok(true)
+        let response = self.successful(response, "apply", "a transaction").await?;
+        Ok(self
+            .json::<Answer>(response)
+            .await?
+            .errors
+            .is_none_or(|errors| errors.is_empty()))
+    }
+
+    async fn send_transaction(
+        &self,
+        operations: &[Operation],
+        query: &str,
+    ) -> Result<Response, CacheError> {
+        let body = serde_json::to_vec(operations).expect("strings always encode");
+        self.send(Method::PUT, "txn", query, Some(body.into()))
+            .await
+    }
+
+    async fn change_surely(
+        &self,
+        key: &str,
+        query: &str,
+        value: Option<Bytes>,
+    ) -> Result<(), CacheError> {
+        match self.change(key, query, value).await? {
+            true => Ok(()),
+            false => Err(self
+                .location
+                .error(ErrorKind::Other, format!("it declined to change {key}"))),
+        }
+    }
+
+    async fn change(
+        &self,
+        key: &str,
+        query: &str,
+        value: Option<Bytes>,
+    ) -> Result<bool, CacheError> {
+        let (method, action) = match value {
+            Some(_) => (Method::PUT, "write"),
+            None => (Method::DELETE, "delete"),
+        };
+        let response = self.send(method, &kv(key), query, value).await?;
+        self.json(self.successful(response, action, key).await?)
+            .await
+    }
+
+    async fn json<T: DeserializeOwned>(&self, response: Response) -> Result<T, CacheError> {
+        let body = response.bytes().await.map_err(|e| self.broken(&e))?;
+        serde_json::from_slice(&body).map_err(|_| self.not_consul())
     }
 
     async fn read_whole(&self, key: &str, query: &str) -> Result<(u64, Option<Bytes>), CacheError> {
-        match self.read(key, query).await? {
-            (index, Some(response)) => Ok((
-                index,
-                Some(response.bytes().await.map_err(|e| self.broken(&e))?),
-            )),
-            (index, None) => Ok((index, None)),
-        }
+        let Reading {
+            index, response, ..
+        } = self.read(key, query).await?;
+        let Some(response) = response else {
+            return Ok((index, None));
+        };
+        Ok((
+            index,
+            Some(response.bytes().await.map_err(|e| self.broken(&e))?),
+        ))
     }
 
-    /// The index of what was asked for, and the answer unless there is no such thing.
-    async fn read(&self, key: &str, query: &str) -> Result<(u64, Option<Response>), CacheError> {
-        if !is_addressable(key) {
-            return Ok((0, None));
-        }
-        let mode = self
-            .settings
-            .consistency
+    /// What to add to the query of a read.
+    fn consistency(&self) -> String {
+        (self.settings.consistency)
             .map(|mode| format!("&{mode}="))
-            .unwrap_or_default();
+            .unwrap_or_default()
+    }
+
+    async fn read(&self, key: &str, query: &str) -> Result<Reading, CacheError> {
+        if !is_addressable(key) {
+            return Ok(Reading {
+                index: 0,
+                is_filtered: false,
+                response: None,
+            });
+        }
+        let mode = self.consistency();
         let response = self
             .send(Method::GET, &kv(key), &format!("{query}{mode}"), None)
             .await?;
@@ -219,21 +295,17 @@ impl Client {
         let index = index
             .and_then(|index| index.to_str().ok()?.parse().ok())
             .ok_or_else(|| self.not_consul())?;
-        Ok((
+        let filtered = response.headers().get("X-Consul-Results-Filtered-By-ACLs");
+        Ok(Reading {
             index,
-            Some(response).filter(|response| response.status() == StatusCode::OK),
-        ))
+            is_filtered: filtered.is_some_and(|filtered| filtered == "true"),
+            response: Some(response).filter(|response| response.status() == StatusCode::OK),
+        })
     }
 
-    /// Consul 1.11 and later say when they leave keys out.
-    fn check_unfiltered(&self, response: &Response, prefix: &str) -> Result<(), CacheError> {
-        match response.headers().get("X-Consul-Results-Filtered-By-ACLs") {
-            Some(filtered) if filtered == "true" => {
-                let cause = format!("permission denied: the ACL hides keys under {prefix}");
-                Err(self.location.error(ErrorKind::Denied, cause))
-            }
-            _ => Ok(()),
-        }
+    fn hides_keys(&self, prefix: &str) -> CacheError {
+        let cause = format!("permission denied: the ACL hides keys under {prefix}");
+        self.location.error(ErrorKind::Denied, cause)
     }
 
     async fn send(

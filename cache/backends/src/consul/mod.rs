@@ -5,6 +5,8 @@ mod names;
 mod pairs;
 mod plan;
 mod settings;
+mod swap;
+mod transaction;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -14,28 +16,27 @@ use async_stream::try_stream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, ErrorKind,
-    Fetched, Listing, Location, Record, Timestamp, Watch, async_trait,
+    Fetched, Listing, Location, Record, Swap, Timestamp, Watch, async_trait,
 };
 use salt_rs_model::{Config, ConfigError};
 
 use crate::stamp;
-use client::{Client, Operation};
+use client::Client;
 use names::{Names, is_addressable};
 use pairs::Pair;
-use plan::{Read, Wanted};
+use plan::{FEW, Read, Wanted};
 use settings::Settings;
+use transaction::{MOST_OPERATIONS, Operation};
 use watch::Sighting;
 
 /// The default of the server's `limits.kv_max_value_size`.
 const DEFAULT_MAX_VALUE_BYTES: usize = 512 << 10;
-/// A transaction may have 64 operations, and an entry takes three.
-const ENTRIES_PER_TRANSACTION: usize = 21;
+/// An entry takes three operations: its value, its time, and the guard of that.
+const ENTRIES_PER_TRANSACTION: usize = MOST_OPERATIONS / 3;
 /// A transaction may have 512 KiB of JSON, in which values grow by a third.
 const VALUE_BYTES_PER_TRANSACTION: usize = 300 << 10;
 /// Far below the 200 connections that all the processes of one host share.
 const REQUESTS_IN_FLIGHT: usize = 4;
-/// How many missing keys of a bulk read are asked for singly, to learn whether the ACL hides them.
-const ABSENCE_PROBES: usize = 8;
 
 pub(crate) struct Consul {
     client: Client,
@@ -66,18 +67,36 @@ impl Consul {
             // Planned for each top-level bank, so that no prefix takes in another program's keys.
             let top = |(key, _): &Wanted| self.names.top_folder(key).to_owned();
             let plans = wanted.chunk_by(|a, b| a.0.starts_with(&top(b))).flat_map(plan::plan);
-            let reads: Vec<_> = plans.map(|read| self.perform(read)).collect();
+            let plans = Vec::from_iter(plans);
+            let by_prefix = Vec::from_iter(plans.iter().flat_map(Read::by_prefix));
+            let reads = Vec::from_iter(plans.into_iter().map(|read| self.perform(read)));
             let mut batches = stream::iter(reads).flatten_unordered(REQUESTS_IN_FLIGHT);
             let mut found = BTreeSet::new();
             while let Some(batch) = batches.try_next().await? {
                 found.extend(batch.iter().map(|(position, _)| *position));
                 yield batch;
             }
-            // A prefix read leaves out what the ACL forbids, and older servers do not say so.
-            let missing = wanted.iter().filter(|(_, position)| !found.contains(position));
-            let missing: Vec<_> = missing.collect();
-            for probe in missing.iter().step_by(missing.len().div_ceil(ABSENCE_PROBES).max(1)) {
-                yield self.perform(Read::One(probe)).try_concat().await?;
+            let missing = by_prefix.into_iter().filter(|(_, position)| !found.contains(position));
+            let mut late = self.confirm_absence(missing.collect());
+            while let Some(batch) = late.try_next().await? {
+                yield batch;
+            }
+        })
+    }
+
+    /// A read by prefix leaves out what the ACL forbids, and not every server says so. This fails if
+    /// one of the `missing` keys is hidden, and gives those that have been written since.
+    fn confirm_absence<'a>(&'a self, missing: Vec<&'a Wanted>) -> Batches<'a, Pair> {
+        Box::pin(try_stream! {
+            if missing.len() <= MOST_OPERATIONS || self.client.may_have_acls().await? {
+                let checks = missing.chunks(MOST_OPERATIONS).map(|keys| self.client.not_missing(keys));
+                let mut checks = stream::iter(Vec::from_iter(checks)).buffer_unordered(REQUESTS_IN_FLIGHT);
+                while let Some(suspects) = checks.try_next().await? {
+                    yield Vec::new();
+                    for suspect in suspects {
+                        yield self.perform(Read::One(suspect)).try_concat().await?;
+                    }
+                }
             }
         })
     }
@@ -89,10 +108,7 @@ impl Consul {
                     self.client.get(key).await?.map(|v| (*position, v)),
                 ))
             })),
-            Read::Prefix(prefix, group) => Box::pin(self.client.pairs(prefix, |key| {
-                let found = group.binary_search_by(|(wanted, _)| wanted.as_str().cmp(key));
-                Some(group[found.ok()?].1)
-            })),
+            Read::Prefix(prefix, group) => Box::pin(self.client.pairs(prefix, group)),
         }
     }
 
@@ -106,20 +122,31 @@ impl Consul {
         [self.guard(key), set]
     }
 
+    /// Whether an entry has the name under which the time of `key` would be kept.
+    async fn time_is_displaced(&self, key: &str) -> Result<bool, CacheError> {
+        let its_own_time = self.names.stamp(&self.names.stamp(key));
+        Ok(self.client.get(&its_own_time).await?.is_some())
+    }
+
     /// Gives a value that has just been written its time, unless an entry has that name.
     async fn stamp(&self, key: &str, time: Timestamp) -> Result<(), CacheError> {
-        let time_key = self.names.stamp(key);
         if self.client.transact(&self.stamping(key, time)).await?
-            || self
-                .client
-                .get(&self.names.stamp(&time_key))
-                .await?
-                .is_some()
+            || self.time_is_displaced(key).await?
         {
             return Ok(());
         }
         // It was not the guard that failed, and a plain write brings out the reason.
-        self.client.put(&time_key, stamp::encode(time).into()).await
+        self.client
+            .put(&self.names.stamp(key), stamp::encode(time).into())
+            .await
+    }
+
+    /// Removes the time of a value that has just been removed. A later value could pass for that old.
+    async fn unstamp(&self, key: &str) -> Result<(), CacheError> {
+        if self.time_is_displaced(key).await? {
+            return Ok(());
+        }
+        self.client.delete(&self.names.stamp(key), false).await
     }
 
     fn check_storable(&self, record: &Record) -> Result<(), CacheError> {
@@ -176,6 +203,7 @@ impl CacheBackend for Consul {
         let mut capabilities = Capabilities::default();
         capabilities.max_value_bytes = Some(self.max_value_bytes);
         capabilities.keeps_timestamps = true;
+        capabilities.has_foreign_entries = true;
         capabilities.swaps_atomically = true;
         capabilities.signals_changes = !self.client.reads_may_lag();
         capabilities
@@ -215,6 +243,7 @@ impl CacheBackend for Consul {
         let key = [self.names.key(address)];
         if !self.try_flush_group(&key).await? {
             self.client.delete(&key[0], false).await?;
+            self.unstamp(&key[0]).await?;
         }
         Ok(true)
     }
@@ -231,8 +260,11 @@ impl CacheBackend for Consul {
         if self.names.looks_like_stamp(&key) && !self.contains(address).await? {
             found = None;
         }
-        let is_stored =
-            found.as_deref() == expected && self.client.put_if(&key, index, record.value).await?;
+        let is_stored = found.as_deref() == expected
+            && self
+                .client
+                .change_if(&key, index, Some(record.value))
+                .await?;
         if is_stored {
             self.stamp(&key, record.updated).await?;
         }
@@ -310,6 +342,14 @@ impl CacheBackend for Consul {
     }
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
+        if addresses.len() <= FEW {
+            return Box::pin(
+                stream::iter(0..addresses.len()).then(move |position| async move {
+                    let time = self.updated(&addresses[position]).await?;
+                    Ok(Vec::from_iter(time.map(|time| (position, time))))
+                }),
+            );
+        }
         Box::pin(try_stream! {
             // Names come first, so that no value is read from a bank that has no times at all.
             let keys: Vec<_> = addresses.iter().map(|address| self.names.key(address)).collect();
@@ -355,5 +395,19 @@ impl CacheBackend for Consul {
             }
         }
         Ok(())
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        (swaps.iter().filter_map(Swap::record))
+            .try_for_each(|record| self.check_storable(record))?;
+        let groups = Vec::from_iter(
+            swaps
+                .chunks(ENTRIES_PER_TRANSACTION)
+                .map(|group| self.swap_group(group)),
+        );
+        stream::iter(groups)
+            .buffered(REQUESTS_IN_FLIGHT)
+            .try_concat()
+            .await
     }
 }

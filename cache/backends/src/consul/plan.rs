@@ -5,7 +5,7 @@
 //! while we decode another.
 
 /// Up to this many keys are read one by one, because their common prefix may cover a whole fleet.
-const FEW: usize = 8;
+pub(super) const FEW: usize = 8;
 const KEYS_PER_REQUEST: usize = 2000;
 
 /// A Consul key, and its position among those asked for.
@@ -16,6 +16,16 @@ pub(super) enum Read<'a> {
     One(&'a Wanted),
     /// A prefix, and the wanted keys under it.
     Prefix(&'a str, &'a [Wanted]),
+}
+
+impl<'a> Read<'a> {
+    /// The keys that it reads, unless it asks for one by name.
+    pub(super) fn by_prefix(&self) -> &'a [Wanted] {
+        match self {
+            Self::One(_) => &[],
+            Self::Prefix(_, keys) => keys,
+        }
+    }
 }
 
 /// Covers each of `sorted` exactly once. No prefix is shorter than what they all share.

@@ -1,5 +1,6 @@
 //! Salt's default cache: the file `<cachedir>/<bank>/<key>.p`, with its mtime as the write time.
 
+mod lock;
 mod tree;
 #[cfg(target_os = "linux")]
 mod watch;
@@ -10,7 +11,7 @@ use async_stream::try_stream;
 use futures_util::TryStreamExt;
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, ErrorKind, Fetched,
-    Listing, Location, Record, Timestamp, Unreadable, async_trait,
+    Listing, Location, Record, Swap, Timestamp, Unreadable, async_trait,
 };
 use salt_rs_model::{Config, ConfigError};
 
@@ -159,5 +160,11 @@ impl CacheBackend for LocalFs {
             (addresses.iter()).try_for_each(|address| tree.remove(address).map(drop))
         };
         self.with(addresses.to_vec(), remove_all).await
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        let apply =
+            |tree: &Tree, swaps: &Vec<Swap>| swaps.iter().map(|swap| tree.swap(swap)).collect();
+        self.with(swaps.to_vec(), apply).await
     }
 }

@@ -5,22 +5,18 @@ use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use salt_rs_cache::{
-    Address, Bank, Bytes, CacheError, ErrorKind, Key, Listing, Location, Timestamp,
+    Address, Bank, Bytes, CacheError, ErrorKind, Key, Listing, Location, Swap, Timestamp, Version,
 };
-use salt_rs_model::{MsgpackError, Packed};
+use salt_rs_model::{MsgpackError, Packed, files};
+use tempfile::NamedTempFile;
 
-use salt_rs_model::files;
-
+use super::lock;
 use crate::flat_key;
 
 const SUFFIX: &str = ".p";
-/// Locked for a conditional write. In a bank Salt would list it, and NFS does not lock folders.
-const LOCK_FILE: &str = ".salt-rs.lock";
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) const MAX_KEY_BYTES: usize = 255 - SUFFIX.len();
 /// Without `NONBLOCK`, opening a named pipe would wait for ever.
 const READING: OFlags = OFlags::RDONLY
@@ -80,13 +76,62 @@ impl Tree {
         Ok(modified.and_then(Timestamp::from_system_time))
     }
 
-    /// Writes a temporary file, which has mode 0600, and renames it into place.
     pub(super) fn write(
         &self,
         address: &Address,
         value: &[u8],
         time: Option<Timestamp>,
     ) -> Result<(), CacheError> {
+        let staged = self.stage(address, value, time)?;
+        let _lock = self.locked(lock::shared)?;
+        self.put_in_place(staged, address)
+    }
+
+    pub(super) fn write_if(
+        &self,
+        address: &Address,
+        expected: Option<&[u8]>,
+        value: &[u8],
+    ) -> Result<bool, CacheError> {
+        let staged = self.stage(address, value, None)?;
+        let _lock = self.locked(lock::exclusive)?;
+        if self.read(address)?.as_deref() != expected {
+            return Ok(false);
+        }
+        self.put_in_place(staged, address).map(|()| true)
+    }
+
+    pub(super) fn swap(&self, swap: &Swap) -> Result<bool, CacheError> {
+        let address = swap.address();
+        // Python Salt takes no lock, so only a rename is left to follow the comparison.
+        let staged = (swap.record())
+            .map(|record| self.stage(address, &record.value, Some(record.updated)))
+            .transpose()?;
+        let _lock = self.locked(lock::exclusive)?;
+        let version = match self.read(address) {
+            Ok(value) => Version::of(value.as_deref(), self.modified(address)?),
+            Err(_) if swap.expected() == Version::ABSENT => Version::ABSENT,
+            Err(error) => return Err(error),
+        };
+        match staged {
+            _ if version != swap.expected() => Ok(false),
+            Some(staged) => self.put_in_place(staged, address).map(|()| true),
+            None => self.unlink(address).map(|_| true),
+        }
+    }
+
+    pub(super) fn remove(&self, address: &Address) -> Result<bool, CacheError> {
+        let _lock = self.locked(lock::shared)?;
+        self.unlink(address)
+    }
+
+    /// Writes a temporary file, which has mode 0600, in the folder of `address`.
+    fn stage(
+        &self,
+        address: &Address,
+        value: &[u8],
+        time: Option<Timestamp>,
+    ) -> Result<NamedTempFile, CacheError> {
         let dir = self.root.join(address.bank().as_str());
         let write = || {
             files::create_dirs(&dir)?;
@@ -96,49 +141,22 @@ impl Tree {
                 file.as_file().set_modified(time)?;
             }
             files::give_to_owner_of(&dir, file.as_file())?;
-            file.persist(self.path(address))?;
-            Ok(())
+            Ok(file)
         };
         write().map_err(|error| self.error(error, "write", &relative_path(address)))
     }
 
-    pub(super) fn write_if(
-        &self,
-        address: &Address,
-        expected: Option<&[u8]>,
-        value: &[u8],
-    ) -> Result<bool, CacheError> {
-        let _lock = self
-            .lock()
-            .map_err(|error| self.error(error, "lock", LOCK_FILE))?;
-        if self.read(address)?.as_deref() != expected {
-            return Ok(false);
-        }
-        self.write(address, value, None).map(|()| true)
+    fn put_in_place(&self, staged: NamedTempFile, address: &Address) -> Result<(), CacheError> {
+        let renamed = staged.persist(self.path(address)).map(drop);
+        renamed.map_err(|failed| self.error(failed.error, "write", &relative_path(address)))
     }
 
-    /// It gives up, so that a frozen holder cannot collect all our threads.
-    fn lock(&self) -> io::Result<File> {
-        let (path, deadline) = (self.root.join(LOCK_FILE), Instant::now() + LOCK_PATIENCE);
-        if !path.exists()
-            && let Err(error) = files::create(&path, b"", 0o600)
-            && !path.exists()
-        {
-            return Err(error);
-        }
-        let file = File::options().write(true).open(path)?;
-        loop {
-            match file.try_lock() {
-                Err(fs::TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(1))
-                }
-                outcome => return Ok(outcome.map(|()| file)?),
-            }
-        }
+    fn locked<T>(&self, lock: fn(&Path) -> io::Result<T>) -> Result<T, CacheError> {
+        lock(&self.root).map_err(|error| self.error(error, "lock", lock::FILE))
     }
 
     /// An emptied directory stays: removing it could fail a Python master's write in progress.
-    pub(super) fn remove(&self, address: &Address) -> Result<bool, CacheError> {
+    fn unlink(&self, address: &Address) -> Result<bool, CacheError> {
         let removed = fs::remove_file(self.path(address));
         Ok((self.unless_absent(removed, "remove", &relative_path(address))?).is_some())
     }

@@ -150,7 +150,7 @@ impl Connection {
             | Server(Ask | BusyLoading | ClusterDown | MasterDown | Moved | ReadOnly | TryAgain) => {
                 ErrorKind::Unavailable
             }
-            _ if error.code() == Some("NOREPLICAS") => ErrorKind::Unavailable,
+            _ if is_passing(error) => ErrorKind::Unavailable,
             AuthenticationFailed | Server(NoPerm) => ErrorKind::Denied,
             _ if matches!(error.code(), Some("NOAUTH" | "WRONGPASS")) => ErrorKind::Denied,
             // The client's own message would quote the answer, which may be pillar.
@@ -173,4 +173,13 @@ impl Connection {
         }
         self.location().error(kind, cause)
     }
+}
+
+/// Whether the server refuses for now: it is full, busy with a script, unable to save, short of
+/// replicas, or out of connections.
+fn is_passing(error: &RedisError) -> bool {
+    matches!(
+        error.code(),
+        Some("OOM" | "BUSY" | "MISCONF" | "NOREPLICAS")
+    ) || (error.detail()).is_some_and(|detail| detail.starts_with("max number of clients"))
 }

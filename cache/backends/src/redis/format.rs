@@ -36,8 +36,21 @@ pub(super) trait Format: Send + Sync {
     /// The entries that a key with such a prefix may hold, if its name tells.
     fn entries_in(&self, key: &[u8]) -> Option<Vec<Address>>;
 
-    /// Removes up to [`BATCH`] entries, and says how many existed.
-    async fn remove(&self, redis: &Connection, addresses: &[Address]) -> Result<usize, CacheError>;
+    /// Adds a command whose reply says whether the value existed.
+    fn queue_removal(&self, pipeline: &mut Pipeline, address: &Address);
+
+    /// Adds commands, with no replies, that remove the times and index entries of `addresses`.
+    async fn queue_unlisting(
+        &self,
+        redis: &Connection,
+        pipeline: &mut Pipeline,
+        addresses: &[Address],
+    ) -> Result<(), CacheError>;
+
+    /// Updates what lists the banks, once `addresses` have been removed.
+    async fn forget_emptied_banks(&self, _: &Connection, _: &[Address]) -> Result<(), CacheError> {
+        Ok(())
+    }
 
     /// Removes a bank and all below it, and says whether it held an entry.
     async fn remove_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError>;
@@ -66,6 +79,24 @@ pub(super) fn read<'a>(
         Ok(found.filter_map(|(at, bytes)| Some((at, bytes?))).collect())
     });
     Box::pin(reads.buffered(BATCHES_IN_FLIGHT))
+}
+
+/// Removes up to [`BATCH`] entries, and says how many existed.
+pub(super) async fn remove(
+    format: &dyn Format,
+    redis: &Connection,
+    addresses: &[Address],
+) -> Result<usize, CacheError> {
+    let mut pipeline = redis::pipe();
+    format
+        .queue_unlisting(redis, pipeline.atomic(), addresses)
+        .await?;
+    for address in addresses {
+        format.queue_removal(&mut pipeline, address);
+    }
+    let existed: Vec<usize> = redis.pipeline(&pipeline).await?;
+    format.forget_emptied_banks(redis, addresses).await?;
+    Ok(existed.iter().sum())
 }
 
 /// Whether a walk finds anything.

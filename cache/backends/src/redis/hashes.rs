@@ -1,6 +1,8 @@
 //! The format of Salt 3008: a hash of values and a hash of times for each bank, and one sorted set
 //! that names every hash of values.
 
+use std::collections::BTreeSet;
+
 use async_stream::try_stream;
 use futures_util::TryStreamExt;
 use redis::{Pipeline, cmd};
@@ -140,28 +142,42 @@ impl Format for Hashes {
         None
     }
 
-    async fn remove(&self, redis: &Connection, addresses: &[Address]) -> Result<usize, CacheError> {
-        let mut pipeline = redis::pipe();
-        pipeline.atomic();
+    fn queue_removal(&self, pipeline: &mut Pipeline, address: &Address) {
+        pipeline
+            .cmd("HDEL")
+            .arg((self.key_of_value(address), address.key().as_str()));
+    }
+
+    async fn queue_unlisting(
+        &self,
+        _: &Connection,
+        pipeline: &mut Pipeline,
+        addresses: &[Address],
+    ) -> Result<(), CacheError> {
         for address in addresses {
-            let (bank, key) = (address.bank(), address.key().as_str());
+            let times = self.hash(Part::Time, address.bank());
             pipeline
                 .cmd("HDEL")
-                .arg(self.hash(Part::Time, bank))
-                .arg(key)
+                .arg((times, address.key().as_str()))
                 .ignore();
-            pipeline
-                .cmd("HDEL")
-                .arg(self.hash(Part::Value, bank))
-                .arg(key);
-            pipeline.cmd("HLEN").arg(self.hash(Part::Value, bank));
         }
-        let counts: Vec<usize> = redis.pipeline(&pipeline).await?;
-        let (counts, _) = counts.as_chunks();
-        let emptied = (addresses.iter().zip(counts)).filter(|(_, [_, left])| *left == 0);
-        let emptied: Vec<_> = emptied.map(|(address, _)| address.bank()).collect();
-        self.unindex(redis, &emptied).await?;
-        Ok(counts.iter().map(|[removed, _]| removed).sum())
+        Ok(())
+    }
+
+    async fn forget_emptied_banks(
+        &self,
+        redis: &Connection,
+        removed: &[Address],
+    ) -> Result<(), CacheError> {
+        let banks = BTreeSet::from_iter(removed.iter().map(Address::bank));
+        let mut check = redis::pipe();
+        for bank in &banks {
+            check.cmd("EXISTS").arg(self.hash(Part::Value, bank));
+        }
+        let exists: Vec<bool> = redis.pipeline(&check).await?;
+        let emptied = banks.into_iter().zip(exists).filter(|(_, exists)| !exists);
+        let emptied = Vec::from_iter(emptied.map(|(bank, _)| bank));
+        self.unindex(redis, &emptied).await
     }
 
     async fn remove_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError> {

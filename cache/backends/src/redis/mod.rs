@@ -18,7 +18,7 @@ use futures_util::{TryFutureExt, TryStreamExt};
 use salt_rs_cache::bulk::Census;
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, ErrorKind,
-    Fetched, Listing, Location, Record, Timestamp, Watch, async_trait,
+    Fetched, Listing, Location, Record, Swap, Timestamp, Watch, async_trait,
 };
 use salt_rs_model::{Config, ConfigError};
 use tokio::sync::OnceCell;
@@ -213,7 +213,7 @@ impl CacheBackend for Redis {
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
         let (format, address) = (self.commands().await?, std::slice::from_ref(address));
-        Ok(format.remove(&self.connection, address).await? > 0)
+        Ok(format::remove(format, &self.connection, address).await? > 0)
     }
 
     async fn store_if(
@@ -318,8 +318,15 @@ impl CacheBackend for Redis {
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
         let format = self.commands().await?;
         for batch in addresses.chunks(BATCH) {
-            format.remove(&self.connection, batch).await?;
+            format::remove(format, &self.connection, batch).await?;
         }
         Ok(())
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        let format = self.commands().await?;
+        self.swapper
+            .swap_many(&self.connection, format, swaps)
+            .await
     }
 }

@@ -212,18 +212,24 @@ impl Format for Strings {
             .arg(stamp::encode(record.updated));
     }
 
-    async fn remove(&self, redis: &Connection, addresses: &[Address]) -> Result<usize, CacheError> {
+    fn queue_removal(&self, pipeline: &mut Pipeline, address: &Address) {
+        pipeline.cmd("DEL").arg(self.key_of_value(address));
+    }
+
+    async fn queue_unlisting(
+        &self,
+        redis: &Connection,
+        pipeline: &mut Pipeline,
+        addresses: &[Address],
+    ) -> Result<(), CacheError> {
         // A key and a child of the same name share one member of the set. The child keeps it.
-        let mut pipeline = redis::pipe();
+        let mut check = redis::pipe();
         for address in addresses {
-            pipeline
+            check
                 .cmd("EXISTS")
                 .arg(format!("{}{address}", self.children));
         }
-        let is_also_child: Vec<bool> = redis.pipeline(&pipeline).await?;
-
-        let mut pipeline = redis::pipe();
-        pipeline.atomic();
+        let is_also_child: Vec<bool> = redis.pipeline(&check).await?;
         for (address, is_also_child) in addresses.iter().zip(is_also_child) {
             // If the prefixes are all alike, what exists under that name may be the value itself.
             if !(is_also_child && self.indexes_children && self.children != self.values) {
@@ -238,15 +244,14 @@ impl Format for Strings {
                 .cmd("DEL")
                 .arg(self.name(Part::Time, address))
                 .ignore();
-            pipeline.cmd("DEL").arg(self.name(Part::Value, address));
         }
-        Ok(redis.pipeline::<Vec<usize>>(&pipeline).await?.iter().sum())
+        Ok(())
     }
 
     async fn remove_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError> {
         let addresses = self.walk(redis, Some(bank)).try_concat().await?;
         for batch in addresses.chunks(BATCH) {
-            self.remove(redis, batch).await?;
+            format::remove(self, redis, batch).await?;
         }
         let mut banks = self
             .scan(redis, &self.children, Some(bank))

@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, Fetched,
-    Listing, Location, Record, Timestamp, Watch, async_trait,
+    Listing, Location, Record, Swap, Timestamp, Version, Watch, async_trait,
 };
 use salt_rs_model::{Config, ConfigError};
 
@@ -17,6 +17,7 @@ use database::{Database, WhenMissing};
 
 const VALUE: &str = "SELECT value FROM entries WHERE bank = ?1 AND key = ?2";
 const UPDATED: &str = "SELECT updated FROM entries WHERE bank = ?1 AND key = ?2";
+const DELETE: &str = "DELETE FROM entries WHERE bank = ?1 AND key = ?2";
 /// A bank and all below it. `0` is the character after `/`; `LIKE` would ignore case.
 const WITHIN: &str = "(bank = ?1 OR (bank >= ?1 || '/' AND bank < ?1 || '0'))";
 const BATCH: usize = 128;
@@ -59,8 +60,7 @@ impl Sqlite {
     /// Says how many of `addresses` existed.
     async fn delete(&self, addresses: Vec<Address>) -> Result<usize, CacheError> {
         let delete_each = move |db: &Connection| {
-            let mut delete =
-                db.prepare_cached("DELETE FROM entries WHERE bank = ?1 AND key = ?2")?;
+            let mut delete = db.prepare_cached(DELETE)?;
             (addresses
                 .iter()
                 .map(|address| delete.execute(names(address))))
@@ -148,6 +148,26 @@ fn upsert(db: &Connection, records: &[Record]) -> rusqlite::Result<()> {
         ])?;
     }
     Ok(())
+}
+
+fn apply_if_current(db: &Connection, swap: &Swap) -> rusqlite::Result<bool> {
+    let names = names(swap.address());
+    let value = db
+        .prepare_cached(VALUE)?
+        .query_row(names, value)
+        .optional()?;
+    let time = db
+        .prepare_cached(UPDATED)?
+        .query_row(names, time)
+        .optional()?;
+    if Version::of(value.flatten().as_deref(), time.flatten()) != swap.expected() {
+        return Ok(false);
+    }
+    match swap.record() {
+        Some(record) => upsert(db, std::slice::from_ref(record))?,
+        None => drop(db.prepare_cached(DELETE)?.execute(names)?),
+    }
+    Ok(true)
 }
 
 /// Shows `visit` each address at or below `bank`, until it returns false.
@@ -287,5 +307,16 @@ impl CacheBackend for Sqlite {
 
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
         self.delete(addresses.to_vec()).await.map(drop)
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        let swaps = swaps.to_vec();
+        let apply = move |db: &Connection| {
+            swaps
+                .iter()
+                .map(|swap| apply_if_current(db, swap))
+                .collect()
+        };
+        self.write(WhenMissing::Create, apply).await
     }
 }
