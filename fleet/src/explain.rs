@@ -6,7 +6,7 @@ use salt_rs_targeting::{Branch, Target, Verdict};
 
 use crate::layout::Kind;
 use crate::select::Inquiry;
-use crate::{Blame, Fleet, FleetError, KeyState, Unknowns};
+use crate::{Blame, Fleet, FleetError, KeyState, Unknowns, store};
 
 /// How many minions get each verdict at one branch of a target.
 #[derive(Clone, Debug)]
@@ -91,7 +91,9 @@ impl Fleet<'_> {
                 .into_iter()
                 .map(|branch| (branch, Verdict::Unknown, None)),
         );
-        let (mut evidence, mut found, mut records) = (target.no_evidence(), Vec::new(), Vec::new());
+        let mut evidence = target.no_evidence();
+        let mut found = Vec::new();
+        let mut is_incomplete = false;
         let kinds = Vec::from_iter(
             [Kind::Grains, Kind::Pillar]
                 .into_iter()
@@ -99,6 +101,7 @@ impl Fleet<'_> {
         );
         let reading = store.read(ids, &kinds, |_, kind, data| {
             found.push(kind);
+            is_incomplete |= kind == Kind::Pillar && store::is_incomplete(data);
             let Some(source) = kind.source() else {
                 return Ok(());
             };
@@ -110,19 +113,31 @@ impl Fleet<'_> {
             Ok(target.examine(source, data, &mut evidence)?)
         });
         let damage = reading.await?;
+        let mut records = Vec::new();
         for kind in kinds {
             let time = store.times(ids, kind).await?.pop().flatten();
             time.filter(|_| kind == Kind::Grains)
                 .inspect(|time| target.examine_age(age_of(*time), &mut evidence));
-            records.push((
-                kind.name(),
-                match (damage.iter().find(|damage| damage.kind == kind), time) {
-                    (Some(damage), _) => format!("unreadable: {}", damage.cause),
-                    _ if !found.contains(&kind) => "not cached".into(),
-                    (_, Some(time)) => format!("written {} ago, at {time}", age_text(age_of(time))),
-                    (_, None) => "written at an unknown time".into(),
-                },
-            ));
+            let is_cached = found.contains(&kind);
+            let mut state = match (damage.iter().find(|damage| damage.kind == kind), time) {
+                (Some(damage), _) => format!("unreadable: {}", damage.cause),
+                _ if !is_cached => "not cached".into(),
+                (_, Some(time)) => format!("written {} ago, at {time}", age_text(age_of(time))),
+                (_, None) => "written at an unknown time".into(),
+            };
+            if kind == Kind::Pillar {
+                if is_incomplete {
+                    state +=
+                        "; its latest render failed, and this is only the part that did render";
+                } else if let Some(failed) = store.failed_renders(ids).await?.remove(id) {
+                    state += &format!(
+                        "; its latest render failed {} ago",
+                        age_text(age_of(failed))
+                    );
+                    state.extend(is_cached.then_some(", and this is the last good one"));
+                }
+            }
+            records.push((kind.name(), state));
         }
         target.trace(id, &evidence, |position, verdict| {
             steps[position].1 = verdict

@@ -6,15 +6,35 @@
 //! | Pillar | member `pillar` of the same record | `pillar`, `<id>` |
 //! | Mine | `minions/<id>`, `mine` | `mine`, `<id>` |
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::LazyLock;
 
+use futures_util::TryStreamExt;
 use salt_rs_cache::bulk::{self, Census};
 use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, ErrorKind, Key};
-use salt_rs_model::{Config, ConfigError, MinionId};
+use salt_rs_model::{Config, ConfigError, MinionId, Value};
 use salt_rs_targeting::Source;
 
+use crate::store::decode;
+
 pub(crate) const SETTING: &str = "cache.layout";
+const PILLAR_DRIVER: &str = "pillar.cache_driver";
+pub(crate) const PILLAR_NEEDS_3008: &str = "pillar.cache_driver needs the 3008 layout, because the 3006 one \
+    keeps pillar in the record of grains; convert it with cache.migrate dst_layout=3008";
+
+/// Whether the config gives the pillar bank a store of its own.
+pub(crate) fn keeps_pillar_apart(config: &Config) -> Result<bool, ConfigError> {
+    let main = config.text("cache")?.unwrap_or_else(|| "localfs".into());
+    let of_pillar = config.text(PILLAR_DRIVER)?;
+    Ok(of_pillar.is_some_and(|other| !other.is_empty() && other != main))
+}
+
+/// The config for the store that `cache` names, and no other.
+pub(crate) fn main_store_only(mut config: Config) -> Config {
+    config.set(PILLAR_DRIVER, Value::Null);
+    config
+}
 
 /// A kind of data that is cached for each minion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -154,6 +174,39 @@ impl Layout {
         self,
         cache: &dyn CacheBackend,
     ) -> Result<Vec<Address>, CacheError> {
+        let mut records = self.addresses(cache).await?;
+        if cache.capabilities().has_foreign_entries {
+            let times = bulk::times(cache, &records).await?;
+            let timeless = records.iter().zip(times).filter(|(_, time)| time.is_none());
+            let timeless = Vec::from_iter(timeless.map(|(address, _)| address.clone()));
+            let foreign = foreign_among(cache, &timeless).await?;
+            records.retain(|address| !foreign.contains(address));
+        }
+        Ok(records)
+    }
+
+    /// Fails if the store has a record of one of `ids` that it keeps out of the sorted `listed`.
+    /// A listing may pass over what an ACL forbids, where a read by name is refused openly.
+    pub(crate) async fn confirm_listing(
+        self,
+        cache: &dyn CacheBackend,
+        listed: &[Address],
+        ids: &[MinionId],
+    ) -> Result<(), CacheError> {
+        let expected = (ids.iter()).flat_map(|id| Kind::ALL.map(|kind| self.address(id, kind)));
+        let mut unlisted = Vec::from_iter(expected.filter(|at| listed.binary_search(at).is_err()));
+        unlisted.dedup();
+        cache
+            .fetch_many(&unlisted)
+            .try_for_each(|_| async { Ok(()) })
+            .await
+    }
+
+    /// The same as [`records`](Self::records), but with any other program's entries that are named like them.
+    pub(crate) async fn addresses(
+        self,
+        cache: &dyn CacheBackend,
+    ) -> Result<Vec<Address>, CacheError> {
         let mut records = Vec::new();
         for bank in self.banks() {
             records.extend(bulk::addresses(cache, bank).await?);
@@ -201,6 +254,24 @@ impl Layout {
     async fn census(self, cache: &dyn CacheBackend) -> Result<Census, CacheError> {
         Census::of(cache, &self.records(cache).await?).await
     }
+}
+
+/// Which of `timeless`, entries with no write time, are another program's. Salt before 3005 gave its
+/// own none in Consul, but each of them is a msgpack map.
+pub(crate) async fn foreign_among(
+    cache: &dyn CacheBackend,
+    timeless: &[Address],
+) -> Result<HashSet<Address>, CacheError> {
+    let mut foreign = HashSet::new();
+    let mut batches = cache.fetch_many(timeless);
+    while let Some(batch) = batches.try_next().await? {
+        for (index, stored) in batch {
+            if !decode(stored).is_ok_and(|value| value.view().as_map().is_some()) {
+                foreign.insert(timeless[index].clone());
+            }
+        }
+    }
+    Ok(foreign)
 }
 
 impl fmt::Display for Layout {

@@ -6,7 +6,7 @@ use salt_rs_cache::{CacheBackend, CacheError};
 use salt_rs_model::{Config, ConfigError, MinionId, Packed};
 use salt_rs_targeting::{Parser, Target};
 
-use crate::layout::{Kind, Layout};
+use crate::layout::{self, Kind, Layout};
 use crate::mine::Mine;
 use crate::peers::Peers;
 use crate::select::Inquiry;
@@ -31,7 +31,8 @@ pub struct Roster {
 pub struct Snapshot {
     /// A map.
     pub grains: Packed,
-    /// A map, or `None` to leave the pillar unknown.
+    /// A map. On the way into the cache, `None` means that it failed to render: the minion keeps its
+    /// last good pillar, and is marked until its next. On the way out, it means that none is cached.
     pub pillar: Option<Packed>,
 }
 
@@ -57,6 +58,7 @@ impl Roster {
         warm: Option<Warm>,
     ) -> Result<Self, ConfigError> {
         let mut store = MinionStore::new(cache, Layout::from_config(config)?);
+        store.keeps_pillar_apart = layout::keeps_pillar_apart(config)?;
         store.receipts = warm.as_ref().map(|warm| warm.receipts.clone());
         Ok(Self {
             keys: KeyStore::from_config(config)?,
@@ -114,7 +116,8 @@ impl Roster {
     }
 
     /// Caches each snapshot. Returns those that the store will never take; their older records are
-    /// removed, because unknown is better than stale.
+    /// removed, because unknown is better than stale. A minion may have two: one with a pillar, and
+    /// after it one without.
     pub async fn record(
         &self,
         snapshots: &[(MinionId, Snapshot)],

@@ -1,11 +1,11 @@
 //! Carrying out a plan: compare, copy what differs, and read it all back.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hasher};
 
 use futures_util::TryStreamExt;
 use salt_rs_cache::{
-    Address, CacheBackend, CacheError, ErrorKind, Record, Timestamp, Unreadable, bulk,
+    Address, CacheBackend, CacheError, ErrorKind, Record, Swap, Timestamp, Unreadable, Version,
+    bulk,
 };
 use salt_rs_model::{MsgpackError, Packed, Value};
 
@@ -26,8 +26,8 @@ pub(super) struct Copier<'a> {
 /// What became of one entry of the plan.
 #[derive(Clone)]
 pub(super) enum Fate {
-    Copied(Digest),
-    Unchanged(Digest),
+    Copied,
+    Unchanged,
     /// A master has written to the destination since. Copying would put stale data over it.
     NewerThere,
     Failed(String),
@@ -37,16 +37,29 @@ pub(super) enum Fate {
     Nothing,
 }
 
-/// Stands for a value, so that neither cache is held in memory.
+/// What the destination holds at one address. It stands for the value, so that no cache is held in memory.
+#[derive(Clone, Copy)]
+struct Held {
+    version: Version,
+    /// `None` if the value is missing or damaged, and so is to be replaced.
+    digest: Option<Digest>,
+    time: Option<Timestamp>,
+}
+
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Digest(u64);
+struct Digest(Version);
 
 impl Digest {
     fn of(value: &Packed) -> Self {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(value.as_bytes());
-        Self(hasher.finish())
+        Self(Version::of(Some(value.as_bytes()), None))
     }
+}
+
+/// What the destination should hold, if nobody else writes there.
+#[derive(Clone, Copy)]
+struct Expected {
+    digest: Digest,
+    time: Option<Timestamp>,
 }
 
 /// The values of an entry's pieces, as far as they have arrived.
@@ -85,8 +98,8 @@ impl From<MsgpackError> for Fault {
 struct Run<'a> {
     plan: &'a Plan,
     /// What the destination held before.
-    digests: Vec<Option<Digest>>,
-    times: Vec<Option<Timestamp>>,
+    before: Vec<Held>,
+    expected: Vec<Option<Expected>>,
     fates: Vec<Fate>,
     unwritten: Vec<(usize, Record)>,
 }
@@ -97,40 +110,49 @@ impl Copier<'_> {
         let targets: Vec<_> = plan.entries.iter().map(|entry| entry.to.clone()).collect();
         let mut run = Run {
             plan,
-            digests: self.digests("comparing", &targets).await?,
-            times: bulk::times(self.destination, &targets).await?,
+            before: self.survey("comparing", &targets).await?,
+            expected: vec![None; targets.len()],
             fates: vec![Fate::Nothing; targets.len()],
             unwritten: Vec::new(),
         };
         self.transfer(&mut run).await?;
         if !self.dry_run {
-            let read_back = self.digests("verifying", &targets).await?;
-            for (fate, found) in run.fates.iter_mut().zip(read_back) {
-                if matches!(fate, Fate::Copied(sent) | Fate::Unchanged(sent) if found != Some(*sent))
-                {
-                    *fate = Fate::Failed("the destination does not hold what was copied".into());
+            let after = self.survey("verifying", &targets).await?;
+            for ((fate, expected), held) in run.fates.iter_mut().zip(run.expected).zip(after) {
+                if let Some(expected) = expected {
+                    *fate = verified(fate.clone(), expected, held);
                 }
             }
         }
         Ok(run.fates)
     }
 
-    /// What the destination holds. A damaged value counts as none, so that it is replaced.
-    async fn digests(
-        &self,
-        stage: &str,
-        targets: &[Address],
-    ) -> Result<Vec<Option<Digest>>, CacheError> {
-        let (mut digests, mut done) = (vec![None; targets.len()], 0);
+    /// The times are read last, so that none is older than its value.
+    async fn survey(&self, stage: &str, targets: &[Address]) -> Result<Vec<Held>, CacheError> {
+        let nothing = Held {
+            version: Version::ABSENT,
+            digest: None,
+            time: None,
+        };
+        let mut held = vec![nothing; targets.len()];
+        let mut done = 0;
         let mut batches = self.destination.fetch_many(targets);
         while let Some(batch) = batches.try_next().await? {
             done += batch.len();
             for (index, stored) in batch {
-                digests[index] = store::decode(stored).ok().as_ref().map(Digest::of);
+                held[index].version = Version::of(stored.as_deref().ok(), None);
+                held[index].digest = store::decode(stored).ok().as_ref().map(Digest::of);
             }
             self.reporter.progress(stage, done, targets.len());
         }
-        Ok(digests)
+        for (held, time) in held
+            .iter_mut()
+            .zip(bulk::times(self.destination, targets).await?)
+        {
+            held.version = held.version.dated(time);
+            held.time = time;
+        }
+        Ok(held)
     }
 
     async fn transfer(&self, run: &mut Run<'_>) -> Result<(), CacheError> {
@@ -141,7 +163,8 @@ impl Copier<'_> {
                 needed_by[piece.source].push((position, slot));
             }
         }
-        let (mut waiting, mut done) = (HashMap::<usize, Arrived>::new(), 0);
+        let mut waiting = HashMap::<usize, Arrived>::new();
+        let mut done = 0;
         let mut batches = self.source.fetch_many(&plan.sources);
         while let Some(batch) = batches.try_next().await? {
             for (source, stored) in batch {
@@ -194,23 +217,35 @@ impl Copier<'_> {
             .iter()
             .filter_map(|piece| run.plan.times[piece.source])
             .max();
-        let (digest, time_there) = (Digest::of(&value), run.times[position]);
-        let is_older = time.is_some() && time < time_there;
+        let digest = Digest::of(&value);
+        let there = run.before[position];
+        // A source with no time cannot show that it is the newer one.
+        let is_older = time < there.time;
         let limit = self.destination.capabilities().max_value_bytes;
-        run.fates[position] = match (run.digests[position], limit) {
-            (Some(there), _) if there == digest && time <= time_there => Fate::Unchanged(digest),
+        run.fates[position] = match (there.digest, limit) {
+            (Some(same), _) if same == digest && time <= there.time => {
+                run.expected[position] = Some(Expected {
+                    digest,
+                    time: there.time,
+                });
+                Fate::Unchanged
+            }
             (Some(_), _) if is_older && !self.overwrite => Fate::NewerThere,
             (_, Some(limit)) if value.as_bytes().len() > limit => Fate::Failed(format!(
                 "it is larger than the destination's limit of {limit} bytes"
             )),
-            _ if self.dry_run => Fate::Copied(digest),
+            _ if self.dry_run => Fate::Copied,
             _ => {
                 let time = time.unwrap_or_else(Timestamp::now);
+                run.expected[position] = Some(Expected {
+                    digest,
+                    time: Some(time),
+                });
                 run.unwritten.push((
                     position,
                     Record::dated(entry.to.clone(), value.into_bytes(), time),
                 ));
-                Fate::Copied(digest)
+                Fate::Copied
             }
         };
         match run.unwritten.len() {
@@ -221,21 +256,63 @@ impl Copier<'_> {
 
     /// An entry that the destination cannot hold costs only itself.
     async fn write(&self, run: &mut Run<'_>) -> Result<(), CacheError> {
-        let (positions, records): (Vec<_>, Vec<_>) = run.unwritten.drain(..).unzip();
+        let records = std::mem::take(&mut run.unwritten);
         let is_rejected = |error: &CacheError| error.kind() == ErrorKind::Rejected;
-        match self.destination.store_many(&records).await {
+        match self.write_all(run, &records).await {
             Err(error) if is_rejected(&error) => {}
             outcome => return outcome,
         }
-        for (position, record) in positions.into_iter().zip(records) {
-            match self.destination.store_many(&[record]).await {
+        for one @ (position, _) in &records {
+            match self.write_all(run, std::slice::from_ref(one)).await {
                 Err(error) if is_rejected(&error) => {
-                    run.fates[position] = Fate::Failed(error.to_string())
+                    run.fates[*position] = Fate::Failed(error.to_string())
                 }
                 outcome => outcome?,
             }
         }
         Ok(())
+    }
+
+    /// Unless it is told to overwrite, it spares what has been written or removed since the comparison.
+    async fn write_all(
+        &self,
+        run: &mut Run<'_>,
+        records: &[(usize, Record)],
+    ) -> Result<(), CacheError> {
+        if self.overwrite {
+            let records = Vec::from_iter(records.iter().map(|(_, record)| record.clone()));
+            return self.destination.store_many(&records).await;
+        }
+        let swap = |(position, record): &(usize, Record)| {
+            Swap::write(record.clone(), run.before[*position].version)
+        };
+        let swaps = Vec::from_iter(records.iter().map(swap));
+        for ((position, _), is_applied) in records
+            .iter()
+            .zip(self.destination.swap_many(&swaps).await?)
+        {
+            if !is_applied {
+                run.fates[*position] = Fate::NewerThere;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What became of an entry, now that it has been read back.
+fn verified(fate: Fate, expected: Expected, held: Held) -> Fate {
+    let is_equal = held.digest == Some(expected.digest);
+    match fate {
+        // A write that was tried again finds its own first attempt in the way.
+        Fate::NewerThere if is_equal => Fate::Copied,
+        Fate::Copied | Fate::Unchanged if is_equal => fate,
+        Fate::Copied | Fate::Unchanged if held.digest.is_some() && held.time > expected.time => {
+            Fate::NewerThere
+        }
+        Fate::Copied | Fate::Unchanged => {
+            Fate::Failed("the destination does not hold what was copied".into())
+        }
+        fate => fate,
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::archive::{Header, Line, Trailer, VERSION};
 use super::plan::Plan;
+use super::unnamed::UnnamedFile;
 use crate::report::{SHOWN, counted};
 use crate::runners::{Arguments, Outcome, Shape, Status};
 use crate::{Blame, Fleet, FleetError, store};
@@ -36,24 +37,22 @@ pub(crate) async fn export(
             "{name} is not a regular file; use '-' and redirect the output"
         )));
     }
-    // It has mode 0600, and an older export stays until this one is whole.
-    let file =
-        tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(failed(&name))?;
+    // An older export stays until this one is whole.
+    let file = UnnamedFile::beside(path).map_err(failed(&name))?;
     let (mut outcome, records) = write(fleet, file.as_file(), &name).await?;
-    let mut path = path.to_owned();
+    let partial = path.with_added_extension("partial");
+    let mut destination = path;
     if (records == 0 || outcome.status != Status::Success)
         && path.metadata().is_ok_and(|old| old.len() > 0)
     {
-        path.add_extension("partial");
+        destination = &partial;
         fleet.reporter.note(&format!(
             "this export is empty or incomplete, so {name} is kept, and it is in {}",
-            path.display()
+            partial.display()
         ));
         outcome.status = Status::Incomplete;
     }
-    file.as_file().sync_all().map_err(failed(&name))?;
-    file.persist(path)
-        .map_err(|error| failed(&name)(error.error))?;
+    file.put_at(destination, &partial).map_err(failed(&name))?;
     Ok(outcome)
 }
 
@@ -72,12 +71,17 @@ async fn write(
     sink: impl Write,
     name: &str,
 ) -> Result<(Outcome, usize), FleetError> {
-    let (cache, layout) = (
-        fleet.roster.store.cache(),
-        fleet.roster.store.layout(&[]).await?,
-    );
-    let plan = Plan::survey(cache, None, Some((layout, layout))).await?;
-    let (mut out, failed) = (BufWriter::with_capacity(64 << 10, sink), failed(name));
+    let cache = fleet.roster.store.cache();
+    let layout = fleet.roster.store.layout(&[]).await?;
+    let plan = Plan::survey(
+        cache,
+        None,
+        Some((layout, layout)),
+        &super::accepted(fleet).await?,
+    )
+    .await?;
+    let mut out = BufWriter::with_capacity(64 << 10, sink);
+    let failed = failed(name);
     put(
         &mut out,
         &Header {
@@ -86,7 +90,8 @@ async fn write(
         },
     )
     .map_err(&failed)?;
-    let (mut records, mut unreadable) = (0, Vec::new());
+    let mut records = 0;
+    let mut unreadable = Vec::new();
     let mut batches = cache.fetch_many(&plan.sources);
     while let Some(batch) = batches.try_next().await? {
         for (index, stored) in batch {

@@ -1,162 +1,146 @@
-//! Importing what `salt '*' grains.items --out=json` prints: one object, or one for each minion.
+//! Importing grains. Each minion keeps its pillar and its mine.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::io::Read;
+use salt_rs_cache::{CacheError, ErrorKind, Timestamp};
+use salt_rs_model::{Fields, MinionId, Packed, View};
 
-use salt_rs_model::{Fields, MinionId, Packed, Value, View};
-use serde::de::{Deserializer, Error, MapAccess, Visitor};
-
+use super::returns::Returns;
 use crate::layout::Kind;
 use crate::report::{counted, first_few};
 use crate::runners::{Outcome, Status};
-use crate::{Blame, Fleet, FleetError, Snapshot};
+use crate::{Blame, Fleet, FleetError};
 
-const BATCH: usize = 256;
+pub(super) struct GrainsImport<'a, 'f> {
+    pub(super) fleet: &'a Fleet<'f>,
+    pub(super) dry_run: bool,
+    pub(super) overwrite: bool,
+    /// When the command began. What a master has cached since is newer than its input.
+    pub(super) began: Timestamp,
+}
 
+/// The minions whose grains were not stored.
 #[derive(Default)]
-pub(super) struct Returns {
-    grains: BTreeMap<MinionId, Packed>,
-    /// Those that returned a message, or nothing.
-    without: Vec<MinionId>,
-    /// Those whose map lacks their own id, and so may be pillar or a few chosen grains.
-    doubtful: Vec<MinionId>,
-    /// The id that is being read.
-    current: Option<String>,
+struct Skipped {
+    newer: Vec<MinionId>,
+    refused: Vec<(MinionId, CacheError)>,
 }
 
-impl<'de> Visitor<'de> for &mut Returns {
-    type Value = ();
+fn nothing_imported(why: String) -> FleetError {
+    Blame::Operation.because(format!("nothing was imported: {why}"))
+}
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an export, or a map from ids to grains")
-    }
-
-    fn visit_str<E: Error>(self, _: &str) -> Result<(), E> {
-        // The default would quote the text.
-        Err(E::custom("expected an export, or a map from ids to grains"))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        while let Some(name) = entries.next_key::<String>()? {
-            let id = MinionId::new(self.current.insert(name)).map_err(Error::custom)?;
-            match entries.next_value()? {
-                Value::Map(grains) if !grains.is_empty() => {
-                    let claimed = grains.at("id").and_then(Value::as_str);
-                    // That is what `salt-call` calls its minion.
-                    let own = claimed
-                        .filter(|_| id.as_str() == "local")
-                        .map(MinionId::new);
-                    let id = own.unwrap_or(Ok(id)).map_err(Error::custom)?;
-                    self.doubtful
-                        .extend((claimed != Some(id.as_str())).then(|| id.clone()));
-                    let grains = Value::from(grains.with("id", id.as_str()))
-                        .pack()
-                        .map_err(Error::custom)?;
-                    self.grains.insert(id, grains);
-                }
-                // `--batch` puts these beside each return.
-                _ if matches!(id.as_str(), "retcode" | "jid") => {}
-                _ => self.without.push(id),
-            }
-            self.current = None;
+impl GrainsImport<'_, '_> {
+    pub(super) async fn run(&self, returns: Returns) -> Result<Outcome, FleetError> {
+        self.check(&returns).await?;
+        let all = Vec::from_iter(returns.grains);
+        let Skipped { newer, refused } = match self.dry_run {
+            true => Skipped::default(),
+            false => self.store(&all).await?,
+        };
+        let reporter = self.fleet.reporter;
+        for (id, error) in &refused {
+            reporter.note(&format!("{id}: {error}"));
         }
-        Ok(())
-    }
-}
-
-pub(super) fn read(input: impl Read) -> Result<Returns, String> {
-    let (mut json, mut returns) = (
-        serde_json::Deserializer::from_reader(input),
-        Returns::default(),
-    );
-    while json.end().is_err() {
-        if let Err(error) = json.deserialize_any(&mut returns) {
-            return Err(returns.current.map_or(error.to_string(), |id| {
-                format!("the grains of '{id}': {error}")
-            }));
+        if !newer.is_empty() {
+            reporter.note(&format!(
+                "kept the grains that were cached during this run: {}",
+                first_few(&newer)
+            ));
         }
+        if !returns.without.is_empty() {
+            reporter.note(&format!(
+                "passed over {} with no grains in the input: {}",
+                counted(returns.without.len(), "minion"),
+                first_few(&returns.without)
+            ));
+        }
+        let report = Fields::new()
+            .with("dry_run", self.dry_run)
+            .with("minions", (all.len() - refused.len() - newer.len()) as u64)
+            .with("passed_over", (returns.without.len() + newer.len()) as u64);
+        Outcome::of(
+            report,
+            if refused.is_empty() {
+                Status::Success
+            } else {
+                Status::Incomplete
+            },
+        )
     }
-    match returns.grains.is_empty() {
-        true => Err("it is no export, and holds no minion's grains".into()),
-        false => Ok(returns),
-    }
-}
 
-/// Each minion keeps its pillar and its mine.
-pub(super) async fn store(
-    fleet: &Fleet<'_>,
-    Returns {
-        grains,
-        without,
-        doubtful,
-        ..
-    }: Returns,
-    dry_run: bool,
-    overwrite: bool,
-) -> Result<Outcome, FleetError> {
-    let (store, all) = (&fleet.roster.store, Vec::from_iter(grains));
-    let most = store
-        .cache()
-        .capabilities()
-        .max_value_bytes
-        .unwrap_or(usize::MAX);
-    if let Some((id, _)) = all
-        .iter()
-        .find(|(_, grains)| grains.as_bytes().len() > most)
-    {
-        return Err(Blame::Operation.because(format!("nothing was imported: the grains of '{id}' are past the backend's limit of {most} bytes")));
-    }
-    let refuse = |position: usize, _, _: View<'_>| {
-        match overwrite {
-        true => Ok(()),
-        false => Err(Blame::Operation.because(format!(
-            "nothing was imported: the map of '{}' lacks its id, so it is not what grains.items prints; overwrite=True replaces the cached grains anyway",
-            doubtful[position]
-        ))),
-    }
-    };
-    store.read(&doubtful, &[Kind::Grains], refuse).await?;
-    let mut refused = Vec::new();
-    for batch in all.chunks(BATCH).filter(|_| !dry_run) {
-        let ids = Vec::from_iter(batch.iter().map(|(id, _)| id.clone()));
-        let mut snapshots = Vec::from_iter(batch.iter().cloned().map(|(id, grains)| {
-            (
-                id,
-                Snapshot {
-                    grains,
-                    pillar: None,
-                },
-            )
-        }));
+    async fn check(&self, returns: &Returns) -> Result<(), FleetError> {
+        let store = &self.fleet.roster.store;
+        let limit = store
+            .cache()
+            .capabilities()
+            .max_value_bytes
+            .unwrap_or(usize::MAX);
+        if let Some((id, _)) = returns
+            .grains
+            .iter()
+            .find(|(_, grains)| grains.as_bytes().len() > limit)
+        {
+            return Err(nothing_imported(format!(
+                "the grains of '{id}' are past the backend's limit of {limit} bytes"
+            )));
+        }
+        if self.overwrite {
+            return Ok(());
+        }
+        let refuse = |position: usize, _, _: View<'_>| {
+            Err(nothing_imported(format!(
+                "the map of '{}' lacks its id, so it is not what grains.items prints; \
+                 overwrite=True replaces the cached grains anyway",
+                returns.doubtful[position]
+            )))
+        };
         store
-            .read(&ids, &[Kind::Pillar], |position, _, pillar| {
-                snapshots[position].1.pillar = Some(pillar.into());
-                Ok(())
-            })
+            .read(&returns.doubtful, &[Kind::Grains], refuse)
             .await?;
-        refused.extend(store.write(&snapshots).await?);
+        let accepted = super::accepted(self.fleet).await?;
+        match returns
+            .unlikely
+            .iter()
+            .find(|id| accepted.binary_search(id).is_err())
+        {
+            None => Ok(()),
+            Some(id) => Err(nothing_imported(format!(
+                "'{id}' has no accepted key and its map lacks its id, so it may be no minion; \
+                 overwrite=True imports it anyway"
+            ))),
+        }
     }
-    refused
-        .iter()
-        .for_each(|(id, error)| fleet.reporter.note(&format!("{id}: {error}")));
-    if !without.is_empty() {
-        fleet.reporter.note(&format!(
-            "passed over {} with no grains in the input: {}",
-            counted(without.len(), "minion"),
-            first_few(&without)
-        ));
+
+    async fn store(&self, all: &[(MinionId, Packed)]) -> Result<Skipped, CacheError> {
+        let store = &self.fleet.roster.store;
+        let layout = store.layout(&[]).await?;
+        let ids = Vec::from_iter(all.iter().map(|(id, _)| id.clone()));
+        let mut failed = store.failed_renders(&ids).await?;
+        let mut skipped = Skipped::default();
+        let learned = Some(self.began).filter(|_| !self.overwrite);
+        let is_refusal = |error: &CacheError| error.kind() == ErrorKind::Rejected;
+        match store.replace_grains(layout, all, learned).await {
+            Err(error) if is_refusal(&error) => {
+                for one @ (id, _) in all {
+                    match store
+                        .replace_grains(layout, std::slice::from_ref(one), learned)
+                        .await
+                    {
+                        Err(error) if is_refusal(&error) => {
+                            skipped.refused.push((id.clone(), error))
+                        }
+                        newer => skipped.newer.extend(newer?),
+                    }
+                }
+            }
+            newer => skipped.newer = newer?,
+        }
+        // Where pillar shares the record, it has a new time too, which would pass for a good render.
+        if layout.shares_record(Kind::Grains, Kind::Pillar) {
+            skipped.newer.iter().for_each(|id| _ = failed.remove(id));
+            store
+                .mark_failed(&Vec::from_iter(failed.into_keys()))
+                .await?;
+        }
+        Ok(skipped)
     }
-    let report = Fields::new()
-        .with("dry_run", dry_run)
-        .with("minions", (all.len() - refused.len()) as u64)
-        .with("passed_over", without.len() as u64);
-    Outcome::of(
-        report,
-        if refused.is_empty() {
-            Status::Success
-        } else {
-            Status::Incomplete
-        },
-    )
 }

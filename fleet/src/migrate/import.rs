@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use salt_rs_cache::Timestamp;
 use salt_rs_model::Map;
 
 use super::archive::{Header, Line, MARK, Trailer, VERSION};
 use super::copy::{Copier, Fate};
+use super::decoded::Decoded;
+use super::grains::GrainsImport;
 use super::plan::Plan;
 use super::spool::Spool;
 use crate::layout::{self, Layout};
@@ -20,6 +23,7 @@ pub(crate) async fn import(
     fleet: &Fleet<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
+    let began = Timestamp::now();
     let (dry_run, overwrite) = (arguments.flag("dry_run")?, arguments.flag("overwrite")?);
     let file = arguments.word("file").filter(|name| *name != "-");
     let name = file.unwrap_or("the input");
@@ -27,22 +31,23 @@ pub(crate) async fn import(
         |why: String| Blame::Operation.because(format!("nothing was imported: {name}: {why}"));
     let (is_export, input) = open(file).map_err(|error| damaged(error.to_string()))?;
     if !is_export {
-        return super::grains::store(
+        let returns = super::returns::read(input).map_err(damaged)?;
+        return GrainsImport {
             fleet,
-            super::grains::read(input).map_err(damaged)?,
             dry_run,
             overwrite,
-        )
+            began,
+        }
+        .run(returns)
         .await;
     }
     let (spool, from) = read_export(input, name).map_err(damaged)?;
 
     let mut config = fleet.config.clone();
-    let (configured, current) = (
-        Layout::from_config(&config)?,
-        fleet.roster.store.layout(&[]).await?,
-    );
+    let configured = Layout::from_config(&config)?;
+    let current = fleet.roster.store.layout(&[]).await?;
     let is_settled = configured.is_some()
+        || fleet.roster.store.keeps_pillar_apart
         || !current
             .records(fleet.roster.store.cache())
             .await?
@@ -51,7 +56,7 @@ pub(crate) async fn import(
     // An empty Redis takes its format from the layout.
     config.set(layout::SETTING, to.to_string());
     let destination = (fleet.open_cache)(&config)?;
-    let plan = Plan::survey(&spool, None, Some((from, to))).await?;
+    let plan = Plan::survey(&spool, None, Some((from, to)), &[]).await?;
     let mut copier = Copier {
         source: &spool,
         destination: &*destination,
@@ -78,16 +83,13 @@ pub(crate) async fn import(
 
 /// Says whether it is an export, from its start.
 fn open(file: Option<&str>) -> io::Result<(bool, impl BufRead + use<>)> {
-    let mut input: Box<dyn Read + Send> = match file {
+    let bytes: Box<dyn Read + Send> = match file {
         Some(path) => Box::new(File::open(path)?),
         None => Box::new(io::stdin()),
     };
+    let mut input = Decoded::new(bytes);
     let mut start = Vec::new();
     input.by_ref().take(64).read_to_end(&mut start)?;
-    let start = start
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(&start)
-        .to_vec();
     let is_export = start
         .windows(MARK.len() + 2)
         .any(|window| window == format!("\"{MARK}\"").as_bytes());
@@ -99,8 +101,10 @@ fn open(file: Option<&str>) -> io::Result<(bool, impl BufRead + use<>)> {
 
 fn read_export(mut input: impl BufRead, name: &str) -> Result<(Spool, Layout), String> {
     let spooling = |error| format!("cannot hold it in the temporary folder: {error}");
-    let (mut spool, mut text, mut layout, mut expected) =
-        (Spool::new(name).map_err(spooling)?, Vec::new(), None, None);
+    let mut spool = Spool::new(name).map_err(spooling)?;
+    let mut text = Vec::new();
+    let mut layout = None;
+    let mut expected = None;
     for number in 1_u64.. {
         let at = |why: &str| format!("line {number}: {why}");
         text.clear();

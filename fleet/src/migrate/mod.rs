@@ -5,16 +5,19 @@
 
 mod archive;
 mod copy;
+mod decoded;
 mod export;
 mod grains;
 mod import;
 mod plan;
+mod returns;
 mod spool;
+mod unnamed;
 
 use std::collections::BTreeMap;
 
 use salt_rs_cache::{Bank, CacheBackend, CacheError};
-use salt_rs_model::{Config, Map, Value};
+use salt_rs_model::{Config, Map, MinionId, Value};
 
 use crate::layout::{self, Layout};
 use crate::report::{counted, first_few};
@@ -107,12 +110,22 @@ pub(crate) async fn run(
         );
         return Err(arguments.error(problem));
     }
+    let keeps_pillar_apart = layout::keeps_pillar_apart(&to.config)?;
     if let Some((_, layout)) = layouts {
+        if keeps_pillar_apart && layout == Layout::Salt3006 {
+            return Err(arguments.error(layout::PILLAR_NEEDS_3008));
+        }
         to.config.set(layout::SETTING, layout.to_string());
     }
     let destination = open(&to)?;
 
-    let plan = Plan::survey(&*source, bank.as_ref(), layouts).await?;
+    if keeps_pillar_apart {
+        fleet.reporter.note(
+            "pillar stays with pillar.cache_driver; 'dst_options={pillar.cache_driver: null}' copies it to dst_driver too",
+        );
+    }
+
+    let plan = Plan::survey(&*source, bank.as_ref(), layouts, &accepted(fleet).await?).await?;
     if plan.entries.is_empty() {
         (fleet.reporter).note(&format!("the {} holds nothing to copy", source.location()));
     }
@@ -148,20 +161,28 @@ pub(crate) async fn run(
     Outcome::new(report, status)
 }
 
+/// With no key directory, nobody is accepted.
+async fn accepted(fleet: &Fleet<'_>) -> Result<Vec<MinionId>, FleetError> {
+    Ok(fleet.roster.keys.accepted(&()).await?.unwrap_or_default())
+}
+
 async fn is_same_cache(a: &dyn CacheBackend, b: &dyn CacheBackend) -> Result<bool, CacheError> {
     Ok(a.location() == b.location() && a.format().await? == b.format().await?)
 }
 
 /// Adds the counts to `report`, and names on the side whatever the operator should look at.
 fn tally(report: &mut Map, fleet: &Fleet<'_>, plan: Plan, fates: &[Fate], dry_run: bool) -> Status {
-    let (mut copied, mut unchanged, mut newer) = (0, 0, Vec::new());
-    let (mut banks, mut left, mut failed) = (BTreeMap::new(), plan.left, Map::default());
+    let (mut copied, mut unchanged) = (0, 0);
+    let mut newer = Vec::new();
+    let mut banks = BTreeMap::new();
+    let mut left = plan.left;
+    let mut failed = Map::default();
     let mut foreign = Vec::new();
     for (entry, fate) in plan.entries.iter().zip(fates) {
         let top_bank = plan::top_bank(&entry.to);
         match fate {
-            Fate::Copied(_) => copied += 1,
-            Fate::Unchanged(_) => unchanged += 1,
+            Fate::Copied => copied += 1,
+            Fate::Unchanged => unchanged += 1,
             Fate::NewerThere => newer.push(&entry.to),
             Fate::Failed(cause) => drop(failed.insert(entry.to.to_string(), cause.as_str())),
             Fate::Foreign => {
@@ -170,7 +191,7 @@ fn tally(report: &mut Map, fleet: &Fleet<'_>, plan: Plan, fates: &[Fate], dry_ru
             }
             Fate::Nothing => {}
         }
-        if let Fate::Copied(_) | Fate::Unchanged(_) = fate {
+        if let Fate::Copied | Fate::Unchanged = fate {
             *banks.entry(top_bank).or_insert(0usize) += 1;
         }
     }

@@ -1,10 +1,12 @@
 //! Deciding which of the source's entries are Salt's, and where each one goes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Timestamp, bulk};
+use salt_rs_model::MinionId;
 
-use crate::layout::{Kind, Layout};
+use crate::layout::{self, Kind, Layout};
+use crate::{peers, store};
 
 /// Folders that a master keeps in its cache directory without going through the cache.
 const NOT_BANKS: [&str; 17] = [
@@ -54,20 +56,30 @@ pub(super) struct Piece {
 
 impl Plan {
     /// Plans to copy one `bank` as it is, or the whole cache from one of `layouts` to the other.
+    /// It fails if the source hides the records of one of the `accepted`.
     pub(super) async fn survey(
         source: &dyn CacheBackend,
         bank: Option<&Bank>,
         layouts: Option<(Layout, Layout)>,
+        accepted: &[MinionId],
     ) -> Result<Self, CacheError> {
         let mut banks = match bank {
             Some(bank) => BTreeSet::from([bank.clone()]),
             None => source.list(None).await?.banks,
         };
         // The register is about the masters of this store. Each enters itself in the next.
-        banks.retain(|top| bank.is_some() || top.as_str() != crate::peers::TOP_BANK);
+        let own = banks
+            .iter()
+            .find(|top| top.as_str() == peers::TOP_BANK)
+            .cloned();
+        if let Some(own) = own.filter(|_| bank.is_none()) {
+            banks.remove(&own);
+            banks.insert(store::failure_bank());
+        }
         // A listing leaves out what an ACL forbids. Asking for these by name brings out the refusal.
         banks.extend(layouts.iter().flat_map(|(from, _)| from.banks()).cloned());
-        let (mut plan, mut found) = (Self::default(), Vec::new());
+        let mut plan = Self::default();
+        let mut found = Vec::new();
         for top in banks {
             for address in bulk::addresses(source, &top).await? {
                 match source.capabilities().is_cachedir && is_master_file(&address, bank.is_some())
@@ -79,6 +91,16 @@ impl Plan {
         }
         found.sort_unstable();
         let times = bulk::times(source, &found).await?;
+        let mut foreign = HashSet::new();
+        if let Some((from, _)) = layouts {
+            from.confirm_listing(source, &found, accepted).await?;
+            let timeless = found
+                .iter()
+                .zip(&times)
+                .filter(|(at, time)| time.is_none() && from.identify(at).is_some());
+            let timeless = Vec::from_iter(timeless.map(|(address, _)| address.clone()));
+            foreign = layout::foreign_among(source, &timeless).await?;
+        }
 
         let mut minion_records = Vec::new();
         for (address, time) in found.iter().zip(times) {
@@ -90,6 +112,7 @@ impl Plan {
             let has_no_place =
                 from != to && from.pillarenv_owners(address, &found).next().is_some();
             match from.identify(address) {
+                Some(_) if foreign.contains(address) => plan.leave(address),
                 Some(_) if from == to => plan.copy_whole(address, time, true),
                 Some(owner) if !has_no_place => minion_records.push((owner, address, time)),
                 // Salt gives every entry a time. Other programs that share a Consul do not.

@@ -6,7 +6,7 @@ use salt_rs_cache::{Address, Bank, CacheBackend};
 use salt_rs_model::{Packed, Value};
 
 use super::{Arguments, Outcome, Status, pack};
-use crate::{Fleet, FleetError, envelope};
+use crate::{Fleet, FleetError, envelope, layout};
 
 pub(super) async fn list(
     fleet: &Fleet<'_>,
@@ -71,7 +71,9 @@ fn cache(
     fleet: &Fleet<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Arc<dyn CacheBackend>, FleetError> {
-    Ok((fleet.open_cache)(&arguments.config(fleet.config)?)?)
+    // As in Salt, these runners take no notice of `pillar.cache_driver`.
+    let config = layout::main_store_only(arguments.config(fleet.config)?);
+    Ok((fleet.open_cache)(&config)?)
 }
 
 fn address(arguments: &Arguments<'_>) -> Result<Address, FleetError> {

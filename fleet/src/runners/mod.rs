@@ -2,9 +2,11 @@
 
 mod arguments;
 mod banks;
+mod health;
+mod holdings;
 mod minions;
+mod prune;
 mod survey;
-mod upkeep;
 
 pub use salt_rs_model::Document;
 use salt_rs_model::{Pack, Packed, Value};
@@ -302,8 +304,8 @@ impl Runner {
             Job::Migrate => migrate::run(fleet, arguments).await,
             Job::Summary => survey::summary(fleet, arguments).await,
             Job::Paths => survey::paths(fleet, arguments).await,
-            Job::Health => upkeep::status(fleet, arguments).await,
-            Job::Prune => upkeep::prune(fleet, arguments).await,
+            Job::Health => health::status(fleet, arguments).await,
+            Job::Prune => prune::prune(fleet, arguments).await,
             Job::Export => migrate::export(fleet, arguments).await,
             Job::Import => migrate::import(fleet, arguments).await,
         }

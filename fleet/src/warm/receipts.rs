@@ -87,6 +87,21 @@ impl Receipts {
             .cloned()
     }
 
+    /// Whether a stored `value` is older than the last one that this master wrote there.
+    pub(crate) fn is_outdated(
+        &self,
+        id: &MinionId,
+        kind: Kind,
+        value: &[u8],
+        time: Option<Timestamp>,
+    ) -> bool {
+        let digest = self.digest(value);
+        self.binding(id, kind, Instant::now())
+            .is_some_and(|receipt| {
+                receipt.digest != Some(digest) && receipt.is_newer_than(digest, time, &[])
+            })
+    }
+
     /// `receipt` no longer binds.
     pub(super) fn retire(&self, id: &MinionId, kind: Kind, receipt: &Receipt) {
         if let Some(Some(held)) = self

@@ -1,18 +1,17 @@
-//! `cache.status` and `cache.prune`.
+//! `cache.status`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use salt_rs_cache::{Address, CacheBackend, CacheError, ErrorKind, Timestamp, bulk};
+use salt_rs_cache::{Address, CacheBackend, CacheError, ErrorKind, bulk};
 use salt_rs_model::{Fields, MinionId};
-use salt_rs_targeting::parse_age;
 
+use super::holdings::{Holdings, age, holdings, is_older};
 use super::{Arguments, Outcome, Status};
 use crate::explain::{age_of, age_text};
-use crate::layout::{Kind, Layout, SETTING};
-use crate::peers::PYTHON_MASTERS;
-use crate::report::{SHOWN, counted, first_few};
-use crate::{Fleet, FleetError};
+use crate::layout::{self, Kind, Layout, SETTING};
+use crate::report::SHOWN;
+use crate::{Fleet, FleetError, store};
 
 const AGES: [(&str, i64); 5] = [
     ("0h to 1h", 3600),
@@ -21,48 +20,6 @@ const AGES: [(&str, i64); 5] = [
     ("7d to 30d", 2_592_000),
     ("over 30d", i64::MAX),
 ];
-
-/// What one layout holds about one minion.
-#[derive(Default)]
-struct Holding {
-    records: Vec<Address>,
-    newest: Option<Timestamp>,
-    /// A mine that is kept fresh must not hide old grains.
-    grains_time: Option<Timestamp>,
-}
-
-type Holdings = BTreeMap<MinionId, Holding>;
-
-async fn holdings(
-    cache: &dyn CacheBackend,
-    layout: Layout,
-    accepted: &[MinionId],
-) -> Result<Holdings, CacheError> {
-    let (records, mut found) = (layout.records(cache).await?, Holdings::new());
-    for (address, time) in records.iter().zip(bulk::times(cache, &records).await?) {
-        let Some((named, kind)) = layout.identify(address) else {
-            continue;
-        };
-        let owners = || {
-            layout
-                .pillarenv_owners(address, &records)
-                .filter_map(|id| MinionId::new(id).ok())
-        };
-        let with_key = [named.clone()]
-            .into_iter()
-            .chain(owners())
-            .find(|id| accepted.binary_search(id).is_ok());
-        let holding = found
-            .entry(with_key.or(owners().last()).unwrap_or(named))
-            .or_default();
-        holding.records.push(address.clone());
-        holding.newest = holding.newest.max(time);
-        holding.grains_time = holding
-            .grains_time
-            .or(time.filter(|_| kind == Kind::Grains));
-    }
-    Ok(found)
-}
 
 /// A token that cannot read the other layout has no leftovers of its own there.
 async fn leftovers(
@@ -76,16 +33,22 @@ async fn leftovers(
     }
 }
 
-fn age(arguments: &Arguments<'_>, name: &str) -> Result<Option<f64>, FleetError> {
-    let bad = || arguments.error(format!("{name} must be a time, such as 12h or 30d"));
-    arguments
-        .word(name)
-        .map(|text| parse_age(text).ok_or_else(bad))
-        .transpose()
-}
-
-fn is_older(time: Option<Timestamp>, seconds: f64) -> bool {
-    time.is_some_and(|time| age_of(time) as f64 > seconds)
+/// Whose pillar the main store holds, although `pillar.cache_driver` names another.
+async fn misplaced_pillars(fleet: &Fleet<'_>) -> Result<Vec<MinionId>, FleetError> {
+    if !fleet.roster.store.keeps_pillar_apart {
+        return Ok(Vec::new());
+    }
+    let main = (fleet.open_cache)(&layout::main_store_only(fleet.config.clone()))?;
+    let layout = Layout::Salt3008;
+    let bank = &layout.banks()[layout.position_of_bank(Kind::Pillar)];
+    let addresses = match bulk::addresses(&*main, bank).await {
+        Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
+        addresses => addresses?,
+    };
+    Ok(addresses
+        .iter()
+        .filter_map(|address| Some(layout.identify(address)?.0))
+        .collect())
 }
 
 #[derive(Default)]
@@ -125,18 +88,16 @@ pub(super) async fn status(
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
     const REFRESH: &str = "salt-rs TARGET saltutil.refresh_pillar";
-    let (max_age, cache) = (age(arguments, "max_age")?, fleet.roster.store.cache());
+    let max_age = age(arguments, "max_age")?;
+    let cache = fleet.roster.store.cache();
     let keys = fleet.roster.keys.accepted(fleet.reporter).await?;
     let accepted = keys.as_deref().unwrap_or_default();
-    let (layout, is_guess) = match fleet.roster.store.layout(accepted).await {
+    let (mut layout, is_guess) = match fleet.roster.store.layout(accepted).await {
         Err(error) if error.kind() == ErrorKind::Misconfigured => (Layout::Salt3008, true),
         layout => (layout?, false),
     };
-    let (mut layout, mut held, mut left) = (
-        layout,
-        holdings(cache, layout, accepted).await?,
-        leftovers(cache, layout, accepted).await?,
-    );
+    let mut held = holdings(cache, layout, accepted).await?;
+    let mut left = leftovers(cache, layout, accepted).await?;
     let weight = |holdings: &Holdings| {
         let newest = holdings.values().filter_map(|holding| holding.newest).max();
         (
@@ -147,10 +108,11 @@ pub(super) async fn status(
             newest,
         )
     };
-    if is_guess && weight(&left) > weight(&held) {
+    if is_guess && !fleet.roster.store.keeps_pillar_apart && weight(&left) > weight(&held) {
         (layout, held, left) = (layout.other(), left, held);
     }
-    let (probe, started) = (Address::new("grains", "salt-rs-probe")?, Instant::now());
+    let probe = Address::new("grains", "salt-rs-probe")?;
+    let started = Instant::now();
     cache
         .fetch(
             held.values()
@@ -161,11 +123,16 @@ pub(super) async fn status(
         .await?;
     let latency = (started.elapsed().as_secs_f64() * 1e5).round() / 100.0;
 
-    let ids = Vec::from_iter(held.keys().cloned());
+    // The accepted are read by name too, since a listing may pass over what an ACL forbids.
+    let ids = Vec::from_iter(BTreeSet::from_iter(held.keys().chain(accepted).cloned()));
+    let mut incomplete = Vec::new();
     let mut readable = Kind::ALL.map(|_| BTreeSet::new());
     let reading = fleet.roster.store.in_layout(layout);
     let damage = reading
-        .read(&ids, &Kind::ALL, |position, kind, _| {
+        .read(&ids, &Kind::ALL, |position, kind, data| {
+            if kind == Kind::Pillar && store::is_incomplete(data) {
+                incomplete.push(&ids[position]);
+            }
             Ok(_ = readable[kind as usize].insert(&ids[position]))
         })
         .await?;
@@ -177,7 +144,8 @@ pub(super) async fn status(
     };
 
     let mut findings = Findings::default();
-    let (unreadable, [grains, pillar, _]) = (BTreeSet::from_iter(damaged(false)), &readable);
+    let unreadable = BTreeSet::from_iter(damaged(false));
+    let [grains, pillar, _] = &readable;
     let lacks_data =
         |id: &&MinionId| !(grains.contains(id) && pillar.contains(id) || unreadable.contains(id));
     findings.add(
@@ -194,10 +162,20 @@ pub(super) async fn status(
         damaged(true),
         "salt-rs TARGET mine.update clear=True",
     );
-    let (elsewhere, can_tell) = (
-        fleet.roster.claimed_elsewhere().await?,
-        keys.is_some() && !fleet.roster.peers.include_python,
+    let failed = reading.failed_renders(accepted).await?;
+    incomplete.retain(|id| keys.is_none() || accepted.binary_search(id).is_ok());
+    findings.add(
+        "pillar render failed",
+        failed.keys().chain(incomplete),
+        &format!("mend what 'salt-rs run pillar.show_pillar ID' reports, then: {REFRESH}"),
     );
+    findings.add(
+        "pillar in the main store",
+        &misplaced_pillars(fleet).await?,
+        "salt-rs run cache.flush pillar",
+    );
+    let elsewhere = fleet.roster.claimed_elsewhere().await?;
+    let can_tell = keys.is_some() && !fleet.roster.peers.include_python;
     findings.add(
         "no key",
         ids.iter().filter(|id| {
@@ -284,101 +262,5 @@ pub(super) async fn status(
         } else {
             Status::Unhealthy
         },
-    )
-}
-
-pub(super) async fn prune(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
-    let (older_than, no_key, old_layout) = (
-        age(arguments, "older_than")?,
-        arguments.flag("no_key")?,
-        arguments.flag("old_layout")?,
-    );
-    if older_than.is_none() && !no_key && !old_layout {
-        return Err(
-            arguments.error("say what to remove: older_than=30d, no_key=True or old_layout=True")
-        );
-    }
-    let is_dry_run = !matches!(
-        arguments.value("dry_run"),
-        salt_rs_model::Value::Bool(false)
-    );
-    arguments.flag("dry_run")?;
-    let (accepted, cache) = (fleet.own_ids().await?, fleet.roster.store.cache());
-    if no_key && accepted.is_empty() && older_than.is_none() {
-        return Err(arguments.error(
-            "no key is accepted here, so no_key alone would empty the cache; add older_than",
-        ));
-    }
-    if no_key && fleet.roster.peers.include_python && older_than.is_none() {
-        return Err(arguments.error(format!(
-            "with {PYTHON_MASTERS}, no_key alone would remove their minions too; add older_than"
-        )));
-    }
-    let in_force = fleet.roster.store.layout(&accepted).await?;
-    let mut doomed = holdings(
-        cache,
-        if old_layout {
-            in_force.other()
-        } else {
-            in_force
-        },
-        &accepted,
-    )
-    .await?;
-    doomed.retain(|id, holding| {
-        older_than.is_none_or(|most| is_older(holding.newest, most))
-            && !(no_key && accepted.binary_search(id).is_ok())
-    });
-    let elsewhere = fleet.roster.claimed_elsewhere().await?;
-    let theirs = Vec::from_iter(
-        doomed
-            .extract_if(.., |id, _| elsewhere.contains(id))
-            .map(|(id, _)| id),
-    );
-    if !theirs.is_empty() {
-        fleet.reporter.note(&format!(
-            "spared, as another master accepts them: {}",
-            first_few(&theirs)
-        ));
-    }
-    if old_layout {
-        let current = holdings(cache, in_force, &accepted).await?;
-        let has_nothing_else = |id: &MinionId, _: &mut Holding| {
-            accepted.binary_search(id).is_ok() && !current.contains_key(id)
-        };
-        let spared = Vec::from_iter(doomed.extract_if(.., has_nothing_else).map(|(id, _)| id));
-        if !spared.is_empty() {
-            fleet.reporter.note(&format!(
-                "spared, as they have a key and no data in the {in_force} layout: {}",
-                first_few(&spared)
-            ));
-        }
-    }
-
-    let records = Vec::from_iter(doomed.values().flat_map(|holding| holding.records.clone()));
-    let strangers = doomed
-        .keys()
-        .filter(|id| accepted.binary_search(id).is_err())
-        .count();
-    fleet.reporter.note(&format!(
-        "other masters may share the {}, and still use what this removes; it includes {} with no accepted key here",
-        cache.location(),
-        counted(strangers, "minion")
-    ));
-    match is_dry_run {
-        true => fleet
-            .reporter
-            .note("nothing was removed; add dry_run=False"),
-        false => cache.flush_many(&records).await?,
-    }
-    let report = Fields::new()
-        .with("dry_run", is_dry_run)
-        .with("records", records.len() as u64);
-    Outcome::of(
-        report.with("minions", Vec::from_iter(doomed.into_keys())),
-        Status::Success,
     )
 }
