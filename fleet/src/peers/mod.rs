@@ -133,14 +133,10 @@ impl Roster {
                 "a minion may be connected to a Python master ({PYTHON_MASTERS})"
             )));
         }
-        let Some(first) = ids.get(..1).filter(|_| self.caches_minion_data()) else {
+        if !self.caches_minion_data() {
             return Ok(BTreeSet::new());
-        };
-        // A forbidden register passes for an empty one, which must not hide a token that has expired.
-        self.store
-            .read(first, &[Kind::Grains], |_, _, _| Ok(()))
-            .await?;
-        let register = self.current_register().await?;
+        }
+        let register = self.whole_register().await?;
         let may_be_there = |id: &&MinionId| {
             self.peers
                 .others(&register, CLAIM_LIFETIME)
@@ -252,6 +248,17 @@ impl Roster {
         all.sort();
         all.dedup();
         Ok(all.into())
+    }
+
+    /// For what cannot be undone, where a register that cannot be read must not pass for an empty one.
+    async fn whole_register(&self) -> Result<MappedMutexGuard<'_, Register>, FleetError> {
+        let register = self.current_register().await?;
+        match &register.gap {
+            None => Ok(register),
+            Some(why) => Err(Blame::Outage.because(format!(
+                "cannot tell whether other masters share the cache: {why}"
+            ))),
+        }
     }
 
     async fn current_register(&self) -> Result<MappedMutexGuard<'_, Register>, CacheError> {

@@ -25,6 +25,8 @@ pub(super) fn bank() -> Bank {
 #[derive(Default)]
 pub(super) struct Register {
     pub(super) entries: BTreeMap<Bank, Entry>,
+    /// Why `entries` may lack some master or minion.
+    pub(super) gap: Option<String>,
     /// Kept so that a change needs no listing, which in two Redis formats scans the whole server.
     addresses: BTreeSet<Address>,
 }
@@ -78,15 +80,16 @@ impl Entry {
             .map(|seen| Timestamp::now().unix_seconds().saturating_sub(seen))
     }
 
-    fn add(&mut self, key: &str, record: Packed) {
+    /// Returns false for a record of another version.
+    fn add(&mut self, key: &str, record: Packed) -> bool {
         let view = record.view();
         if view.get("version").and_then(View::as_int) != Some(VERSION) {
-            return;
+            return false;
         }
         if key == ABOUT {
             self.name = view.text("name").unwrap_or_default().into();
             self.seen = view.get("seen").and_then(View::as_int);
-            return;
+            return true;
         }
         let minions = view
             .get("minions")
@@ -97,6 +100,7 @@ impl Entry {
             Some((MinionId::new(id.as_str()?).ok()?, is_connected.is_truthy()))
         }));
         self.lists.insert(key.into(), record);
+        true
     }
 }
 
@@ -107,6 +111,7 @@ impl Derived for Register {
         cache: &dyn CacheBackend,
         changes: Changes,
     ) -> Result<(), CacheError> {
+        let mut gap = None;
         let addresses = match changes {
             Changes::Only(named) if named.is_empty() => return Ok(()),
             Changes::Only(named) => {
@@ -119,7 +124,10 @@ impl Derived for Register {
             }
             // A token that was made for Salt has no rights here. Its master then knows of no other.
             Changes::Any => match bulk::addresses(cache, &bank()).await {
-                Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
+                Err(error) if error.kind() == ErrorKind::Denied => {
+                    gap = Some(error.to_string());
+                    Vec::new()
+                }
                 addresses => addresses?,
             },
         };
@@ -129,15 +137,14 @@ impl Derived for Register {
             .map(|(index, _)| addresses[*index].clone())
             .collect();
         self.entries.clear();
-        for (address, record) in found
-            .into_iter()
-            .filter_map(|(index, stored)| Some((&addresses[index], decode(stored).ok()?)))
-        {
-            self.entries
-                .entry(address.bank().clone())
-                .or_default()
-                .add(address.key().as_str(), record);
+        for (index, stored) in found {
+            let address = &addresses[index];
+            let entry = self.entries.entry(address.bank().clone()).or_default();
+            if !decode(stored).is_ok_and(|record| entry.add(address.key().as_str(), record)) {
+                gap = Some(format!("{address} is damaged, or of a later release"));
+            }
         }
+        self.gap = gap;
         Ok(())
     }
 }
