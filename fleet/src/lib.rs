@@ -32,7 +32,7 @@ pub use error::{Blame, FleetError};
 pub use explain::{Count, Reasons};
 pub use fleet::{BeforeClearing, Fleet, OpenCache};
 pub use keys::{KeyEditor, KeyState, KeyStore};
-pub use mine::{MineChange, MineQuery};
+pub use mine::{MineAnswer, MineChange, MineQuery};
 pub use report::{Reporter, counted, first_few};
 pub use roster::{Roster, Snapshot};
 pub use select::{Selection, Unknowns};

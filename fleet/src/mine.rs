@@ -1,11 +1,11 @@
 //! The mine: results that minions leave for each other, and who may see which.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 
 use salt_rs_cache::CacheError;
 use salt_rs_model::{Config, ConfigError, Fields, MinionId, Pack, Packed, Value, View, python};
-use salt_rs_targeting::{Parser, Search, TargetKind};
+use salt_rs_targeting::{Parser, Search, Target, TargetKind, Verdict};
 use tokio::sync::Mutex;
 
 use crate::layout::Kind;
@@ -51,6 +51,18 @@ pub struct MineQuery<'a> {
     /// One name, names with commas between, or a list.
     pub functions: View<'a>,
 }
+
+/// What the mine holds for a query.
+pub struct MineAnswer {
+    /// `{id: result}`, or for several functions `{function: {id: result}}`.
+    pub found: Packed,
+    /// The unknown minions whose data could add to it, sorted: those that have an entry, and an
+    /// asker that an `allow_tgt` cannot judge.
+    pub undecided: Vec<MinionId>,
+}
+
+/// Gives grains that the cache may lack.
+type OtherGrains<'a> = dyn Fn(&MinionId) -> Option<Packed> + Sync + 'a;
 
 impl Mine {
     pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
@@ -133,12 +145,22 @@ impl Roster {
         self.store.change_mine(id, changed).await
     }
 
-    /// `{id: result}`, or for several functions `{function: {id: result}}`.
+    /// What the cached data selects. Unknown minions are left out, and named to the reporter.
     pub async fn read_mine(
         &self,
         query: MineQuery<'_>,
         reporter: &dyn Reporter,
     ) -> Result<Packed, FleetError> {
+        Ok(self.search_mine(query, &|_| None, reporter).await?.found)
+    }
+
+    /// Like [`read_mine`](Self::read_mine), for a caller that can ask unknown minions for their data.
+    pub async fn search_mine(
+        &self,
+        query: MineQuery<'_>,
+        other_grains: &OtherGrains<'_>,
+        reporter: &dyn Reporter,
+    ) -> Result<MineAnswer, FleetError> {
         let mut functions = match query.functions.as_list() {
             Some(names) => Vec::from_iter(names.filter_map(View::as_str)),
             None => query
@@ -162,24 +184,43 @@ impl Roster {
         if self.caches(Kind::Mine) {
             candidates = self.sharing_the_mine(candidates).await?;
         }
+        let selection = inquiry.selection_among(&candidates, &target).await?;
+        let mut ids = selection.selected;
+        let mut unknown = BTreeSet::new();
+        for id in selection.unknown {
+            match verdict_on_grains(&target, &id, other_grains(&id))? {
+                Verdict::No => continue,
+                Verdict::Unknown => _ = unknown.insert(id.clone()),
+                Verdict::Yes => {}
+            }
+            ids.push(id);
+        }
+        ids.sort();
         let mines = inquiry
-            .gather_among(&candidates, &target, Kind::Mine, |mine| {
-                Ok(Packed::from(mine))
-            })
+            .gather_from(ids, Kind::Mine, |mine| Ok(Packed::from(mine)))
             .await?;
-        let (mut all, mut verdicts) = (Fields::new(), HashMap::new());
+
+        let mut all = Fields::new();
+        let mut undecided = BTreeSet::new();
+        let mut audiences = HashMap::new();
         for function in functions {
             let mut results = Vec::new();
             for (id, entry) in mines
                 .iter()
                 .filter_map(|(id, mine)| Some((id, mine.as_ref()?.view().get(function)?)))
             {
-                match entry.get("__saltmine_acl__") {
-                    None => results.push((id, entry)),
-                    Some(_) if self.is_shown(entry, query.asker, &mut verdicts).await? => {
-                        results.extend(entry.get("__data__").map(|data| (id, data)))
-                    }
-                    Some(_) => {}
+                let (may_read, result) = match entry.get("__saltmine_acl__") {
+                    None => (Verdict::Yes, Some(entry)),
+                    Some(_) => (
+                        self.may_read(entry, query.asker, &mut audiences).await?,
+                        entry.get("__data__"),
+                    ),
+                };
+                match may_read {
+                    Verdict::No => {}
+                    Verdict::Unknown => undecided.extend(MinionId::new(query.asker)),
+                    Verdict::Yes if unknown.contains(id) => _ = undecided.insert(id.clone()),
+                    Verdict::Yes => results.extend(result.map(|result| (id, result))),
                 }
             }
             match is_by_function {
@@ -188,48 +229,57 @@ impl Roster {
                 false => all.extend(results),
             }
         }
-        all.packed().map_err(|error| {
+        let found = all.packed().map_err(|error| {
             Blame::Operation.because(format!("cannot give the mine's answer: {error}"))
-        })
+        })?;
+        let undecided = Vec::from_iter(undecided);
+        Ok(MineAnswer { found, undecided })
     }
 
-    /// Whether an entry's `allow_tgt` selects `asker`. A bad target, or an unknown asker, shows nothing.
-    async fn is_shown(
+    /// Whether an entry's `allow_tgt` selects `asker`. A bad target selects nobody.
+    async fn may_read(
         &self,
         entry: View<'_>,
         asker: &str,
-        verdicts: &mut HashMap<String, bool>,
-    ) -> Result<bool, FleetError> {
-        let (Some(audience), kind) = (
-            entry.get("allow_tgt"),
-            entry.text("allow_tgt_type").unwrap_or("glob"),
-        ) else {
-            return Ok(true);
+        known: &mut HashMap<String, Verdict>,
+    ) -> Result<Verdict, FleetError> {
+        let Some(audience) = entry.get("allow_tgt") else {
+            return Ok(Verdict::Yes);
         };
+        let kind = entry.text("allow_tgt_type").unwrap_or("glob");
         let key = format!("{kind} {}", python::repr(audience));
-        if let Some(verdict) = verdicts.get(&key) {
+        if let Some(verdict) = known.get(&key) {
             return Ok(*verdict);
         }
         let target = kind_named(kind)
             .ok()
             .and_then(|kind| self.mine.parser.parse_published(kind, audience, ":").ok());
-        let is_shown = match target.zip(
-            MinionId::new(asker)
-                .ok()
-                .filter(|_| self.keys.is_accepted(asker)),
-        ) {
-            None => false,
-            Some((target, asker)) => match (Inquiry::new(self, &()))
-                .select_among(&[asker], &target)
-                .await
-            {
-                Err(error) if error.blame() == Blame::Call => false,
-                selected => !selected?.is_empty(),
-            },
+        let asker = MinionId::new(asker)
+            .ok()
+            .filter(|_| self.keys.is_accepted(asker));
+        let verdict = match target.zip(asker) {
+            None => Verdict::No,
+            Some((target, asker)) => {
+                let inquiry = Inquiry::new(self, &());
+                match inquiry.selection_among(&[asker], &target).await {
+                    Err(error) if error.blame() == Blame::Call => Verdict::No,
+                    Err(error) => return Err(error),
+                    Ok(selection) if !selection.unknown.is_empty() => Verdict::Unknown,
+                    Ok(selection) => Verdict::from(!selection.selected.is_empty()),
+                }
+            }
         };
-        verdicts.insert(key, is_shown);
-        Ok(is_shown)
+        known.insert(key, verdict);
+        Ok(verdict)
     }
+}
+
+fn verdict_on_grains(
+    target: &Target,
+    id: &MinionId,
+    grains: Option<Packed>,
+) -> Result<Verdict, FleetError> {
+    Ok(target.verdict_on(id, grains.as_ref().map(Packed::view), None)?)
 }
 
 fn kind_named(name: &str) -> Result<TargetKind, FleetError> {

@@ -101,10 +101,22 @@ impl<'a> Inquiry<'a> {
         ids: &[MinionId],
         target: &Target,
     ) -> Result<Vec<MinionId>, FleetError> {
+        Ok(self.selection_among(ids, target).await?.selected)
+    }
+
+    /// Unknown minions are not selected.
+    pub(crate) async fn selection_among(
+        &self,
+        ids: &[MinionId],
+        target: &Target,
+    ) -> Result<Selection, FleetError> {
         let judged = self
             .judge(ids, target, Unknowns::Exclude, None, |_, _, _, _| Ok(()))
             .await?;
-        Ok(judged.ids(|verdict| verdict == Verdict::Yes))
+        Ok(Selection {
+            selected: judged.ids(|verdict| verdict == Verdict::Yes),
+            unknown: judged.ids(|verdict| verdict == Verdict::Unknown),
+        })
     }
 
     /// What `take` makes of one kind of data of the minions that `target` selects. It may also be
@@ -113,19 +125,9 @@ impl<'a> Inquiry<'a> {
         &self,
         target: &Target,
         kind: Kind,
-        take: impl FnMut(View<'_>) -> Result<T, FleetError>,
-    ) -> Result<Gathered<T>, FleetError> {
-        self.gather_among(&self.candidates().await?, target, kind, take)
-            .await
-    }
-
-    pub(crate) async fn gather_among<T>(
-        &self,
-        candidates: &[MinionId],
-        target: &Target,
-        kind: Kind,
         mut take: impl FnMut(View<'_>) -> Result<T, FleetError>,
     ) -> Result<Gathered<T>, FleetError> {
+        let candidates = &self.candidates().await?;
         let needed = self.kinds_needed(target);
         let layout = match needed.is_empty() || self.roster.warm.is_some() {
             true => None,
