@@ -6,6 +6,9 @@ use crate::target::Expr;
 use crate::term::Written;
 use crate::{Source, Target, TargetKind};
 
+/// Ends a compound target. It holds for every minion, and for none of a minion's resources.
+const NO_RESOURCE: [&str; 2] = ["and", "*"];
+
 /// The `tgt_type` and `tgt` of a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -23,9 +26,9 @@ impl Published {
         Self { kind, target }
     }
 
-    /// Every minion that hears it.
+    /// Every minion that hears it, and none of their resources.
     pub fn everyone() -> Self {
-        let (kind, target) = (TargetKind::Glob, "*".into());
+        let (kind, target) = (TargetKind::Compound, "*".into());
         Self { kind, target }
     }
 }
@@ -44,6 +47,30 @@ impl Target {
     /// Whether a minion needs only its id and the typed text to reach the master's verdict.
     pub fn is_self_evident(&self) -> bool {
         !self.needs(Source::Grains) && !self.needs(Source::Pillar) && !self.is_expanded
+    }
+
+    /// A target that needs no list of ids, if each minion can reach the master's verdict by itself.
+    ///
+    /// A 3008 minion that manages resources takes a job for them, and for itself too if it is a state
+    /// run, whenever the target is a wildcard or a regex. In a compound target no glob matches a resource.
+    pub fn without_list(&self) -> Option<Published> {
+        if !self.is_self_evident() {
+            return None;
+        }
+        match self.kind {
+            TargetKind::List => Some(self.as_typed()),
+            TargetKind::Glob if !self.text.contains(['*', '?', '[']) => Some(self.as_typed()),
+            TargetKind::Glob if &*self.text == "*" => Some(Published::everyone()),
+            _ => {
+                let mut words = Vec::new();
+                self.push_words(&self.root, &mut words)?;
+                words.extend(NO_RESOURCE.map(String::from));
+                Some(Published {
+                    kind: TargetKind::Compound,
+                    target: Value::from_iter(words),
+                })
+            }
+        }
     }
 
     /// A target for the minions that are among `selected` and also find that they match.
@@ -67,6 +94,7 @@ impl Target {
         if !looks_at_data || self.push_words(typed, &mut words).is_none() {
             return Published::ids(selected);
         }
+        words.extend(NO_RESOURCE.map(String::from));
         let (kind, target) = (TargetKind::Compound, Value::from_iter(words));
         Published { kind, target }
     }
