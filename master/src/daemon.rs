@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_cache::{CacheBackend, ErrorKind};
-use salt_rs_fleet::{FleetError, Roster};
+use salt_rs_fleet::{Blame, FleetError, Roster};
 use salt_rs_model::Config;
 use salt_rs_wire::Transport;
 use tokio::task::JoinSet;
@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use crate::auth::{self, Admission, Credentials};
-use crate::jobs::{self, JobCache};
+use crate::jobs::{self, JobCache, Syncer};
 use crate::local_socket::LocalSocket;
 use crate::metrics::{Endpoint, Measured, Metrics};
 use crate::net::{Gate, Port};
@@ -93,6 +93,7 @@ impl Daemon {
         let master = Arc::new(Master {
             admission: Admission::from_config(&config)?,
             job_cache: JobCache::from_config(&config)?,
+            syncer: Syncer::start().map_err(|error| Blame::Outage.because(error))?,
             files: FileServer::from_config(&config)?,
             credentials: Credentials::load(&config, &settings, roster.keys())?,
             presence: presence::Presence::new(),
@@ -102,6 +103,7 @@ impl Daemon {
             events: Default::default(),
             writes: Default::default(),
             healer: Default::default(),
+            arrivals: Default::default(),
             viewpoint: control::viewpoint(&config, roster.location()),
             metrics,
             settings,

@@ -9,6 +9,8 @@ use salt_rs_targeting::TargetKind;
 use tokio::runtime::Handle;
 
 use crate::control::Client;
+use crate::records;
+use crate::state::Master;
 
 #[derive(Clone)]
 pub(crate) struct Pillars {
@@ -34,12 +36,35 @@ impl Pillars {
 
     /// A minion's `id` grain is never its own claim. This must be called inside the runtime.
     pub(crate) fn order(&self, id: &MinionId, grains: Map) -> Order {
+        self.order_through(None, id, grains)
+    }
+
+    /// Like [`order`](Self::order), and its `mine.get` asks unknown minions for their grains.
+    pub(crate) fn order_in_daemon(
+        &self,
+        master: &Arc<Master>,
+        id: &MinionId,
+        grains: Map,
+    ) -> Order {
+        self.order_through(Some(master.clone()), id, grains)
+    }
+
+    fn order_through(&self, master: Option<Arc<Master>>, id: &MinionId, grains: Map) -> Order {
         let mut order = Order::new(id.clone(), grains.with("id", id.as_str()));
-        order.runners = Some(Arc::new(Bridge(self.clone(), Handle::current())));
+        order.runners = Some(Arc::new(Bridge {
+            pillars: self.clone(),
+            master,
+            runtime: Handle::current(),
+        }));
         order
     }
 
-    async fn run(&self, name: &str, arguments: &Arguments<'_>) -> Result<Value, FleetError> {
+    async fn run(
+        &self,
+        master: Option<&Arc<Master>>,
+        name: &str,
+        arguments: &Arguments<'_>,
+    ) -> Result<Value, FleetError> {
         match name {
             "mine.get" => {
                 let [target, functions, kind] = arguments.bind(["tgt", "fun", "tgt_type"])?;
@@ -50,7 +75,11 @@ impl Pillars {
                     functions,
                     kind: kind.view().as_str().unwrap_or("glob"),
                 };
-                Ok(self.roster.read_mine(query, &()).await?.view().into())
+                let found = match master {
+                    Some(master) => records::read_mine_for_pillar(master, query).await?,
+                    None => self.roster.read_mine(query, &()).await?,
+                };
+                Ok(found.view().into())
             }
             "cache.grains" => {
                 let [target, kind] = arguments.bind(["tgt", "tgt_type"])?;
@@ -114,13 +143,17 @@ impl Arguments<'_> {
     }
 }
 
-struct Bridge(Pillars, Handle);
+struct Bridge {
+    pillars: Pillars,
+    master: Option<Arc<Master>>,
+    runtime: Handle,
+}
 
 impl Runners for Bridge {
     fn run(&self, name: &str, arguments: &[Value], keywords: &Map) -> Result<Value, String> {
-        let outcome = self
-            .1
-            .block_on(self.0.run(name, &Arguments(arguments, keywords)));
+        let arguments = Arguments(arguments, keywords);
+        let running = self.pillars.run(self.master.as_ref(), name, &arguments);
+        let outcome = self.runtime.block_on(running);
         outcome.map_err(|error| format!("the runner {name} failed: {error}"))
     }
 }

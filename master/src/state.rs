@@ -8,11 +8,11 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::auth::{Admission, Credentials};
 use crate::events::Events;
-use crate::jobs::{JobCache, Ledger, Offers, Subscribers};
+use crate::jobs::{JobCache, Ledger, Offers, Subscribers, Syncer};
 use crate::metrics::Metrics;
 use crate::net::Gate;
 use crate::presence::Presence;
-use crate::records::{Healer, WriteQueue};
+use crate::records::{Arrivals, Healer, WriteQueue};
 use crate::serve::{FileServer, PillarSource};
 use crate::settings::Settings;
 
@@ -28,9 +28,11 @@ pub(crate) struct Master {
     pub(crate) ledger: Ledger,
     pub(crate) offers: Offers,
     pub(crate) job_cache: JobCache,
+    pub(crate) syncer: Syncer,
     pub(crate) events: Events,
     pub(crate) writes: WriteQueue,
     pub(crate) healer: Healer,
+    pub(crate) arrivals: Arrivals,
     pub(crate) files: FileServer,
     pub(crate) pillar: PillarSource,
     pub(crate) metrics: Arc<Metrics>,

@@ -15,6 +15,7 @@ use tracing::{error, info};
 
 use super::identity;
 use super::replay::ReplayGuard;
+use super::revocation::FileStamp;
 use crate::settings::Settings;
 
 pub(crate) struct Credentials {
@@ -40,6 +41,8 @@ pub(super) struct Session {
 pub(super) struct Checks {
     /// The text of the key file when it was last found to be the holder's.
     pub(super) key_file: Option<String>,
+    /// The file's state then, if it had not been changed for a while.
+    pub(super) key_stamp: Option<FileStamp>,
     pub(super) token: Option<Token>,
     pub(super) replay: ReplayGuard,
     pub(super) is_spent: bool,

@@ -3,10 +3,13 @@
 //! A request's time is compared with the minion's own clock, as its first request showed it. So a
 //! minion whose clock is hours out works, and yet nonces need to be kept for minutes only.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Instant;
 
 use salt_rs_wire::Nonce;
+use tokio::sync::OnceCell;
 
 /// Longer than the three tries of 60 s that a minion gives a request.
 const WINDOW_SECONDS: i64 = 300;
@@ -20,12 +23,29 @@ pub(super) enum Freshness {
     Unknowable,
 }
 
+/// What a request shares with its repeats.
+pub(super) struct History {
+    pub(super) first_seen: Instant,
+    pub(super) has_succeeded: OnceCell<bool>,
+}
+
+impl History {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            first_seen: Instant::now(),
+            has_succeeded: OnceCell::new(),
+        })
+    }
+}
+
 #[derive(Default)]
 pub(super) struct ReplayGuard {
     /// The minion's clock less ours.
     offset: Option<i64>,
     /// Digests of the nonces of this period and the one before.
     seen: [HashSet<u64>; 2],
+    /// For the same two periods, and only for requests that change something.
+    histories: [HashMap<u64, Arc<History>>; 2],
     period: i64,
     hasher: std::hash::RandomState,
 }
@@ -41,8 +61,14 @@ impl ReplayGuard {
         let period = now.div_euclid(2 * WINDOW_SECONDS + 1);
         match period - std::mem::replace(&mut self.period, period) {
             ..=0 => {}
-            1 => self.seen = [HashSet::new(), std::mem::take(&mut self.seen[0])],
-            _ => self.seen = Default::default(),
+            1 => {
+                self.seen = [HashSet::new(), std::mem::take(&mut self.seen[0])];
+                self.histories = [HashMap::new(), std::mem::take(&mut self.histories[0])];
+            }
+            _ => {
+                self.seen = Default::default();
+                self.histories = Default::default();
+            }
         }
         let digest = self.hasher.hash_one(nonce);
         if self.seen[1].contains(&digest) || !self.seen[0].insert(digest) {
@@ -51,6 +77,16 @@ impl ReplayGuard {
         match self.seen[0].len() {
             ..=MAX_NONCES => Freshness::New,
             _ => Freshness::Unknowable,
+        }
+    }
+
+    /// It is kept for at least as long as the nonce is.
+    pub(super) fn history(&mut self, nonce: Nonce) -> Arc<History> {
+        let digest = self.hasher.hash_one(nonce);
+        let [current, previous] = &mut self.histories;
+        match previous.get(&digest) {
+            Some(history) => history.clone(),
+            None => current.entry(digest).or_insert_with(History::new).clone(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The checks that every sealed request passes, once, before any handler sees it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use salt_rs_model::MinionId;
@@ -8,7 +9,7 @@ use salt_rs_wire::request::{Request, Sealed};
 use salt_rs_wire::{PublicKey, WireError, publish};
 
 use super::credentials::Session;
-use super::replay::Freshness;
+use super::replay::{Freshness, History};
 use super::revocation::review;
 use crate::state::Master;
 
@@ -16,7 +17,7 @@ use crate::state::Master;
 #[derive(Clone)]
 pub(crate) struct VerifiedMinion {
     id: MinionId,
-    key: Arc<PublicKey>,
+    session: Arc<Session>,
 }
 
 impl VerifiedMinion {
@@ -25,7 +26,13 @@ impl VerifiedMinion {
     }
 
     pub(crate) fn key(&self) -> &PublicKey {
-        &self.key
+        &self.session.holder
+    }
+
+    /// Whether its key has been revoked since it was verified.
+    pub(crate) fn is_revoked(&self, master: &Master) -> bool {
+        let current = master.credentials.session(&self.id);
+        current.is_none_or(|current| current.holder != self.session.holder)
     }
 }
 
@@ -33,6 +40,8 @@ impl VerifiedMinion {
 pub(crate) struct Call {
     pub(crate) request: Request,
     minion: Option<VerifiedMinion>,
+    /// Whether a repeat would be noticed. In version 2 it is not.
+    is_guarded: bool,
     is_repeat: bool,
 }
 
@@ -42,9 +51,29 @@ impl Call {
         self.minion.as_ref()
     }
 
-    /// Whether it was seen before. It is answered again, but must change nothing.
+    /// Whether it was seen before. It is answered again, but must not act twice.
     pub(crate) fn is_repeat(&self) -> bool {
         self.is_repeat
+    }
+
+    /// Makes the request's change, and tells whether that succeeded. A repeat changes nothing: it
+    /// gets the outcome of the first, and waits for that if need be.
+    pub(crate) async fn once(&self, change: impl Future<Output = bool>) -> bool {
+        *self.history().has_succeeded.get_or_init(|| change).await
+    }
+
+    /// When this was first asked about the request or any repeat of it.
+    pub(crate) fn first_seen(&self) -> Instant {
+        self.history().first_seen
+    }
+
+    fn history(&self) -> Arc<History> {
+        match (&self.minion, self.is_guarded) {
+            (Some(minion), true) => {
+                (minion.session.checks.lock().replay).history(self.request.nonce)
+            }
+            _ => History::new(),
+        }
     }
 }
 
@@ -77,11 +106,12 @@ pub(crate) fn authenticate(master: &Master, sealed: &Sealed) -> Result<Call, Den
     let is_repeat = check_time(master, id, &request, &session)?;
     let minion = Some(VerifiedMinion {
         id: id.clone(),
-        key: session.holder.clone(),
+        session,
     });
     Ok(Call {
         request,
         minion,
+        is_guarded: true,
         is_repeat,
     })
 }
@@ -102,12 +132,13 @@ fn authenticate_version_2(master: &Master, sealed: &Sealed) -> Result<Call, Deni
         }
         minion = Some(VerifiedMinion {
             id: id.clone(),
-            key: session.holder.clone(),
+            session,
         });
     }
     Ok(Call {
         request,
         minion,
+        is_guarded: false,
         is_repeat: false,
     })
 }

@@ -12,6 +12,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::channel::{Channel, VERSION};
+use super::definitions::Definitions;
 use super::messages::{Order, Reply, Request, Selector, Update};
 
 /// How long a daemon may take to greet. A request is sent only after that, so one that was given up
@@ -22,6 +23,8 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct Client {
     socket: PathBuf,
+    /// An error here stops only what has a target.
+    definitions: Result<Definitions, ConfigError>,
 }
 
 /// The daemon's answer to one call. Dropping it stops the waiting, but not a job.
@@ -49,17 +52,28 @@ impl Client {
 
     /// Nothing is contacted yet.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
-        super::socket_path(config).map(|socket| Self { socket })
+        Ok(Self {
+            socket: super::socket_path(config)?,
+            definitions: Definitions::from_config(config),
+        })
     }
 
     /// Sends a job.
-    pub async fn send(&self, order: Order) -> Result<Updates, FleetError> {
+    pub async fn send(&self, mut order: Order) -> Result<Updates, FleetError> {
+        order.selector = self.defined(order.selector)?;
         self.ask(Request::Job(order)).await
     }
 
-    /// Asks whom a job would go to.
-    pub async fn select(&self, selector: Selector) -> Result<Updates, FleetError> {
-        self.ask(Request::Select(selector)).await
+    /// Asks whom a job would go to, after waiting as it would for the data of unknown minions.
+    pub async fn select(&self, order: &Order) -> Result<Updates, FleetError> {
+        let selector = self.defined(order.selector.clone())?;
+        let timeout = order.waiting.and_then(|waiting| waiting.timeout);
+        self.ask(Request::Select { selector, timeout }).await
+    }
+
+    pub(super) fn defined(&self, mut selector: Selector) -> Result<Selector, ConfigError> {
+        selector.define(self.definitions.as_ref().map_err(Clone::clone)?);
+        Ok(selector)
     }
 
     /// Tells a daemon, if there is one, not to ask `ids` for the data that is about to be cleared.

@@ -9,13 +9,18 @@ use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value};
 use salt_rs_targeting::TargetKind;
 use serde::{Deserialize, Serialize};
 
+use super::definitions::Definitions;
 use crate::keys::Action;
 
 /// A connection carries one of these, and then replies until [`Reply::Done`] or [`Reply::Failed`].
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Job(Order),
-    Select(Selector),
+    /// Whom a job with this timeout would go to.
+    Select {
+        selector: Selector,
+        timeout: Option<Duration>,
+    },
     Presence,
     Events,
     /// The files have been changed already.
@@ -71,7 +76,7 @@ pub(super) enum Reply {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Selector {
-    /// Those that a target selects. The daemon reads it, with its own nodegroups and aliases.
+    /// Those that a target selects. The daemon reads it.
     #[non_exhaustive]
     Target {
         /// Salt's `tgt_type`.
@@ -84,6 +89,8 @@ pub enum Selector {
         includes_unknown: bool,
         /// What narrows it.
         comparisons: Vec<String>,
+        /// The nodegroups and aliases to read it with. A [`Client`](super::Client) fills them in.
+        definitions: Definitions,
     },
     /// These.
     Ids(Vec<MinionId>),
@@ -108,6 +115,13 @@ impl Selector {
             delimiter: delimiter.into(),
             includes_unknown,
             comparisons: Vec::new(),
+            definitions: Definitions::default(),
+        }
+    }
+
+    pub(super) fn define(&mut self, new: &Definitions) {
+        if let Self::Target { definitions, .. } = self {
+            definitions.clone_from(new);
         }
     }
 
@@ -192,6 +206,9 @@ pub enum Update {
         /// Who is expected to return, sorted.
         minions: Vec<MinionId>,
     },
+    /// These minions are connected, and are not sent the job: they were asked for the data that
+    /// the target looks at, and it is still not in the cache. Sorted.
+    Undecided(Vec<MinionId>),
     /// A minion returned.
     Returned(Answer),
     /// A minion did not. These come last.

@@ -3,6 +3,7 @@
 
 mod channel;
 mod client;
+mod definitions;
 mod messages;
 mod server;
 mod shortcut;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use salt_rs_model::{Config, ConfigError};
 
 pub use client::{Client, Updates, user_name};
+pub use definitions::Definitions;
 pub use messages::{Answer, Event, Order, Selector, Silence, Standing, Update, Waiting};
 pub(crate) use messages::{MineQuestion, Request};
 pub(crate) use server::{Commander, Notes, serve};

@@ -13,7 +13,7 @@ use crate::daemon::Tasks;
 use crate::keys::Action;
 use crate::local_socket::LocalSocket;
 use crate::state::Master;
-use crate::{auth, events, jobs, presence};
+use crate::{auth, events, jobs, presence, records};
 
 /// How long data that an operator cleared stays so, unless its minion sends it unasked.
 const CLEARED_FOR: Duration = Duration::from_mins(10);
@@ -32,7 +32,26 @@ impl Reporter for Notes {
     }
 }
 
+impl Notes {
+    pub(crate) fn pass_to(self, reporter: &dyn Reporter) {
+        for note in self.0.into_inner() {
+            reporter.note(&note);
+        }
+    }
+}
+
 impl Commander {
+    /// Does not wait for a command that is not reading, so that its job's timeouts still run.
+    pub(crate) fn queue(&mut self, update: Update) -> Result<(), FleetError> {
+        if self.0.queued_bytes() > jobs::BACKLOG_BYTES {
+            return Err(Blame::Operation.because(format!(
+                "this command is {} MiB behind the returns of its job",
+                jobs::BACKLOG_BYTES >> 20
+            )));
+        }
+        (self.0.queue(&Reply::Update(update))).map_err(|error| Blame::Outage.because(error))
+    }
+
     pub(crate) async fn pass_on(&mut self, notes: Notes) -> Result<(), FleetError> {
         for note in notes.0.into_inner() {
             self.tell(Update::Note(note)).await?;
@@ -89,12 +108,17 @@ async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), Fle
             ..
         } => {
             let notes = Notes::default();
-            let found = master.roster.read_mine(question.query(), &notes).await?;
+            let found = records::read_mine(master, question.query(), &notes).await?;
             commander.pass_on(notes).await?;
             commander.tell(Update::Mine(found)).await
         }
-        Request::Select(selector)
-        | Request::Shortcut {
+        Request::Select { selector, timeout } => {
+            let choice = jobs::select_for_job(master, &selector, timeout, commander).await?;
+            commander
+                .tell(Update::Selected(choice.selection.selected))
+                .await
+        }
+        Request::Shortcut {
             question: Question::Preview(selector),
             ..
         } => {

@@ -24,8 +24,10 @@ pub async fn preview(
     selector: Selector,
     reporter: &dyn Reporter,
 ) -> Result<Option<Vec<MinionId>>, FleetError> {
+    let client = Client::new(config)?;
+    let question = Question::Preview(client.defined(selector)?);
     Ok(
-        match ask(config, cache, Question::Preview(selector), reporter).await? {
+        match ask(&client, viewpoint(config, cache), question, reporter).await? {
             Some(Update::Selected(ids)) => Some(ids),
             _ => None,
         },
@@ -38,8 +40,10 @@ pub(crate) async fn read_mine(
     question: MineQuestion,
     reporter: &dyn Reporter,
 ) -> Result<Option<Packed>, FleetError> {
+    let client = Client::new(config)?;
+    let question = Question::Mine(question);
     Ok(
-        match ask(config, cache, Question::Mine(question), reporter).await? {
+        match ask(&client, viewpoint(config, cache), question, reporter).await? {
             Some(Update::Mine(found)) => Some(found),
             _ => None,
         },
@@ -47,18 +51,15 @@ pub(crate) async fn read_mine(
 }
 
 async fn ask(
-    config: &Config,
-    cache: &Location,
+    client: &Client,
+    viewpoint: String,
     question: Question,
     reporter: &dyn Reporter,
 ) -> Result<Option<Update>, FleetError> {
-    let (client, request) = (
-        Client::new(config)?,
-        Request::Shortcut {
-            viewpoint: viewpoint(config, cache),
-            question,
-        },
-    );
+    let request = Request::Shortcut {
+        viewpoint,
+        question,
+    };
     let Ok(Ok(Some(mut updates))) =
         tokio::time::timeout(PATIENCE, client.ask_if_running(request)).await
     else {
@@ -70,8 +71,10 @@ async fn ask(
             Ok(Ok(Some(Update::Note(note)))) => notes.push(note),
             Ok(Ok(Some(update))) => answer = Some(update),
             Ok(Ok(None)) => break,
-            // Asking a cache that is down a second time would only double the wait.
-            Ok(Err(error)) if error.blame() == Blame::Outage => return Err(error),
+            // The cache is down, or lacks a connected minion. Reading it directly would do no better.
+            Ok(Err(error)) if matches!(error.blame(), Blame::Outage | Blame::Operation) => {
+                return Err(error);
+            }
             // It has stopped, or is an earlier release.
             _ => return Ok(None),
         }

@@ -18,7 +18,14 @@ use crate::state::{Master, every};
 const JID_FILE: &str = "jid";
 const FOLDER_OF_MINION_JID: &str = ".jid";
 
-/// Its methods block. A write survives the death of the process, but is not synced to the disk.
+pub(crate) struct SavedReturn {
+    /// False if this minion's return was there already. The first one stands.
+    pub(crate) is_first: bool,
+    pub(crate) unsynced: Vec<PathBuf>,
+}
+
+/// Its methods block. A write survives the death of the process, and gives the paths that must be
+/// synced for it to survive a power cut.
 #[derive(Clone)]
 pub(crate) struct JobCache {
     dir: PathBuf,
@@ -50,23 +57,30 @@ impl JobCache {
         jid: &Jid,
         load: &impl Pack,
         minions: &[MinionId],
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<PathBuf>> {
         let folder = self.folder(jid);
-        touch(&folder, jid)?;
-        write(&folder.join(".minions.p"), &minions)?;
-        write(&folder.join(".load.p"), load)
+        let mut unsynced = touch(&folder, jid)?;
+        let minions_file = folder.join(".minions.p");
+        let load_file = folder.join(".load.p");
+        write(&minions_file, &minions)?;
+        write(&load_file, load)?;
+        unsynced.extend([minions_file, load_file, folder]);
+        Ok(unsynced)
     }
 
-    /// Returns false if this minion's return is there already. The first one stands.
     pub(crate) fn save_return(
         &self,
         jid: &Jid,
         id: &MinionId,
         result: &impl Pack,
         out: Option<&str>,
-    ) -> io::Result<bool> {
+    ) -> io::Result<SavedReturn> {
+        let mut saved = SavedReturn {
+            is_first: true,
+            unsynced: Vec::new(),
+        };
         if !self.keeps_returns {
-            return Ok(true);
+            return Ok(saved);
         }
         let job = self.folder(jid);
         let folder = job.join(if id.as_str() == JID_FILE {
@@ -74,13 +88,17 @@ impl JobCache {
         } else {
             id.as_str()
         });
-        touch(&job, jid)?;
-        match write(&folder.join("return.p"), result) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
-            outcome => outcome?,
+        saved.unsynced = touch(&job, jid)?;
+        let file = folder.join("return.p");
+        saved.is_first = write_first(&file, result)?;
+        if let Some(out) = out.filter(|_| saved.is_first) {
+            let file = folder.join("out.p");
+            write_first(&file, &out)?;
+            saved.unsynced.push(file);
         }
-        out.map_or(Ok(()), |out| write(&folder.join("out.p"), &out))
-            .map(|()| true)
+        // An earlier copy may not have been synced yet.
+        saved.unsynced.extend([file, folder, job]);
+        Ok(saved)
     }
 
     pub(crate) fn load(&self, jid: &Jid) -> io::Result<Option<Packed>> {
@@ -109,7 +127,9 @@ impl JobCache {
                 name
             })
             .ok()?;
-            Some((id, folder.join("return.p"))).filter(|(_, file)| file.is_file())
+            // A file that cannot be looked at is listed, so that reading it gives the error.
+            Some((id, folder.join("return.p")))
+                .filter(|(_, file)| file.try_exists().unwrap_or(true))
         };
         let mut returns =
             Vec::from_iter(children(&self.folder(jid))?.into_iter().filter_map(with_id));
@@ -156,12 +176,30 @@ impl JobCache {
     }
 }
 
-/// As in Salt, a job's age counts from its last return.
-fn touch(folder: &Path, jid: &Jid) -> io::Result<()> {
+/// As in Salt, a job's age counts from its last return. Returns the paths to sync, if the job is new.
+fn touch(folder: &Path, jid: &Jid) -> io::Result<Vec<PathBuf>> {
     let path = folder.join(JID_FILE);
-    (File::open(&path).and_then(|file| file.set_modified(SystemTime::now())))
-        .or_else(|_| files::replace(&path, jid.as_str().as_bytes(), 0o600))
-        .map_err(files::naming(&path))
+    if (File::open(&path).and_then(|file| file.set_modified(SystemTime::now()))).is_ok() {
+        return Ok(Vec::new());
+    }
+    files::replace(&path, jid.as_str().as_bytes(), 0o600).map_err(files::naming(&path))?;
+    // The file, and each folder up to `cachedir`.
+    Ok(path.ancestors().take(5).map(PathBuf::from).collect())
+}
+
+/// Returns false if there is such a file already. One that a power cut has damaged does not count.
+fn write_first(path: &Path, value: &impl Pack) -> io::Result<bool> {
+    match write(path, value) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+        outcome => return outcome.map(|()| true),
+    }
+    match read(path) {
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            fs::remove_file(path).map_err(files::naming(path))?;
+            write(path, value).map(|()| true)
+        }
+        outcome => outcome.map(|_| false),
+    }
 }
 
 fn write(path: &Path, value: &impl Pack) -> io::Result<()> {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use salt_rs_fleet::{Blame, FleetError, Reporter, Selection, Unknowns, counted};
-use salt_rs_model::MinionId;
-use salt_rs_targeting::{Source, Target, TargetKind};
+use salt_rs_model::{MinionId, Packed};
+use salt_rs_targeting::{Source, Target, TargetKind, Verdict};
 
-use crate::control::{Commander, Notes, Selector};
+use crate::control::{Commander, Notes, Selector, Update};
+use crate::records::Refresh;
 use crate::state::Master;
 use crate::{auth, metrics};
 
@@ -23,16 +24,65 @@ pub(crate) struct Choice {
     pub(super) keyless: Vec<MinionId>,
 }
 
+impl Choice {
+    /// The unknown minions that are not selected.
+    fn left_out(&self) -> Vec<MinionId> {
+        let Selection {
+            selected, unknown, ..
+        } = &self.selection;
+        let is_left_out = |id: &&MinionId| selected.binary_search(id).is_err();
+        unknown.iter().filter(is_left_out).cloned().collect()
+    }
+}
+
+/// Goes by what is cached, and sends nothing to any minion.
 pub(crate) async fn select(
     master: &Arc<Master>,
     selector: &Selector,
     commander: &mut Commander,
 ) -> Result<Choice, FleetError> {
-    let (notes, start) = (Notes::default(), Instant::now());
-    let choice = choose(master, selector, &notes).await;
-    metrics::time_since(start, &master.metrics.selection_seconds);
+    let (choice, notes) = choose_with_notes(master, selector).await;
     commander.pass_on(notes).await?;
     choice
+}
+
+/// Asks connected minions that are unknown for their data first, and names those that stay unknown.
+pub(crate) async fn select_for_job(
+    master: &Arc<Master>,
+    selector: &Selector,
+    timeout: Option<Duration>,
+    commander: &mut Commander,
+) -> Result<Choice, FleetError> {
+    let mut refresh = Refresh::new(master, timeout.unwrap_or(master.settings.timeout));
+    loop {
+        let (choice, notes) = choose_with_notes(master, selector).await;
+        let mut left_out = choice.as_ref().map(Choice::left_out).unwrap_or_default();
+        let may_know_more = tokio::select! {
+            biased;
+            may_know_more = refresh.wait_for(&left_out) => may_know_more,
+            left = commander.leaves() => return Err(left),
+        };
+        if may_know_more {
+            continue;
+        }
+        commander.pass_on(notes).await?;
+        left_out.retain(|id| master.presence.contains(id));
+        if !left_out.is_empty() {
+            commander.tell(Update::Undecided(left_out)).await?;
+        }
+        return choice;
+    }
+}
+
+async fn choose_with_notes(
+    master: &Arc<Master>,
+    selector: &Selector,
+) -> (Result<Choice, FleetError>, Notes) {
+    let notes = Notes::default();
+    let start = Instant::now();
+    let choice = choose(master, selector, &notes).await;
+    metrics::time_since(start, &master.metrics.selection_seconds);
+    (choice, notes)
 }
 
 async fn choose(
@@ -59,20 +109,22 @@ async fn choose(
             delimiter,
             includes_unknown,
             comparisons,
+            definitions,
         } => {
             let kind = TargetKind::from_name(kind)
                 .ok_or_else(|| Blame::Call.because("unknown kind of target"))?;
-            let target = master
-                .roster
-                .parser()
+            let target = (definitions.parser()?)
                 .parse_with_delimiter(kind, text, delimiter)?
                 .narrowed(comparisons, delimiter)?;
-            if (target.needs(Source::Grains) || target.needs(Source::Pillar) || target.needs_age())
-                && let unwritten @ 1.. = master.writes.flush(FLUSH_PATIENCE).await
-            {
+            let looks_at_data =
+                target.needs(Source::Grains) || target.needs(Source::Pillar) || target.needs_age();
+            let mut unwritten = Vec::new();
+            if looks_at_data && master.writes.flush(FLUSH_PATIENCE).await > 0 {
+                unwritten = master.writes.snapshots();
+                unwritten.retain(|(id, _)| is_accepted(id));
                 notes.note(&format!(
                     "the newest data of {} has not reached the cache",
-                    counted(unwritten, "minion")
+                    counted(unwritten.len(), "minion")
                 ));
             }
             let unknowns = if *includes_unknown {
@@ -81,6 +133,14 @@ async fn choose(
                 Unknowns::Exclude
             };
             choice.selection = master.roster.select(&target, unknowns, notes).await?;
+            for (id, newest) in &unwritten {
+                let pillar = newest.pillar.as_ref().map(Packed::view);
+                let verdict = target.verdict_on(id, Some(newest.grains.view()), pillar)?;
+                if verdict != Verdict::Unknown {
+                    set_member(&mut choice.selection.unknown, id, false);
+                    set_member(&mut choice.selection.selected, id, verdict == Verdict::Yes);
+                }
+            }
             if kind == TargetKind::List && target.is_self_evident() {
                 let listed = text.split(',').filter_map(|id| MinionId::new(id).ok());
                 choice.keyless = in_order(listed).filter(|id| !is_accepted(id)).collect();
@@ -92,6 +152,14 @@ async fn choose(
         .healer
         .suspect(choice.selection.unknown.iter().cloned());
     Ok(choice)
+}
+
+fn set_member(sorted: &mut Vec<MinionId>, id: &MinionId, is_member: bool) {
+    match (sorted.binary_search(id), is_member) {
+        (Err(position), true) => sorted.insert(position, id.clone()),
+        (Ok(position), false) => _ = sorted.remove(position),
+        _ => {}
+    }
 }
 
 /// Sorted, and each once.

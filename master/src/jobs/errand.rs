@@ -142,7 +142,7 @@ impl Errand<'_> {
                     if answer.standing == Standing::Expected {
                         wait.returned(&answer.id);
                     }
-                    commander.tell(Update::Returned(answer)).await?;
+                    commander.queue(Update::Returned(answer))?;
                 }
                 _ = timer.tick() => {
                     judge(wait, &mut deniers);
@@ -153,7 +153,7 @@ impl Errand<'_> {
                     }
                     if !round.busy.is_empty() {
                         let note = format!("waiting for minions that are alive but too busy to answer: {}", first_few(&round.busy));
-                        commander.tell(Update::Note(note)).await?;
+                        commander.queue(Update::Note(note))?;
                     }
                 }
                 left = commander.leaves() => return Err(left),

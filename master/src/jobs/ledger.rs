@@ -15,7 +15,7 @@ use crate::outbox::{Inbox, Outbox, outbox};
 use crate::state::Master;
 
 /// How far a command may fall behind the returns of its job.
-pub(super) const BACKLOG_BYTES: usize = 512 << 20;
+pub(crate) const BACKLOG_BYTES: usize = 512 << 20;
 /// After this long without a return or a watcher, a job is read from the job cache again.
 const MEMORY: Duration = Duration::from_mins(1);
 

@@ -8,15 +8,17 @@ mod offers;
 mod publish;
 mod run;
 mod subscribers;
+mod syncer;
 mod wait;
 
-pub(crate) use cache::{JobCache, expire, read as read_stored};
-pub(crate) use choice::select;
-pub(crate) use ledger::Ledger;
+pub(crate) use cache::{JobCache, SavedReturn, expire, read as read_stored};
+pub(crate) use choice::{select, select_for_job};
+pub(crate) use ledger::{BACKLOG_BYTES, Ledger};
 pub(crate) use offers::Offers;
 pub(crate) use publish::{ping, prompt, prompt_everyone};
 pub(crate) use run::run;
 pub(crate) use subscribers::Subscribers;
+pub(crate) use syncer::Syncer;
 pub(crate) use wait::Contact;
 
 pub(crate) const VERSION: &str = "test.version";

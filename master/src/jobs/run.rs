@@ -8,12 +8,13 @@ use rand::seq::SliceRandom;
 use salt_rs_fleet::{Blame, FleetError, counted, first_few};
 use salt_rs_model::{Fields, Jid, MinionId};
 use salt_rs_targeting::{Published, Target, TargetKind};
-use tracing::info;
+use tracing::{error, info};
 
-use super::choice::{Choice, select};
+use super::choice::{Choice, select_for_job};
 use super::errand::Errand;
 use super::ledger::Addressees;
 use super::{PING, VERSION};
+use crate::auth;
 use crate::control::{Commander, Order, Silence, Update};
 use crate::metrics::{self, Queue};
 use crate::state::Master;
@@ -23,11 +24,12 @@ pub(crate) async fn run(
     order: Order,
     commander: &mut Commander,
 ) -> Result<(), FleetError> {
+    let timeout = order.waiting.and_then(|waiting| waiting.timeout);
     let Choice {
         target,
         selection,
         mut keyless,
-    } = select(master, &order.selector, commander).await?;
+    } = select_for_job(master, &order.selector, timeout, commander).await?;
     let mut expected = selection.selected;
     if let Some(size) = order.subset {
         expected.shuffle(&mut rand::rng());
@@ -52,23 +54,23 @@ pub(crate) async fn run(
     let typed = target
         .as_ref()
         .map_or_else(|| Published::ids(&expected), Target::as_typed);
-    let is_limited = target
-        .as_ref()
-        .is_none_or(|target| order.subset.is_some() || !target.is_self_evident());
+    // A name with no key must not be sent: it may be that of a minion's resource.
+    let unlisted = (target.as_ref())
+        .filter(|_| order.subset.is_none() && keyless.is_empty())
+        .and_then(Target::without_list);
+    let is_limited = unlisted.is_none();
     let addressees = Arc::new(Addressees { expected, target });
     let expected = &addressees.expected;
-    let published = if is_limited {
-        addressees.limited_to(expected)
-    } else {
-        typed.clone()
-    };
+    let published = unlisted.unwrap_or_else(|| addressees.limited_to(expected));
+    // A key that was overwritten a moment ago must not be able to open the job.
+    auth::review_files(master, expected.clone()).await;
     let mut watch = master.ledger.watch();
     let errand = Errand {
         master,
         jid: watch.job(addressees.clone()),
         call: Fields::copy(order.call.view(), &["jid", "tgt", "tgt_type", "serial"]),
         addressees: &addressees,
-        can_be_declined: published.kind == TargetKind::Compound && published != typed,
+        can_be_declined: is_limited && published.kind == TargetKind::Compound,
         is_probe: matches!(order.call.view().text("fun"), Some(PING | VERSION)),
     };
     let jid = &errand.jid;
@@ -88,11 +90,12 @@ pub(crate) async fn run(
         offer.keep_for(master.settings.missed_job_timeout);
         return Ok(());
     };
-    let _place = master.metrics.join(Queue::Jobs);
+    let place = master.metrics.join(Queue::Jobs);
     let mut silent = errand
         .follow(sent_at, waiting, &mut watch, commander)
         .await?;
     drop(offer);
+    drop(place);
     metrics::time_since(sent_at, &master.metrics.job_seconds);
     master.metrics.unanswered.inc_by(silent.len() as u64);
     for (id, why) in silent.iter_mut().filter(|(_, why)| **why == Silence::Stale) {
@@ -154,11 +157,18 @@ async fn record(
         let (jid, load, addressees) = (jid.clone(), load.clone(), addressees.clone());
         move |master: &Master| master.job_cache.save_job(&jid, &load, &addressees.expected)
     };
-    (master.blocking(save).await).map_err(|error| {
+    let unsynced = (master.blocking(save).await).map_err(|error| {
         Blame::Outage.because(format!(
             "the job was not sent, because it cannot be stored: {error}"
         ))
     })?;
+    // The job need not wait for the disk: each of its returns is synced after it.
+    let synced = master.syncer.sync(unsynced);
+    tokio::spawn(async {
+        if let Err(error) = synced.await {
+            error!("cannot sync a job to the disk: {error}");
+        }
+    });
     let minions = &addressees.expected;
     info!("sending job {jid} to {}", counted(minions.len(), "minion"));
     master

@@ -1,29 +1,77 @@
-//! The request port: one request at a time on each connection, and every one is answered.
+//! The request port. A connection's requests are answered in turn, except for those that may wait long.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use salt_rs_wire::Route;
 use salt_rs_wire::request::Envelope;
+use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
 use super::gate::Standing;
 use super::peer::{Fault, Peer, Step};
-use crate::auth::{self, Denial};
+use crate::auth::{self, Call, Denial};
 use crate::metrics::Fault as Failure;
 use crate::presence::Attendance;
 use crate::serve;
 use crate::state::Master;
 
+/// With so many requests waiting, no more is read from their connection.
+const MOST_WAITING: usize = 8;
+
+/// Requests that wait while their connection is still read. So they are dropped when their minion
+/// leaves, and on TCP, where it keeps the connection, they meet its repeats.
+type Waiting = JoinSet<(Route, Vec<u8>)>;
+
+enum Screened {
+    Answered(Vec<u8>),
+    Passed(Call),
+}
+
 pub(super) async fn serve(peer: &mut Peer<'_>, master: &Arc<Master>) -> Result<Infallible, Fault> {
+    let mut waiting = Waiting::new();
+    let Err(fault) = converse(peer, master, &mut waiting).await;
+    // A master that is stopping still answers what it has taken.
+    while peer.pass.close.is_cancelled()
+        && let Some(Ok((route, answer))) = waiting.join_next().await
+    {
+        peer.send(peer.link.answer(&route, &answer)).await?;
+    }
+    Err(fault)
+}
+
+async fn converse(
+    peer: &mut Peer<'_>,
+    master: &Arc<Master>,
+    waiting: &mut Waiting,
+) -> Result<Infallible, Fault> {
     let pass = &peer.pass;
     let mut attendance = master
         .presence
         .attend(pass.number, pass.address, pass.close.clone());
     loop {
-        match peer.next().await? {
+        let has_room = waiting.len() < MOST_WAITING;
+        let step = tokio::select! {
+            biased;
+            Some(ended) = waiting.join_next() => {
+                let (route, answer) = ended.map_err(|_| Fault::Closed)?;
+                peer.send(peer.link.answer(&route, &answer)).await?;
+                continue;
+            }
+            step = peer.next(), if has_room => step?,
+        };
+        match step {
             Step::Message(route, body) => {
-                let answer = answer(body, peer, &mut attendance, master).await?;
+                let answer = match screen(body, peer, &mut attendance, master).await? {
+                    Screened::Answered(answer) => answer,
+                    Screened::Passed(call) if serve::may_wait(&call) => {
+                        let master = master.clone();
+                        waiting.spawn(async move { (route, serve::answer(&master, call).await) });
+                        continue;
+                    }
+                    Screened::Passed(call) => Box::pin(serve::answer(master, call)).await,
+                };
                 peer.send(peer.link.answer(&route, &answer)).await?;
             }
             Step::Send(bytes) => peer.send(bytes).await?,
@@ -33,23 +81,24 @@ pub(super) async fn serve(peer: &mut Peer<'_>, master: &Arc<Master>) -> Result<I
     }
 }
 
-async fn answer(
+/// Answers a sign-in, and any request that does not pass.
+async fn screen(
     body: Bytes,
     peer: &Peer<'_>,
     attendance: &mut Attendance<'_>,
     master: &Arc<Master>,
-) -> Result<Vec<u8>, Fault> {
+) -> Result<Screened, Fault> {
     let (address, least) = (peer.pass.address, master.settings.least_version);
     let sealed = match Envelope::read(body) {
         Err(error) => {
             warn!("refused a request from {address}: {error}");
             master.metrics.fail(Failure::Request);
-            return Ok(Envelope::unreadable(&error));
+            return Ok(Screened::Answered(Envelope::unreadable(&error)));
         }
         Ok((_, Envelope::Clear)) => {
             warn!("refused a command from {address}: only _auth may come in the clear");
             master.metrics.fail(Failure::Request);
-            return Ok(Envelope::unknown_command());
+            return Ok(Screened::Answered(Envelope::unknown_command()));
         }
         Ok((version, envelope)) if version < least => {
             let id = match &envelope {
@@ -62,11 +111,12 @@ async fn answer(
                 id.map_or("a minion", |id| id.as_str())
             );
             master.metrics.fail(Failure::Request);
-            return Ok(Envelope::bad_load());
+            return Ok(Screened::Answered(Envelope::bad_load()));
         }
         Ok((_, Envelope::SignIn(offer))) => {
             return auth::sign_in(master, offer, address)
                 .await
+                .map(Screened::Answered)
                 .ok_or(Fault::Overloaded);
         }
         Ok((_, Envelope::Sealed(sealed))) => sealed,
@@ -81,16 +131,16 @@ async fn answer(
                 peer.pass.promote(Standing::Authenticated);
                 attendance.heard_from(minion.id());
             }
-            Ok(serve::answer(master, call).await)
+            Ok(Screened::Passed(call))
         }
         Err(Denial::Routine(why)) => {
             debug!("asked {address} to sign in again: {why}");
-            Ok(Envelope::bad_load())
+            Ok(Screened::Answered(Envelope::bad_load()))
         }
         Err(Denial::Suspect(why)) => {
             warn!("refused a request from {address}: {why}");
             master.metrics.fail(Failure::Request);
-            Ok(Envelope::bad_load())
+            Ok(Screened::Answered(Envelope::bad_load()))
         }
     }
 }

@@ -39,17 +39,6 @@ struct Cases {
     asked: HashMap<MinionId, (Instant, Duration)>,
     /// Who has sent it since the last audit began, which may therefore not have seen it.
     received: HashSet<MinionId>,
-    /// Who has sent it and waits for its pillar, which in a storm of starts can take a while.
-    arriving: HashSet<MinionId>,
-}
-
-/// Keeps a minion from being asked, until it is dropped.
-pub(crate) struct Arrival<'a>(&'a Healer, MinionId);
-
-impl Drop for Arrival<'_> {
-    fn drop(&mut self) {
-        self.0.grains.lock().arriving.remove(&self.1);
-    }
 }
 
 impl Healer {
@@ -68,11 +57,6 @@ impl Healer {
 
     pub(crate) fn leave_mines_alone(&self, ids: &[MinionId], time: Duration) {
         self.mines.lock().excuse(ids, time);
-    }
-
-    pub(crate) fn expect(&self, id: &MinionId) -> Arrival<'_> {
-        self.grains.lock().arriving.insert(id.clone());
-        Arrival(self, id.clone())
     }
 
     /// The minion has sent its grains.
@@ -96,10 +80,10 @@ impl Cases {
             .extend(ids.iter().map(|id| (id.clone(), until)));
     }
 
-    /// Whom to ask now, of the `present`. Only cases of the `remembered` are kept. Both are sorted.
+    /// Whom to ask now, of the `askable`. Only cases of the `remembered` are kept. Both are sorted.
     fn due(
         &mut self,
-        present: &[MinionId],
+        askable: &[MinionId],
         remembered: &[MinionId],
         now: Instant,
     ) -> Vec<MinionId> {
@@ -107,14 +91,12 @@ impl Cases {
             wanted,
             excused,
             asked,
-            arriving,
             ..
         } = self;
         excused.retain(|_, until| *until > now);
         asked.retain(|_, (at, _)| *at + 2 * LONGEST_PAUSE > now);
         wanted.retain(|id| !excused.contains_key(id) && remembered.binary_search(id).is_ok());
-        let can_be_asked =
-            |id: &MinionId| present.binary_search(id).is_ok() && !arriving.contains(id);
+        let can_be_asked = |id: &MinionId| askable.binary_search(id).is_ok();
         let has_rested =
             |id: &MinionId| asked.get(id).is_none_or(|(at, pause)| *at + *pause <= now);
         let due = Vec::from_iter(
@@ -164,11 +146,12 @@ pub(crate) async fn heal(master: Arc<Master>) {
         let Healer { grains, mines, .. } = &master.healer;
         // Every audit finds missing grains again, but a lost mine is reported once.
         let accepted = master.presence.expected();
+        let askable = master.arrivals.without_expected(&present);
         for (cases, what, function, remembered) in [
             (grains, "grains", jobs::REFRESH, &present[..]),
             (mines, "mine", jobs::MINE_UPDATE, &accepted[..]),
         ] {
-            let due = cases.lock().due(&present, remembered, Instant::now());
+            let due = cases.lock().due(&askable, remembered, Instant::now());
             if !due.is_empty() {
                 info!("asking for the {what} of {}", first_few(&due));
                 jobs::prompt(&master, function, &due).await;

@@ -1,7 +1,13 @@
 //! Keeping the minion data cache true: writing what minions report, and asking for what is missing.
 
+mod arrivals;
 mod healer;
+mod mine;
 mod queue;
+mod refresh;
 
+pub(crate) use arrivals::Arrivals;
 pub(crate) use healer::{Healer, heal};
-pub(crate) use queue::{WriteQueue, write};
+pub(crate) use mine::{read_mine, read_mine_for_pillar};
+pub(crate) use queue::{Stored, WriteQueue, write};
+pub(crate) use refresh::Refresh;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
@@ -16,6 +16,8 @@ use crate::state::Master;
 
 const BATCH: usize = 256;
 const RETRY: Duration = Duration::from_secs(1);
+/// Longer than any request for pillar is under way.
+const MEMORY: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
 pub(crate) struct WriteQueue {
@@ -27,6 +29,8 @@ pub(crate) struct WriteQueue {
 #[derive(Default)]
 struct Waiting {
     changes: HashMap<MinionId, Change>,
+    /// When the newest change of each minion was learned, even if it has been written since.
+    learned: HashMap<MinionId, Instant>,
     bytes: usize,
     last_serial: u64,
 }
@@ -46,6 +50,15 @@ struct Progress {
     is_failing: bool,
 }
 
+/// What became of a minion's data.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Stored {
+    Queued,
+    /// Newer data, a clearing or a purge came after it was learned.
+    Outdated,
+    NoRoom,
+}
+
 impl Change {
     fn bytes(&self) -> usize {
         let parts = self
@@ -61,6 +74,15 @@ impl Waiting {
         self.changes
             .remove(id)
             .inspect(|change| self.bytes -= change.bytes())
+    }
+
+    fn discard(&mut self, ids: &[MinionId], purges: bool) {
+        let now = Instant::now();
+        self.learned.retain(|_, at| now - *at < MEMORY);
+        for id in ids {
+            self.learned.insert(id.clone(), now);
+            self.put(id, purges, None);
+        }
     }
 
     /// A purge that is waiting outlives whatever replaces it.
@@ -80,23 +102,42 @@ impl Waiting {
 }
 
 impl WriteQueue {
-    /// Returns false if the queue already holds `most_bytes`.
-    pub(crate) fn store(&self, id: &MinionId, snapshot: Snapshot, most_bytes: usize) -> bool {
+    /// Queues what was learned at that time, unless the queue already holds `most_bytes`.
+    pub(crate) fn store(
+        &self,
+        id: &MinionId,
+        snapshot: Snapshot,
+        learned: Instant,
+        most_bytes: usize,
+    ) -> Stored {
         let mut waiting = self.waiting.lock();
-        let has_room = waiting.bytes < most_bytes;
-        waiting.put(id, false, has_room.then_some(snapshot));
-        has_room
+        if waiting.learned.get(id).is_some_and(|last| *last >= learned) {
+            return Stored::Outdated;
+        }
+        waiting.learned.insert(id.clone(), learned);
+        if waiting.bytes >= most_bytes {
+            waiting.put(id, false, None);
+            return Stored::NoRoom;
+        }
+        waiting.put(id, false, Some(snapshot));
+        Stored::Queued
     }
 
     pub(crate) fn purge(&self, ids: &[MinionId]) {
-        let mut waiting = self.waiting.lock();
-        ids.iter().for_each(|id| waiting.put(id, true, None));
+        self.waiting.lock().discard(ids, true);
     }
 
-    /// Drops the data of `ids` that has not been written.
+    /// Drops the data of `ids` that has not been written, and any that is still being rendered.
     pub(crate) fn cancel(&self, ids: &[MinionId]) {
-        let mut waiting = self.waiting.lock();
-        ids.iter().for_each(|id| waiting.put(id, false, None));
+        self.waiting.lock().discard(ids, false);
+    }
+
+    /// The data that has not been written.
+    pub(crate) fn snapshots(&self) -> Vec<(MinionId, Snapshot)> {
+        let waiting = self.waiting.lock();
+        (waiting.changes.iter())
+            .filter_map(|(id, change)| Some((id.clone(), change.snapshot.clone()?)))
+            .collect()
     }
 
     pub(crate) fn ids(&self) -> HashSet<MinionId> {

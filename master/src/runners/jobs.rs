@@ -10,7 +10,7 @@ use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value, View, python};
 use salt_rs_targeting::{NamePattern, TargetKind};
 
 use super::Context;
-use crate::control::{Order, Selector, Silence, Waiting};
+use crate::control::{Order, Selector, Waiting};
 use crate::jobs::{JobCache, read_stored};
 
 fn unavailable(error: io::Error) -> FleetError {
@@ -212,15 +212,19 @@ pub(super) fn look_up(
 pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError> {
     let order = Order::simple(Selector::new(TargetKind::Glob, "*"), "saltutil.running");
     let poll = context.poll(order, Waiting::default()).await?;
-    let unheard = poll
-        .silent
+    let mut reader = Reader::new(context)?;
+    let silent = poll.silent.iter().filter(|(_, why)| !why.is_absence());
+    let failed = poll
+        .answers
         .iter()
-        .filter(|(_, why)| *why != Silence::NotConnected);
-    if let unheard @ [_, ..] = &Vec::from_iter(unheard.map(|(id, _)| id))[..] {
+        .filter(|one| one.value.view().as_list().is_none());
+    let unheard = Vec::from_iter(silent.map(|(id, _)| id).chain(failed.map(|one| &one.id)));
+    if !unheard.is_empty() {
         context.reporter.note(&format!(
             "connected, but did not say what they run: {}",
-            first_few(unheard)
+            first_few(&unheard)
         ));
+        reader.status = Status::Incomplete;
     }
     let mut running = BTreeMap::<Jid, (View<'_>, Vec<Fields>)>::new();
     for answer in &poll.answers {
@@ -235,7 +239,7 @@ pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError>
             }
         }
     }
-    let (mut reader, mut jobs) = (Reader::new(context)?, Vec::new());
+    let mut jobs = Vec::new();
     for (jid, (job, processes)) in running {
         // The stored job has the target as it was typed.
         let stored = reader.load(&jid)?;

@@ -94,6 +94,7 @@ pub(super) async fn ping(
     let Poll {
         answers,
         mut silent,
+        undecided,
     } = loop {
         let poll = context
             .poll(Order::simple(selector.clone(), PING), waiting)
@@ -111,7 +112,13 @@ pub(super) async fn ping(
         tokio::time::sleep(Duration::from_secs(2)).await;
     };
     let is_empty = answers.is_empty() && silent.is_empty();
-    let status = if is_empty && target.is_some() {
+    let status = if !undecided.is_empty() {
+        context.reporter.note(&format!(
+            "left out, as they are connected and still unknown: {}",
+            first_few(&undecided)
+        ));
+        Status::Incomplete
+    } else if is_empty && target.is_some() {
         Status::NothingMatched
     } else {
         Status::Success

@@ -76,6 +76,7 @@ impl<'a> Context<'a> {
         while let Some(update) = updates.next().await? {
             match update {
                 Update::Note(note) => self.reporter.note(&note),
+                Update::Undecided(ids) => poll.undecided = ids,
                 Update::Returned(answer) if answer.standing == Standing::Expected => {
                     poll.answers.push(answer)
                 }
@@ -108,6 +109,8 @@ fn names(arguments: &Arguments<'_>, parameter: &str) -> Option<BTreeSet<String>>
 struct Poll {
     answers: Vec<Answer>,
     silent: Vec<(MinionId, Silence)>,
+    /// Connected minions that the target may or may not select.
+    undecided: Vec<MinionId>,
 }
 
 /// One runner function.

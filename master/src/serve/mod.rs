@@ -2,31 +2,34 @@
 
 mod events;
 mod files;
+mod keys;
 mod mine;
 mod pillar;
+mod renders;
 mod returns;
 
 use std::sync::Arc;
 
 use salt_rs_model::{Fields, Jid, View};
-use salt_rs_wire::request::MISSED_JOBS;
+use salt_rs_wire::request::{Envelope, MISSED_JOBS, Request};
 use tracing::warn;
 
 pub(crate) use files::FileServer;
 pub(crate) use pillar::PillarSource;
 
-use crate::auth::Call;
+use crate::auth::{Call, VerifiedMinion};
 use crate::state::Master;
 
+/// Whether its [`answer`] may take long, and can be dropped at any point.
+pub(crate) fn may_wait(call: &Call) -> bool {
+    matches!(call.request.command(), "_pillar" | "_mine_get")
+}
+
 pub(crate) async fn answer(master: &Arc<Master>, call: Call) -> Vec<u8> {
-    let (request, nothing) = (&call.request, Fields::new());
+    let request = &call.request;
     match (request.command(), call.minion().cloned()) {
         ("_pillar", Some(minion)) => pillar::answer(master, minion, call).await,
-        ("_return", Some(minion)) => {
-            master
-                .blocking(move |master| returns::take(master, &minion, &call))
-                .await
-        }
+        ("_return", Some(minion)) => returns::take(master, minion, call).await,
         ("_minion_event", Some(minion)) => {
             if !call.is_repeat() {
                 events::take(master, &minion, request);
@@ -49,20 +52,32 @@ pub(crate) async fn answer(master: &Arc<Master>, call: Call) -> Vec<u8> {
             }
             request.answer(Fields::new().with("jobs", master.offers.open_to(minion.id())))
         }
-        ("_master_tops" | "_register_resources", _) => request.answer(nothing),
+        ("revoke_auth", Some(minion)) => keys::revoke(master, &minion, &call).await,
+        ("_master_tops", _) => request.answer(Fields::new()),
+        ("_register_resources", _) if !request.get("resources").is_some_and(View::is_truthy) => {
+            request.answer(true)
+        }
         (command, minion) => match files::Command::named(command) {
             Some(command) => {
                 master
                     .blocking(move |master| master.files.answer(command, &call.request))
                     .await
             }
-            None => {
-                let sender = minion
-                    .as_ref()
-                    .map_or("a minion", |minion| minion.id().as_str());
-                warn!("{sender} sent the command '{command:.40}', which salt-rs does not serve");
-                request.answer(nothing)
-            }
+            None => refuse(minion.as_ref(), request),
         },
+    }
+}
+
+/// The answer that the request's caller takes for failure.
+fn refuse(minion: Option<&VerifiedMinion>, request: &Request) -> Vec<u8> {
+    let sender = minion.map_or("a minion", |minion| minion.id().as_str());
+    let command = request.command();
+    warn!("{sender} sent the command '{command:.40}', which salt-rs does not serve");
+    match command {
+        // Their callers would hand on `False` as a result, or as the silence of all peers.
+        "minion_pub" | "minion_publish" | "pub_ret" | "minion_runner" | "revoke_auth" => {
+            Envelope::bad_load()
+        }
+        _ => request.answer(false),
     }
 }

@@ -1,95 +1,73 @@
 //! `_pillar`, which is also the only way that grains reach the cache.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use salt_rs_fleet::{Roster, Snapshot};
-use salt_rs_model::{Config, ConfigError, Fields, Map, Pack, Packed, Value, View, python};
-use salt_rs_wire::request::Envelope;
-use tokio::sync::Semaphore;
+use salt_rs_model::{
+    Config, ConfigError, Fields, Map, MinionId, Pack, Packed, Value, View, python,
+};
+use salt_rs_pillar::Order;
+use salt_rs_wire::request::{Envelope, Request};
 use tracing::{error, warn};
 
+use super::renders::{Renders, Ticket};
 use crate::auth::{Call, VerifiedMinion};
 use crate::metrics::{Fault, Limit, Queue};
 use crate::pillar::Pillars;
+use crate::records::Stored;
 use crate::state::Master;
 
 /// The answer waits this long for the write, so that a target sees a grain once `grains.setval` returns.
-const WRITE_PATIENCE: Duration = Duration::from_secs(2);
-/// A quarter of the blocking threads, so that slow renders leave the rest to jobs and sign-ins.
-const MOST_AT_ONCE: usize = 16;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The fields of a request that a render depends on.
+const INPUTS: [&str; 4] = ["grains", "saltenv", "pillarenv", "pillar_override"];
+
+/// The error is what the minion gets after a failure, with `_errors`.
+type Rendered = Result<Packed, Packed>;
 
 pub(crate) struct PillarSource {
     pillars: Pillars,
-    turns: Semaphore,
+    renders: Renders<Rendered>,
+    hasher: RandomState,
 }
 
 impl PillarSource {
     pub(crate) fn new(config: &Config, roster: Arc<Roster>) -> Result<Self, ConfigError> {
         Ok(Self {
             pillars: Pillars::new(config, roster)?,
-            turns: Semaphore::new(MOST_AT_ONCE),
+            renders: Renders::new(config.number("pillar_workers", 1..=1024)?.unwrap_or(16)),
+            hasher: RandomState::new(),
         })
     }
 }
 
-pub(super) async fn answer(master: &Arc<Master>, minion: VerifiedMinion, call: Call) -> Vec<u8> {
-    let (id, request, source) = (minion.id(), &call.request, &master.pillar);
-    let _arrival = master.healer.expect(id);
-    let given = |name| request.get(name).filter(|value| value.is_truthy());
-    let map = |name| {
-        Map::from_iter(
-            request
-                .get(name)
-                .and_then(View::as_map)
-                .into_iter()
-                .flatten(),
-        )
-    };
-    let mut order = source.pillars.order(id, map("grains"));
-    [order.saltenv, order.pillarenv] =
-        ["saltenv", "pillarenv"].map(|name| given(name).map(|name| python::str(name).into()));
-    order.overrides = map("pillar_override");
-    // A minion with a `pillarenv` of its own names it each time. Only a refresh tells that from a single call's.
-    let is_usual =
-        source.pillars.compiler.has_usual_environments(&order) || given("clean_cache").is_some();
+/// Has a minion asked for its grains again, if it leaves before they are queued for the cache.
+struct UnsavedGrains<'a>(&'a Master, Option<&'a MinionId>);
 
-    let compiled = if given("ext").is_some() {
-        error!("no pillar for {id}: salt-rs does not serve on-demand ext pillar");
-        Err(Map::default().with(
-            "_errors",
-            Value::from_iter(["On-demand ext pillar is not supported."]),
-        ))
-    } else {
-        let _place = master.metrics.join(Queue::Pillars);
-        let _turn = source.turns.acquire().await;
-        let compiled = master
-            .blocking(|master| master.pillar.pillars.compiler.compile(order))
-            .await;
-        compiled
-            .inspect_err(|error| error!("no pillar for {id}: {error}"))
-            .inspect_err(|_| master.metrics.fail(Fault::Pillar))
-            .map_err(|error| error.for_minion())
-    };
-    // A pillar made to order says nothing about the minion's usual one.
-    if let Some(grains) = request
-        .get("grains")
-        .filter(|grains| grains.as_map().is_some())
-        && given("pillar_override").or(given("ext")).is_none()
-        && !call.is_repeat()
-    {
-        match is_usual {
-            true => cache(master, &minion, grains, compiled.as_ref().ok().cloned()).await,
-            false => master.healer.suspect([id.clone()]),
-        }
+impl Drop for UnsavedGrains<'_> {
+    fn drop(&mut self) {
+        self.0.healer.suspect(self.1.cloned());
     }
-    let pillar = compiled.unwrap_or_else(|errors| errors.packed().unwrap_or(Packed::empty_map()));
+}
+
+pub(super) async fn answer(master: &Arc<Master>, minion: VerifiedMinion, call: Call) -> Vec<u8> {
+    let pillar = match given(&call.request, "ext") {
+        None => render_and_cache(master, &minion, &call).await,
+        Some(_) => {
+            let id = minion.id();
+            error!("no pillar for {id}: salt-rs does not serve on-demand ext pillar");
+            let errors = Value::from_iter(["On-demand ext pillar is not supported."]);
+            Fields::new().with("_errors", errors).packed().ok()
+        }
+    };
+    let Some(pillar) = pillar else {
+        return Envelope::bad_load();
+    };
     let seal = move |master: &Master| {
-        let sealed = (call.request).answer_with_pillar(
-            pillar,
-            &master.credentials.identity.key,
-            minion.key(),
-        );
+        let signer = &master.credentials.identity.key;
+        let sealed = (call.request).answer_with_pillar(pillar, signer, minion.key());
         sealed.inspect_err(|error| error!("cannot seal the pillar of {}: {error}", minion.id()))
     };
     master
@@ -98,22 +76,108 @@ pub(super) async fn answer(master: &Arc<Master>, minion: VerifiedMinion, call: C
         .unwrap_or_else(|_| Envelope::bad_load())
 }
 
-async fn cache(master: &Master, minion: &VerifiedMinion, grains: View<'_>, pillar: Option<Packed>) {
+/// `None` if there is nothing that the minion may be given.
+async fn render_and_cache(
+    master: &Arc<Master>,
+    minion: &VerifiedMinion,
+    call: &Call,
+) -> Option<Packed> {
     let id = minion.id();
-    let grains = Fields::copy(grains, &["id"]).with("id", id).packed();
-    let Some(grains) = grains.ok().filter(|_| master.roster.caches_minion_data()) else {
-        return;
+    let request = &call.request;
+    let learned = call.first_seen();
+    let order = order(master, id, request);
+    // A minion with a `pillarenv` of its own names it each time. Only a refresh tells that from a single call's.
+    let is_usual = master
+        .pillar
+        .pillars
+        .compiler
+        .has_usual_environments(&order)
+        || given(request, "clean_cache").is_some();
+    // A pillar made to order says nothing about the minion's usual one.
+    let grains = (request.get("grains"))
+        .filter(|grains| grains.as_map().is_some() && given(request, "pillar_override").is_none())
+        .and_then(|grains| Fields::copy(grains, &["id"]).with("id", id).packed().ok());
+    let _arrival = (grains.clone()).map(|grains| master.arrivals.start(id, grains));
+    let mut unsaved = UnsavedGrains(master, grains.as_ref().map(|_| id));
+
+    let inputs = INPUTS.map(|name| request.get(name)).to_vec().to_msgpack();
+    let ticket = Ticket {
+        id: id.clone(),
+        digest: master.pillar.hasher.hash_one(inputs),
+        first_seen: learned,
     };
-    master.healer.received(id);
+    let rendered = render(master, ticket, order).await?;
+    if minion.is_revoked(master) {
+        return None;
+    }
+    if let Some(grains) = grains.filter(|_| is_usual) {
+        unsaved.1 = None;
+        let pillar = rendered.as_ref().ok().cloned();
+        cache(master, id, Snapshot { grains, pillar }, learned).await;
+    }
+    Some(rendered.unwrap_or_else(|partial| partial))
+}
+
+fn given<'a>(request: &'a Request, name: &str) -> Option<View<'a>> {
+    request.get(name).filter(|value| value.is_truthy())
+}
+
+fn order(master: &Arc<Master>, id: &MinionId, request: &Request) -> Order {
+    let map = |name| {
+        let entries = request.get(name).and_then(View::as_map);
+        Map::from_iter(entries.into_iter().flatten())
+    };
+    let environment = |name| given(request, name).map(|name| python::str(name).into());
+    let mut order = (master.pillar.pillars).order_in_daemon(master, id, map("grains"));
+    order.saltenv = environment("saltenv");
+    order.pillarenv = environment("pillarenv");
+    order.overrides = map("pillar_override");
+    order
+}
+
+async fn render(master: &Arc<Master>, ticket: Ticket, order: Order) -> Option<Rendered> {
+    let _place = master.metrics.join(Queue::Pillars);
+    let compiler = master.pillar.pillars.compiler.clone();
+    let metrics = master.metrics.clone();
+    let work = move || {
+        let id = order.id.clone();
+        compiler.compile(order).map_err(|error| {
+            error!("the pillar of {id} has errors: {error}");
+            metrics.fail(Fault::Pillar);
+            error.for_minion().packed().unwrap_or_else(|_| too_large())
+        })
+    };
+    master.pillar.renders.run(ticket, work).await
+}
+
+fn too_large() -> Packed {
+    let errors = Value::from_iter(["The pillar has errors, and is too large to send."]);
+    let pillar = Fields::new().with("_errors", errors).packed();
+    pillar.expect("this is a small map")
+}
+
+async fn cache(master: &Master, id: &MinionId, snapshot: Snapshot, learned: Instant) {
+    if !master.roster.caches_minion_data() {
+        return;
+    }
     let room = master.settings.max_queued_write_bytes;
-    if !master.writes.store(id, Snapshot { grains, pillar }, room) {
-        warn!(
-            "the queue for the cache is full, at {} MiB (max_queued_write_mib); {id} will be asked for its grains again",
-            room >> 20
-        );
-        master.metrics.shed(Limit::QueuedWrites);
-        master.healer.suspect([id.clone()]);
-    } else if !master.writes.is_failing() {
-        master.writes.hurry(WRITE_PATIENCE).await;
+    match master.writes.store(id, snapshot, learned, room) {
+        Stored::Outdated => return,
+        Stored::Queued => {
+            master.healer.received(id);
+            master.arrivals.delivered(id);
+        }
+        Stored::NoRoom => {
+            warn!(
+                "the queue for the cache is full, at {} MiB (max_queued_write_mib); {id} will be asked for its grains again",
+                room >> 20
+            );
+            master.metrics.shed(Limit::QueuedWrites);
+            master.healer.received(id);
+            return master.healer.suspect([id.clone()]);
+        }
+    }
+    if !master.writes.is_failing() {
+        master.writes.hurry(WRITE_TIMEOUT).await;
     }
 }

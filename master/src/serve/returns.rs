@@ -1,26 +1,54 @@
 //! `_return`. It is on disk before the minion is told that it arrived.
 
 use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use salt_rs_model::{Fields, Jid, Node, Packed, View};
+use salt_rs_model::{Fields, Jid, MinionId, Node, Packed, View};
 use salt_rs_wire::request::{Envelope, Request, SENT_BY};
 use tracing::{debug, error, warn};
 
 use crate::auth::{Call, VerifiedMinion};
 use crate::control::{Answer, Standing};
-use crate::jobs;
+use crate::jobs::{self, SavedReturn};
 use crate::metrics::Fault;
 use crate::state::Master;
 
-/// This blocks.
-pub(super) fn take(master: &Master, minion: &VerifiedMinion, call: &Call) -> Vec<u8> {
-    let (id, request) = (minion.id(), &call.request);
+pub(super) async fn take(master: &Arc<Master>, minion: VerifiedMinion, call: Call) -> Vec<u8> {
+    let call = Arc::new(call);
+    let store = async {
+        let id = minion.id().clone();
+        let call = call.clone();
+        let written = master.blocking(move |master| write(master, &id, &call.request));
+        let outcome = async { master.syncer.sync(written.await?).await }.await;
+        match &outcome {
+            Ok(()) => _ = master.metrics.returns.inc(),
+            Err(error) => {
+                master.metrics.fail(Fault::JobCache);
+                error!("cannot store a return from {}: {error}", minion.id());
+            }
+        }
+        outcome.is_ok()
+    };
+    let is_stored = match call.request.text("jid") {
+        // With no jid of its own, a repeat would be stored as another job.
+        Some("req" | "nocache") => call.once(store).await,
+        _ => store.await,
+    };
+    match is_stored {
+        true => call.request.answer(()),
+        false => Envelope::bad_load(),
+    }
+}
+
+/// Returns the paths to sync. This blocks.
+fn write(master: &Master, id: &MinionId, request: &Request) -> io::Result<Vec<PathBuf>> {
     let Some(value) = request
         .get("return")
         .filter(|_| request.get("resource_id").is_none_or(|r| !r.is_truthy()))
     else {
         warn!("refused a return from {id}: it has no value, or is in the name of a resource");
-        return request.answer(());
+        return Ok(Vec::new());
     };
     let answer = |jid| Answer {
         id: id.clone(),
@@ -30,36 +58,24 @@ pub(super) fn take(master: &Master, minion: &VerifiedMinion, call: &Call) -> Vec
         outputter: request.text("out").map(String::from),
         standing: Standing::Expected,
     };
-    let outcome = match request.text("jid").unwrap_or_default() {
+    match request.text("jid").unwrap_or_default() {
         // `salt-call` and the minion's scheduler run jobs that no master sent.
-        "req" | "nocache" if call.is_repeat() => Ok(()),
         "req" => take_unasked(master, request, answer(Jid::generate())),
         "nocache" => {
-            announce(master, request, minion.id().as_str(), "nocache");
-            Ok(())
+            announce(master, request, id.as_str(), "nocache");
+            Ok(Vec::new())
         }
         jid => match Jid::new(jid) {
             Ok(jid) => take_asked(master, request, answer(jid)),
             Err(error) => {
                 warn!("refused a return from {id}: {error}");
-                Ok(())
+                Ok(Vec::new())
             }
         },
-    };
-    match outcome {
-        Ok(()) => {
-            master.metrics.returns.inc();
-            request.answer(())
-        }
-        Err(error) => {
-            master.metrics.fail(Fault::JobCache);
-            error!("cannot store a return from {id}: {error}");
-            Envelope::bad_load()
-        }
     }
 }
 
-fn take_unasked(master: &Master, request: &Request, answer: Answer) -> io::Result<()> {
+fn take_unasked(master: &Master, request: &Request, answer: Answer) -> io::Result<Vec<PathBuf>> {
     let Answer { id, jid, .. } = &answer;
     let load = Fields::from_iter(
         ["fun", "user", "metadata"]
@@ -71,21 +87,21 @@ fn take_unasked(master: &Master, request: &Request, answer: Answer) -> io::Resul
     .with("jid", jid)
     .with("tgt", id)
     .with("tgt_type", "glob");
-    master
+    let mut unsynced = master
         .job_cache
         .save_job(jid, &load, std::slice::from_ref(id))?;
-    save(master, request, &answer)?;
+    unsynced.extend(save(master, request, &answer)?.unsynced);
     announce(master, request, id.as_str(), jid.as_str());
-    Ok(())
+    Ok(unsynced)
 }
 
-fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Result<()> {
+fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Result<Vec<PathBuf>> {
     let (id, jid) = (answer.id.clone(), answer.jid.clone());
     master.offers.withdraw(&jid, &id);
     let Some(job) = master.ledger.find(master, &jid)? else {
         // Its minion has failed over. It is kept for `jobs.lookup_jid`, and nobody is told.
         if request.get(SENT_BY).is_some() {
-            return save(master, request, &answer).map(drop);
+            return Ok(save(master, request, &answer)?.unsynced);
         }
         match request.text("fun") {
             Some(jobs::PING | jobs::FIND_JOB | jobs::REFRESH | jobs::MINE_UPDATE) => {
@@ -93,11 +109,11 @@ fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Res
             }
             _ => warn!("refused a return from {id}: job {jid} is not in this master's job cache"),
         }
-        return Ok(());
+        return Ok(Vec::new());
     };
     let Some(addressees) = &job.addressees else {
         job.deliver(answer);
-        return Ok(());
+        return Ok(Vec::new());
     };
     answer.standing = addressees.standing(&id);
     if answer.standing == Standing::Refused {
@@ -106,18 +122,18 @@ fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Res
             value: Packed::empty_map(),
             ..answer
         });
-        return Ok(());
+        return Ok(Vec::new());
     }
     let saved = save(master, request, &answer);
     // With a full disk, whoever is waiting should still see it.
-    if !matches!(saved, Ok(false)) {
+    if !saved.as_ref().is_ok_and(|saved| !saved.is_first) {
         announce(master, request, id.as_str(), jid.as_str());
         job.deliver(answer);
     }
-    saved.map(drop)
+    Ok(saved?.unsynced)
 }
 
-fn save(master: &Master, request: &Request, answer: &Answer) -> io::Result<bool> {
+fn save(master: &Master, request: &Request, answer: &Answer) -> io::Result<SavedReturn> {
     let result = (Fields::new().with("return", &answer.value))
         .with_some("retcode", request.get("retcode"))
         .with_some("success", request.get("success"));

@@ -88,10 +88,7 @@ fn stale_and_missing_data_is_asked_for_unless_it_was_cleared_on_purpose() {
     master.ask("run cache.clear_all web1").exits(0);
     master.put("grains", "db1", &b"\xc1"[..]);
     master.comes_to("-G role:db", r#"["db1"]"#);
-    master
-        .ask("-G role:web test.ping")
-        .exits(2)
-        .says("1 minion unknown and not selected");
+    (master.ask("-G role:web").exits(2)).says("1 minion unknown and not selected");
     master
         .ask("-G role:web test.ping --include-unknown")
         .exits(0)

@@ -1,15 +1,19 @@
 //! `salt-rs master`, with Python minions and with peers that misbehave.
 
+mod bounds;
 mod cache;
 mod enrolment;
+mod failures;
 mod jobs;
 mod keys;
 mod limits;
 mod missed_jobs;
 mod operation;
 mod presence;
+mod renders;
 mod rules;
 mod series;
+mod unknown;
 
 use crate::support::{Master, Minion, Python};
 

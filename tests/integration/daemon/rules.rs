@@ -32,7 +32,7 @@ fn files_under(master: &Master, folder: &str) -> String {
 
 #[test]
 fn cve_2020_11651_and_2025_22236_nothing_on_the_network_can_publish() {
-    let (master, _daemon, mut web) = with_minion("");
+    let (master, _daemon, mut web) = with_minion("allow_minion_key_revoke: False");
     let mut jobs = web.subscribe(&master);
     let load = "fun: cmd.run, arg: [id], tgt: '*', jid: '20260101000000000000', ret: '', key: x, user: root";
     let commands = "publish _send_pub _prep_auth_info runner wheel mk_token minion_pub minion_publish minion_runner \
@@ -45,10 +45,10 @@ fn cve_2020_11651_and_2025_22236_nothing_on_the_network_can_publish() {
             python::repr(web.connection.exchange(clear.as_bytes()).unwrap().view()),
             "{}"
         );
-        assert_eq!(
-            web.ask(command, &format!("{{{load}, path: [x], data: x, loc: 0}}")),
-            "{}",
-            "{command}"
+        let answer = web.ask(command, &format!("{{{load}, path: [x], data: x, loc: 0}}"));
+        assert!(
+            ["False", "bad load"].contains(&&*answer),
+            "{command}: {answer}"
         );
     }
     for tag in [

@@ -132,9 +132,25 @@ impl Impostor {
     }
 
     pub(crate) fn send(&mut self, request: &[u8], nonce: Nonce) -> String {
-        let Some(answer) = self.connection.exchange(request) else {
+        let framed = self.connection.link.request(request).1;
+        match self.connection.stream.write_all(&framed) {
+            Ok(()) => self.receive(nonce),
+            Err(_) => "hung up".into(),
+        }
+    }
+
+    /// Sends a request, and leaves its answer to [`receive`](Self::receive).
+    pub(crate) fn begin(&mut self, command: &str, load: &str, nonce: Nonce) {
+        let request = self.request(command, load, nonce);
+        let framed = self.connection.link.request(&request).1;
+        self.connection.stream.write_all(&framed).unwrap();
+    }
+
+    pub(crate) fn receive(&mut self, nonce: Nonce) -> String {
+        let Some(answer) = self.connection.message() else {
             return "hung up".into();
         };
+        let answer = Packed::new(answer).unwrap();
         let opened = match answer.view().as_map() {
             Some(_) => self.session.read_pillar(nonce, &answer),
             None => self.session.read_answer(nonce, &answer),

@@ -109,6 +109,15 @@ impl Master {
         self.server.as_ref().unwrap()
     }
 
+    pub(crate) fn configure_redis(&self, name: &str, value: &str) {
+        let port = self.config().text("cache.redis.port").unwrap().unwrap();
+        let mut client = redis::Client::open(format!("redis://127.0.0.1:{port}")).unwrap();
+        let command = redis::cmd("CONFIG")
+            .arg(&["SET", name, value])
+            .exec(&mut client);
+        command.unwrap();
+    }
+
     pub(crate) fn path(&self, relative: &str) -> PathBuf {
         self.dir.path().join(relative)
     }

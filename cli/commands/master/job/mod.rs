@@ -2,16 +2,17 @@
 
 mod batch;
 mod call;
+mod interrupt;
 mod report;
 
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_master::control::{Client, Order, Selector, Update, Waiting};
 use salt_rs_model::Fields;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Context, preview};
 use crate::exit::{Exit, Failure};
 use crate::flags::{BatchSize, JobFlags, TargetFlags};
+use interrupt::Interrupt;
 use report::Report;
 
 pub(super) async fn run(
@@ -35,9 +36,9 @@ pub(super) async fn run(
     waiting.timeout = context.timeout;
     (order.subset, order.waiting) = (job.subset, Some(waiting));
 
-    let (client, mut report) = (Client::new(context.config)?, Report::new(context, job)?);
-    let mut interrupt =
-        signal(SignalKind::interrupt()).map_err(|error| Exit::Failed.because(error))?;
+    let client = Client::new(context.config)?;
+    let interrupt = Interrupt::listen().map_err(|error| Exit::Failed.because(error))?;
+    let mut report = Report::new(context, job, &interrupt)?;
     let work = async {
         match batch_size(context, &client, &order, job).await? {
             Some(size) => batch::run(&client, order, size, job, &mut report).await,
@@ -53,7 +54,7 @@ pub(super) async fn run(
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
-        _ = interrupt.recv() => Err(Exit::Failed.because("interrupted")),
+        () = interrupt.pressed() => Err(Exit::Failed.because("interrupted")),
     };
     match outcome {
         Ok(()) => report.finish(),
@@ -70,7 +71,7 @@ async fn batch_size(
     let (None, Some(limit @ 1..)) = (job.batch, job.batch_safe_limit) else {
         return Ok(job.batch);
     };
-    let mut updates = client.select(order.selector.clone()).await?;
+    let mut updates = client.select(order).await?;
     while let Some(update) = updates.next().await? {
         if matches!(update, Update::Selected(ids) if ids.len() >= limit) {
             if job.is_async {
@@ -96,8 +97,8 @@ async fn send_only(
     let (mut updates, mut sent) = (client.send(order).await?, None);
     while let Some(update) = updates.next().await? {
         match update {
-            Update::Note(note) => context.console.note(&note),
             Update::Sent { jid, .. } => sent = Some(jid),
+            Update::Note(_) | Update::Undecided(_) => report.take(update)?,
             _ => {}
         }
     }

@@ -8,6 +8,7 @@ use salt_rs_fleet::{Reporter, first_few};
 use salt_rs_master::control::{Answer, Silence, Standing, Update};
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed};
 
+use super::interrupt::Interrupt;
 use crate::commands::master::{Context, NO_MATCH, NO_RETURN};
 use crate::exit::{Exit, Failure};
 use crate::flags::JobFlags;
@@ -17,6 +18,7 @@ const RULE: &str = "-------------------------------------------";
 pub(super) struct Report<'a> {
     context: &'a Context<'a>,
     flags: &'a JobFlags,
+    interrupt: &'a Interrupt,
     pub(super) has_matched: bool,
     is_batch: bool,
     /// In a batch, those that have not been sent the job yet.
@@ -29,6 +31,8 @@ pub(super) struct Report<'a> {
     skipped: usize,
     /// Unknown minions that found that they do not match.
     unmatched: Vec<MinionId>,
+    /// Whether a connected minion stayed unknown, and so may have been passed over wrongly.
+    has_undecided: bool,
     /// For `--static`.
     held: BTreeMap<MinionId, Packed>,
     /// Whether any of those is a state run.
@@ -57,11 +61,16 @@ fn how_to_look_up(jid: &Jid) -> String {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(context: &'a Context<'a>, flags: &'a JobFlags) -> Result<Self, Failure> {
+    pub(super) fn new(
+        context: &'a Context<'a>,
+        flags: &'a JobFlags,
+        interrupt: &'a Interrupt,
+    ) -> Result<Self, Failure> {
         context.printer.open()?;
         Ok(Self {
             context,
             flags,
+            interrupt,
             has_matched: false,
             is_batch: false,
             queued: BTreeSet::new(),
@@ -71,6 +80,7 @@ impl<'a> Report<'a> {
             silent: Vec::new(),
             skipped: 0,
             unmatched: Vec::new(),
+            has_undecided: false,
             held: BTreeMap::new(),
             holds_states: false,
         })
@@ -124,7 +134,15 @@ impl<'a> Report<'a> {
     pub(super) fn take(&mut self, update: Update) -> Result<(), Failure> {
         match update {
             Update::Note(note) => self.context.console.note(&note),
+            Update::Undecided(ids) => {
+                self.has_undecided = true;
+                self.context.console.line(&format!(
+                    "ERROR: The job is not sent to minions that are connected but still unknown, though they were asked for their data: {}",
+                    first_few(&ids)
+                ));
+            }
             Update::Sent { jid, minions } => {
+                self.interrupt.remember(&jid);
                 self.has_matched = true;
                 self.awaited
                     .extend(minions.into_iter().map(|id| (id, Some(jid.clone()))));
@@ -296,6 +314,11 @@ impl<'a> Report<'a> {
             ));
         }
         let all_declined = !self.unmatched.is_empty() && self.returned + self.silent.len() == 0;
+        if self.has_undecided && !self.has_matched {
+            let nothing = Outcome::of(Fields::new(), Status::Success)?.document;
+            self.context.printer.print(&nothing)?;
+            return Ok(Exit::Failed);
+        }
         if !self.has_matched || all_declined {
             self.say(&format!(
                 "{NO_MATCH}{}",
@@ -323,7 +346,10 @@ impl<'a> Report<'a> {
         let is_complete =
             self.queued.is_empty() && (self.silent.is_empty() || self.flags.hide_timeout);
         if is_complete && self.failed.is_empty() {
-            return Ok(Exit::Success);
+            return Ok(match self.has_undecided {
+                true => Exit::Failed,
+                false => Exit::Success,
+            });
         }
         console.line("ERROR: Minions returned with non-zero exit code");
         Ok(Exit::Failed)

@@ -1,0 +1,148 @@
+//! Minions' data on its way here: who has been asked for it, and whose pillar is being rendered.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use salt_rs_model::{MinionId, Packed};
+
+/// How many minions are asked in one [`PERIOD`], however many jobs wait for them.
+const MOST_ASKED: usize = 100;
+/// Also the least time between two requests to one minion.
+const PERIOD: Duration = Duration::from_secs(1);
+/// After this long without an answer, a minion may have missed the request.
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+const MEMORY: Duration = Duration::from_mins(10);
+
+#[derive(Default)]
+pub(crate) struct Arrivals(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    rendering: HashMap<MinionId, Rendering>,
+    asked: HashMap<MinionId, Asked>,
+    period_start: Option<Instant>,
+    asked_in_period: usize,
+}
+
+struct Rendering {
+    requests: usize,
+    /// Those of the latest request.
+    grains: Packed,
+}
+
+#[derive(Default)]
+struct Asked {
+    at: Option<Instant>,
+    delivered_at: Option<Instant>,
+}
+
+/// A minion counts as waiting for its pillar until this is dropped.
+pub(crate) struct Arrival<'a>(&'a Arrivals, MinionId);
+
+/// How far a minion is with sending its data.
+pub(super) enum Progress {
+    Awaited,
+    /// These grains are here, and its pillar is being rendered.
+    Rendering(Packed),
+    /// It is in the queue for the cache, or past it.
+    Delivered,
+}
+
+impl Arrivals {
+    pub(crate) fn start(&self, id: &MinionId, grains: Packed) -> Arrival<'_> {
+        let rendering = &mut self.0.lock().rendering;
+        let requests = rendering.get(id).map_or(0, |others| others.requests) + 1;
+        rendering.insert(id.clone(), Rendering { requests, grains });
+        Arrival(self, id.clone())
+    }
+
+    pub(crate) fn delivered(&self, id: &MinionId) {
+        if let Some(asked) = self.0.lock().asked.get_mut(id) {
+            asked.delivered_at = Some(Instant::now());
+        }
+    }
+
+    /// Those of `ids` whose data is not on its way.
+    pub(super) fn without_expected(&self, ids: &[MinionId]) -> Vec<MinionId> {
+        let state = self.0.lock();
+        let now = Instant::now();
+        let is_expected = |id: &MinionId| {
+            state.rendering.contains_key(id)
+                || state.asked.get(id).is_some_and(|asked| !asked.is_due(now))
+        };
+        ids.iter().filter(|id| !is_expected(id)).cloned().collect()
+    }
+
+    /// A delivery counts only if it came after `since`, and after a call of [`take_due`](Self::take_due).
+    pub(super) fn progress(&self, id: &MinionId, since: Instant) -> Progress {
+        let state = self.0.lock();
+        let delivered_at = state.asked.get(id).and_then(|asked| asked.delivered_at);
+        match state.rendering.get(id) {
+            _ if delivered_at >= Some(since) => Progress::Delivered,
+            Some(rendering) => Progress::Rendering(rendering.grains.clone()),
+            None => Progress::Awaited,
+        }
+    }
+
+    /// Those of the `wanted` that the caller is to ask now.
+    pub(super) fn take_due(&self, wanted: &[MinionId], now: Instant) -> Vec<MinionId> {
+        let state = &mut *self.0.lock();
+        if state.period_start.is_none_or(|start| start + PERIOD <= now) {
+            state.period_start = Some(now);
+            state.asked_in_period = 0;
+            (state.asked).retain(|_, asked| {
+                let last = asked.at.max(asked.delivered_at);
+                last.is_some_and(|last| now < last + MEMORY)
+            });
+        }
+        let mut due = Vec::new();
+        for id in wanted {
+            let asked = state.asked.entry(id.clone()).or_default();
+            let has_room = state.asked_in_period < MOST_ASKED;
+            if has_room && asked.is_due(now) && !state.rendering.contains_key(id) {
+                asked.at = Some(now);
+                state.asked_in_period += 1;
+                due.push(id.clone());
+            }
+        }
+        due
+    }
+}
+
+impl Asked {
+    fn is_due(&self, now: Instant) -> bool {
+        let pause = match self.delivered_at >= self.at {
+            true => PERIOD,
+            false => ANSWER_TIME,
+        };
+        self.at.is_none_or(|at| at + pause <= now)
+    }
+}
+
+impl Drop for Arrival<'_> {
+    fn drop(&mut self) {
+        let rendering = &mut self.0.0.lock().rendering;
+        match rendering.get_mut(&self.1) {
+            Some(others) if others.requests > 1 => others.requests -= 1,
+            _ => _ = rendering.remove(&self.1),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn minions_are_asked_at_a_bounded_rate_and_not_again_while_they_answer() {
+        let ids = Vec::from_iter((0..250).map(|n| MinionId::new(&format!("web{n}")).unwrap()));
+        let arrivals = Arrivals::default();
+        let start = Instant::now();
+        let _last = arrivals.start(&ids[249], Packed::empty_map());
+        let counts = [0, 500, 1000, 2000, 3000, 5000]
+            .map(|ms| arrivals.take_due(&ids, start + Duration::from_millis(ms)))
+            .map(|due| due.len());
+        assert_eq!(counts, [100, 0, 100, 49, 0, 100]);
+    }
+}

@@ -1,0 +1,62 @@
+//! Reading the mine without leaving out a connected minion whose data the cache lacks.
+
+use std::sync::Arc;
+
+use salt_rs_fleet::{Blame, FleetError, MineAnswer, MineQuery, Reporter, first_few};
+use salt_rs_model::{MinionId, Packed};
+
+use super::Refresh;
+use crate::control::Notes;
+use crate::state::Master;
+
+pub(crate) async fn read_mine(
+    master: &Arc<Master>,
+    query: MineQuery<'_>,
+    reporter: &dyn Reporter,
+) -> Result<Packed, FleetError> {
+    let refresh = Refresh::new(master, master.settings.timeout);
+    read(master, query, refresh, reporter).await
+}
+
+/// For a pillar template. A minion whose first pillar is being rendered matches no pillar term yet.
+pub(crate) async fn read_mine_for_pillar(
+    master: &Arc<Master>,
+    query: MineQuery<'_>,
+) -> Result<Packed, FleetError> {
+    let refresh = Refresh::new(master, master.settings.timeout).of_grains_only();
+    read(master, query, refresh, &()).await
+}
+
+async fn read(
+    master: &Arc<Master>,
+    query: MineQuery<'_>,
+    mut refresh: Refresh<'_>,
+    reporter: &dyn Reporter,
+) -> Result<Packed, FleetError> {
+    loop {
+        let notes = Notes::default();
+        let early_grains = |id: &MinionId| refresh.early_grains(id);
+        let MineAnswer {
+            found,
+            mut undecided,
+        } = master
+            .roster
+            .search_mine(query, &early_grains, &notes)
+            .await?;
+        if refresh.wait_for(&undecided).await {
+            continue;
+        }
+        notes.pass_to(reporter);
+        undecided.retain(|id| {
+            let is_connected = master.presence.contains(id) || master.presence.is_elsewhere(id);
+            is_connected && refresh.early_grains(id).is_none()
+        });
+        if undecided.is_empty() || !master.roster.caches_minion_data() {
+            return Ok(found);
+        }
+        return Err(Blame::Operation.because(format!(
+            "the answer depends on connected minions whose grains or pillar are not in the cache: {}",
+            first_few(&undecided)
+        )));
+    }
+}
