@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use crate::layout::Kind;
 use crate::select::Inquiry;
-use crate::{Blame, FleetError, Reporter, Roster};
+use crate::{Blame, FleetError, Reporter, Roster, first_few};
 
 const RULES: &str = "mine_get";
 
@@ -59,6 +59,20 @@ pub struct MineAnswer {
     /// The unknown minions whose data could add to it, sorted: those that have an entry, and an
     /// asker that an `allow_tgt` cannot judge.
     pub undecided: Vec<MinionId>,
+}
+
+impl MineAnswer {
+    /// What was found, or an error if any undecided minion `matters`.
+    pub fn unless_lacking(self, matters: impl Fn(&MinionId) -> bool) -> Result<Packed, FleetError> {
+        let lacking = Vec::from_iter(self.undecided.into_iter().filter(matters));
+        if lacking.is_empty() {
+            return Ok(self.found);
+        }
+        Err(Blame::Operation.because(format!(
+            "the answer depends on connected minions whose grains or pillar are not in the cache: {}",
+            first_few(&lacking)
+        )))
+    }
 }
 
 /// Gives grains that the cache may lack.

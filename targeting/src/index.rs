@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use salt_rs_model::{Node, Packed, View};
 use smallvec::{SmallVec, smallvec};
 
+use crate::target::PILLAR_ERRORS;
 use crate::{Evidence, HintSearch, Source, Target, TargetError, TypoSearch, Verdict};
 
 /// A record with more top-level entries is not taken apart.
@@ -23,7 +24,7 @@ const BLOCK_BYTES: usize = 4 << 10;
 #[derive(Debug, Default)]
 pub struct Index {
     columns: HashMap<Box<[u8]>, Column>,
-    /// Records with a repeated name, one that is not text, or too many.
+    /// Records with a repeated name, one that is not text, too many, or the mark of a partial pillar.
     whole: BTreeMap<usize, Packed>,
     is_in_columns: Vec<bool>,
     hasher: RandomState,
@@ -146,7 +147,7 @@ fn entries(record: &Packed) -> Option<HashMap<&[u8], Packed>> {
     let all = record
         .view()
         .as_map()
-        .filter(|all| all.len() <= MOST_ENTRIES)?;
+        .filter(|all| all.len() <= MOST_ENTRIES && record.view().get(PILLAR_ERRORS).is_none())?;
     let count = all.len();
     let apart =
         all.map(|(name, value)| Some((name.as_bytes()?, Packed::map([(name, value)]).ok()?)));

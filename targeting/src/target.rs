@@ -10,6 +10,9 @@ use crate::error::Place;
 use crate::term::{DataTest, IdTest};
 use crate::{TargetError, TargetKind, Verdict};
 
+/// Marks a pillar that rendered only in part. A Python master caches such a pillar.
+pub(crate) const PILLAR_ERRORS: &str = "_errors";
+
 /// A record about a minion that a term can look into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -156,9 +159,14 @@ impl Target {
         record: View<'_>,
         evidence: &mut Evidence,
     ) -> Result<(), TargetError> {
+        let is_whole = source == Source::Grains || record.get(PILLAR_ERRORS).is_none();
         for (term, verdict) in self.data_terms.iter().zip(&mut evidence.0) {
             if term.source == source {
-                *verdict = self.test(term, record)?.map_or(*verdict, Verdict::from);
+                // What a part shows is so, but a file that failed may have held what it lacks.
+                let is_pattern = !matches!(term.test, DataTest::Comparison(_));
+                let is_certain = |found: &bool| is_whole || *found && is_pattern;
+                let found = self.test(term, record)?.filter(is_certain);
+                *verdict = found.map_or(*verdict, Verdict::from);
             }
         }
         Ok(())

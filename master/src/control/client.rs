@@ -43,11 +43,17 @@ pub fn user_name() -> String {
 impl Client {
     /// Who is present, each with the address that it connects from.
     pub(crate) async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
-        let (mut updates, mut connected) = (self.ask(Request::Presence).await?, BTreeMap::new());
-        while let Some(Update::Present(present)) = updates.next().await? {
-            connected.extend(present);
+        self.ask(Request::Presence).await?.present().await
+    }
+
+    /// With no daemon, nobody is.
+    pub(crate) async fn connected_if_running(
+        &self,
+    ) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+        match self.ask_if_running(Request::Presence).await? {
+            Some(updates) => updates.present().await,
+            None => Ok(BTreeMap::new()),
         }
-        Ok(connected)
     }
 
     /// Nothing is contacted yet.
@@ -140,6 +146,14 @@ impl Client {
 }
 
 impl Updates {
+    async fn present(mut self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+        let mut connected = BTreeMap::new();
+        while let Some(Update::Present(present)) = self.next().await? {
+            connected.extend(present);
+        }
+        Ok(connected)
+    }
+
     /// `None` once the answer is complete. Nothing is lost if this is dropped before it is done.
     pub async fn next(&mut self) -> Result<Option<Update>, FleetError> {
         self.next_or_hangup().await.unwrap_or_else(|error| {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, ErrorKind,
-    Fetched, Listing, Location, Record, Timestamp, Watch, async_trait,
+    Fetched, Listing, Location, Record, Swap, Timestamp, Watch, async_trait,
 };
 
 use super::{Fault, Metrics};
@@ -93,6 +93,10 @@ impl CacheBackend for Measured {
     ) -> Result<bool, CacheError> {
         self.timed(WRITE, self.0.store_if(address, expected, value))
             .await
+    }
+
+    async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
+        self.timed(WRITE, self.0.swap_many(swaps)).await
     }
 
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {

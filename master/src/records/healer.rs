@@ -116,6 +116,7 @@ impl Cases {
 
 pub(crate) async fn heal(master: Arc<Master>) {
     let (mut timer, mut next_audit, mut over_budget) = (every(PERIOD), Instant::now(), Vec::new());
+    let mut is_first_audit = true;
     loop {
         timer.tick().await;
         // What minions sent now could not be written.
@@ -129,6 +130,10 @@ pub(crate) async fn heal(master: Arc<Master>) {
             let rest = audit.records_read as f64 / RECORDS_PER_SECOND
                 + master.presence.expected().len() as f64 / MINIONS_PER_SECOND;
             next_audit = Instant::now() + Duration::from_secs_f64(rest);
+            // A mine that was lost while the master was stopped leaves no trace but the lost grains.
+            if std::mem::take(&mut is_first_audit) {
+                master.healer.mines.lock().wanted.extend(audit.lacking);
+            }
             for kind in audit
                 .over_budget
                 .iter()
@@ -187,9 +192,13 @@ async fn audit(master: &Master, present: &[MinionId]) -> Option<Audit> {
     cases
         .asked
         .retain(|id, _| in_hand.contains(id) || audit.lacking.binary_search(id).is_ok());
-    cases
-        .wanted
-        .extend(audit.lacking.drain(..).filter(|id| !in_hand.contains(id)));
+    cases.wanted.extend(
+        audit
+            .lacking
+            .iter()
+            .filter(|id| !in_hand.contains(*id))
+            .cloned(),
+    );
     Some(audit)
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use salt_rs_fleet::{Blame, FleetError, MineAnswer, MineQuery, Reporter, first_few};
+use salt_rs_fleet::{FleetError, MineQuery, Reporter};
 use salt_rs_model::{MinionId, Packed};
 
 use super::Refresh;
@@ -36,27 +36,17 @@ async fn read(
     loop {
         let notes = Notes::default();
         let early_grains = |id: &MinionId| refresh.early_grains(id);
-        let MineAnswer {
-            found,
-            mut undecided,
-        } = master
+        let answer = master
             .roster
             .search_mine(query, &early_grains, &notes)
             .await?;
-        if refresh.wait_for(&undecided).await {
+        if refresh.wait_for(&answer.undecided).await {
             continue;
         }
         notes.pass_to(reporter);
-        undecided.retain(|id| {
+        return answer.unless_lacking(|id| {
             let is_connected = master.presence.contains(id) || master.presence.is_elsewhere(id);
-            is_connected && refresh.early_grains(id).is_none()
+            is_connected && master.roster.caches_minion_data() && refresh.early_grains(id).is_none()
         });
-        if undecided.is_empty() || !master.roster.caches_minion_data() {
-            return Ok(found);
-        }
-        return Err(Blame::Operation.because(format!(
-            "the answer depends on connected minions whose grains or pillar are not in the cache: {}",
-            first_few(&undecided)
-        )));
     }
 }

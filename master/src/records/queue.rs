@@ -41,6 +41,8 @@ struct Change {
     /// Whether all the minion's data goes first.
     purges: bool,
     snapshot: Option<Snapshot>,
+    /// If that has no pillar, the unwritten one before it that has.
+    last_good: Option<Snapshot>,
 }
 
 #[derive(Default)]
@@ -60,10 +62,14 @@ pub(crate) enum Stored {
 }
 
 impl Change {
+    /// In the order to write them.
+    fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.last_good.iter().chain(&self.snapshot)
+    }
+
     fn bytes(&self) -> usize {
         let parts = self
-            .snapshot
-            .iter()
+            .snapshots()
             .flat_map(|data| data.pillar.iter().chain([&data.grains]));
         parts.map(|part| part.as_bytes().len()).sum()
     }
@@ -87,12 +93,18 @@ impl Waiting {
 
     /// A purge that is waiting outlives whatever replaces it.
     fn put(&mut self, id: &MinionId, purges: bool, snapshot: Option<Snapshot>) {
-        let purges = self.take(id).is_some_and(|earlier| earlier.purges) || purges;
+        let earlier = self.take(id);
+        let purges = purges || earlier.as_ref().is_some_and(|earlier| earlier.purges);
+        let has_failed = snapshot.as_ref().is_some_and(|new| new.pillar.is_none());
+        let last_good = (earlier.iter().flat_map(Change::snapshots))
+            .find(|old| has_failed && old.pillar.is_some())
+            .cloned();
         self.last_serial += 1;
         let change = Change {
             serial: self.last_serial,
             purges,
             snapshot,
+            last_good,
         };
         if purges || change.snapshot.is_some() {
             self.bytes += change.bytes();
@@ -235,12 +247,7 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Fl
         .filter(|entry| is_current(&master.writes.waiting.lock(), entry))
     {
         purged.extend(change.purges.then(|| id.clone()));
-        snapshots.extend(
-            change
-                .snapshot
-                .clone()
-                .map(|snapshot| (id.clone(), snapshot)),
-        );
+        snapshots.extend(change.snapshots().map(|one| (id.clone(), one.clone())));
     }
     if !purged.is_empty() {
         master
@@ -273,4 +280,31 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Fl
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use salt_rs_model::Packed;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_render_does_not_displace_a_good_one_that_waits() {
+        let id = MinionId::new("web1").unwrap();
+        let mut waiting = Waiting::default();
+        let queued = [true, false, false, true].map(|is_good| {
+            let grains = Packed::empty_map();
+            let pillar = is_good.then(Packed::empty_map);
+            waiting.put(&id, false, Some(Snapshot { grains, pillar }));
+            Vec::from_iter(
+                waiting.changes[&id]
+                    .snapshots()
+                    .map(|one| one.pillar.is_some()),
+            )
+        });
+        assert_eq!(
+            queued,
+            [&[true][..], &[true, false], &[true, false], &[true]]
+        );
+    }
 }

@@ -1,8 +1,8 @@
 //! `pillar.show_pillar`, `pillar.show_top` and `mine.get`. They need no daemon.
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{Blame, FleetError, Unknowns};
-use salt_rs_model::{Map, MinionId, Pack, Unsupported, Value};
+use salt_rs_fleet::{Blame, FleetError, MineQuery, Roster, Unknowns};
+use salt_rs_model::{Map, MinionId, Pack, Packed, Unsupported, Value};
 use salt_rs_pillar::{Compiler, Order, PillarError};
 use salt_rs_targeting::TargetKind;
 
@@ -105,12 +105,23 @@ pub(super) async fn mine(
     .await?
     {
         Some(found) => found,
-        None => {
-            pillars
-                .roster
-                .read_mine(question.query(), context.reporter)
-                .await?
-        }
+        None => read_mine_directly(context, &pillars.roster, question.query()).await?,
     };
     Outcome::of(found, Status::Success)
+}
+
+/// A daemon with other settings cannot answer, but it knows who is connected.
+async fn read_mine_directly(
+    context: &Context<'_>,
+    roster: &Roster,
+    query: MineQuery<'_>,
+) -> Result<Packed, FleetError> {
+    let answer = roster
+        .search_mine(query, &|_| None, context.reporter)
+        .await?;
+    if answer.undecided.is_empty() || !roster.caches_minion_data() {
+        return Ok(answer.found);
+    }
+    let connected = context.client()?.connected_if_running().await?;
+    answer.unless_lacking(|id| connected.contains_key(id))
 }

@@ -2,7 +2,7 @@
 
 use salt_rs_wire::Nonce;
 
-use crate::support::{Impostor, Master, Minion};
+use crate::support::{Impostor, Layout, Master, Minion, packed};
 
 const ROLE: &str = "grains: {roles: [web]}";
 
@@ -63,6 +63,10 @@ fn one_that_stays_unknown_is_a_failure_while_it_is_connected_and_then_a_note() {
     assert_eq!(reader.ask("_mine_get", &from_web("address")), "bad load");
     assert_eq!(reader.ask("_mine_get", &from_web("other")), "{}");
 
+    // The daemon does not answer for a command that has other settings.
+    master.set("timeout: 0.4");
+    (master.ask("run mine.get roles:web address grain")).fails(1, "web1");
+
     drop(mute);
     master.comes_to("run manage.alived", r#"["lb1"]"#);
     (master.ask("-G roles:lb test.ping --async").exits(0)).says("1 minion unknown");
@@ -119,4 +123,37 @@ fn data_that_the_store_will_not_take_yet_still_decides_a_job() {
     web.report_grains("{role: web}");
     master.ask("-G role:web test.ping --async").exits(0);
     master.ask("-G role:db test.ping --async").exits(2);
+}
+
+#[test]
+fn what_a_pillar_with_errors_lacks_is_unknown() {
+    let master = Master::new("");
+    master.enrol_three(Layout::Salt3008);
+    master.put(
+        "pillar",
+        "db1",
+        packed("{_errors: [x], tier: 1}").into_bytes(),
+    );
+    let check = || {
+        let others = master.ask("-C not\tI@role:db").exits(0);
+        others
+            .prints(r#"["web1", "web10"]"#)
+            .says("1 minion unknown");
+        master.ask("-I tier:1").answers(r#"["db1"]"#);
+    };
+    check();
+    let _daemon = master.start();
+    check();
+}
+
+#[test]
+fn a_mine_that_was_lost_with_the_cache_while_the_master_was_stopped_is_asked_for() {
+    let master = Master::new("");
+    let daemon = master.start();
+    let _minion = Minion::ours(&master, "web1", "mine_functions: {test.ping: []}");
+    master.comes_to("run mine.get * test.ping", r#"{"web1": true}"#);
+    daemon.stop();
+    master.wipe();
+    let _daemon = master.start();
+    master.comes_to("run mine.get * test.ping", r#"{"web1": true}"#);
 }
