@@ -59,18 +59,36 @@ pub struct MineAnswer {
     /// The unknown minions whose data could add to it, sorted: those that have an entry, and an
     /// asker that an `allow_tgt` cannot judge.
     pub undecided: Vec<MinionId>,
+    /// The minions that may be selected, and whose mine is damaged.
+    pub unreadable: Vec<MinionId>,
 }
 
 impl MineAnswer {
-    /// What was found, or an error if any undecided minion `matters`.
-    pub fn unless_lacking(self, matters: impl Fn(&MinionId) -> bool) -> Result<Packed, FleetError> {
-        let lacking = Vec::from_iter(self.undecided.into_iter().filter(matters));
-        if lacking.is_empty() {
+    /// Whether no minion is undecided or unreadable.
+    pub fn is_whole(&self) -> bool {
+        self.undecided.is_empty() && self.unreadable.is_empty()
+    }
+
+    /// What was found, or an error if a connected minion may be missing from it.
+    pub fn unless_lacking(
+        mut self,
+        is_connected: impl Fn(&MinionId) -> bool,
+    ) -> Result<Packed, FleetError> {
+        self.undecided.retain(&is_connected);
+        self.unreadable.retain(&is_connected);
+        if self.is_whole() {
             return Ok(self.found);
         }
+        let (what, ids) = match self.undecided.is_empty() {
+            false => ("grains or pillar are not in the cache", self.undecided),
+            true => (
+                "mine is unreadable (cache.clear_mine removes it)",
+                self.unreadable,
+            ),
+        };
         Err(Blame::Operation.because(format!(
-            "the answer depends on connected minions whose grains or pillar are not in the cache: {}",
-            first_few(&lacking)
+            "the answer depends on connected minions whose {what}: {}",
+            first_few(&ids)
         )))
     }
 }
@@ -210,8 +228,8 @@ impl Roster {
             ids.push(id);
         }
         ids.sort();
-        let mines = inquiry
-            .gather_from(ids, Kind::Mine, |mine| Ok(Packed::from(mine)))
+        let (mines, unreadable) = inquiry
+            .gather_with_unreadable(ids, Kind::Mine, |mine| Ok(Packed::from(mine)))
             .await?;
 
         let mut all = Fields::new();
@@ -246,8 +264,13 @@ impl Roster {
         let found = all.packed().map_err(|error| {
             Blame::Operation.because(format!("cannot give the mine's answer: {error}"))
         })?;
-        let undecided = Vec::from_iter(undecided);
-        Ok(MineAnswer { found, undecided })
+        // With no grains or pillar in the cache by choice, nobody can be waited for.
+        let undecided = Vec::from_iter(undecided.into_iter().filter(|_| self.caches_minion_data()));
+        Ok(MineAnswer {
+            found,
+            undecided,
+            unreadable,
+        })
     }
 
     /// Whether an entry's `allow_tgt` selects `asker`. A bad target selects nobody.

@@ -163,16 +163,29 @@ impl<'a> Inquiry<'a> {
         &self,
         ids: Vec<MinionId>,
         kind: Kind,
-        mut take: impl FnMut(View<'_>) -> Result<T, FleetError>,
+        take: impl FnMut(View<'_>) -> Result<T, FleetError>,
     ) -> Result<Gathered<T>, FleetError> {
+        Ok(self.gather_with_unreadable(ids, kind, take).await?.0)
+    }
+
+    /// Also returns the minions whose record is unreadable.
+    pub(crate) async fn gather_with_unreadable<T>(
+        &self,
+        ids: Vec<MinionId>,
+        kind: Kind,
+        mut take: impl FnMut(View<'_>) -> Result<T, FleetError>,
+    ) -> Result<(Gathered<T>, Vec<MinionId>), FleetError> {
         let mut found = Vec::from_iter(ids.iter().map(|_| None));
+        let mut unreadable = Vec::new();
         if self.roster.caches(kind) {
             let reading = self.read(&ids, std::slice::from_ref(&kind), |position, _, data| {
                 take(data).map(|taken| found[position] = Some(taken))
             });
-            self.report_damage(reading.await?);
+            let damage = reading.await?;
+            unreadable.extend(damage.iter().map(|damage| damage.id.clone()));
+            self.report_damage(damage);
         }
-        Ok(ids.into_iter().zip(found).collect())
+        Ok((ids.into_iter().zip(found).collect(), unreadable))
     }
 
     async fn hold(&self, ids: &[MinionId], kind: Kind) -> Result<Option<Held<'a>>, FleetError> {

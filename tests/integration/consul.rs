@@ -112,6 +112,21 @@ fn a_token_that_has_expired_does_not_pass_for_a_master_alone() {
 
 #[test]
 #[ignore = "needs consul"]
+fn a_forbidden_register_does_not_pass_for_a_master_alone() {
+    let master = with_acls("deny");
+    master.enrol_three(Layout::Salt3006);
+    use_token(&master, r#"key_prefix "minions/" { policy = "write" }"#);
+    std::fs::remove_file(master.path("pki/minions/db1")).unwrap();
+    (master.ask("run cache.prune no_key=True dry_run=False")).fails(69, "other masters");
+    let _daemon = master.set("cache.layout: 3006").start();
+    (master.ask("run manage.down removekeys=True timeout=0.5")).fails(69, "no key was removed");
+    master.accept("db1");
+    master.ask("*").answers(r#"["db1", "web1", "web10"]"#);
+    master.ask("-G os:Rocky").answers(DB1);
+}
+
+#[test]
+#[ignore = "needs consul"]
 fn a_forbidden_write_time_is_an_error() {
     let master = with_acls("deny");
     use_token(

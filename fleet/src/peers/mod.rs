@@ -250,6 +250,11 @@ impl Roster {
         Ok(all.into())
     }
 
+    /// Fails unless every other master and its minions can be known.
+    pub(crate) async fn confirm_register(&self) -> Result<(), FleetError> {
+        self.whole_register().await.map(drop)
+    }
+
     /// For what cannot be undone, where a register that cannot be read must not pass for an empty one.
     async fn whole_register(&self) -> Result<MappedMutexGuard<'_, Register>, FleetError> {
         let register = self.current_register().await?;

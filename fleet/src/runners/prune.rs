@@ -86,6 +86,9 @@ pub(super) async fn prune(
         .keys()
         .filter(|id| accepted.binary_search(id).is_err())
         .count();
+    if strangers > 0 {
+        fleet.roster.confirm_register().await?;
+    }
     fleet.reporter.note(&format!(
         "other masters may share the {}, and still use what this removes; it includes {} with no accepted key here",
         cache.location(),

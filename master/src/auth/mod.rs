@@ -10,5 +10,7 @@ mod verify;
 
 pub(crate) use admission::{Admission, sign_in};
 pub(crate) use credentials::Credentials;
-pub(crate) use revocation::{review, review_all, review_files, rotate_on_schedule, watch_keys};
+pub(crate) use revocation::{
+    has_lost_its_key, review, review_all, review_files, rotate_on_schedule, watch_keys,
+};
 pub(crate) use verify::{Call, Denial, VerifiedMinion, authenticate, identify};

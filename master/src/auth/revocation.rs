@@ -49,6 +49,12 @@ pub(crate) fn review(master: &Master, ids: &[MinionId]) {
     }
 }
 
+/// The disk is read only for a minion that has no session.
+pub(crate) fn has_lost_its_key(master: &Master, id: &MinionId) -> bool {
+    master.credentials.session(id).is_none()
+        && matches!(master.roster.keys().read_accepted(id), Ok(None))
+}
+
 /// [Reviews](review) those of `ids` whose key file may have been overwritten, which changes no folder.
 pub(crate) async fn review_files(master: &Arc<Master>, mut ids: Vec<MinionId>) {
     let compare = move |master: &Master| {

@@ -73,7 +73,7 @@ impl Client {
     /// Asks whom a job would go to, after waiting as it would for the data of unknown minions.
     pub async fn select(&self, order: &Order) -> Result<Updates, FleetError> {
         let selector = self.defined(order.selector.clone())?;
-        let timeout = order.waiting.and_then(|waiting| waiting.timeout);
+        let timeout = order.waiting.timeout;
         self.ask(Request::Select { selector, timeout }).await
     }
 

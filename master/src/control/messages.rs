@@ -145,8 +145,10 @@ pub struct Order {
     pub subset: Option<NonZero<usize>>,
     /// A map of Salt's `fun`, `arg`, `ret` and `user`, and any optional fields of a job.
     pub call: Packed,
-    /// `None` to send it and not wait.
-    pub waiting: Option<Waiting>,
+    /// Whether it is only sent. Its timeout then bounds the wait for unknown minions' data.
+    pub is_async: bool,
+    /// How long to wait.
+    pub waiting: Waiting,
 }
 
 impl Order {
@@ -156,7 +158,8 @@ impl Order {
             selector,
             subset: None,
             call,
-            waiting: Some(Waiting::default()),
+            is_async: false,
+            waiting: Waiting::default(),
         }
     }
 

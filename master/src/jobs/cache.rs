@@ -105,6 +105,19 @@ impl JobCache {
         read(&self.folder(jid).join(".load.p"))
     }
 
+    /// Whether a job of that time could have been here, and been removed for its age.
+    pub(crate) fn may_have_expired(&self, jid: &Jid) -> bool {
+        let micros = (jid.time()).and_then(|time| u64::try_from(time.as_microsecond()).ok());
+        let Some((micros, lifetime)) = micros.zip(self.lifetime) else {
+            return false;
+        };
+        let sent = SystemTime::UNIX_EPOCH + Duration::from_micros(micros);
+        // Some file systems do not know when a folder was made.
+        let made =
+            (self.dir.parent()).and_then(|cachedir| cachedir.metadata().ok()?.created().ok());
+        sent.elapsed().is_ok_and(|age| age > lifetime) && made.is_none_or(|made| made <= sent)
+    }
+
     /// Whom the job was sent to, sorted.
     pub(crate) fn minions(&self, jid: &Jid) -> io::Result<Vec<MinionId>> {
         let list = read(&self.folder(jid).join(".minions.p"))?;

@@ -24,7 +24,7 @@ pub(crate) async fn run(
     order: Order,
     commander: &mut Commander,
 ) -> Result<(), FleetError> {
-    let timeout = order.waiting.and_then(|waiting| waiting.timeout);
+    let timeout = order.waiting.timeout;
     let Choice {
         target,
         selection,
@@ -86,13 +86,13 @@ pub(crate) async fn run(
     let (job, sent_at) = (errand.job(&published), Instant::now());
     let offer = master.offers.open(jid, job.clone(), addressees.clone());
     errand.send(job, expected, is_limited).await?;
-    let Some(waiting) = order.waiting else {
+    if order.is_async {
         offer.keep_for(master.settings.missed_job_timeout);
         return Ok(());
-    };
+    }
     let place = master.metrics.join(Queue::Jobs);
     let mut silent = errand
-        .follow(sent_at, waiting, &mut watch, commander)
+        .follow(sent_at, order.waiting, &mut watch, commander)
         .await?;
     drop(offer);
     drop(place);

@@ -36,7 +36,7 @@ async fn read(
     loop {
         let notes = Notes::default();
         let early_grains = |id: &MinionId| refresh.early_grains(id);
-        let answer = master
+        let mut answer = master
             .roster
             .search_mine(query, &early_grains, &notes)
             .await?;
@@ -44,9 +44,11 @@ async fn read(
             continue;
         }
         notes.pass_to(reporter);
-        return answer.unless_lacking(|id| {
-            let is_connected = master.presence.contains(id) || master.presence.is_elsewhere(id);
-            is_connected && master.roster.caches_minion_data() && refresh.early_grains(id).is_none()
-        });
+        for id in &answer.unreadable {
+            master.healer.suspect_mine(id);
+        }
+        (answer.undecided).retain(|id| refresh.early_grains(id).is_none());
+        let presence = &master.presence;
+        return answer.unless_lacking(|id| presence.contains(id) || presence.is_elsewhere(id));
     }
 }

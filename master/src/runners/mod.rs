@@ -71,7 +71,7 @@ impl<'a> Context<'a> {
     /// Runs a quick job to its end. Both lists are sorted.
     async fn poll(&self, mut order: Order, mut waiting: Waiting) -> Result<Poll, FleetError> {
         (waiting.timeout, waiting.spares_busy) = (waiting.timeout.or(self.timeout), false);
-        order.waiting = Some(waiting);
+        order.waiting = waiting;
         let (mut updates, mut poll) = (self.client()?.send(order).await?, Poll::default());
         while let Some(update) = updates.next().await? {
             match update {

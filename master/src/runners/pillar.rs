@@ -119,7 +119,7 @@ async fn read_mine_directly(
     let answer = roster
         .search_mine(query, &|_| None, context.reporter)
         .await?;
-    if answer.undecided.is_empty() || !roster.caches_minion_data() {
+    if answer.is_whole() {
         return Ok(answer.found);
     }
     let connected = context.client()?.connected_if_running().await?;

@@ -8,7 +8,7 @@ use salt_rs_model::{Fields, View};
 use salt_rs_wire::request::{Envelope, Request};
 use tracing::{error, warn};
 
-use crate::auth::{Call, VerifiedMinion};
+use crate::auth::{self, Call, VerifiedMinion};
 use crate::records;
 use crate::state::Master;
 
@@ -28,7 +28,12 @@ pub(super) async fn change(master: &Master, minion: &VerifiedMinion, call: &Call
         return request.answer(false);
     };
     let store = async {
-        let Err(error) = master.roster.change_mine(id, change).await else {
+        let outcome = master.roster.change_mine(id, change).await;
+        // Its key may have gone meanwhile, and its data been purged before this change landed.
+        if !master.settings.preserves_minion_cache && auth::has_lost_its_key(master, id) {
+            master.writes.purge(std::slice::from_ref(id));
+        }
+        let Err(error) = outcome else {
             return true;
         };
         error!("cannot change the mine of {id}: {error}");

@@ -99,8 +99,8 @@ fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Res
     let (id, jid) = (answer.id.clone(), answer.jid.clone());
     master.offers.withdraw(&jid, &id);
     let Some(job) = master.ledger.find(master, &jid)? else {
-        // Its minion has failed over. It is kept for `jobs.lookup_jid`, and nobody is told.
-        if request.get(SENT_BY).is_some() {
+        // Its minion has failed over, or is late. It is kept for `jobs.lookup_jid`, and nobody is told.
+        if request.get(SENT_BY).is_some() || master.job_cache.may_have_expired(&jid) {
             return Ok(save(master, request, &answer)?.unsynced);
         }
         match request.text("fun") {

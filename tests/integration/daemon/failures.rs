@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use rustix::process::Signal;
 use salt_rs_wire::Nonce;
 
 use crate::support::{Impostor, Master, Minion, Process, Python, Run, eventually, key_pair};
@@ -145,4 +146,57 @@ fn a_bad_target_fails_mine_get() {
         let load = format!("{{tgt: {target}, fun: address}}");
         assert_eq!(web.ask("_mine_get", &load), "bad load");
     }
+}
+
+#[test]
+fn a_return_that_comes_after_its_job_has_expired_is_stored() {
+    let master = Master::new("keep_jobs_seconds: 1");
+    let _daemon = master.start();
+    let mut web = Impostor::enrol(&master, "web1", 1);
+    let jid = master.ask("web1 test.sleep 9 --async").json()["jid"].clone();
+    let jid = jid.as_str().unwrap();
+    master.comes_to("run jobs.list_jobs", "{}");
+    // The return expires within a second too.
+    eventually(|| {
+        web.answer(jid, "late");
+        let found = master.ask(&format!("run jobs.lookup_jid {jid}")).json();
+        (found["web1"] != "late").then_some(found)
+    });
+}
+
+#[test]
+fn a_damaged_mine_of_a_connected_minion_fails_mine_get_until_it_is_sent_again() {
+    let master = Master::new("cache.layout: 3008");
+    let _daemon = master.start();
+    let mut web = Impostor::enrol(&master, "web1", 1);
+    let mut jobs = web.subscribe(&master);
+    web.report_grains("{}");
+    master.put("mine", "web1", &b"\xc1"[..]);
+    let query = "{tgt: 'web*', fun: address}";
+    assert_eq!(web.ask("_mine_get", query), "bad load");
+    (master.ask("run mine.get web* address")).fails(1, "mine is unreadable");
+    web.job(&mut jobs, "mine.update");
+    web.ask("_mine", "data: {address: 1}");
+    assert_eq!(web.ask("_mine_get", query), "{'web1': 1}");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_change_to_the_mine_that_is_under_way_does_not_outlive_its_key() {
+    let master = Master::on_redis("cache.layout: 3008\ncache.timeout: 60");
+    let daemon = master.start();
+    let mut web = Impostor::enrol(&master, "web1", 1);
+    web.report_grains("{}");
+    master.server().signal(Signal::STOP);
+    // They are made one after the other, so the purge lands among them.
+    let _senders = [(); 8].map(|()| {
+        let mut sender = Impostor::enrol(&master, "web1", 1);
+        sender.begin("_mine", "data: {address: 1}", Nonce::generate());
+        sender
+    });
+    master.run(&["key", "-y", "-d", "web1"]).exits(0);
+    master.server().signal(Signal::CONT);
+    master.comes_to("run cache.list grains", "[]");
+    daemon.stop();
+    master.ask("run cache.list mine").answers("[]");
 }

@@ -6,7 +6,7 @@ mod interrupt;
 mod report;
 
 use salt_rs_fleet::runners::{Outcome, Status};
-use salt_rs_master::control::{Client, Order, Selector, Update, Waiting};
+use salt_rs_master::control::{Client, Order, Selector, Update};
 use salt_rs_model::Fields;
 
 use super::{Context, preview};
@@ -32,9 +32,8 @@ pub(super) async fn run(
         .narrowed(&flags.comparisons);
     preview::check_comparisons(&flags.comparisons)?;
     let mut order = Order::new(selector, call::build(function, &flags.arguments, job)?);
-    let mut waiting = Waiting::default();
-    waiting.timeout = context.timeout;
-    (order.subset, order.waiting) = (job.subset, Some(waiting));
+    order.waiting.timeout = context.timeout;
+    order.subset = job.subset;
 
     let client = Client::new(context.config)?;
     let interrupt = Interrupt::listen().map_err(|error| Exit::Failed.because(error))?;
@@ -93,7 +92,7 @@ async fn send_only(
     mut order: Order,
     report: &mut Report<'_>,
 ) -> Result<(), Failure> {
-    order.waiting = None;
+    order.is_async = true;
     let (mut updates, mut sent) = (client.send(order).await?, None);
     while let Some(update) = updates.next().await? {
         match update {
