@@ -4,12 +4,17 @@ mod control;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
+#[cfg(unix)]
+mod words;
 
 use std::io::{self, PipeReader, Read, Write};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
+
+use tracing::warn;
 
 pub use control::{Control, Signal};
 #[cfg(unix)]
@@ -17,6 +22,8 @@ pub use platform::{RUN_AS, run_as};
 pub use platform::{
     as_user, default_shell, in_shell, is_script_or_program, of_extension, split_words,
 };
+#[cfg(unix)]
+pub use words::words;
 
 /// For each of stdout and stderr. Both together fit in a return.
 pub const MAX_OUTPUT_BYTES: usize = 30 << 20;
@@ -136,20 +143,38 @@ pub fn run_in_background(mut command: Command) -> io::Result<u32> {
     Ok(pid)
 }
 
-/// What a program prints, if it is there and succeeds.
+/// Where a program is, on `PATH` or in the system's folders, which cron leaves out of that.
+pub fn which(name: &str) -> Option<PathBuf> {
+    const SYSTEM: [&str; 6] = [
+        "/sbin",
+        "/bin",
+        "/usr/sbin",
+        "/usr/bin",
+        "/usr/local/sbin",
+        "/usr/local/bin",
+    ];
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(SYSTEM.map(PathBuf::from));
+    (folders.filter(|folder| folder.is_absolute()))
+        .map(|folder| folder.join(name))
+        .find(|program| program.is_file())
+}
+
+/// What a program prints, if it is there and succeeds. One that hangs or cannot start is logged.
 pub fn probe(words: &[&str]) -> Option<String> {
-    let mut command = Command::new(words.first()?);
-    command.args(&words[1..]).env("LC_ALL", "C");
-    let timeout = Some(PROBE_TIMEOUT);
-    let finished = run(
-        command,
-        Options {
-            timeout,
-            ..Options::default()
-        },
-        &Control::default(),
-    )
-    .ok()?;
+    let (name, arguments) = words.split_first()?;
+    let mut command = Command::new(which(name)?);
+    command.args(arguments).env("LC_ALL", "C");
+    let options = Options {
+        timeout: Some(PROBE_TIMEOUT),
+        ..Options::default()
+    };
+    let finished = run(command, options, &Control::default())
+        .inspect_err(|error| warn!("cannot run {name}: {error}"))
+        .ok()?;
+    if finished.code.is_none() {
+        warn!("{name} gave no answer within {PROBE_TIMEOUT:?}, and was killed");
+    }
     (finished.code == Some(0)).then(|| finished.stdout.text.trim().into())
 }
 

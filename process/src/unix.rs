@@ -10,6 +10,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use nix::sys::signal;
 use nix::unistd::{self, Pid, User};
+use tracing::error;
 
 use super::Signal;
 
@@ -43,10 +44,10 @@ fn user_named(name: &str) -> io::Result<User> {
 pub fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(Command, PathBuf)> {
     const START: &str = "<salt-rs>";
     let user = user_named(name)?;
-    if user.uid == unistd::geteuid() {
-        return Ok((command, user.dir));
-    }
     if !unistd::geteuid().is_root() {
+        if user.uid == unistd::geteuid() {
+            return Ok((command, user.dir));
+        }
         return Err(io::Error::other(format!(
             "only a minion that runs as root can run a command as '{name}'"
         )));
@@ -62,7 +63,10 @@ pub fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(Command
     let script = format!("printf '{START}'; env -0");
     let login =
         super::probe(&["su", "-s", shell, "-l", "-c", &script, "--", name]).unwrap_or_default();
-    let (_, login) = login.split_once(START).unwrap_or_default();
+    let (_, login) = login.split_once(START).unwrap_or_else(|| {
+        error!("su gave no login environment for '{name}', so the command has the minion's");
+        Default::default()
+    });
     switched.envs(
         login
             .split('\0')
@@ -92,7 +96,7 @@ pub fn in_shell(shell: &str, line: &str) -> Command {
 
 /// A command line, split as a shell would but with nothing expanded.
 pub fn split_words(line: &str) -> Option<Command> {
-    let words = shlex::split(line)?;
+    let words = super::words(line)?;
     let mut command = Command::new(words.first()?);
     command.args(&words[1..]);
     Some(command)
