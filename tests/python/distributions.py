@@ -19,6 +19,7 @@ def grains_of(files):
             Path(root + name).write_text(text)
         with (
             mock.patch.object(salt.utils.files, "fopen", lambda name, *mode: open(root + name, *mode)),
+            mock.patch.object(core.os.path, "isfile", lambda name: Path(root + name.removeprefix(root)).is_file()),
             mock.patch.object(platform, "_os_release_candidates", [f"{root}/etc/os-release"]),
             mock.patch.object(distro.distro, "_distro", distro.LinuxDistribution(root_dir=root)),
         ):

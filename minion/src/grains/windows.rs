@@ -12,20 +12,22 @@ const VERSION: &str = r"SOFTWARE\Microsoft\Windows NT\CurrentVersion";
 const BIOS: &str = r"HARDWARE\DESCRIPTION\System\BIOS";
 const PROCESSOR: &str = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0";
 
-/// A word in the maker's or the product's name, and the `virtual` grain for it.
-const HYPERVISORS: [(&str, &str); 12] = [
-    ("QEMU", "kvm"),
-    ("Xen", "Xen"),
-    ("Amazon", "EC2"),
-    ("Bochs", "kvm"),
-    ("oVirt", "kvm"),
-    ("RHEV Hypervisor", "kvm"),
-    ("VirtualBox", "VirtualBox"),
-    ("VMware", "VMware"),
-    ("Microsoft Corporation Virtual Machine", "HyperV"),
-    ("OpenStack", "OpenStack"),
-    ("Parallels", "Parallels"),
-    ("Nutanix AHV", "kvm"),
+/// A word in the maker's or the product's name, and the grains `virtual` and `virtual_subtype` for it.
+const HYPERVISORS: [(&str, &str, Option<&str>); 14] = [
+    ("QEMU", "kvm", None),
+    ("HVM domU", "Xen", Some("HVM domU")),
+    ("Xen", "Xen", None),
+    ("Amazon", "EC2", None),
+    ("Bochs", "kvm", None),
+    ("oVirt", "kvm", Some("oVirt")),
+    ("RHEV Hypervisor", "kvm", Some("rhev")),
+    ("VirtualBox", "VirtualBox", None),
+    ("VMware", "VMware", None),
+    ("Microsoft Corporation Virtual Machine", "HyperV", None),
+    ("OpenStack", "OpenStack", None),
+    ("Parallels", "Parallels", None),
+    ("Nutanix AHV", "kvm", Some("Nutanix AHV")),
+    ("CloudStack KVM Hypervisor", "kvm", Some("cloudstack")),
 ];
 
 fn text(key: &str, name: &str) -> Option<String> {
@@ -54,7 +56,7 @@ pub(super) fn grains() -> Map {
         .join(" ");
     let hypervisor = HYPERVISORS
         .into_iter()
-        .find(|(word, _)| machine.contains(word));
+        .find(|(word, ..)| machine.contains(word));
     let mut grains =
         Map::from_iter(["kernel", "os", "os_family", "init"].map(|name| (name, "Windows")))
             .with("nodename", super::names::short_name())
@@ -73,12 +75,16 @@ pub(super) fn grains() -> Map {
                 "mem_total",
                 memory.map_or(0, |system| (system.total_memory() >> 20) as usize),
             )
-            .with("virtual", hypervisor.map_or("physical", |(_, name)| name))
+            .with(
+                "virtual",
+                hypervisor.map_or("physical", |(_, name, _)| name),
+            )
             .with("manufacturer", maker)
             .with("productname", product)
             .with("biosversion", text(BIOS, "BIOSVersion"))
             .with("username", variable("USERNAME"))
             .with("ps", "tasklist.exe");
+    grains.extend(hypervisor.and_then(|(.., subtype)| Some(("virtual_subtype", subtype?))));
     grains.extend(release());
     grains
 }

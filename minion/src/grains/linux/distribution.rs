@@ -51,7 +51,7 @@ struct Variables(HashMap<String, String>);
 impl Variables {
     fn parse(text: &str) -> Self {
         let assignment = |line: &str| {
-            let (name, value) = line.trim_start_matches('\u{feff}').trim().split_once('=')?;
+            let (name, value) = line.trim().split_once('=')?;
             Some((
                 name.into(),
                 shlex::split(value).map_or_else(|| value.into(), |words| words.join(" ")),
@@ -60,29 +60,55 @@ impl Variables {
         Self(text.lines().filter_map(assignment).collect())
     }
 
+    /// An `os-release` file, with the defaults of its standard.
+    fn of_os_release(text: &str) -> Self {
+        Self::parse(&format!("NAME=Linux\nPRETTY_NAME=Linux\n{text}"))
+    }
+
+    /// Salt ends each value of `lsb-release` at its first bracket, or any other such sign.
+    fn of_lsb_release(text: &str) -> Self {
+        let mut variables = Self::parse(text);
+        for value in variables.0.values_mut() {
+            let is_sign = |c: char| !c.is_alphanumeric() && !" .-_".contains(c);
+            *value = value
+                .split(is_sign)
+                .next()
+                .unwrap_or_default()
+                .trim_end()
+                .into();
+        }
+        variables
+    }
+
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 }
 
 pub(super) fn grains(read: &dyn Fn(&str) -> Option<String>) -> Map {
-    let own = Variables::parse(
-        &read("/etc/os-release")
-            .or_else(|| read("/usr/lib/os-release"))
-            .unwrap_or_default(),
+    let os_release = read("/etc/os-release").or_else(|| read("/usr/lib/os-release"));
+    let own = os_release.map_or_else(
+        || Variables::parse(""),
+        |text| Variables::of_os_release(&text),
     );
-    let lsb = Variables::parse(&read("/etc/lsb-release").unwrap_or_default());
+    let lsb = Variables::of_lsb_release(&read("/etc/lsb-release").unwrap_or_default());
+    // Such as "CentOS release 6.10 (Final)".
     let banner = RELEASE_FILES.into_iter().find_map(read).unwrap_or_default();
+    let banner_release =
+        (banner.split_whitespace()).find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+    let has_banner_alone = own.get("NAME").or(lsb.get("DISTRIB_ID")).is_none();
 
-    let mut full_name = own
-        .get("NAME")
-        .or(lsb.get("DISTRIB_ID"))
+    let mut full_name = (own.get("NAME").or(lsb.get("DISTRIB_ID")))
+        .or(banner.split_once(" release ").map(|(name, _)| name))
         .unwrap_or("Linux")
         .trim();
     let mut os = os_name(full_name);
     let [lsb_id, mut lsb_release, mut lsb_codename] = match lsb.get("DISTRIB_ID") {
         Some(_) => ["DISTRIB_ID", "DISTRIB_RELEASE", "DISTRIB_CODENAME"]
             .map(|name| lsb.get(name).filter(|value| !value.is_empty())),
+        None if has_banner_alone && os == "CentOS" => {
+            [Some("CentOS"), banner_release, in_brackets(&banner)]
+        }
         None => [
             own.get("NAME").map(str::trim),
             own.get("VERSION_ID"),
@@ -104,8 +130,17 @@ pub(super) fn grains(read: &dyn Fn(&str) -> Option<String>) -> Map {
             .filter(|version| vendor == "opensuse" && *version != "*")
             .or(lsb_release);
     }
-    if matches!(&*os, "Rocky" | "AlmaLinux") {
-        lsb_codename = lsb_codename.and_then(in_brackets).or(lsb_codename);
+    let first_word = |text: &str| Some(text.split_whitespace().next()?.to_lowercase());
+    let astra_codename = lsb_codename.and_then(in_brackets).and_then(first_word);
+    match &*os {
+        "Rocky" | "AlmaLinux" => lsb_codename = lsb_codename.and_then(in_brackets).or(lsb_codename),
+        "AstraLinuxSE" => lsb_codename = astra_codename.as_deref().or(lsb_codename),
+        "Mendel" => {
+            lsb_release = own
+                .get("PRETTY_NAME")
+                .and_then(|name| name.split(' ').nth(2))
+        }
+        _ => {}
     }
     if lsb_codename
         .is_some_and(|name| name.contains("CentOS Linux 7") || name.contains("CentOS Linux 8"))
@@ -114,11 +149,7 @@ pub(super) fn grains(read: &dyn Fn(&str) -> Option<String>) -> Map {
     }
     let debian_version = read("/etc/debian_version").unwrap_or_default();
     let release = (own.get("SUSE_SUPPORT_PRODUCT_VERSION").or(lsb_release))
-        .or_else(|| {
-            banner
-                .split_whitespace()
-                .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
-        })
+        .or(banner_release)
         .or(own.get("VERSION_ID"))
         .unwrap_or(debian_version.trim());
     let product = own
@@ -130,6 +161,7 @@ pub(super) fn grains(read: &dyn Fn(&str) -> Option<String>) -> Map {
     .or(lsb_codename.filter(|name| !name.is_empty() && !name.contains("Red Hat")))
     .or(own.get("VERSION_CODENAME"))
     .or_else(|| own.get("VERSION").and_then(in_brackets))
+    .or(in_brackets(&banner).filter(|_| has_banner_alone))
     .unwrap_or_default();
     if own.get("SUSE_SUPPORT_PRODUCT") == Some("SUSE Linux Micro") {
         full_name = "SL-Micro";
@@ -226,12 +258,12 @@ mod tests {
             .iter()
             .map(|case| case.as_map().unwrap())
         {
-            for (start, line_end) in [("", "\n"), ("\u{feff}", "\r\n\r\n# a comment\r\n")] {
+            for line_end in ["\n", "\r\n\r\n# a comment\r\n"] {
                 let files = case.at("files").unwrap().as_map().unwrap();
                 let found = grains(&|path| {
                     let text = files.at(path)?.as_str()?;
                     Some(if text.contains('=') {
-                        start.to_owned() + &text.replace('\n', line_end)
+                        text.replace('\n', line_end)
                     } else {
                         text.into()
                     })

@@ -24,6 +24,9 @@ pub(super) fn grains() -> Map {
             .and_then(|(_, size)| size.split(' ').next()?.parse::<usize>().ok());
         grains.insert(grain, kibibytes.unwrap_or(0) / 1024);
     }
+    grains.extend(device_tree(&|name| {
+        read(format!("/proc/device-tree/{name}"))
+    }));
     grains.extend(FIRMWARE.into_iter().filter_map(|(grain, file)| {
         let value = firmware(file)?;
         Some((
@@ -35,7 +38,35 @@ pub(super) fn grains() -> Map {
             },
         ))
     }));
-    grains.with("efi", exists("/sys/firmware/efi"))
+    let has_efi = exists("/sys/firmware/efi/efivars") || exists("/sys/firmware/efi/vars");
+    grains
+        .with("efi", has_efi)
+        .with("efi-secure-boot", is_secure_boot())
+}
+
+fn is_secure_boot() -> bool {
+    const NAME: &str = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c";
+    let value = read(format!("/sys/firmware/efi/efivars/{NAME}"))
+        .or_else(|| read(format!("/sys/firmware/efi/vars/{NAME}/data")));
+    value.is_some_and(|value| value.ends_with('\x01'))
+}
+
+/// What a board without a BIOS, such as a Raspberry Pi, says of itself.
+fn device_tree(read: &dyn Fn(&str) -> Option<String>) -> Map {
+    let text =
+        |name| Some(read(name)?.trim_end_matches('\0').to_owned()).filter(|text| !text.is_empty());
+    let mut grains = Map::default();
+    if let Some(model) = text("model") {
+        match model.split_once(',') {
+            Some((maker, product)) => {
+                grains.extend([("manufacturer", maker), ("productname", product)])
+            }
+            None => grains.extend([("productname", model)]),
+        }
+    }
+    let serial = text("serial-number").or_else(|| text("system-id"));
+    grains.extend(serial.map(|serial| ("serialnumber", serial)));
+    grains
 }
 
 pub(super) fn firmware(file: &str) -> Option<String> {
@@ -57,6 +88,10 @@ fn processors(info: &str) -> Map {
             "processor" => count += 1,
             "# processors" => count = value.parse().unwrap_or(count),
             "vendor_id" | "model name" | "cpu" => model = value,
+            "Processor" => {
+                model = value.split('-').next().unwrap_or_default();
+                count = 1;
+            }
             "flags" | "Features" => flags = value,
             _ => {}
         }
@@ -65,4 +100,35 @@ fn processors(info: &str) -> Map {
         .with("num_cpus", count)
         .with("cpu_model", model))
     .with("cpu_flags", Value::from_iter(flags.split_whitespace()))
+}
+
+#[cfg(test)]
+mod tests {
+    use salt_rs_model::yaml;
+
+    use super::*;
+
+    #[test]
+    fn a_board_without_a_bios_is_named() {
+        let board = |model: &str| {
+            Value::from(device_tree(&|name| match name {
+                "model" => Some(format!("{model}\0")),
+                "serial-number" => Some("abc\0".into()),
+                _ => None,
+            }))
+        };
+        let expected = |text| yaml::load(text).unwrap();
+        assert_eq!(
+            board("Raspberry Pi 4"),
+            expected("{productname: Raspberry Pi 4, serialnumber: abc}")
+        );
+        assert_eq!(
+            board("IBM,9009-42A"),
+            expected("{manufacturer: IBM, productname: 9009-42A, serialnumber: abc}")
+        );
+        assert_eq!(
+            Value::from(processors("Processor : ARMv6-compatible\nFeatures : swp")),
+            expected("{num_cpus: 1, cpu_model: ARMv6, cpu_flags: [swp]}")
+        );
+    }
 }

@@ -6,19 +6,20 @@ mod routing;
 mod virtualisation;
 
 use std::fs;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use nix::unistd::{self, Group, User};
-use salt_rs_model::{Map, Value};
+use salt_rs_model::{Map, Value, text};
 
 use super::network::Interface;
-use salt_rs_process::probe;
+use salt_rs_process::{probe, which, words};
 
-/// Firmware and kernels write what bytes they like.
+/// Firmware and kernels write what bytes they like, so those that do not decode are replaced.
 fn read(path: impl AsRef<Path>) -> Option<String> {
-    fs::read(path)
-        .ok()
-        .map(|bytes| String::from_utf8_lossy(&bytes).into())
+    let bytes = fs::read(path).ok()?;
+    let decoded = text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes));
+    Some(decoded.into())
 }
 
 fn read_line(path: impl AsRef<Path>) -> Option<String> {
@@ -74,8 +75,8 @@ fn kernel() -> Map {
         [name, value] => Value::from_iter([name, value.trim_matches('"')]),
         ref parts => Value::from_iter([parts.first().copied(), None]),
     };
-    let words = read("/proc/cmdline").and_then(|line| shlex::split(&line));
-    grains.extend(words.map(|words| {
+    let parameters = read("/proc/cmdline").and_then(|line| words(&line));
+    grains.extend(parameters.map(|words| {
         (
             "kernelparams",
             Value::from_iter(words.into_iter().map(parameter)),
@@ -85,9 +86,13 @@ fn kernel() -> Map {
 }
 
 fn services() -> Map {
-    let mut grains = Map::default().with("init", init()).with("ps", "ps -efHww");
-    if let Some(report) = probe(&["systemctl", "--version"]) {
-        let (version, features) = (report.split_whitespace().nth(1), report.lines().nth(1));
+    let mut grains = (Map::default().with("init", init()).with("ps", "ps -efHww"))
+        .with("transactional", which("transactional-update").is_some());
+    if which("systemctl").and(which("localectl")).is_some() {
+        let report = probe(&["systemctl", "--version"]).filter(|text| text.starts_with("systemd "));
+        let report = report.unwrap_or_default();
+        let version = report.split_whitespace().nth(1).unwrap_or("UNDEFINED");
+        let features = report.lines().nth(1).unwrap_or_default();
         grains.insert(
             "systemd",
             Map::default()
@@ -95,13 +100,10 @@ fn services() -> Map {
                 .with("features", features),
         );
     }
-    if let Some(mode) = probe(&["getenforce"]) {
-        grains.insert(
-            "selinux",
-            Map::default()
-                .with("enabled", mode != "Disabled")
-                .with("enforced", mode),
-        );
+    if which("selinuxenabled").is_some() {
+        let mut selinux = Map::default().with("enabled", probe(&["selinuxenabled"]).is_some());
+        selinux.extend(probe(&["getenforce"]).map(|mode| ("enforced", mode)));
+        grains.insert("selinux", selinux);
     }
     grains
 }
@@ -111,26 +113,26 @@ fn init() -> &'static str {
         return "systemd";
     }
     let line = read("/proc/1/cmdline").unwrap_or_default();
-    let words = Vec::from_iter(line.split(['\0', ' ']));
-    let has = |name: &&str| {
-        words
-            .iter()
-            .any(|word| word.rsplit('/').next() == Some(name))
-    };
-    if let Some(program) = words
-        .first()
-        .filter(|program| program.ends_with("bin/init"))
-    {
+    let words = Vec::from_iter(line.split(['\0', ' ']).filter(|word| !word.is_empty()));
+    let program = words.first().and_then(|word| which(word));
+    if let Some(program) = program.filter(|path| path.to_string_lossy().ends_with("bin/init")) {
         let program = read(program).unwrap_or_default().to_lowercase();
         return (["upstart", "sysvinit", "systemd"]
             .into_iter()
             .find(|name| program.contains(name)))
         .unwrap_or("unknown");
     }
-    let others = ["supervisord", "dumb-init", "tini", "runit"]
+    let is_running = |name: &&str| {
+        which(name).is_some_and(|path| words.iter().any(|word| path == Path::new(word)))
+    };
+    match ["supervisord", "dumb-init", "tini"]
         .into_iter()
-        .find(has);
-    others.unwrap_or(if has(&"my_init") { "runit" } else { "unknown" })
+        .find(is_running)
+    {
+        Some(name) => name,
+        None if words == ["runit"] || words.contains(&"/sbin/my_init") => "runit",
+        None => "unknown",
+    }
 }
 
 fn account() -> Map {
@@ -157,12 +159,25 @@ pub(super) fn interfaces() -> Vec<Interface> {
             let number: u32 = read_line(entry.path().join("ifindex"))?.parse().ok()?;
             let interface = Interface {
                 name: entry.file_name().to_string_lossy().into(),
-                hardware_address: read_line(entry.path().join("address"))
-                    .filter(|address| !address.is_empty()),
+                hardware_address: hardware_address(&entry.path()),
             };
             Some((number, interface))
         });
     std::collections::BTreeMap::from_iter(numbered)
         .into_values()
         .collect()
+}
+
+/// As `ip link` shows it, where that of a tunnel is its own end's IP address.
+fn hardware_address(dir: &Path) -> Option<String> {
+    // From the kernel's `if_arp.h`.
+    const IPV4_TUNNELS: [&str; 3] = ["768", "776", "778"];
+    const IPV6_TUNNELS: [&str; 2] = ["769", "823"];
+    let address = read_line(dir.join("address")).filter(|address| !address.is_empty())?;
+    let kind = read_line(dir.join("type")).unwrap_or_default();
+    Some(match u128::from_str_radix(&address.replace(':', ""), 16) {
+        Ok(bits) if IPV4_TUNNELS.contains(&&*kind) => Ipv4Addr::from(bits as u32).to_string(),
+        Ok(bits) if IPV6_TUNNELS.contains(&&*kind) => Ipv6Addr::from(bits).to_string(),
+        _ => address,
+    })
 }

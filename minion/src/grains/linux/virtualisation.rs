@@ -1,14 +1,19 @@
 //! `virtual` and `virtual_subtype`. Salt's words depend on which detector the host has, so the same
 //! ones are asked, in the same order.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
 use salt_rs_model::Map;
 
 use super::hardware::{fields, firmware};
 use super::{exists, read};
-use salt_rs_process::probe;
+use salt_rs_process::{probe, which};
 
 /// What a detector says, and the grains for that. An empty one stays as it is.
 type Sign = (&'static str, &'static str, &'static str);
+/// `virtual` and `virtual_subtype`.
+type Finding = (&'static str, &'static str);
 
 const VIRT_WHAT: &[Sign] = &[
     ("kvm", "kvm", ""),
@@ -31,6 +36,7 @@ const SYSTEMD: &[Sign] = &[
     ("oracle", "oracle", ""),
     ("xen", "xen", ""),
     ("bochs", "bochs", ""),
+    ("chroot", "chroot", ""),
     ("uml", "uml", ""),
     ("systemd-nspawn", "systemd-nspawn", ""),
     ("vmware", "VMware", ""),
@@ -41,15 +47,26 @@ const SYSTEMD: &[Sign] = &[
     ("amazon", "Nitro", "Amazon EC2"),
 ];
 
-/// Where Salt would ask `dmidecode`, the same strings are read from sysfs.
-const VENDORS: &[Sign] = &[
-    ("QEMU", "kvm", ""),
-    ("Bochs", "kvm", ""),
+const DMIDECODE: &[Sign] = &[
+    ("BHYVE", "bhyve", ""),
+    ("Manufacturer: oVirt", "kvm", "ovirt"),
+    ("Product Name: RHEV Hypervisor", "kvm", "rhev"),
+    ("VirtualBox", "VirtualBox", ""),
     ("VMware", "VMware", ""),
-    ("Microsoft Corporation Virtual Machine", "VirtualPC", ""),
-    ("Parallels", "Parallels", ""),
-    ("Nutanix AHV", "kvm", "Nutanix AHV"),
-    ("SeaBIOS", "kvm", ""),
+    ("Product Name: Virtual Machine", "VirtualPC", ""),
+    ("Parallels Software", "Parallels", ""),
+    ("Manufacturer: Google", "kvm", ""),
+    ("Product Name: AHV", "kvm", "Nutanix AHV"),
+    ("Vendor: SeaBIOS", "kvm", ""),
+    (": QEMU", "kvm", ""),
+    (": Bochs", "kvm", ""),
+];
+
+const LSPCI: &[Sign] = &[
+    ("vmware", "VMware", ""),
+    ("virtualbox", "VirtualBox", ""),
+    ("qemu", "kvm", ""),
+    ("virtio", "kvm", ""),
 ];
 
 /// These outrank the detectors.
@@ -70,30 +87,50 @@ const CONTROL_GROUPS: &[Sign] = &[
     (":/docker-ce/", "container", "Docker"),
 ];
 
-fn find(signs: &[Sign], text: &str) -> Option<(&'static str, &'static str)> {
-    text.lines().find_map(|line| {
-        signs
-            .iter()
-            .find(|sign| line.contains(sign.0))
-            .map(|sign| (sign.1, sign.2))
-    })
+fn find(signs: &[Sign], text: &str) -> Option<Finding> {
+    let sign = signs.iter().find(|sign| text.contains(sign.0))?;
+    Some((sign.1, sign.2))
+}
+
+/// The first of `virt-what` and `dmidecode` that works has the last word, even if that is nothing.
+fn ask_detectors() -> Option<Finding> {
+    if which("virt-what").is_some() {
+        if let Some(lines) = probe(&["virt-what"]) {
+            return lines.lines().find_map(|line| find(VIRT_WHAT, line));
+        }
+    } else if let Some(found) =
+        probe(&["systemd-detect-virt"]).and_then(|word| find(SYSTEMD, &word))
+    {
+        return Some(found);
+    } else if let Some(report) = probe(&["dmidecode"]) {
+        return find(DMIDECODE, &report);
+    }
+    let devices = exists("/proc/bus/pci").then(|| probe(&["lspci"]))??;
+    find(LSPCI, &devices.to_lowercase())
+}
+
+fn is_chroot() -> bool {
+    let identity = |path| fs::metadata(path).map(|dir| (dir.dev(), dir.ino()));
+    matches!((identity("/"), identity("/proc/1/root/.")), (Ok(own), Ok(of_init)) if own != of_init)
+}
+
+fn openvz() -> Option<&'static str> {
+    let status = read("/proc/self/status").unwrap_or_default();
+    match fields(&status).find(|field| field.0 == "envID") {
+        Some((_, "0")) => Some("openvzhn"),
+        Some(_) => Some("openvzve"),
+        None if exists("/proc/vz/version") => Some("openvzhn"),
+        None => exists("/proc/vz/veinfo").then_some("openvzve"),
+    }
 }
 
 pub(super) fn grains() -> Map {
     let text = |path| read(path).unwrap_or_default();
-    let [vendor, product, bios] = ["sys_vendor", "product_name", "bios_vendor"]
-        .map(|file| firmware(file).unwrap_or_default());
-    let detected = match probe(&["virt-what"]) {
-        Some(lines) => find(VIRT_WHAT, &lines),
-        None => (probe(&["systemd-detect-virt"]).and_then(|word| find(SYSTEMD, &word)))
-            .or_else(|| find(VENDORS, &format!("{vendor} {product}\n{bios}"))),
-    };
-    let container_id = fields(&text("/proc/self/status"))
-        .find(|field| field.0 == "envID")
-        .map(|(_, id)| id != "0");
+    let product = firmware("product_name").unwrap_or_default();
     let findings = [
-        detected,
-        container_id.map(|is_guest| (if is_guest { "openvzve" } else { "openvzhn" }, "")),
+        ask_detectors(),
+        is_chroot().then_some(("", "chroot")),
+        openvz().map(|kind| (kind, "")),
         xen_domain(&product).map(|domain| ("xen", domain)),
         text("/proc/cpuinfo")
             .contains("QEMU Virtual CPU")
@@ -104,20 +141,28 @@ pub(super) fn grains() -> Map {
             .contains("container=lxc")
             .then_some(("container", "LXC")),
     ];
-    let last = |part: fn((&'static str, &'static str)) -> &'static str| {
+    let last = |part: fn(Finding) -> &'static str| {
         findings
             .into_iter()
             .flatten()
             .map(part)
             .rfind(|word| !word.is_empty())
     };
-    let (mut kind, mut subtype) = (
-        last(|finding| finding.0),
-        last(|finding| finding.1).map(String::from),
-    );
-    if vendor == "Amazon EC2" && matches!(kind, Some("qemu" | "kvm" | "xen")) {
-        kind = kind.filter(|kind| *kind == "xen").or(Some("Nitro"));
-        subtype = Some(format!("Amazon EC2 ({product})"));
+    let mut kind = last(|finding| finding.0);
+    let mut subtype = last(|finding| finding.1).map(String::from);
+    if matches!(kind, Some("qemu" | "kvm" | "xen"))
+        && let Some(report) = probe(&["dmidecode", "-t", "system"])
+    {
+        let field =
+            |name| (fields(&report).find(|field| field.0 == name)).map_or("", |field| field.1);
+        if field("Manufacturer") == "Amazon EC2" {
+            kind = kind.filter(|kind| *kind == "xen").or(Some("Nitro"));
+            subtype = Some(format!("Amazon EC2 ({})", field("Product Name")));
+        } else if field("Version").contains(".amazon") {
+            subtype = Some("Amazon EC2".into());
+        } else if field("Manufacturer") == "Nutanix" && field("Product Name") == "AHV" {
+            subtype = Some("Nutanix AHV".into());
+        }
     }
     let mut grains = Map::default().with(
         "virtual",
