@@ -34,6 +34,7 @@ fn daemon(config: Config, flags: &DaemonFlags) -> Result<Exit, Failure> {
     let service = Service::start(Role::Minion, flags, &config)?;
     let run = || {
         let daemon = Daemon::new(config)?;
+        let service = service.moving_pid_file(|configured| daemon.pid_file(configured));
         let _pid_file = service.settle_in(&daemon.folders())?;
         block_on(Builder::new_current_thread(), async {
             Ok(daemon

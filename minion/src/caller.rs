@@ -6,10 +6,11 @@ use salt_rs_model::{Config, Fields, Jid, Map, Pack, Value};
 use tracing::warn;
 
 use crate::functions::{self, Context, Failure, Reply};
+use crate::jobs::listing;
 use crate::link::{Enrolment, Fault, Remote};
 use crate::source::Source;
 use crate::state::{Minion, blocking};
-use crate::{MinionError, unsupported};
+use crate::{MinionError, refresh_request, unsupported};
 use salt_rs_process::{Control, Signal};
 
 /// How a call differs from the usual.
@@ -86,10 +87,13 @@ impl Caller {
         control: &Control,
     ) -> Result<Reply, MinionError> {
         let source = &Source::new(&self.minion, remote);
+        let jid = Jid::generate();
         let job = (Map::default().with("fun", function))
             .with("pid", std::process::id() as usize)
-            .with("jid", Jid::generate().as_str())
+            .with("jid", jid.as_str())
             .with("tgt", "salt-call");
+        let _listed =
+            (!functions::is_instant(function)).then(|| listing::add(&self.minion, &jid, &job));
         let context = Context {
             minion: &self.minion,
             source,
@@ -102,6 +106,11 @@ impl Caller {
                 Failure::Failed(why) => MinionError::Failed(why),
                 _ => MinionError::Failed(failure.describe(function)),
             })?;
+        if functions::is_refresh(function) {
+            refresh_request::send(&self.minion.settings).map_err(|error| {
+                MinionError::Failed(format!("cannot ask the daemon to refresh: {error}"))
+            })?;
+        }
         if source.has_master() && self.is_reported {
             let result = (Fields::new()
                 .with("jid", "req")
@@ -113,7 +122,7 @@ impl Caller {
             let sent = result
                 .packed()
                 .map_err(std::io::Error::other)
-                .and_then(|_| source.ask("_return", result));
+                .and_then(|_| source.tell("_return", result));
             if let Err(error) = sent {
                 warn!("the result has not reached the job cache: {error}");
             }

@@ -1,27 +1,20 @@
-//! `salt-rs minion`: starting, the chores, and stopping.
+//! `salt-rs minion`: starting and stopping.
 
-use std::convert::Infallible;
 use std::fs::{File, TryLockError};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_model::{Config, Map, files};
-use salt_rs_process::Control;
+use salt_rs_model::Config;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
-use crate::functions::{self, Context, Failure};
 use crate::jobs::{Dispatcher, Journal};
 use crate::link::{Enrolment, Uplink};
-use crate::source::Source;
-use crate::state::{Minion, blocking};
-use crate::{MinionError, unsupported};
+use crate::state::Minion;
+use crate::{MinionError, chores, private, refresh_request, unsupported};
 
-/// How often the minion looks for a change in its grains.
-const WATCH_PERIOD: Duration = Duration::from_secs(2);
-const AFTER_FAILED_REFRESH: Duration = Duration::from_secs(30);
 /// How long a stop waits for jobs to end and return.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -51,6 +44,16 @@ impl Daemon {
         [&self.0.settings.pki_dir, &self.0.settings.cachedir].map(Clone::clone)
     }
 
+    /// Where its pid file goes, if the setting `pidfile` is `configured`.
+    pub fn pid_file(&self, configured: PathBuf) -> PathBuf {
+        match configured.file_name() {
+            Some(name) if self.0.settings.has_pid_file_by_id => (configured.with_file_name("salt"))
+                .join(self.0.settled_id().as_str())
+                .join(name),
+            _ => configured,
+        }
+    }
+
     /// Runs until `stop` gives its reason, which is passed on. `on_ready` is called once the minion
     /// has its key, whether or not a master answers.
     pub async fn run<T>(
@@ -59,7 +62,9 @@ impl Daemon {
         stop: impl Future<Output = T>,
     ) -> Result<T, MinionError> {
         let minion = self.0;
+        restrict_root_dir(&minion.config)?;
         let _lock = lock(&minion)?;
+        let last_refresh_request = refresh_request::latest(&minion.settings);
         let enrolment = Enrolment::new(minion.clone())?;
         let (journal, undelivered) =
             Journal::open(minion.settings.own_dir("jobs")).map_err(|error| {
@@ -69,17 +74,27 @@ impl Daemon {
         on_ready();
 
         let dispatcher = Arc::new(Dispatcher::new(minion.clone(), journal));
-        let (mut connections, mut chores, mut uplinks) =
-            (JoinSet::new(), JoinSet::new(), Vec::new());
+        let mut connections = JoinSet::new();
+        let mut tasks = JoinSet::new();
+        let mut uplinks = Vec::new();
         for masters in &enrolment.settings.groups {
             let (uplink, connection) =
                 Uplink::new(enrolment.clone(), masters.clone(), dispatcher.clone());
             connections.spawn(connection);
-            chores.spawn(report_grains(minion.clone(), uplink.clone()));
-            chores.spawn(feed_mine(minion.clone(), uplink.clone()));
+            tasks.spawn(chores::report_grains(minion.clone(), uplink.clone()));
+            tasks.spawn(chores::name_unsupported_pillar(
+                minion.clone(),
+                uplink.clone(),
+            ));
+            tasks.spawn(chores::feed_mine(minion.clone(), uplink.clone()));
             uplinks.push(uplink);
         }
-        chores.spawn(watch_grains(minion.clone()));
+        tasks.spawn(chores::watch_grains(minion.clone()));
+        tasks.spawn(chores::serve_refresh_requests(
+            minion.clone(),
+            uplinks.clone(),
+            last_refresh_request,
+        ));
         dispatcher.resume(undelivered, &uplinks);
 
         let outcome = tokio::select! {
@@ -97,11 +112,20 @@ impl Daemon {
     }
 }
 
+/// On Windows the default `root_dir` is the minion's alone, and any user could add to the config in it.
+fn restrict_root_dir(config: &Config) -> Result<(), MinionError> {
+    if cfg!(windows) && config.value("root_dir").is_none() {
+        private::create_dir(&config.root_dir()?)
+            .map_err(|error| MinionError::Unavailable(error.to_string()))?;
+    }
+    Ok(())
+}
+
 /// Two daemons with one key would each run every job.
 fn lock(minion: &Minion) -> Result<File, MinionError> {
-    let (dir, path) = (minion.settings.own_dir(""), minion.settings.own_dir("lock"));
-    let file =
-        files::create_dirs(&dir).and_then(|()| File::open(&path).or_else(|_| File::create(&path)));
+    let path = minion.settings.lock_file();
+    let file = (minion.settings.create_own_dir())
+        .and_then(|()| File::open(&path).or_else(|_| File::create(&path)));
     let file = file.map_err(|error| {
         MinionError::Unavailable(format!(
             "cannot open {} (cachedir): {error}",
@@ -113,7 +137,18 @@ fn lock(minion: &Minion) -> Result<File, MinionError> {
             "another minion is running with the cachedir {}",
             minion.settings.cachedir.display()
         ))),
-        _ => Ok(file),
+        Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => {
+            warn!(
+                "{} takes no lock, so a second minion would go unnoticed",
+                path.display()
+            );
+            Ok(file)
+        }
+        Err(TryLockError::Error(error)) => Err(MinionError::Unavailable(format!(
+            "cannot lock {} (cachedir): {error}",
+            path.display()
+        ))),
+        Ok(()) => Ok(file),
     }
 }
 
@@ -127,85 +162,5 @@ async fn last_refusal(connections: &mut JoinSet<MinionError>) -> MinionError {
             }
             None => return std::future::pending().await,
         }
-    }
-}
-
-async fn watch_grains(minion: Arc<Minion>) -> Infallible {
-    let mut refreshed = Instant::now();
-    loop {
-        let is_due =
-            (minion.settings.grains_refresh).is_some_and(|period| refreshed.elapsed() >= period);
-        if is_due {
-            refreshed = Instant::now();
-        }
-        let minion = minion.clone();
-        blocking(move || match is_due || minion.grains.is_host_changed() {
-            true => minion.grains.refresh(&minion),
-            false => minion.grains.reread(&minion),
-        })
-        .await;
-        sleep(WATCH_PERIOD).await;
-    }
-}
-
-/// Sends a master the grains whenever it has not seen them.
-async fn report_grains(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
-    loop {
-        sleep(WATCH_PERIOD / 4).await;
-        let (minion, Some(remote)) = (minion.clone(), uplink.remote()) else {
-            continue;
-        };
-        if Source::new(&minion, Some(remote.clone())).is_up_to_date() {
-            continue;
-        }
-        if let Err(error) =
-            blocking(move || Source::new(&minion, Some(remote)).refresh_pillar()).await
-        {
-            warn!("cannot send the new grains yet: {error}");
-            sleep(AFTER_FAILED_REFRESH).await;
-        }
-    }
-}
-
-/// Sends `mine_functions` to each new master, and then every `mine_interval`.
-async fn feed_mine(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
-    let Some(interval) = minion.settings.mine_interval else {
-        return std::future::pending().await;
-    };
-    let (mut fed, mut due) = (String::new(), Instant::now());
-    loop {
-        if let Some(remote) = uplink
-            .remote()
-            .filter(|remote| remote.master.to_string() != fed || due <= Instant::now())
-        {
-            let minion = minion.clone();
-            fed = remote.master.to_string();
-            let update = move || {
-                let (source, control, job) = (
-                    &Source::new(&minion, Some(remote)),
-                    &Control::default(),
-                    &Map::default(),
-                );
-                functions::run(
-                    Context {
-                        minion: &minion,
-                        source,
-                        control,
-                        job,
-                    },
-                    "mine.update",
-                    &[],
-                )
-            };
-            due = Instant::now()
-                + match blocking(update).await {
-                    Err(Failure::Failed(why)) => {
-                        warn!("cannot update the mine yet: {why}");
-                        interval.min(AFTER_FAILED_REFRESH)
-                    }
-                    _ => interval,
-                };
-        }
-        sleep(WATCH_PERIOD / 4).await;
     }
 }

@@ -17,14 +17,20 @@
 //! ```
 
 mod caller;
+mod chores;
 mod daemon;
 mod error;
 mod extensions;
 mod functions;
 mod grains;
+mod guards;
 mod id;
 mod jobs;
 mod link;
+mod mine_definitions;
+mod pillar;
+mod private;
+mod refresh_request;
 mod settings;
 mod source;
 mod state;

@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::sync::Arc;
+use std::thread::Builder;
 
 use parking_lot::Mutex;
 use salt_rs_model::{Fields, HashType, Map, Packed, Unsupported, View, files};
 use salt_rs_pillar::{Compiler, Order};
 use salt_rs_roots::Roots;
 use tokio::runtime::Handle;
-use tracing::error;
 
-use crate::link::{Channel, Remote};
+use crate::link::{Channel, Fault, Remote, acknowledged};
+use crate::pillar::{Pillar, PillarSlot};
 use crate::state::Minion;
 
 /// It has a connection of its own, so that a slow transfer delays only its own job.
@@ -19,6 +20,7 @@ pub(crate) struct Source<'a> {
     minion: &'a Minion,
     remote: Option<Arc<Remote>>,
     channel: Mutex<Option<Channel>>,
+    includes_other_masters: bool,
 }
 
 /// The digest of a file on the file server.
@@ -38,7 +40,6 @@ impl Checksum {
 /// A pillar other than the minion's usual one.
 #[derive(Default)]
 pub(crate) struct PillarOrder {
-    pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
     pub(crate) overrides: Map,
     /// Whether it is the usual one after all, which the master should cache.
@@ -52,6 +53,15 @@ impl<'a> Source<'a> {
             minion,
             remote,
             channel,
+            includes_other_masters: true,
+        }
+    }
+
+    /// What belongs to every master goes to this one alone.
+    pub(crate) fn without_other_masters(self) -> Self {
+        Self {
+            includes_other_masters: false,
+            ..self
         }
     }
 
@@ -64,9 +74,52 @@ impl<'a> Source<'a> {
         let channel = channel
             .as_mut()
             .ok_or_else(|| io::Error::other("there is no master"))?;
-        (Handle::current().block_on(channel.ask(command, &load))).map_err(|fault| {
-            io::Error::other(format!("the master at {}: {fault}", channel.remote.master))
+        (Handle::current().block_on(channel.ask(command, &load)))
+            .map_err(|fault| at_master(&channel.remote.master, fault))
+    }
+
+    /// Makes a request that has no result, and fails unless the master has carried it out.
+    pub(crate) fn tell(&self, command: &str, load: Fields) -> io::Result<()> {
+        acknowledged(self.ask(command, load)?).map_err(|fault| match &self.remote {
+            Some(remote) => at_master(&remote.master, fault),
+            None => io::Error::other(fault),
         })
+    }
+
+    /// Calls `send` for each master that the minion serves, side by side. It fails if any does.
+    pub(crate) fn for_every_master(
+        &self,
+        send: impl Fn(&Source<'_>) -> io::Result<()> + Sync,
+    ) -> io::Result<()> {
+        let Some(remote) = self.remote.as_ref().filter(|_| self.includes_other_masters) else {
+            return send(self);
+        };
+        let runtime = Handle::current();
+        let send_to = |master| {
+            let _runtime = runtime.enter();
+            let other = (runtime.block_on(remote.reach_other(master)))
+                .map_err(|fault| at_master(master, fault))?;
+            send(&Source::new(self.minion, Some(other)))
+        };
+        let outcomes = std::thread::scope(|scope| {
+            let start = |master| Builder::new().spawn_scoped(scope, move || send_to(master));
+            let threads = Vec::from_iter(remote.other_masters().map(start));
+            let mut outcomes = vec![send(self)];
+            outcomes.extend(threads.into_iter().map(|thread| {
+                (thread?.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            }));
+            outcomes
+        });
+        let mut problems = Vec::from_iter(
+            (outcomes.iter()).filter_map(|outcome| Some(outcome.as_ref().err()?.to_string())),
+        );
+        if problems.is_empty() {
+            return Ok(());
+        }
+        if problems.len() < outcomes.len() {
+            problems.push("Every other master has it".into());
+        }
+        Err(io::Error::other(problems.join(". ")))
     }
 
     fn roots(&self) -> Option<&Roots> {
@@ -103,16 +156,20 @@ impl<'a> Source<'a> {
             return roots.find(environment, name)?.map(digest).transpose();
         }
         let answer = self.ask("_file_hash", naming(environment, name))?;
-        let hash = answer
-            .view()
-            .text("hash_type")
-            .and_then(HashType::from_name);
-        Ok(
-            (hash.zip(answer.view().text("hsum"))).map(|(hash, hex)| Checksum {
+        let answer = answer.view();
+        let hash = answer.text("hash_type").and_then(HashType::from_name);
+        match hash.zip(answer.text("hsum")) {
+            Some((hash, hex)) => Ok(Some(Checksum {
                 hash,
                 hex: hex.into(),
-            }),
-        )
+            })),
+            None if answer.is_text("") || answer.as_map().is_some() && !answer.is_truthy() => {
+                Ok(None)
+            }
+            None => Err(io::Error::other(format!(
+                "the master gave no digest of salt://{name} that salt-rs can check; see its hash_type and its log"
+            ))),
+        }
     }
 
     /// Fills the empty file `to`. The name that a master gives with each chunk is never used.
@@ -153,49 +210,84 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// The minion's pillar, fetched if it has none yet.
+    fn slot(&self) -> &PillarSlot {
+        match &self.remote {
+            Some(remote) => &remote.master.pillar,
+            None => &self.minion.masterless_pillar,
+        }
+    }
+
+    /// The minion's pillar, fetched if it has none yet or that is outdated.
+    pub(crate) fn kept_pillar(&self) -> io::Result<Arc<Pillar>> {
+        if let Some(pillar) = self.slot().current() {
+            return Ok(pillar);
+        }
+        // A call fetches only once, and a top file may choose by the host's names.
+        if self.slot().last().is_none() && self.may_have_pillar() {
+            self.minion.grains.with_names(self.minion);
+        }
+        self.refresh_pillar()
+    }
+
+    /// The data of the [kept pillar](Self::kept_pillar).
     pub(crate) fn pillar(&self) -> io::Result<Packed> {
-        self.minion
-            .pillar()
-            .map_or_else(|| self.refresh_pillar(), Ok)
+        Ok(self.kept_pillar()?.data.clone())
+    }
+
+    /// False only where the minion compiles its own, and has nothing to compile it from.
+    fn may_have_pillar(&self) -> bool {
+        let config = &self.minion.config;
+        let has_folder = |roots: Roots| {
+            roots.environments().any(|name| {
+                name == "__env__" || roots.folders(name).iter().any(|folder| folder.exists())
+            })
+        };
+        self.roots().is_none()
+            || config.value("ext_pillar").is_some()
+            || Roots::pillar(config).map_or(true, has_folder)
     }
 
     /// Fetches the minion's pillar anew. That is also how its grains reach the master's cache.
-    pub(crate) fn refresh_pillar(&self) -> io::Result<Packed> {
+    pub(crate) fn refresh_pillar(&self) -> io::Result<Arc<Pillar>> {
         let mut known = self
             .remote
             .as_ref()
             .map(|remote| remote.master.known_grains.lock());
+        let generation = self.slot().generation();
         let grains = self.minion.grains();
-        let pillar = self.compile(
-            &grains,
-            PillarOrder {
-                is_refresh: true,
-                ..PillarOrder::default()
-            },
-        )?;
-        if let Some(errors) = pillar.view().get("_errors") {
-            error!("the pillar failed to render: {errors:?}");
-        }
-        self.minion.set_pillar(pillar.clone());
+        let order = PillarOrder {
+            is_refresh: true,
+            ..PillarOrder::default()
+        };
+        let pillar = self.slot().keep(self.compile(&grains, order)?, generation);
         if let Some(known) = &mut known {
             **known = Some(grains);
         }
         Ok(pillar)
     }
 
-    /// Whether the master has been sent the current grains, or is being sent some.
+    /// Refreshes this master's pillar now, and each other master's before its next job.
+    pub(crate) fn refresh_every_pillar(&self) -> io::Result<()> {
+        for master in self.remote.iter().flat_map(|remote| remote.other_masters()) {
+            master.pillar.outdate();
+        }
+        self.refresh_pillar().map(drop)
+    }
+
+    /// Whether the pillar is current and the master has the current grains, or a refresh is under way.
     pub(crate) fn is_up_to_date(&self) -> bool {
         let known = self
             .remote
             .as_ref()
             .and_then(|remote| remote.master.known_grains.try_lock());
-        known.is_none_or(|known| known.as_ref() == Some(&self.minion.grains()))
+        known.is_none_or(|known| {
+            known.as_ref() == Some(&self.minion.grains()) && self.slot().current().is_some()
+        })
     }
 
     /// A fresh pillar, which the minion does not keep.
     pub(crate) fn pillar_to_order(&self, order: PillarOrder) -> io::Result<Packed> {
-        self.compile(&self.minion.grains(), order)
+        self.compile(&self.minion.grains.with_names(self.minion), order)
     }
 
     fn compile(&self, grains: &Packed, order: PillarOrder) -> io::Result<Packed> {
@@ -205,10 +297,7 @@ impl<'a> Source<'a> {
         }
         let load = Fields::new()
             .with("grains", grains)
-            .with(
-                "saltenv",
-                order.saltenv.as_ref().or(settings.saltenv.as_ref()),
-            )
+            .with("saltenv", &settings.saltenv)
             .with(
                 "pillarenv",
                 order.pillarenv.as_ref().or(settings.pillarenv.as_ref()),
@@ -230,16 +319,18 @@ impl<'a> Source<'a> {
             self.minion.id().clone(),
             grains.view().as_map().into_iter().flatten().collect(),
         );
-        (order.saltenv, order.pillarenv, order.overrides) = (
-            wanted.saltenv.or(self.minion.settings.saltenv.clone()),
-            wanted.pillarenv,
-            wanted.overrides,
-        );
+        order.saltenv = self.minion.settings.saltenv.clone();
+        order.pillarenv = wanted.pillarenv;
+        order.overrides = wanted.overrides;
         compiler
             .map_err(io::Error::other)?
             .compile(order)
             .map_err(io::Error::other)
     }
+}
+
+fn at_master(master: &impl std::fmt::Display, fault: Fault) -> io::Error {
+    io::Error::other(format!("the master at {master}: {fault}"))
 }
 
 /// A leading `|` keeps a master from reading `?saltenv=` in the name.

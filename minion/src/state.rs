@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use salt_rs_model::{Config, ConfigError, MinionId, Packed};
+use salt_rs_model::{Config, MinionId, Packed};
 
+use crate::MinionError;
 use crate::extensions::Extensions;
 use crate::grains::{Grains, HostNames};
 use crate::id::Id;
 use crate::jobs::Running;
+use crate::pillar::PillarSlot;
 use crate::settings::Settings;
 
 pub(crate) struct Minion {
@@ -18,21 +19,25 @@ pub(crate) struct Minion {
     pub(crate) grains: Grains,
     pub(crate) extensions: Extensions,
     pub(crate) running: Arc<Running>,
+    /// For a call that has no master.
+    pub(crate) masterless_pillar: PillarSlot,
     id: Id,
-    pillar: Mutex<Option<Packed>>,
 }
 
 impl Minion {
-    /// It reads the `minion_id` file, and nothing else yet.
-    pub(crate) fn new(config: Config) -> Result<Self, ConfigError> {
-        let settings = Settings::from_config(&config)?;
+    /// It reads the `minion_id` and `grains` files, and nothing else yet.
+    pub(crate) fn new(config: Config) -> Result<Self, MinionError> {
+        let id = Id::from_config(&config)?;
+        let mut names = HostNames::from_config(&config)?;
+        let settings = Settings::from_config(&config, || id.settled(&names))?;
+        names.remember_in(settings.own_dir("names"));
         Ok(Self {
-            names: HostNames::from_config(&config)?,
             grains: Grains::from_config(&config)?,
             extensions: Extensions::new(&config, &settings)?,
             running: Arc::default(),
-            id: Id::from_config(&config)?,
-            pillar: Mutex::default(),
+            masterless_pillar: PillarSlot::default(),
+            id,
+            names,
             settings,
             config,
         })
@@ -44,22 +49,12 @@ impl Minion {
 
     /// The id, kept from now on.
     pub(crate) fn settled_id(&self) -> &MinionId {
-        self.id.settle(&self.names);
-        self.id()
+        self.id.settled(&self.names)
     }
 
     /// The first use collects them, and so blocks.
     pub(crate) fn grains(&self) -> Packed {
         self.grains.get(self)
-    }
-
-    /// The last that was fetched.
-    pub(crate) fn pillar(&self) -> Option<Packed> {
-        self.pillar.lock().clone()
-    }
-
-    pub(crate) fn set_pillar(&self, pillar: Packed) {
-        *self.pillar.lock() = Some(pillar);
     }
 }
 

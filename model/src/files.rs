@@ -36,7 +36,7 @@ pub fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// The same, but fails with [`ErrorKind::AlreadyExists`] if there is a file.
+/// Like [`replace`], but fails with [`ErrorKind::AlreadyExists`] if there is a file.
 pub fn create(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     stage(path, contents, mode)?.persist_noclobber(path)?;
     Ok(())

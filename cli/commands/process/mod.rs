@@ -21,6 +21,7 @@ use crate::logging::Log;
 pub(super) struct Service {
     account: Account,
     pid_file: PathBuf,
+    is_pid_file_from_flag: bool,
 }
 
 impl Service {
@@ -40,7 +41,19 @@ impl Service {
         log.file()
             .map_or(Ok(()), |path| account.prepare_log(path))?;
         log.install();
-        Ok(Self { account, pid_file })
+        Ok(Self {
+            account,
+            pid_file,
+            is_pid_file_from_flag: flags.pid_file.is_some(),
+        })
+    }
+
+    /// Moves the pid file to where `place` says, unless the command line has named it.
+    pub(super) fn moving_pid_file(mut self, place: impl FnOnce(PathBuf) -> PathBuf) -> Self {
+        if !self.is_pid_file_from_flag {
+            self.pid_file = place(self.pid_file);
+        }
+        self
     }
 
     /// Makes the daemon's folders and its pid file, and gives up root.

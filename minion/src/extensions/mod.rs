@@ -2,15 +2,17 @@
 
 mod sync;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Config, ConfigError, Map, Value};
+use salt_rs_model::{Config, ConfigError, Map, Value, files, text};
 use tracing::error;
 
 pub(crate) use sync::{Choice, KINDS};
 
+use crate::guards::ProgramGuards;
 use crate::settings::Settings;
 use salt_rs_process::{self as process, Control, MAX_OUTPUT_BYTES, Options};
 
@@ -19,8 +21,12 @@ pub(crate) const MODULES: &str = "modules";
 /// How much of a program's stderr a message quotes.
 const QUOTED_CHARS: usize = 2000;
 
+/// The grains of each program, by its name.
+pub(crate) type ProgramGrains = std::collections::BTreeMap<String, Map>;
+
 pub(crate) struct Extensions {
     dir: PathBuf,
+    guards: ProgramGuards,
     grain_timeout: Duration,
     module_timeout: Duration,
     removes_others: bool,
@@ -36,6 +42,7 @@ impl Extensions {
         };
         Ok(Self {
             dir: settings.own_dir("extensions"),
+            guards: ProgramGuards(settings.own_dir("grain-guards")),
             grain_timeout: seconds("grain_timeout", 10.0)?,
             module_timeout: seconds("module_timeout", 300.0)?,
             removes_others: config.flag("clean_dynamic_modules")?.unwrap_or(true),
@@ -44,55 +51,73 @@ impl Extensions {
     }
 
     /// The programs of one kind, each with its file's name less the extension. Sorted.
-    pub(crate) fn installed(&self, kind: &str) -> Vec<(String, PathBuf)> {
-        let files = self
-            .dir
-            .join(kind)
+    pub(crate) fn installed(&self, kind: &str) -> io::Result<Vec<(String, PathBuf)>> {
+        let dir = self.dir.join(kind);
+        let entries = dir
             .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut programs = Vec::from_iter(
-            files.filter_map(|file| Some((stem(file.file_name().to_str()?)?.into(), file.path()))),
-        );
+            .and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = files::if_present(entries).map_err(files::naming(&dir))?;
+        let program =
+            |file: std::fs::DirEntry| Some((stem(file.file_name().to_str()?)?.into(), file.path()));
+        let mut programs = Vec::from_iter(entries.into_iter().flatten().filter_map(program));
         programs.sort_unstable();
-        programs
+        Ok(programs)
     }
 
-    /// What each grain program gives. They run side by side, and a broken one is left out.
-    pub(crate) fn grains(&self, core: &Map) -> Vec<Map> {
-        let (programs, input) = (self.installed(GRAINS), &Value::from(core.clone()));
-        let grains_of = |(name, path): &(String, PathBuf)| {
-            let grains = match run(path, &[], input, self.grain_timeout, &Control::default()) {
-                Ok((Value::Map(grains), 0)) => Ok(grains),
-                Ok((_, 0)) => Err("its JSON is not an object".into()),
-                Ok((_, code)) => Err(format!("it exited with {code}")),
-                Err(problem) => Err(problem),
-            };
-            grains
-                .inspect_err(|problem| error!("left out the custom grain '{name}': {problem}"))
-                .ok()
+    /// What each grain program gives, by its name. They run side by side, and one that fails keeps
+    /// what it gave `before`, or else the guards that it last set.
+    pub(crate) fn grains(&self, core: &Map, mut before: ProgramGrains) -> ProgramGrains {
+        let programs = match self.installed(GRAINS) {
+            Ok(programs) => programs,
+            Err(error) => {
+                error!("cannot run the custom grains: {error}");
+                return before;
+            }
         };
-        let batches = programs.chunks(16).flat_map(|batch| {
+        let input = &Value::from(core.clone());
+        let grains_of = |path| match run(path, &[], input, self.grain_timeout, &Control::default())?
+        {
+            (Value::Map(grains), 0) => Ok(grains),
+            (_, 0) => Err("its JSON is not an object".into()),
+            (_, code) => Err(format!("it exited with {code}")),
+        };
+        let outcomes = programs.chunks(16).flat_map(|batch| {
             std::thread::scope(|scope| {
-                let start = |program| {
-                    std::thread::Builder::new().spawn_scoped(scope, move || grains_of(program))
-                };
-                let threads = Vec::from_iter(batch.iter().map(start));
-                Vec::from_iter(
-                    threads
-                        .into_iter()
-                        .filter_map(|thread| thread.ok()?.join().ok()?),
-                )
+                let threads = Vec::from_iter(batch.iter().map(|(_, path)| {
+                    std::thread::Builder::new().spawn_scoped(scope, move || grains_of(path))
+                }));
+                Vec::from_iter(threads.into_iter().map(|thread| {
+                    (thread
+                        .map_err(|error| format!("cannot start a thread: {error}"))?
+                        .join())
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                }))
             })
         });
-        batches.collect()
+        let mut found = ProgramGrains::new();
+        for ((name, _), outcome) in programs.iter().zip(outcomes) {
+            match (outcome, before.remove(name)) {
+                (Ok(grains), _) => {
+                    self.guards.remember(name, &grains);
+                    found.insert(name.clone(), grains);
+                }
+                (Err(problem), Some(earlier)) => {
+                    error!("the custom grain '{name}' stays as it was: {problem}");
+                    found.insert(name.clone(), earlier);
+                }
+                (Err(problem), None) => {
+                    error!("left out the custom grain '{name}': {problem}");
+                    let guards = self.guards.recall(name);
+                    found.extend((!guards.is_empty()).then(|| (name.clone(), guards)));
+                }
+            }
+        }
+        found
     }
 
-    pub(crate) fn module(&self, name: &str) -> Option<PathBuf> {
-        self.installed(MODULES)
-            .into_iter()
-            .find_map(|(own, path)| (own == name).then_some(path))
+    pub(crate) fn module(&self, name: &str) -> io::Result<Option<PathBuf>> {
+        let mut modules = self.installed(MODULES)?.into_iter();
+        Ok(modules.find_map(|(own, path)| (own == name).then_some(path)))
     }
 
     /// The module's JSON, and its exit status.
@@ -151,7 +176,8 @@ fn run(
     } else {
         format!(": {said}")
     };
-    match serde_json::from_str(finished.stdout.text.trim_start_matches('\u{feff}')) {
+    let printed = (finished.stdout.binary.as_deref()).unwrap_or(finished.stdout.text.as_bytes());
+    match text::decode(printed).and_then(|json| Ok(serde_json::from_str(&json)?)) {
         Ok(value) => Ok((value, code)),
         Err(_) if code != 0 => Err(format!("it exited with {code}{said}")),
         Err(error) => Err(format!("it did not print JSON ({error}){said}")),

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use salt_rs_model::files;
+use salt_rs_model::{files, text};
 use tracing::warn;
 
 use super::{Extensions, GRAINS, MODULES, stem};
@@ -139,7 +139,7 @@ impl Extensions {
             kept.push(target);
         }
         for (_, path) in self
-            .installed(kind)
+            .installed(kind)?
             .into_iter()
             .filter(|(_, path)| self.removes_others && !kept.contains(path))
         {
@@ -172,14 +172,17 @@ fn install(
         .download(environment, path, &checksum, &staged)
         .and_then(|()| staged.read_to_end(&mut contents))
         .map_err(files::naming(target))?;
-    let contents = as_saved_on_unix(contents);
+    let contents = as_runnable(path, contents);
     if !process::is_script_or_program(path, &contents) {
         let needs = if cfg!(windows) {
             "end in .exe, .bat, .cmd or .ps1"
         } else {
             "be a binary, or start with #!"
         };
-        warn!("skipped salt://{path}: to run here it must {needs}");
+        match text::decode(&contents) {
+            Ok(_) => warn!("skipped salt://{path}: to run here it must {needs}"),
+            Err(error) => warn!("skipped salt://{path}: to run here it must {needs}, and {error}"),
+        }
         return Ok(None);
     }
     let is_changed = fs::read(target).ok().as_ref() != Some(&contents);
@@ -189,17 +192,19 @@ fn install(
     Ok(Some(is_changed))
 }
 
-/// A kernel finds no interpreter behind a BOM, or before a carriage return.
-fn as_saved_on_unix(contents: Vec<u8>) -> Vec<u8> {
-    let script = str::from_utf8(&contents)
-        .ok()
-        .map(|text| text.trim_start_matches('\u{feff}'));
-    match script
-        .filter(|text| text.starts_with("#!"))
-        .map(|text| (text, text.split('\n').next()))
-    {
-        Some((text, Some(first))) if first.ends_with('\r') => text.replace("\r\n", "\n").into(),
-        Some((text, _)) => text.into(),
-        None => contents,
+/// Neither a kernel nor `cmd.exe` reads a byte order mark, and a kernel finds no interpreter before a
+/// carriage return. What is no such script stays as it is.
+fn as_runnable(name: &str, contents: Vec<u8>) -> Vec<u8> {
+    let Ok(script) = text::decode(&contents) else {
+        return contents;
+    };
+    let name = name.to_ascii_lowercase();
+    let first_line = script.split('\n').next().unwrap_or_default();
+    if first_line.starts_with("#!") && first_line.ends_with('\r') {
+        script.replace("\r\n", "\n").into()
+    } else if first_line.starts_with("#!") || name.ends_with(".bat") || name.ends_with(".cmd") {
+        script.into_owned().into()
+    } else {
+        contents
     }
 }

@@ -34,14 +34,17 @@ pub(super) fn usage(name: &str, parameters: &str) -> String {
 }
 
 impl Arguments {
-    pub(super) fn bind(parameters: &str, given: &[Value]) -> Result<Self, Failure> {
+    pub(super) fn bind(
+        parameters: &str,
+        values: Vec<Value>,
+        keywords: Map,
+    ) -> Result<Self, Failure> {
         let parameters = Vec::from_iter(parameters.split_whitespace());
         let names = || {
             parameters
                 .iter()
                 .map(|parameter| parameter.trim_end_matches('?'))
         };
-        let (values, keywords) = split(given);
         let (mut bound, mut unknown) = (Self::default(), Vec::new());
 
         let (count, mut values) = (values.len(), values.into_iter());
@@ -115,6 +118,11 @@ impl Arguments {
         self.text(name)?.ok_or_else(|| Self::invalid(name, "text"))
     }
 
+    /// `None` for empty text too, which Salt's functions take for no value.
+    pub(super) fn nonempty_text(&self, name: &str) -> Result<Option<String>, Failure> {
+        Ok(self.text(name)?.filter(|text| !text.is_empty()))
+    }
+
     /// A list, or text with commas.
     pub(super) fn texts(&self, name: &str) -> Result<Vec<String>, Failure> {
         let texts: Option<Vec<_>> = self
@@ -168,15 +176,12 @@ impl Arguments {
     }
 
     pub(super) fn delimiter(&self) -> Result<String, Failure> {
-        Ok(self
-            .text("delimiter")?
-            .filter(|text| !text.is_empty())
-            .unwrap_or_else(|| ":".into()))
+        Ok((self.nonempty_text("delimiter")?).unwrap_or_else(|| ":".into()))
     }
 }
 
 /// Keywords come in a marked map, or from Salt's Python clients as `name=value`.
-fn split(given: &[Value]) -> (Vec<Value>, Map) {
+pub(super) fn split(given: &[Value]) -> (Vec<Value>, Map) {
     let (mut values, mut keywords) = (Vec::new(), Map::default());
     for value in given {
         match (value, value.as_str().and_then(split_keyword)) {
@@ -200,7 +205,8 @@ mod tests {
 
     fn bind(parameters: &str, line: &str) -> Result<Arguments, Failure> {
         let words = Vec::from_iter(line.split_whitespace().map(String::from));
-        Arguments::bind(parameters, &salt_rs_model::args::from_words(&words, &[]))
+        let (values, keywords) = split(&salt_rs_model::args::from_words(&words, &[]));
+        Arguments::bind(parameters, values, keywords)
     }
 
     #[test]

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use salt_rs_model::{Map, Value};
 
-use super::permissions::allows_command;
 use super::{Arguments, Call, Failure, Function, Outcome, Reply, function};
+use crate::guards;
 use salt_rs_process::{self as process, MAX_OUTPUT_BYTES, Options, Output};
 
 /// `output_loglevel` is here because nothing is logged at any level.
@@ -46,7 +46,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "cmd.retcode",
         PARAMETERS,
         "Runs a command, and returns its exit status.",
-        |call| run(call, true, |ran| Value::Int(ran.code.into())),
+        |call| run(call, true, |ran| ran.code_value()),
     ),
     function(
         "cmd.run_all",
@@ -56,7 +56,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             run(call, false, |ran| {
                 let all = Map::default()
                     .with("pid", ran.pid as usize)
-                    .with("retcode", Value::Int(ran.code.into()));
+                    .with("retcode", ran.code_value());
                 all.with("stdout", ran.stdout)
                     .with("stderr", ran.stderr)
                     .into()
@@ -68,10 +68,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
 #[derive(Default)]
 struct Ran {
     pid: u32,
-    code: i64,
+    /// `None` while it runs in the background.
+    code: Option<i64>,
     stdout: String,
     stderr: String,
     is_cut: bool,
+}
+
+impl Ran {
+    fn code_value(&self) -> Value {
+        self.code.map(|code| Value::Int(code.into())).into()
+    }
 }
 
 fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome {
@@ -98,7 +105,12 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
             }
             .into()
         }),
-        merges_stderr: args.flag("redirect_stderr", merges_stderr)?,
+        merges_stderr: match call.name {
+            "cmd.run" | "cmd.shell" | "cmd.run_all" => {
+                args.flag("redirect_stderr", merges_stderr)?
+            }
+            _ => merges_stderr,
+        },
         timeout: args.seconds("timeout")?.filter(|time| !time.is_zero()),
     };
     let (command, line) = command(call)?;
@@ -109,12 +121,11 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
         ran.pid = process::run_in_background(command).map_err(cannot_start)?;
     } else {
         let finished = process::run(command, options, call.control).map_err(cannot_start)?;
-        (ran.pid, ran.code) = (
-            finished.pid,
-            finished
-                .code
-                .map_or(1, |code| if successes.contains(&code) { 0 } else { code }),
-        );
+        ran.pid = finished.pid;
+        ran.code = Some(match finished.code {
+            Some(code) if successes.contains(&code) => 0,
+            code => code.unwrap_or(1),
+        });
         ran.is_cut = (finished.stdout.is_cut || finished.stderr.is_cut)
             && !hides
             && call.name != "cmd.retcode";
@@ -133,11 +144,8 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
         }
     }
     // Output that was cut short must not pass for the whole.
-    let retcode = if ignores_code || ran.code == 0 {
-        ran.is_cut.into()
-    } else {
-        ran.code
-    };
+    let retcode =
+        (ran.code.filter(|code| *code != 0 && !ignores_code)).unwrap_or(ran.is_cut.into());
     Ok(Reply {
         retcode,
         value: shape(ran),
@@ -173,13 +181,18 @@ fn command(call: &Call<'_>) -> Result<(Command, String), Failure> {
         words.join(" "),
         args.text("shell")?.unwrap_or_else(process::default_shell),
     );
-    if !allows_command(call, &line) {
-        return Err(Failure::failed(format!(
-            "The shell command \"{line}\" is not permitted"
-        )));
-    }
+    guards::check_command(call.minion, call.source, &line)?;
     let is_list = matches!(given, Value::List(_));
-    let mut command = match args.flag("python_shell", !is_list || call.name == "cmd.shell")? {
+    // What a mine function runs may hold text from grains or pillar, so Salt gives it no shell.
+    let may_have_shell = !call.is_nested || !call.minion.settings.is_cmd_safe;
+    let has_shell_by_default = may_have_shell && !is_list;
+    let mut command = match args.flag(
+        "python_shell",
+        has_shell_by_default || call.name == "cmd.shell",
+    )? {
+        true if is_list => {
+            return Err(Arguments::invalid("cmd", "one line, to go through a shell"));
+        }
         true => process::in_shell(&shell, &line),
         false if is_list => {
             let mut command = Command::new(&words[0]);
@@ -190,39 +203,38 @@ fn command(call: &Call<'_>) -> Result<(Command, String), Failure> {
             .ok_or_else(|| Arguments::invalid("cmd", "a command with its quotes closed"))?,
     };
     let mut home = std::env::home_dir();
-    if let Some(user) = args.text("runas")?.filter(|user| !user.is_empty()) {
+    if let Some(user) = args.nonempty_text("runas")? {
         (command, home) = process::as_user(command, &user, &shell)
             .map(|(command, home)| (command, Some(home)))?;
     }
-    command.current_dir(
-        match args
-            .text("cwd")?
-            .filter(|cwd| !cwd.is_empty())
-            .map(PathBuf::from)
-        {
-            Some(cwd) if cwd.is_absolute() && cwd.is_dir() => cwd,
-            Some(cwd) => {
-                return Err(Failure::failed(format!(
-                    "Specified cwd '{}' either not absolute or does not exist",
-                    cwd.display()
-                )));
-            }
-            None => home
-                .filter(|home| home.read_dir().is_ok())
-                .unwrap_or_else(|| std::path::MAIN_SEPARATOR_STR.into()),
-        },
-    );
+    command.current_dir(match args.nonempty_text("cwd")?.map(PathBuf::from) {
+        Some(cwd) if cwd.is_absolute() && cwd.is_dir() => cwd,
+        Some(cwd) => {
+            return Err(Failure::failed(format!(
+                "Specified cwd '{}' either not absolute or does not exist",
+                cwd.display()
+            )));
+        }
+        None => home
+            .filter(|home| home.read_dir().is_ok())
+            .unwrap_or_else(|| std::path::MAIN_SEPARATOR_STR.into()),
+    });
     set_environment(&mut command, args)?;
     Ok((command, line))
 }
 
 fn set_environment(command: &mut Command, args: &Arguments) -> Result<(), Failure> {
+    // With `runas` these are the user's login environment, which outranks both steps below.
+    let login = Vec::from_iter(
+        (command.get_envs()).filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
+    );
     if args.flag("clean_env", false)? {
         command.env_clear();
     }
     if args.flag("reset_system_locale", true)? && cfg!(unix) {
         command.envs(LOCALE.split_whitespace().map(|name| (name, "C")));
     }
+    command.envs(login);
     let bad = || {
         Arguments::invalid(
             "env",
@@ -239,7 +251,7 @@ fn set_environment(command: &mut Command, args: &Arguments) -> Result<(), Failur
             command.env(name.scalar_text().ok_or_else(bad)?, value.ok_or_else(bad)?);
         }
     }
-    if let Some(first) = args.text("prepend_path")? {
+    if let Some(first) = args.nonempty_text("prepend_path")? {
         let own = command
             .get_envs()
             .find_map(|(name, value)| value.filter(|_| name == "PATH").map(Into::into));

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use salt_rs_model::{Value, files};
+use salt_rs_model::{Value, files, text};
 
 use super::{Arguments, Call, Failure, Function, Outcome, function, reply};
 use salt_rs_process::MAX_OUTPUT_BYTES;
@@ -27,12 +27,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "saltenv? prefix?",
         "The files of an environment.",
         |call| {
-            let environment = call
-                .args
-                .text("saltenv")?
-                .unwrap_or_else(|| call.minion.settings.environment().into());
             reply(Value::from_iter(call.source.list(
-                &environment,
+                &environment(call)?,
                 &call.args.text("prefix")?.unwrap_or_default(),
             )?))
         },
@@ -45,13 +41,26 @@ fn locate(call: &Call<'_>) -> Result<(String, String), Failure> {
     let name = url
         .strip_prefix("salt://")
         .ok_or_else(|| Arguments::invalid("path", "a salt:// URL"))?;
-    let (name, named) = name
-        .split_once("?saltenv=")
-        .map_or((name, None), |(name, named)| (name, Some(named.into())));
-    let environment = named
-        .or(call.args.text("saltenv")?)
-        .unwrap_or_else(|| call.minion.settings.environment().into());
-    Ok((environment, name.into()))
+    // After a leading `|`, a `?` is part of the name.
+    if let Some(name) = name.strip_prefix('|') {
+        return Ok((environment(call)?, name.into()));
+    }
+    match name.split_once('?') {
+        None => Ok((environment(call)?, name.into())),
+        Some((name, query)) => match query.strip_prefix("saltenv=") {
+            Some("") => Ok((environment(call)?, name.into())),
+            Some(named) if !named.contains('&') => Ok((named.into(), name.into())),
+            _ => Err(Arguments::invalid(
+                "path",
+                "a URL with nothing but saltenv=NAME after its '?'",
+            )),
+        },
+    }
+}
+
+fn environment(call: &Call<'_>) -> Result<String, Failure> {
+    let given = call.args.nonempty_text("saltenv")?;
+    Ok(given.unwrap_or_else(|| call.minion.settings.environment().into()))
 }
 
 fn get_file(call: &Call<'_>) -> Outcome {
@@ -94,7 +103,7 @@ fn get_text(call: &Call<'_>) -> Outcome {
     let Some(checksum) = call.source.checksum(&environment, &name)? else {
         return reply(false);
     };
-    let (mut file, mut text) = (tempfile::tempfile()?, String::new());
+    let mut file = tempfile::tempfile()?;
     call.source
         .download(&environment, &name, &checksum, &file)?;
     if file.metadata()?.len() > MAX_OUTPUT_BYTES as u64 {
@@ -104,7 +113,8 @@ fn get_text(call: &Call<'_>) -> Outcome {
         ))
         .into());
     }
-    file.read_to_string(&mut text)
-        .map_err(files::naming(Path::new(&name)))?;
-    reply(text)
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let text = text::decode(&bytes).map_err(files::naming(Path::new(&name)))?;
+    reply(text.into_owned())
 }

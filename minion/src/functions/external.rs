@@ -14,22 +14,20 @@ pub(super) fn run(call: &Call<'_>) -> Outcome {
     let is_name = function.starts_with(char::is_alphabetic)
         && function.chars().all(|c| c.is_alphanumeric() || c == '_');
     let program =
-        (call.minion.extensions.module(module).filter(|_| is_name)).ok_or(Failure::Unknown)?;
+        (call.minion.extensions.module(module)?.filter(|_| is_name)).ok_or(Failure::Unknown)?;
 
-    let word = |value: &Value| {
-        value.as_str().map_or_else(
-            || serde_json::to_string(value).unwrap_or_default(),
-            String::from,
-        )
+    let word = |value: &Value| match value.as_str() {
+        Some(text) => Ok(text.to_owned()),
+        None => serde_json::to_string(value)
+            .map_err(|error| Failure::Invalid(format!("an argument has no JSON form: {error}"))),
     };
     let mut words = vec![function.to_owned()];
-    words.extend(call.args.rest.iter().map(word));
-    words.extend(
-        call.args
-            .keywords
-            .iter()
-            .map(|(name, value)| format!("{}={}", word(name), word(value))),
-    );
+    for value in &call.args.rest {
+        words.push(word(value)?);
+    }
+    for (name, value) in call.args.keywords.iter() {
+        words.push(format!("{}={}", word(name)?, word(value)?));
+    }
     if words.iter().any(|word| word.len() > MAX_WORD_BYTES) {
         return Err(Failure::Invalid(format!(
             "an argument is larger than the limit of {} KiB",

@@ -6,10 +6,15 @@ use salt_rs_targeting::{filter_by, follow_path};
 use tracing::warn;
 
 use super::{Call, Failure, Function, Outcome, function, reply};
+use crate::grains::HostNames;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("grains.items", "", "Every grain.", |call| {
-        reply(call.minion.grains().view())
+        let grains = call.minion.grains();
+        if !call.minion.names.are_known() {
+            warn!("DNS has not answered yet, so fqdn and the grains like it may change");
+        }
+        reply(grains.view())
     })
     .instant(),
     function("grains.ls", "", "The grains' names.", |call| {
@@ -34,7 +39,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "grains.item",
         "*args default? delimiter?",
         "The values at several paths.",
-        |call| item(call, &call.minion.grains()),
+        |call| {
+            let paths = Vec::from_iter(call.args.rest.iter().filter_map(Value::scalar_text));
+            item(call, &grains_for(call, &paths)?, call.args.given("default"))
+        },
     )
     .instant(),
     function(
@@ -72,9 +80,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
                         .cloned()
                         .unwrap_or_else(|| usual.into())
                 });
-            let grains = call.minion.grains();
-            let value =
-                follow_path(grains.view(), &grain.scalar_text().unwrap_or_default(), ":").into();
+            let path = grain.scalar_text().unwrap_or_default();
+            let grains = grains_for(call, std::slice::from_ref(&path))?;
+            let value = follow_path(grains.view(), &path, ":").into();
             let chosen = filter_by(
                 &call.args.map("lookup_dict")?,
                 &value,
@@ -158,14 +166,21 @@ pub(super) fn names(data: &Packed, is_sorted: bool) -> Value {
     Value::List(names)
 }
 
-pub(super) fn item(call: &Call<'_>, data: &Packed) -> Outcome {
-    let (default, delimiter) = (
-        call.args
-            .get("default")
-            .cloned()
-            .unwrap_or_else(|| "".into()),
-        call.args.delimiter()?,
-    );
+/// The grains, once DNS has answered if any of `paths` needs it.
+fn grains_for(call: &Call<'_>, paths: &[String]) -> Result<Packed, Failure> {
+    let delimiter = call.args.delimiter()?;
+    let mut names = paths
+        .iter()
+        .filter_map(|path| path.split(&delimiter).next());
+    Ok(match names.any(HostNames::gives_grain) {
+        true => call.minion.grains.with_names(call.minion),
+        false => call.minion.grains(),
+    })
+}
+
+pub(super) fn item(call: &Call<'_>, data: &Packed, default: Option<&Value>) -> Outcome {
+    let default = default.cloned().unwrap_or_else(|| "".into());
+    let delimiter = call.args.delimiter()?;
     let entry = |key: &Value| {
         let path = key
             .scalar_text()
@@ -186,12 +201,9 @@ pub(super) fn item(call: &Call<'_>, data: &Packed) -> Outcome {
 }
 
 fn at_key(call: &Call<'_>) -> Result<Option<Value>, Failure> {
-    Ok(follow_path(
-        call.minion.grains().view(),
-        &call.args.required_text("key")?,
-        &call.args.delimiter()?,
-    )
-    .map(Value::from))
+    let key = call.args.required_text("key")?;
+    let grains = grains_for(call, std::slice::from_ref(&key))?;
+    Ok(follow_path(grains.view(), &key, &call.args.delimiter()?).map(Value::from))
 }
 
 fn get(call: &Call<'_>) -> Outcome {
@@ -215,7 +227,7 @@ fn write(call: &Call<'_>, grains: &Map, removes_nulls: bool) -> Result<(), Failu
         .map_err(Failure::Failed)?;
     if call.source.has_master()
         && call.args.flag("refresh_pillar", true)?
-        && let Err(error) = call.source.refresh_pillar()
+        && let Err(error) = call.source.refresh_every_pillar()
     {
         warn!("the new grains are saved, and have not reached the master: {error}");
     }
@@ -252,14 +264,18 @@ fn placed(
             }
             Value::Map(map) => map.with(name, value).into(),
             Value::List(mut items) => {
-                let has_name = |item: &&mut Value| {
+                let has_name = |item: &Value| {
                     item.as_str() == Some(name)
                         || item.as_map().is_some_and(|map| map.at(name).is_some())
                 };
-                match items.iter_mut().find(has_name) {
-                    Some(Value::Map(map)) => drop(map.insert(name, &value)),
-                    Some(item) => *item = entry(),
-                    None => items.push(entry()),
+                if !items.iter().any(has_name) {
+                    items.push(entry());
+                }
+                for item in items.iter_mut().filter(|item| has_name(item)) {
+                    match item {
+                        Value::Map(map) => drop(map.insert(name, &value)),
+                        item => *item = entry(),
+                    }
                 }
                 Value::List(items)
             }

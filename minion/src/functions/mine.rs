@@ -1,10 +1,15 @@
 //! `mine.*`: results that the master keeps for other minions.
 
-use salt_rs_model::args::KEYWORDS_MARK;
+use std::io;
+
 use salt_rs_model::{Fields, Map, Value};
 use tracing::error;
 
-use super::{Call, Failure, Function, Outcome, function, reply};
+use super::{Call, Failure, Function, Outcome, Reply, function, reply};
+use crate::link::acknowledged;
+use crate::mine_definitions::{Definition, MINE_FUNCTIONS, by_name};
+use crate::pillar::Pillar;
+use crate::source::Source;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function(
@@ -18,11 +23,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "name *args **kwargs",
         "Runs one function, and sends its result.",
         |call| {
-            let (name, entry) = (
-                call.args.required_text("name")?,
-                Entry::new(call.args.rest.clone(), call.args.keywords.clone()),
-            );
-            let result = entry.run(call, &name).map_err(Failure::Failed)?;
+            let name = call.args.required_text("name")?;
+            let definition = Definition::new(&call.args.rest, call.args.keywords.clone());
+            let result = run(call, &name, definition).map_err(Failure::Failed)?;
             store(call, Map::default().with(&name, result), false)
         },
     ),
@@ -37,16 +40,16 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "fun",
         "Removes one result of this minion's.",
         |call| {
-            tell(
-                call,
-                "_mine_delete",
-                Fields::new().with("fun", call.args.value("fun")),
-            )
+            let load = Fields::new().with("fun", call.args.required_text("fun")?);
+            change(call, |master| master.tell("_mine_delete", load.clone()))
         },
     ),
-    function("mine.flush", "", "Removes all of them.", |call| {
-        tell(call, "_mine_flush", Fields::new())
-    }),
+    function(
+        "mine.flush",
+        "",
+        "Removes every result of this minion's.",
+        |call| change(call, flush),
+    ),
     function(
         "mine.valid",
         "",
@@ -55,164 +58,126 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-/// How to call one function, and who may see the result.
-struct Entry {
-    function: Option<String>,
-    arguments: Vec<Value>,
-    keywords: Map,
-    audience: Map,
+/// The result of one function, as the mine holds it.
+fn run(call: &Call<'_>, name: &str, definition: Definition) -> Result<Value, String> {
+    let function = definition.function.as_deref().unwrap_or(name);
+    if function.starts_with("mine.") {
+        return Err(format!("{function} cannot be a mine function"));
+    }
+    let value = (call.run_nested(function, definition.arguments, definition.keywords))
+        .map_err(|failure| failure.describe(function))?
+        .value;
+    Ok(match definition.audience {
+        Some(audience) => (audience.with("__data__", value))
+            .with("__saltmine_acl__", 1)
+            .into(),
+        None => value,
+    })
 }
 
-impl Entry {
-    fn new(arguments: Vec<Value>, mut keywords: Map) -> Self {
-        let mut take = |name: &str| keywords.remove(&name.into()).filter(Value::is_truthy);
-        Self {
-            function: take("mine_function").and_then(|name| name.scalar_text()),
-            audience: ["allow_tgt", "allow_tgt_type"]
-                .into_iter()
-                .filter_map(|name| Some((name, take(name)?)))
-                .collect(),
-            arguments,
-            keywords,
-        }
-    }
-
-    /// A map of keywords, or a list of values and such maps.
-    fn from_definition(definition: &Value) -> Self {
-        let (maps, values): (Vec<_>, Vec<_>) = definition
-            .members()
-            .iter()
-            .partition(|item| item.as_map().is_some());
-        let values = values
-            .into_iter()
-            .filter(|_| matches!(definition, Value::List(_)))
-            .cloned()
-            .collect();
-        Self::new(
-            values,
-            maps.into_iter()
-                .filter_map(Value::as_map)
-                .flat_map(Map::iter)
-                .collect(),
-        )
-    }
-
-    fn run(self, call: &Call<'_>, name: &str) -> Result<Value, String> {
-        let (function, mut arguments) = (self.function.as_deref().unwrap_or(name), self.arguments);
-        if function.starts_with("mine.") {
-            return Err(format!("{function} cannot be a mine function"));
-        }
-        arguments.push(self.keywords.with(KEYWORDS_MARK, true).into());
-        let value = super::run(call.context, function, &arguments)
-            .map_err(|failure| failure.describe(function))?
-            .value;
-        Ok(match self.audience.at("allow_tgt") {
-            Some(_) => self
-                .audience
-                .with("__data__", value)
-                .with("__saltmine_acl__", 1)
-                .into(),
-            None => value,
-        })
-    }
-}
-
-/// From the config, then grains, then pillar. The first that has a name gives its definition.
-fn configured(call: &Call<'_>) -> Result<Map, Failure> {
-    const NAME: &str = "mine_functions";
-    let mut definitions = Map::default();
-    let stored = [call.source.pillar()?, call.minion.grains()]
-        .map(|data| data.view().get(NAME).map(Value::from));
-    for source in stored
-        .iter()
-        .flatten()
-        .chain(call.minion.config.value(NAME))
-    {
-        definitions.extend(as_definitions(source));
-    }
-    Ok(definitions)
-}
-
-/// A list names functions that take no arguments.
-fn as_definitions(given: &Value) -> Map {
-    let entries = |item: &Value| {
-        item.as_map()
-            .cloned()
-            .unwrap_or_else(|| Map::from_iter([(item, Value::Null)]))
-    };
-    given.members().iter().flat_map(entries).collect()
+/// From the config, grains, the master's settings in pillar, and then pillar. The first that has a
+/// name gives its definition.
+fn configured(call: &Call<'_>, pillar: &Pillar) -> Map {
+    let pillar = pillar.data.view();
+    let grains = call.minion.grains();
+    let places = [Some(pillar), pillar.get("master"), Some(grains.view())];
+    let stored = (places.into_iter()).filter_map(|place| place?.get(MINE_FUNCTIONS));
+    let all = (stored.map(Value::from)).chain(call.minion.config.value(MINE_FUNCTIONS).cloned());
+    all.flat_map(|given| by_name(&given)).collect()
 }
 
 fn update(call: &Call<'_>) -> Outcome {
-    let definitions = call
-        .args
-        .get("mine_functions")
-        .map_or_else(|| configured(call), |given| Ok(as_definitions(given)))?;
+    let clears = call.args.flag("clear", false)?;
+    let (definitions, pillar) = match call.args.get(MINE_FUNCTIONS) {
+        Some(given) if given.is_truthy() => (by_name(given), None),
+        _ => {
+            let pillar = call.source.kept_pillar()?;
+            (configured(call, &pillar), Some(pillar))
+        }
+    };
+    let broken_pillar = pillar.filter(|pillar| pillar.has_errors());
+    if clears && broken_pillar.is_some() {
+        return Err(Failure::failed(
+            "the pillar fails to render, so clear=True could remove results that it still defines",
+        ));
+    }
     if definitions.is_empty() {
         return reply(Value::Null);
     }
-    let result = |(name, definition): (&Value, &Value)| {
-        let name = name.scalar_text()?;
-        let value = Entry::from_definition(definition).run(call, &name);
-        Some((
-            name.clone(),
-            value
-                .inspect_err(|why| error!("left '{name}' out of the mine: {why}"))
-                .ok()?,
-        ))
+    let guards = match &broken_pillar {
+        Some(pillar) => pillar.guards()?,
+        None => &[],
     };
-    store(
-        call,
-        definitions.iter().filter_map(result).collect(),
-        call.args.flag("clear", false)?,
-    )
+    let mut results = Map::default();
+    let mut problems = Vec::new();
+    for (name, written) in definitions {
+        let definition = Definition::read(&written);
+        let is_exposed = (guards.iter().filter_map(|set| set.mine_audience(&name)))
+            .any(|earlier| definition.audience.as_ref() != Some(earlier));
+        let name = name.scalar_text().unwrap_or_default();
+        let outcome = match is_exposed {
+            true => Err("its allow_tgt has changed in a pillar that fails to render".into()),
+            false => run(call, &name, definition),
+        };
+        match outcome {
+            Ok(result) => _ = results.insert(name, result),
+            Err(why) => {
+                error!("left '{name}' out of the mine: {why}");
+                problems.push(format!("'{name}' is left out: {why}"));
+            }
+        }
+    }
+    let stored = store(call, results, clears)?;
+    if problems.is_empty() {
+        return Ok(stored);
+    }
+    Ok(Reply {
+        value: format!("The mine is updated in part. {}", problems.join("\n")).into(),
+        retcode: 1,
+    })
 }
 
 fn valid(call: &Call<'_>) -> Outcome {
-    let shown = |(name, definition): (Value, Value)| {
-        let Entry {
-            function,
-            arguments,
-            keywords,
-            ..
-        } = Entry::from_definition(&definition);
-        let keywords = keywords
-            .into_iter()
-            .map(|keyword| Value::from(Map::from_iter([keyword])));
-        super::exists(call.minion, &function.clone().or(name.scalar_text())?).then(
-            || match function {
-                Some(function) => (
-                    name,
-                    Map::default()
-                        .with(
-                            &function,
-                            Value::from_iter(arguments.into_iter().chain(keywords)),
-                        )
-                        .into(),
-                ),
-                None => (name, definition),
-            },
-        )
-    };
-    let definitions = Some(configured(call)?).filter(|definitions| !definitions.is_empty());
-    reply(definitions.map(|definitions| Map::from_iter(definitions.into_iter().filter_map(shown))))
+    let definitions = configured(call, &*call.source.kept_pillar()?);
+    if definitions.is_empty() {
+        return reply(Value::Null);
+    }
+    let mut shown = Map::default();
+    for (name, definition) in definitions {
+        let entry = Definition::read(&definition);
+        let function = entry.function.clone().or(name.scalar_text());
+        if !super::exists(call.minion, &function.unwrap_or_default())? {
+            continue;
+        }
+        let keywords = (entry.keywords.into_iter()).map(|keyword| Map::from_iter([keyword]).into());
+        let arguments = Value::from_iter(entry.arguments.into_iter().chain(keywords));
+        match entry.function {
+            Some(function) => shown.insert(name, Map::default().with(&function, arguments)),
+            None => shown.insert(name, definition),
+        };
+    }
+    reply(shown)
 }
 
 fn store(call: &Call<'_>, data: Map, clears: bool) -> Outcome {
-    tell(
-        call,
-        "_mine",
-        Fields::new().with("data", data).with("clear", clears),
-    )
+    let load = Fields::new().with("data", data).with("clear", clears);
+    change(call, |master| master.tell("_mine", load.clone()))
 }
 
-fn tell(call: &Call<'_>, command: &str, load: Fields) -> Outcome {
-    match call.source.ask(command, load)?.view().as_str() {
-        Some(_) => Err(Failure::failed(
-            "the master could not change the mine; its log says why",
-        )),
-        None => reply(true),
+fn flush(master: &Source<'_>) -> io::Result<()> {
+    if acknowledged(master.ask("_mine_flush", Fields::new())?).is_ok() {
+        return Ok(());
     }
+    // A Python master also says `False` of a mine that was not there. An empty one tells the two apart.
+    let nothing = Fields::new().with("data", Fields::new());
+    master.tell("_mine", nothing)?;
+    master.tell("_mine_flush", Fields::new())
+}
+
+fn change(call: &Call<'_>, send: impl Fn(&Source<'_>) -> io::Result<()> + Sync) -> Outcome {
+    (call.source.for_every_master(send))
+        .map_err(|error| Failure::failed(format!("cannot change the mine: {error}")))?;
+    reply(true)
 }
 
 fn get(call: &Call<'_>) -> Outcome {
@@ -235,7 +200,7 @@ fn get(call: &Call<'_>) -> Outcome {
         found.remove(&call.minion.id().as_str().into());
     }
     // A minion that is called `result` is no verdict.
-    Ok(super::Reply {
+    Ok(Reply {
         value: found.into(),
         retcode: 0,
     })

@@ -9,7 +9,6 @@ mod grains;
 mod key;
 mod mine;
 mod network;
-mod permissions;
 mod pillar;
 mod saltutil;
 mod sync;
@@ -21,7 +20,6 @@ use std::ops::Deref;
 use salt_rs_model::{Map, Value};
 
 use arguments::Arguments;
-pub(crate) use permissions::Permissions;
 
 use crate::source::Source;
 use crate::state::Minion;
@@ -161,6 +159,8 @@ struct Call<'a> {
     context: Context<'a>,
     name: &'a str,
     args: Arguments,
+    /// Whether another function made the call, and not a job.
+    is_nested: bool,
 }
 
 impl<'a> Deref for Call<'a> {
@@ -179,11 +179,19 @@ fn built_in(name: &str) -> Option<&'static Function> {
     all().find(|function| function.name == name)
 }
 
-fn exists(minion: &Minion, name: &str) -> bool {
-    built_in(name).is_some()
-        || name
-            .split_once('.')
-            .is_some_and(|(module, _)| minion.extensions.module(module).is_some())
+fn exists(minion: &Minion, name: &str) -> Result<bool, Failure> {
+    let is_there = match name.split_once('.') {
+        _ if built_in(name).is_some() => true,
+        Some((module, _)) => minion.extensions.module(module)?.is_some(),
+        None => false,
+    };
+    Ok(is_there && minion.settings.modules.allows(name))
+}
+
+/// Whether, in a call, it is meant for the daemon too.
+pub(crate) fn is_refresh(name: &str) -> bool {
+    name.starts_with("saltutil.refresh_")
+        || matches!(name, "saltutil.sync_all" | "saltutil.sync_grains")
 }
 
 pub(crate) fn is_instant(name: &str) -> bool {
@@ -192,7 +200,25 @@ pub(crate) fn is_instant(name: &str) -> bool {
 
 /// `arguments` is a job's `arg`.
 pub(crate) fn run(context: Context<'_>, name: &str, arguments: &[Value]) -> Outcome {
-    if !context.minion.settings.permissions.allows(name) {
+    let (values, keywords) = arguments::split(arguments);
+    dispatch(context, name, values, keywords, false)
+}
+
+impl Call<'_> {
+    /// Runs another function. As in Salt it is not told of the job, and no value is taken for a keyword.
+    fn run_nested(&self, name: &str, values: Vec<Value>, keywords: Map) -> Outcome {
+        dispatch(self.context, name, values, keywords, true)
+    }
+}
+
+fn dispatch(
+    context: Context<'_>,
+    name: &str,
+    values: Vec<Value>,
+    keywords: Map,
+    is_nested: bool,
+) -> Outcome {
+    if !context.minion.settings.modules.allows(name) {
         return Err(Failure::Unknown);
     }
     let (parameters, run) = built_in(name).map_or(
@@ -202,10 +228,11 @@ pub(crate) fn run(context: Context<'_>, name: &str, arguments: &[Value]) -> Outc
         ),
         |function| (function.parameters, function.run),
     );
-    let args = Arguments::bind(parameters, arguments)?;
+    let args = Arguments::bind(parameters, values, keywords)?;
     run(&Call {
         context,
         name,
         args,
+        is_nested,
     })
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use salt_rs_model::Value;
-use salt_rs_targeting::{in_subnet, is_private};
+use salt_rs_targeting::{NamePattern, in_subnet, is_private};
 
 use super::{Arguments, Call, Function, Outcome, function, reply};
+use crate::grains::interface_name;
 
 const V4: &str = "interface? include_loopback? cidr? type?";
 const V6: &str = "interface? include_loopback? cidr?";
@@ -37,9 +38,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn addresses(call: &Call<'_>, is_of_family: fn(&IpAddr) -> bool) -> Outcome {
-    let (names, network) = (call.args.texts("interface")?, call.args.text("cidr")?);
-    let has_loopback =
-        call.args.flag("include_loopback", false)? || names.iter().any(|name| name == "lo");
+    let network = call.args.nonempty_text("cidr")?;
+    if network
+        .as_deref()
+        .is_some_and(|network| !is_network(network))
+    {
+        return Err(Arguments::invalid(
+            "cidr",
+            "a network with no host bits set, such as 10.0.0.0/8",
+        ));
+    }
+    let has_loopback = call.args.flag("include_loopback", false)?;
     let wants_private = match call
         .args
         .text("type")?
@@ -50,11 +59,17 @@ fn addresses(call: &Call<'_>, is_of_family: fn(&IpAddr) -> bool) -> Outcome {
         Some(kind @ ("public" | "private")) => Some(kind == "private"),
         Some(_) => return Err(Arguments::invalid("type", "public or private")),
     };
-    let is_named = |own: &str| {
-        names.is_empty()
-            || names
-                .iter()
-                .any(|name| name == own || own.split(':').next() == Some(name))
+    let fold = |name: &str| {
+        if cfg!(windows) {
+            name.to_lowercase()
+        } else {
+            name.to_owned()
+        }
+    };
+    let globs = call.args.texts("interface")?;
+    let globs = Vec::from_iter(globs.iter().map(|glob| NamePattern::glob(&fold(glob))));
+    let is_named = |name: &str| {
+        call.args.get("interface").is_none() || globs.iter().any(|glob| glob.matches(&fold(name)))
     };
     let is_wanted = |address: &IpAddr| {
         is_of_family(address)
@@ -66,10 +81,16 @@ fn addresses(call: &Call<'_>, is_of_family: fn(&IpAddr) -> bool) -> Outcome {
     };
     let assigned = if_addrs::get_if_addrs()?
         .into_iter()
-        .filter(|one| is_named(&one.name));
+        .filter(|one| is_named(interface_name(one)));
     reply(Value::from_iter(
         BTreeSet::from_iter(assigned.map(|one| one.ip()).filter(is_wanted))
             .iter()
             .map(IpAddr::to_string),
     ))
+}
+
+/// A network that can be read holds its own first address.
+fn is_network(text: &str) -> bool {
+    let first = text.split('/').next().unwrap_or_default();
+    in_subnet(first, text) == Some(true)
 }

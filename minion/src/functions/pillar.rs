@@ -22,7 +22,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "pillar.item",
         "*args default? delimiter? pillarenv? saltenv? unmask?",
         "The values at several paths.",
-        |call| item(call, &kept(call)?),
+        |call| item(call, &kept(call)?, call.args.get("default")),
     ),
     function(
         "pillar.items",
@@ -43,7 +43,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The pillar as of the last refresh, or one top-level entry.",
         |call| {
             let pillar = call.source.pillar()?;
-            match call.args.text("key")? {
+            match call.args.nonempty_text("key")? {
                 Some(key) => reply(
                     pillar
                         .view()
@@ -74,9 +74,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn fresh(call: &Call<'_>) -> Result<Packed, Failure> {
+    let settings = &call.minion.settings;
+    // As in Salt, `saltenv` chooses a pillar only through this setting.
+    let implied = (call.args.text("saltenv")?.or(settings.saltenv.clone()))
+        .filter(|_| settings.takes_pillarenv_from_saltenv);
     Ok(call.source.pillar_to_order(PillarOrder {
-        saltenv: call.args.text("saltenv")?,
-        pillarenv: call.args.text("pillarenv")?,
+        pillarenv: call.args.text("pillarenv")?.or(implied),
         overrides: call.args.map("pillar")?,
         is_refresh: false,
     })?)
@@ -93,7 +96,7 @@ fn kept(call: &Call<'_>) -> Result<Packed, Failure> {
 fn items(call: &Call<'_>) -> Outcome {
     match call.args.rest.is_empty() {
         true => reply(fresh(call)?.view()),
-        false => item(call, &kept(call)?),
+        false => item(call, &kept(call)?, call.args.get("default")),
     }
 }
 

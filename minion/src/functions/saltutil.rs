@@ -1,9 +1,12 @@
 //! `saltutil.*`, less the syncing.
 
+use std::collections::BTreeSet;
+
 use salt_rs_model::{Jid, Map, Value};
 use salt_rs_targeting::NamePattern;
 
-use super::{Arguments, Call, Failure, Function, Outcome, function, reply};
+use super::{Arguments, Call, Failure, Function, Outcome, Reply, function, reply};
+use crate::jobs::listing;
 use salt_rs_process::Signal;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -12,11 +15,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "jid",
         "The job, if it is running or its return is on the way.",
         |call| {
-            reply(
-                jid(call)?
-                    .and_then(|jid| call.minion.running.describe(&jid))
-                    .unwrap_or_default(),
-            )
+            let job = jid(call)?.map(|jid| describe(call, &jid)).transpose()?;
+            reply(job.flatten().unwrap_or_default())
         },
     )
     .instant(),
@@ -24,7 +24,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "saltutil.running",
         "",
         "The jobs that are running.",
-        |call| reply(Value::from_iter(others(call))),
+        |call| reply(Value::from_iter(others(call)?)),
     )
     .instant(),
     function(
@@ -33,7 +33,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Those of them whose function fits a glob.",
         |call| {
             let glob = NamePattern::glob(&call.args.required_text("fun")?);
-            reply(Value::from_iter(others(call).filter(|job| {
+            reply(Value::from_iter(others(call)?.into_iter().filter(|job| {
                 job.at("fun")
                     .and_then(Value::as_str)
                     .is_some_and(|name| glob.matches(name))
@@ -106,7 +106,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 pub(super) fn refresh(call: &Call<'_>, with_pillar: bool) -> Result<(), Failure> {
     call.minion.grains.refresh(call.minion);
     if with_pillar {
-        call.source.refresh_pillar()?;
+        call.source.refresh_every_pillar()?;
     }
     Ok(())
 }
@@ -116,36 +116,62 @@ fn jid(call: &Call<'_>) -> Result<Option<Jid>, Failure> {
     Ok(Jid::new(&call.args.required_text("jid")?).ok())
 }
 
-fn other_jids(call: &Call<'_>) -> impl Iterator<Item = Jid> {
+/// The job, if this process or another on the host is running it.
+fn describe(call: &Call<'_>, jid: &Jid) -> Result<Option<Map>, Failure> {
+    match call.minion.running.describe(jid) {
+        None => Ok(listing::describe(call.minion, jid)?),
+        own => Ok(own),
+    }
+}
+
+fn other_jids(call: &Call<'_>) -> Result<Vec<Jid>, Failure> {
     let own = call.job.at("jid").and_then(Value::scalar_text);
-    (call.minion.running.jids().into_iter()).filter(move |jid| own.as_deref() != Some(jid.as_str()))
+    let mut jids = BTreeSet::from_iter(listing::jids(call.minion)?);
+    jids.extend(call.minion.running.jids());
+    jids.retain(|jid| own.as_deref() != Some(jid.as_str()));
+    Ok(jids.into_iter().collect())
 }
 
-fn others(call: &Call<'_>) -> impl Iterator<Item = Map> {
-    other_jids(call).filter_map(|jid| call.minion.running.describe(&jid))
+fn others(call: &Call<'_>) -> Result<Vec<Map>, Failure> {
+    let jids = other_jids(call)?;
+    (jids
+        .iter()
+        .filter_map(|jid| describe(call, jid).transpose()))
+    .collect()
 }
 
-fn send(call: &Call<'_>, jid: &Jid, signal: Signal) -> Option<String> {
-    let control = call.minion.running.control(jid)?;
+/// What was done, or `None` if the job is not running.
+fn send(call: &Call<'_>, jid: &Jid, signal: Signal) -> Result<Option<String>, Failure> {
+    let Some(control) = call.minion.running.control(jid) else {
+        return match listing::describe(call.minion, jid)? {
+            None => Ok(None),
+            Some(job) if job.at("tgt") == Some(&"salt-call".into()) => {
+                Err(Failure::failed(format!(
+                    "job {jid} is a call: to end it, send SIGTERM to the process {}",
+                    Value::from(job.at("pid")).scalar_text().unwrap_or_default()
+                )))
+            }
+            Some(_) => Err(Failure::failed(format!(
+                "job {jid} is the daemon's: signal it from the master"
+            ))),
+        };
+    };
     let pid = control.pid();
     control.signal(signal);
-    Some(format!(
+    Ok(Some(format!(
         "Signal {} sent to job {jid} at pid {pid}",
         signal.0
-    ))
+    )))
 }
 
 fn signal_one(call: &Call<'_>, signal: Signal) -> Outcome {
-    reply(
-        jid(call)?
-            .and_then(|jid| send(call, &jid, signal))
-            .unwrap_or_default(),
-    )
+    let sent = jid(call)?.map(|jid| send(call, &jid, signal)).transpose()?;
+    reply(sent.flatten().unwrap_or_default())
 }
 
 fn signal_all(call: &Call<'_>, signal: Signal) -> Outcome {
     // Those that wait go first, or each would take the turn that another had just left.
-    let mut jids = Vec::from_iter(other_jids(call));
+    let mut jids = other_jids(call)?;
     jids.reverse();
     jids.sort_by_cached_key(|jid| {
         call.minion
@@ -153,7 +179,17 @@ fn signal_all(call: &Call<'_>, signal: Signal) -> Outcome {
             .control(jid)
             .is_some_and(|control| control.pid() != std::process::id())
     });
-    reply(Value::from_iter(
-        jids.iter().filter_map(|jid| send(call, jid, signal)),
-    ))
+    let mut lines = Vec::new();
+    let mut retcode = 0;
+    for jid in &jids {
+        match send(call, jid, signal) {
+            Ok(line) => lines.extend(line),
+            Err(failure) => {
+                lines.push(failure.describe(call.name));
+                retcode = 1;
+            }
+        }
+    }
+    let value = Value::from_iter(lines);
+    Ok(Reply { value, retcode })
 }

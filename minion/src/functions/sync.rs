@@ -69,6 +69,7 @@ fn sync(call: &Call<'_>, kinds: &[&'static str]) -> Result<Vec<(&'static str, Va
                 && lists("extmod_blacklist", kind, name) != Some(true)
         },
     };
+    call.minion.settings.create_own_dir()?;
     let changes = call.minion.extensions.sync(call.source, &choice)?;
     if refreshes && kinds.contains(&GRAINS) {
         saltutil::refresh(call, true)?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use salt_rs_model::{Map, Value};
 use salt_rs_targeting::NamePattern;
 
-use super::{Call, Function, function, reply};
+use super::{Call, Failure, Function, function, reply};
 use crate::extensions::MODULES;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -13,14 +13,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "sys.list_functions",
         "*args",
         "The functions, or those of some modules or globs.",
-        |call| reply(Value::from_iter(chosen(call).into_keys())),
+        |call| reply(Value::from_iter(chosen(call)?.into_keys())),
     ),
     function(
         "sys.list_modules",
         "*args",
         "The modules, or those that fit some globs.",
         |call| {
-            let functions = chosen(call);
+            let functions = chosen(call)?;
             reply(Value::from_iter(BTreeSet::from_iter(
                 functions.keys().filter_map(|name| name.split('.').next()),
             )))
@@ -30,13 +30,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "sys.doc",
         "*args",
         "What the functions do, and how to call them.",
-        |call| reply(Map::from_iter(chosen(call))),
+        |call| reply(Map::from_iter(chosen(call)?)),
     ),
 ];
 
 /// Each function that the arguments name, with its help. A synced program is listed as `NAME.*`,
 /// because the only way to ask it for more would be to run it.
-fn chosen(call: &Call<'_>) -> BTreeMap<String, String> {
+fn chosen(call: &Call<'_>) -> Result<BTreeMap<String, String>, Failure> {
     let words = Vec::from_iter(call.args.rest.iter().filter_map(Value::scalar_text));
     let globs = Vec::from_iter(
         words
@@ -44,16 +44,16 @@ fn chosen(call: &Call<'_>) -> BTreeMap<String, String> {
             .flat_map(|word| [word.clone(), format!("{}.*", word.trim_end_matches('.'))])
             .map(|glob| NamePattern::glob(&glob)),
     );
-    let synced = (call.minion.extensions.installed(MODULES).into_iter()).map(|(name, _)| {
+    let synced = (call.minion.extensions.installed(MODULES)?.into_iter()).map(|(name, _)| {
         (
             format!("{name}.*"),
             "A program from _modules/. Its first argument is the function's name.".into(),
         )
     });
-    (super::all()
+    Ok((super::all()
         .map(|function| (function.name.to_owned(), function.help()))
         .chain(synced))
-    .filter(|(name, _)| call.minion.settings.permissions.allows(name))
+    .filter(|(name, _)| call.minion.settings.modules.allows(name))
     .filter(|(name, _)| globs.is_empty() || globs.iter().any(|glob| glob.matches(name)))
-    .collect()
+    .collect())
 }

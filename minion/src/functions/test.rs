@@ -124,16 +124,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         },
     )
     .instant(),
-    function("test.conf_test", "", "The setting test.foo.", |call| {
-        reply(
-            call.minion
-                .config
-                .value("test.foo")
-                .cloned()
-                .unwrap_or_else(|| "".into()),
-        )
-    })
-    .instant(),
+    function("test.conf_test", "", "The setting test.foo.", conf_test),
     function(
         "test.exception",
         "message?",
@@ -163,7 +154,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Calls another function, with a list of arguments.",
         |call| {
             let function = call.args.required_text("func")?;
-            super::run(call.context, &function, call.args.value("args").members())
+            let values = call.args.value("args").members().to_vec();
+            call.run_nested(&function, values, Map::default())
                 .map_err(|failure| Failure::failed(failure.describe(&function)))
         },
     ),
@@ -177,6 +169,18 @@ pub(super) fn hash_type(call: &Call<'_>) -> Result<HashType, Failure> {
     call.args
         .text("hash_type")?
         .map_or(Ok(call.minion.settings.hash), named)
+}
+
+/// From the first of the config, grains, pillar and the master's settings in pillar that has it.
+fn conf_test(call: &Call<'_>) -> Outcome {
+    const NAME: &str = "test.foo";
+    let own = call.minion.config.value(NAME).cloned();
+    if let Some(value) = own.or_else(|| call.minion.grains().view().get(NAME).map(Value::from)) {
+        return reply(value);
+    }
+    let pillar = call.source.pillar()?;
+    let found = (pillar.view().get(NAME)).or_else(|| pillar.view().get("master")?.get(NAME));
+    reply(found.map_or_else(|| "unconfigured".into(), Value::from))
 }
 
 fn sleep(call: &Call<'_>, time: Option<Duration>) -> Outcome {
@@ -200,6 +204,9 @@ fn versions_report(_: &Call<'_>) -> Outcome {
 
 pub(super) fn with_job(call: &Call<'_>) -> Map {
     let mut keywords = call.args.keywords.clone();
+    if call.is_nested {
+        return keywords;
+    }
     keywords.extend(
         call.job
             .iter()

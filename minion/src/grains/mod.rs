@@ -11,13 +11,16 @@ mod written;
 use std::net::IpAddr;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Config, ConfigError, HashType, Map, Pack, Packed, SALT_VERSION, Value};
+use salt_rs_model::{Config, HashType, Map, Pack, Packed, SALT_VERSION, Value};
 use salt_rs_targeting::NamePattern;
 use tracing::error;
 
 pub(crate) use names::HostNames;
+pub(crate) use network::interface_name;
 use written::Written;
 
+use crate::MinionError;
+use crate::extensions::ProgramGrains;
 use crate::state::Minion;
 
 pub(crate) struct Grains {
@@ -39,7 +42,8 @@ struct Layers {
 struct Collected {
     identity: Identity,
     host: Map,
-    programs: Vec<Map>,
+    network: Map,
+    programs: ProgramGrains,
 }
 
 /// What can change under a running minion, and is cheap to watch.
@@ -53,7 +57,7 @@ impl Identity {
 }
 
 impl Grains {
-    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, MinionError> {
         Ok(Self {
             current: Mutex::default(),
             layers: Mutex::new(Layers {
@@ -77,8 +81,12 @@ impl Grains {
         self.current.lock().clone().unwrap_or(Packed::empty_map())
     }
 
-    pub(crate) fn if_collected(&self) -> Option<Packed> {
-        self.current.lock().clone()
+    /// The grains, after a wait for DNS if that has never answered.
+    pub(crate) fn with_names(&self, minion: &Minion) -> Packed {
+        self.get(minion);
+        minion.names.wait_until_known();
+        self.reread(minion);
+        self.get(minion)
     }
 
     /// Finds everything out again.
@@ -92,13 +100,23 @@ impl Grains {
             return;
         }
         minion.names.look_up_again();
-        let (identity, host) = (Identity::now(), of_host(minion));
+        let identity = Identity::now();
+        let host = of_host(minion);
+        let (earlier_network, earlier_programs) = (self.layers.lock().collected.as_ref())
+            .map(|earlier| (earlier.network.clone(), earlier.programs.clone()))
+            .unwrap_or_default();
+        let network = network::grains(platform::interfaces()).unwrap_or_else(|error| {
+            error!("cannot list the host's addresses, so their grains stay as they were: {error}");
+            earlier_network
+        });
         let mut given = host.clone();
-        given.extend(minion.names.within(minion.names.patience).grains());
-        let programs = minion.extensions.grains(&given);
+        given.extend(network.iter());
+        given.extend(minion.names.soon().grains());
+        let programs = minion.extensions.grains(&given, earlier_programs);
         self.layers.lock().collected = Some(Collected {
             identity,
             host,
+            network,
             programs,
         });
         self.reread(minion);
@@ -115,21 +133,21 @@ impl Grains {
         let Layers { collected, written } = &mut *self.layers.lock();
         let Some(collected) = collected else { return };
         let mut grains = collected.host.clone();
+        grains.extend(collected.network.iter());
         grains.extend(minion.names.latest().grains());
-        for layer in collected.programs.iter().chain(written.reread()) {
+        written.reread();
+        for layer in collected.programs.values().chain([written.of_file()]) {
             match self.merges_deeply {
                 true => grains.merge(layer.clone(), false),
                 false => grains.extend(layer.iter()),
             }
         }
         let is_hidden = |name: &str| self.hidden.iter().any(|pattern| pattern.matches(name));
-        match Map::from_iter(
-            grains
-                .into_iter()
-                .filter(|(name, _)| !name.as_str().is_some_and(is_hidden)),
-        )
-        .packed()
-        {
+        let shown = (grains.into_iter()).filter(|(name, _)| !name.as_str().is_some_and(is_hidden));
+        let mut grains = Map::from_iter(shown);
+        // As in Salt, those of the config are neither merged nor hidden.
+        grains.extend(written.of_config().iter());
+        match grains.packed() {
             Ok(grains) => *self.current.lock() = Some(grains),
             Err(error) => error!("cannot use the new grains: {error}"),
         }
@@ -185,7 +203,6 @@ fn of_host(minion: &Minion) -> Map {
             .map(|domain| ("append_domain", domain)),
     );
     grains.extend(platform::grains());
-    grains.extend(network::grains(platform::interfaces()));
     grains
 }
 

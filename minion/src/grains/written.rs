@@ -1,46 +1,78 @@
 //! The grains that people write down: the `grains` file, and `grains` in the config.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::PathBuf;
 
-use salt_rs_model::{Config, ConfigError, Map, Pack, Value, files, yaml};
+use salt_rs_model::{Config, ConfigError, Map, Pack, Value, files, text, yaml};
 use tracing::error;
+
+use crate::MinionError;
 
 /// A file that is broken, or half saved, leaves the grains that it last gave.
 pub(super) struct Written {
     config_file: PathBuf,
-    /// Those of the `grains` file, and then of the config.
-    grains: [Map; 2],
-    problems: [Option<String>; 2],
+    file: Layer,
+    config: Layer,
+}
+
+#[derive(Default)]
+struct Layer {
+    grains: Map,
+    /// Kept so that it is logged once.
+    problem: Option<String>,
+}
+
+impl Layer {
+    fn update(&mut self, read: Result<Map, String>) {
+        match read {
+            Ok(grains) => {
+                self.grains = grains;
+                self.problem = None;
+            }
+            Err(problem) if self.problem.as_ref() == Some(&problem) => {}
+            Err(problem) => error!(
+                "{}. Its grains stay as they were",
+                self.problem.insert(problem)
+            ),
+        }
+    }
 }
 
 impl Written {
-    pub(super) fn new(config: &Config) -> Result<Self, ConfigError> {
-        Ok(Self {
+    /// A broken file is an error here, where there are no earlier grains to keep.
+    pub(super) fn new(config: &Config) -> Result<Self, MinionError> {
+        let mut written = Self {
             config_file: config.main_file().into(),
-            grains: [Map::default(), in_config(config)?],
-            problems: [None, None],
-        })
+            file: Layer::default(),
+            config: Layer::default(),
+        };
+        written.config.grains = in_config(config)?;
+        if written.has_files() {
+            written.file.grains = written.read_file().map_err(MinionError::Failed)?;
+        }
+        Ok(written)
     }
 
-    pub(super) fn reread(&mut self) -> &[Map] {
-        if self.config_file.as_os_str().is_empty() {
-            return &self.grains;
+    pub(super) fn of_file(&self) -> &Map {
+        &self.file.grains
+    }
+
+    pub(super) fn of_config(&self) -> &Map {
+        &self.config.grains
+    }
+
+    pub(super) fn reread(&mut self) {
+        if self.has_files() {
+            self.file.update(self.read_file());
+            let config =
+                Config::load_minion(&self.config_file).and_then(|config| in_config(&config));
+            self.config
+                .update(config.map_err(|error| error.to_string()));
         }
-        let config = Config::load_minion(&self.config_file).and_then(|config| in_config(&config));
-        let layers = [self.read_file(), config.map_err(|error| error.to_string())];
-        for ((layer, grains), said) in layers
-            .into_iter()
-            .zip(&mut self.grains)
-            .zip(&mut self.problems)
-        {
-            match layer {
-                Ok(layer) => (*grains, *said) = (layer, None),
-                Err(problem) if said.as_ref() == Some(&problem) => {}
-                Err(problem) => error!("{}. Its grains stay as they were", said.insert(problem)),
-            }
-        }
-        &self.grains
+    }
+
+    fn has_files(&self) -> bool {
+        !self.config_file.as_os_str().is_empty()
     }
 
     fn file(&self) -> PathBuf {
@@ -49,7 +81,7 @@ impl Written {
 
     fn read_file(&self) -> Result<Map, String> {
         let (path, name) = (self.file(), self.file().display().to_string());
-        let text = files::if_present(fs::read_to_string(path))
+        let text = files::if_present(text::read(&path))
             .map_err(|error| format!("{name}: cannot read it: {error}"))?;
         match yaml::load(&text.unwrap_or_default()).map_err(|error| format!("{name}, {error}"))? {
             Value::Null => Ok(Map::default()),
@@ -63,7 +95,8 @@ impl Written {
         let before = self.read_file()?;
         let mut grains = before.clone();
         for (name, value) in changes {
-            if self.grains[1]
+            if self
+                .of_config()
                 .get(&name)
                 .is_some_and(|fixed| Some(fixed) != value.as_ref())
             {

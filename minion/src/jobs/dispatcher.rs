@@ -88,10 +88,13 @@ impl Dispatcher {
         let Some(remote) = uplink.remote() else {
             return;
         };
-        if !self
-            .blocking(&job, |this, job| job.is_for(&this.minion))
-            .await
-        {
+        let is_for_this_minion = {
+            let remote = remote.clone();
+            move |this: &Self, job: &Job| {
+                job.is_for(&this.minion, &Source::new(&this.minion, Some(remote)))
+            }
+        };
+        if !self.blocking(&job, is_for_this_minion).await {
             return self.journal.pass(job.jid.clone());
         }
         // Denying a job that is on its way would make the master give up on it.

@@ -4,7 +4,9 @@ use salt_rs_model::{Fields, Jid, Map, Pack, Packed, Value, View, python};
 use salt_rs_targeting::{Source as Record, TargetKind, Verdict};
 use tracing::{info, warn};
 
+use super::listing;
 use crate::functions::{self, Context, Failure, Reply};
+use crate::guards;
 use crate::source::Source;
 use crate::state::Minion;
 use salt_rs_process::Control;
@@ -81,8 +83,8 @@ impl Job {
     }
 
     /// This blocks.
-    pub(super) fn is_for(&self, minion: &Minion) -> bool {
-        let verdict = self.verdict(minion);
+    pub(super) fn is_for(&self, minion: &Minion, source: &Source<'_>) -> bool {
+        let verdict = self.verdict(minion, source);
         match &verdict {
             Err(problem) => warn!("ignored job {}: {problem}", self.jid),
             Ok(Verdict::Unknown) => warn!(
@@ -94,7 +96,7 @@ impl Job {
         verdict == Ok(Verdict::Yes)
     }
 
-    fn verdict(&self, minion: &Minion) -> Result<Verdict, String> {
+    fn verdict(&self, minion: &Minion, source: &Source<'_>) -> Result<Verdict, String> {
         let kind = self.fields.view().text("tgt_type").unwrap_or("glob");
         let kind = TargetKind::from_name(kind)
             .ok_or_else(|| format!("salt-rs has no targets of the type '{kind:.40}'"))?;
@@ -109,13 +111,14 @@ impl Job {
             minion.grains.reread(minion);
             minion.grains()
         });
-        let pillar = minion
-            .pillar()
-            .filter(|pillar| pillar.view().get("_errors").is_none());
+        let pillar = (target.needs(Record::Pillar).then(|| source.kept_pillar()))
+            .transpose()
+            .map_err(|error| format!("it is targeted by pillar: {error}"))?
+            .filter(|pillar| !pillar.has_errors());
         (target.verdict_on(
             minion.id(),
             grains.as_ref().map(Packed::view),
-            pillar.as_ref().map(Packed::view),
+            pillar.as_ref().map(|pillar| pillar.data.view()),
         ))
         .map_err(|error| error.cause())
     }
@@ -138,13 +141,11 @@ impl Job {
             control,
             job: &self.summary(),
         };
+        let _listed = (!self.is_instant()).then(|| listing::add(minion, &self.jid, context.job));
         let run = |(function, arguments): &(String, Vec<Value>)| {
             info!("job {} runs {function}", self.jid);
             let outcome = match control.fatal_signal() {
-                None => minion
-                    .settings
-                    .permissions
-                    .outside_blackout(minion, function),
+                None => guards::check_blackout(minion, source, function),
                 Some(_) => Err(Failure::failed("the job was killed")),
             };
             (outcome.and_then(|()| functions::run(context, function, arguments))).unwrap_or_else(
@@ -234,13 +235,17 @@ mod tests {
     #[test]
     fn a_target_may_be_a_list_of_ids_or_of_words() {
         let minion = minion("a,b");
-        minion.set_pillar(yaml::load("motd: Hello World").unwrap().pack().unwrap());
+        let set_pillar = |text| {
+            let slot = &minion.masterless_pillar;
+            slot.keep(yaml::load(text).unwrap().pack().unwrap(), slot.generation());
+        };
+        set_pillar("motd: Hello World");
         let is_for = |kind, target| {
             job(&format!(
                 "{{jid: '20260101000000000000', fun: f, arg: [], tgt_type: {kind}, tgt: {target}}}"
             ))
             .unwrap()
-            .is_for(&minion)
+            .is_for(&minion, &Source::new(&minion, None))
         };
         assert!(is_for("list", "['a,b']"));
         assert!(!is_for("list", "[a, b]"));
@@ -248,7 +253,7 @@ mod tests {
         assert!(!is_for("compound", "['x ) or ( *']"));
         assert!(!is_for("range", "'*'"));
         assert!(is_for("compound", "not I@role:db"));
-        minion.set_pillar(yaml::load("_errors: [broken]").unwrap().pack().unwrap());
+        set_pillar("_errors: [broken]");
         assert!(!is_for("compound", "not I@role:db"));
     }
 
@@ -262,7 +267,8 @@ mod tests {
             )),
         ) {
             if let Ok(job) = job(&format!("{{jid: {jid}, fun: {function}, arg: {arguments}, tgt: {target}}}")) {
-                prop_assert_eq!(job.is_for(&minion("web1")), target == "'*'");
+                let minion = minion("web1");
+                prop_assert_eq!(job.is_for(&minion, &Source::new(&minion, None)), target == "'*'");
                 let failure = job.failure("why", 1);
                 prop_assert_eq!(failure.view().text("jid"), Some("20260101000000000000"));
             }

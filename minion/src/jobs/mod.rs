@@ -4,6 +4,7 @@ mod dispatcher;
 mod job;
 mod journal;
 mod line;
+pub(crate) mod listing;
 mod running;
 
 pub(crate) use dispatcher::Dispatcher;

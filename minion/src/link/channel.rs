@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_model::{Fields, Packed};
+use salt_rs_model::{Fields, Node, Packed};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::{Nonce, Role, WireError};
 
@@ -11,6 +11,16 @@ use super::connection::{Connection, Fault};
 use super::enrolment::Remote;
 
 const TRIES: usize = 3;
+
+/// Fails unless `answer` says that the master has carried out a request that has no result.
+///
+/// Salt's ways of saying that it has not are `False`, an empty map and text.
+pub(crate) fn acknowledged(answer: Packed) -> Result<(), Fault> {
+    match answer.view().node() {
+        Node::Null | Node::Bool(true) => Ok(()),
+        _ => Err(Fault::NotStored),
+    }
+}
 
 pub(crate) struct Channel {
     pub(crate) remote: Arc<Remote>,

@@ -34,6 +34,8 @@ pub(crate) enum Fault {
     Silent(Duration),
     #[error("it refuses the request even after a new sign-in; its log says why")]
     Rejected,
+    #[error("it did not store what it was sent; its log says why")]
+    NotStored,
     #[error(transparent)]
     SignIn(#[from] MinionError),
 }

@@ -45,7 +45,7 @@ impl Enrolment {
     /// It blocks, and makes the minion's key if there is none.
     pub(crate) fn new(minion: Arc<Minion>) -> Result<Arc<Self>, MinionError> {
         let (config, pki_dir) = (&minion.config, &minion.settings.pki_dir);
-        let settings = LinkSettings::from_config(config)?;
+        let settings = LinkSettings::of(&minion)?;
         let unavailable =
             |error| MinionError::Unavailable(format!("cannot use the minion's key: {error}"));
         let key = keys::own_key(
@@ -105,14 +105,16 @@ impl Enrolment {
         for address in addresses {
             match self.sign_in(master, address).await {
                 Ok(session) => {
-                    return Ok(Arc::new(Remote {
+                    let remote = Arc::new(Remote {
                         master: master.clone(),
                         enrolment: self.clone(),
                         address,
                         offers_jobs: AtomicBool::new(false),
                         session: Mutex::new(session.into()),
                         renewing: Default::default(),
-                    }));
+                    });
+                    *master.signed_in.lock() = Arc::downgrade(&remote);
+                    return Ok(remote);
                 }
                 Err(fault @ Fault::SignIn(_)) => return Err(fault),
                 Err(fault) => _ = first_fault.get_or_insert(fault),
@@ -271,6 +273,24 @@ impl Enrolment {
 }
 
 impl Remote {
+    /// The masters that the minion serves at the same time as this one.
+    pub(crate) fn other_masters(&self) -> impl Iterator<Item = &Arc<Master>> {
+        let has_this =
+            |group: &[Arc<Master>]| group.iter().any(|one| Arc::ptr_eq(one, &self.master));
+        (self.settings().groups.iter())
+            .filter(move |group| !has_this(group))
+            .flatten()
+    }
+
+    /// One of the [other masters](Self::other_masters). It signs in there unless the daemon has.
+    pub(crate) async fn reach_other(&self, master: &Arc<Master>) -> Result<Arc<Self>, Fault> {
+        let known = master.signed_in.lock().upgrade();
+        match known {
+            Some(remote) => Ok(remote),
+            None => self.enrolment.reach(master).await,
+        }
+    }
+
     pub(super) fn session(&self) -> Arc<Session> {
         self.session.lock().clone()
     }

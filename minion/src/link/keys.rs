@@ -1,11 +1,12 @@
 //! The minion's key files, under Salt's names.
 
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use salt_rs_model::files;
+use salt_rs_model::{files, text};
 use salt_rs_wire::{PrivateKey, PublicKey};
+
+use crate::private;
 
 pub(crate) const OWN_KEY_FILE: &str = "minion.pub";
 /// The master's key, as the minion first met it.
@@ -18,23 +19,30 @@ pub(crate) fn read_public(path: &Path) -> io::Result<Option<PublicKey>> {
 
 /// Makes the pair if there is none.
 pub(super) fn own_key(pki_dir: &Path, bits: usize) -> io::Result<PrivateKey> {
-    let (private, public) = (pki_dir.join(PRIVATE_KEY_FILE), pki_dir.join(OWN_KEY_FILE));
-    let key = match read(&private, PrivateKey::from_pem)? {
+    private::create_dir(pki_dir)?;
+    let private_file = pki_dir.join(PRIVATE_KEY_FILE);
+    let public_file = pki_dir.join(OWN_KEY_FILE);
+    let key = match read(&private_file, PrivateKey::from_pem)? {
         Some(key) => key,
         None => {
             let key = PrivateKey::generate(bits).map_err(io::Error::other)?;
             let pem = key.to_pem().map_err(io::Error::other)?;
-            match files::create_durably(&private, pem.as_bytes(), 0o400) {
+            match files::create_durably(&private_file, pem.as_bytes(), 0o400) {
                 // A daemon and a call that start together must end up with one key.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists && private.is_file() => {
+                Err(error)
+                    if error.kind() == ErrorKind::AlreadyExists && private_file.is_file() =>
+                {
                     return own_key(pki_dir, bits);
                 }
-                created => created.map(|()| key).map_err(files::naming(&private))?,
+                created => created
+                    .map(|()| key)
+                    .map_err(files::naming(&private_file))?,
             }
         }
     };
-    if read_public(&public).ok().flatten().as_ref() != Some(key.public()) {
-        write_public(&public, key.public())?;
+    private::restrict(&private_file)?;
+    if read_public(&public_file).ok().flatten().as_ref() != Some(key.public()) {
+        write_public(&public_file, key.public())?;
     }
     Ok(key)
 }
@@ -47,6 +55,6 @@ fn read<K>(
     path: &Path,
     parse: fn(&str) -> Result<K, salt_rs_wire::InvalidKey>,
 ) -> io::Result<Option<K>> {
-    let key = fs::read_to_string(path).and_then(|text| parse(&text).map_err(io::Error::other));
+    let key = text::read(path).and_then(|text| parse(&text).map_err(io::Error::other));
     files::if_present(key).map_err(files::naming(path))
 }

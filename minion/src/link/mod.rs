@@ -13,7 +13,7 @@ mod settings;
 mod subscription;
 mod uplink;
 
-pub(crate) use channel::Channel;
+pub(crate) use channel::{Channel, acknowledged};
 pub(crate) use connection::Fault;
 pub(crate) use enrolment::{Enrolment, Remote};
 pub(crate) use keys::{MASTER_KEY_FILE, OWN_KEY_FILE, read_public};

@@ -2,13 +2,18 @@
 
 use std::fmt;
 use std::net::Ipv6Addr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
-use salt_rs_model::{Config, ConfigError, Packed};
+use salt_rs_model::{ConfigError, HashType, Packed};
 use salt_rs_wire::Transport;
+
+use super::enrolment::Remote;
+use crate::guards::SavedGuards;
+use crate::pillar::PillarSlot;
+use crate::state::Minion;
 
 /// One entry of the `master` setting.
 pub(crate) struct Master {
@@ -16,6 +21,10 @@ pub(crate) struct Master {
     pub(super) port: u16,
     /// The grains that it has been sent. The lock is held while newer ones are on their way.
     pub(crate) known_grains: Mutex<Option<Packed>>,
+    /// Masters that stand in for one another share one.
+    pub(crate) pillar: Arc<PillarSlot>,
+    /// The last sign-in, for as long as something uses it.
+    pub(super) signed_in: Mutex<Weak<Remote>>,
 }
 
 impl fmt::Display for Master {
@@ -49,7 +58,8 @@ pub(crate) struct LinkSettings {
 }
 
 impl LinkSettings {
-    pub(super) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+    pub(super) fn of(minion: &Minion) -> Result<Self, ConfigError> {
+        let config = &minion.config;
         let flag = |name, default| Ok::<_, ConfigError>(config.flag(name)?.unwrap_or(default));
         let seconds = |name, default| {
             let given = config.seconds(name)?.filter(|time| !time.is_zero());
@@ -64,7 +74,7 @@ impl LinkSettings {
             ))
         };
         Ok(Self {
-            groups: groups(config)?,
+            groups: groups(minion)?,
             transport: Transport::from_config(config)?,
             publish_port: config.number("publish_port", 1..=u16::MAX)?,
             prefers_ipv6: flag("ipv6", false)?,
@@ -94,7 +104,8 @@ impl LinkSettings {
     }
 }
 
-fn groups(config: &Config) -> Result<Vec<Vec<Arc<Master>>>, ConfigError> {
+fn groups(minion: &Minion) -> Result<Vec<Vec<Arc<Master>>>, ConfigError> {
+    let config = &minion.config;
     let default_port = config.number("master_port", 1..=u16::MAX)?.unwrap_or(4506);
     let mut names = config.texts("master")?;
     if names.is_empty() {
@@ -107,24 +118,36 @@ fn groups(config: &Config) -> Result<Vec<Vec<Arc<Master>>>, ConfigError> {
     {
         names.shuffle(&mut rand::rng());
     }
-    let master = |name: &String| {
-        let (host, port) = split_port(name.trim()).ok_or_else(|| {
-            config.error("master", "expected HOST or HOST:PORT, or a list of those")
-        })?;
-        Ok(Arc::new(Master {
-            host: host.into(),
-            port: port.unwrap_or(default_port),
-            known_grains: Mutex::default(),
-        }))
+    let groups = match config.text("master_type")?.as_deref() {
+        Some("failover") => vec![names],
+        _ => Vec::from_iter(names.into_iter().map(|name| vec![name])),
     };
-    let masters = names
-        .iter()
-        .map(master)
-        .collect::<Result<Vec<_>, ConfigError>>()?;
-    Ok(match config.text("master_type")?.as_deref() {
-        Some("failover") => vec![masters],
-        _ => masters.into_iter().map(|master| vec![master]).collect(),
-    })
+    // The guards of the usual master still hold when it gets a new name.
+    let is_usual = groups.len() == 1 && !config.is_override("master");
+    let group = |names: &Vec<String>| {
+        let source = if is_usual {
+            String::new()
+        } else {
+            names.concat()
+        };
+        let name = HashType::SHA256.hex(format!("{}/{source}", minion.settled_id()));
+        let saved = SavedGuards(minion.settings.own_dir("guards").join(&name[..16]));
+        let pillar = Arc::new(PillarSlot::saving_guards(saved));
+        let master = |name: &String| {
+            let (host, port) = split_port(name.trim()).ok_or_else(|| {
+                config.error("master", "expected HOST or HOST:PORT, or a list of those")
+            })?;
+            Ok(Arc::new(Master {
+                host: host.into(),
+                port: port.unwrap_or(default_port),
+                known_grains: Mutex::default(),
+                pillar: pillar.clone(),
+                signed_in: Mutex::default(),
+            }))
+        };
+        names.iter().map(master).collect()
+    };
+    groups.iter().map(group).collect()
 }
 
 fn split_port(name: &str) -> Option<(&str, Option<u16>)> {

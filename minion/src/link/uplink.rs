@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
 
 use super::backoff::Backoff;
-use super::channel::Channel;
+use super::channel::{Channel, acknowledged};
 use super::connection::Fault;
 use super::enrolment::{Enrolment, Remote};
 use super::lane::{self, Errand};
@@ -85,6 +85,11 @@ impl Uplink {
 
     pub(crate) fn remote(&self) -> Option<Arc<Remote>> {
         self.current.borrow().clone()
+    }
+
+    /// Makes the next job or chore fetch the pillar anew.
+    pub(crate) fn outdate_pillar(&self) {
+        (self.masters.iter()).for_each(|master| master.pillar.outdate());
     }
 
     pub(crate) fn serves(&self, master: &str) -> bool {
@@ -167,7 +172,7 @@ impl Uplink {
     async fn subscribe(&self, master: &Arc<Master>) -> Result<(Arc<Remote>, Subscription), Fault> {
         let remote = self.enrolment.reach(master).await?;
         // A job may be targeted by pillar, or forbidden by it.
-        if self.enrolment.minion.pillar().is_none() {
+        if master.pillar.last().is_none() {
             let (minion, remote) = (self.enrolment.minion.clone(), remote.clone());
             let fetched =
                 blocking(move || Source::new(&minion, Some(remote)).refresh_pillar()).await;
@@ -354,8 +359,12 @@ impl Uplink {
         }
     }
 
-    /// Resolves once a master has the return. `sender` is the one that sent the job.
+    /// Resolves once a master has the return, or at once with `pub_ret: False`. `sender` is the
+    /// master that sent the job.
     pub(crate) async fn deliver(&self, result: &Packed, sender: &str) {
+        if !self.enrolment.minion.settings.sends_returns {
+            return;
+        }
         let load = {
             let (result, sender) = (result.clone(), sender.to_owned());
             move |remote: &Remote| {
@@ -377,7 +386,9 @@ impl Uplink {
                 })
                 .await
             };
-            let Err(fault) = outcome else { return };
+            let Err(fault) = outcome.and_then(acknowledged) else {
+                return;
+            };
             let jid = result.view().text("jid").unwrap_or_default();
             warn!(
                 "the master has not taken the return of job {jid}, which will be sent again: {fault}"

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use super::masterless;
-use crate::support::{Master, Run, eventually};
+use crate::support::{Master, Run, eventually, key_pair};
 
 #[test]
 fn a_config_needs_only_file_client_and_file_roots() {
@@ -128,6 +128,7 @@ fn commands_take_their_options() {
     );
     run(&["ls", "shell=/no/shell"]).fails(1, "Unable to run '/no/shell'");
     run(&["ls", "runas=no-such-user"]).fails(1, "User 'no-such-user' is not available");
+    run(&["[echo, a]", "python_shell=True"]).fails(1, "must be one line");
     run(&["rm nothing"]).fails(1, "is not permitted");
     minion
         .call_with(&["cmd.retcode", "kill -9 $$"])
@@ -191,11 +192,7 @@ fn written_grains_are_layered_and_a_broken_file_is_never_overwritten() {
     );
 
     minion.write("grains", "a: [1\nb: 2\n");
-    minion
-        .call("grains.get site")
-        .exits(0)
-        .gives(r#""ams""#)
-        .says("grains, line 2");
+    minion.call("grains.get rack").fails(1, "grains, line 2");
     minion.call("grains.setval c 3").fails(1, "grains, line 2");
     assert_eq!(
         fs::read_to_string(minion.path("grains")).unwrap(),
@@ -214,4 +211,56 @@ fn the_id_comes_from_the_config_then_the_file_then_the_host() {
     minion
         .call("test.ping --id a/b")
         .fails(78, "is not a minion id");
+}
+
+#[test]
+fn files_that_powershell_saved_are_read_and_undecodable_ones_are_errors() {
+    let (files, minion) = masterless("id: ~");
+    let utf16 = |text: &str| {
+        let marked = format!("\u{feff}{text}");
+        Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes))
+    };
+    for (name, text) in [
+        ("grains", "site: Zürich\r\n"),
+        ("etc/salt/minion_id", "saved\r\n"),
+        ("pki/minion.pub", &key_pair(1).public().to_pem()),
+    ] {
+        minion.write(name, "");
+        fs::write(minion.path(name), utf16(text)).unwrap();
+    }
+    files.write(
+        "files/_grains/rack",
+        utf16("#!/bin/sh\r\necho '{\"rack\": 7}'\r\n"),
+    );
+    minion.call("saltutil.sync_grains").exits(0);
+    minion
+        .call("grains.item id site rack")
+        .gives(r#"{"id": "saved", "site": "Zürich", "rack": 7}"#);
+    minion.call("key.finger").exits(0);
+    files.write("files/motd", utf16("Grüezi"));
+    minion
+        .call("cp.get_file_str salt://motd")
+        .gives(r#""Grüezi""#);
+
+    fs::write(minion.path("grains"), b"site: Z\xfcrich").unwrap();
+    minion
+        .call("grains.get site")
+        .fails(1, "grains: cannot read it: it is not valid UTF-8");
+}
+
+#[test]
+fn a_network_that_cannot_be_read_is_an_error_and_not_an_empty_list() {
+    let (_files, minion) = masterless("");
+    let within = |cidr| minion.call(&format!("network.ip_addrs l? True {cidr}"));
+    within("127.0.0.0/24").gives(r#"["127.0.0.1"]"#);
+    for cidr in ["127.0.0.1/8", "127.0.0.0/33", "local"] {
+        within(cidr).fails(1, "'cidr' must be a network");
+    }
+}
+
+#[test]
+fn modules_that_cannot_be_listed_are_not_missing() {
+    let (_files, minion) = masterless("");
+    minion.write("cache/salt-rs/extensions/modules", "not a folder");
+    minion.call("demo.run").fails(1, "extensions/modules");
 }

@@ -108,7 +108,7 @@ fn a_signing_key_vouches_for_a_master() {
     minion.call("test.ping").gives("true");
 }
 
-fn two_masters(settings: &str) -> ([Master; 2], String) {
+pub(super) fn two_masters(settings: &str) -> ([Master; 2], String) {
     let masters = [(); 2].map(|()| Master::new("auto_accept: True"));
     let [a, b] = masters.each_ref().map(|master| master.request_port);
     (

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use super::call::has_died;
 use super::send;
-use crate::support::{Master, Minion, eventually};
+use crate::support::{Master, Minion, Process, eventually};
 
 const ANSWERS: &str = r#"{"web1": true}"#;
 
@@ -264,4 +264,27 @@ fn what_a_daemon_would_silently_not_do_stops_it() {
     crate::support::Run::of(&mut minion.command("minion"))
         .fails(78, "line 1: startup_states: salt-rs does not support")
         .says("[startup_states]");
+}
+
+#[test]
+fn a_daemon_and_calls_see_each_others_jobs() {
+    let master = Master::new("");
+    let _daemon = master.start();
+    let minion = Minion::ours(&master, "web1", "");
+    let job = send(&master, &["web1", "test.sleep", "500"]);
+    let seen_by_a_call = || minion.call("--local saltutil.is_running test.sleep").json();
+    eventually(|| Some(seen_by_a_call()).filter(|jobs| jobs["local"][0]["jid"] != *job));
+    minion
+        .call(&format!("--local saltutil.kill_job {job}"))
+        .fails(1, "signal it from the master");
+
+    let call = Process::start(
+        minion
+            .command("call")
+            .args(["--local", "test.sleep", "500"]),
+    );
+    let seen_by_the_daemon = || master.ask("web1 saltutil.running").json()["web1"].take();
+    eventually(|| Some(seen_by_the_daemon()).filter(|jobs| jobs[1]["pid"] != call.id()));
+    call.signal(Signal::KILL);
+    eventually(|| Some(seen_by_the_daemon()).filter(|jobs| !jobs[1].is_null()));
 }

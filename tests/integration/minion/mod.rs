@@ -3,10 +3,14 @@
 mod call;
 mod enrolment;
 mod extensions;
+mod guards;
+mod hosts;
 mod jobs;
+mod mine;
 mod network;
 mod python;
 mod rules;
+mod settings;
 mod windows;
 
 use std::process::Command;

@@ -71,6 +71,17 @@ fn serves_a_python_master(python: Python, transport: &str) {
         .call("pillar.item db:port")
         .gives(r#"{"db:port": 5432}"#);
 
+    for call in [
+        "mine.flush",
+        "mine.send test.ping",
+        "mine.delete test.ping",
+        "mine.flush",
+    ] {
+        minion.call(call).gives("true");
+    }
+    minion.call("cp.get_file_str salt://none").gives("false");
+    minion.call("test.ping").never_says("job cache");
+
     network.links().iter().for_each(|link| link.go_silent());
     eventually(|| {
         Some(minion.process().stderr())
@@ -148,6 +159,23 @@ fn functions_return_what_pythons_do() {
         "cmd.run sleep\t9 timeout=1",
         "pillar.get a default={'b':1} merge=True",
         "pillar.items",
+        "pillar.raw ''",
+        "pillar.item no default=None",
+        "grains.item no default=None",
+        "grains.setval l [k,{'k':1},j]",
+        "grains.set l:k v force=True",
+        "test.conf_test",
+        "grains.setval test.foo bar",
+        "test.conf_test",
+        "test.cross_test test.arg [a=b]",
+        r#"test.cross_test cmd.run ["echo\x20a;b"]"#,
+        "cmd.run_stderr cat\t/none redirect_stderr=True",
+        "cmd.retcode sleep\t0 bg=True",
+        "network.ip_addrs lo",
+        "network.ip_addrs l* include_loopback=True",
+        "network.ip_addrs * cidr=''",
+        "network.ip_addrs []",
+        "network.ip_addrs6 [x,l?] True",
         "saltutil.find_job 1",
         "saltutil.kill_job 1",
         "saltutil.sync_all",

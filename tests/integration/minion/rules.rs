@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -21,6 +22,8 @@ struct Rogue {
     session: SealKey,
     pillar_signer: usize,
     returns: mpsc::Sender<String>,
+    /// Whether it says that it has stored what it is sent.
+    stores: AtomicBool,
 }
 
 impl Rogue {
@@ -43,6 +46,7 @@ impl Rogue {
             session: SealKey::generate(),
             pillar_signer,
             returns,
+            stores: AtomicBool::new(true),
         });
         let (server, key_file) = (rogue.clone(), master.path("pki/minions/web1"));
         thread::spawn(move || {
@@ -107,11 +111,14 @@ impl Rogue {
                         .with("dest", "../../../out"),
                 )
             }
-            "_return" => request.answer(
-                self.returns
-                    .send(format!("{:?}", request.get("return").unwrap()))
-                    .is_ok(),
-            ),
+            "_return" => {
+                let stores = self.stores.load(Ordering::SeqCst);
+                let value = format!("{:?}", request.get("return").unwrap());
+                request.answer(self.returns.send(value).is_ok() && stores)
+            }
+            "_mine" | "_mine_delete" | "_mine_flush" | "_minion_event" => {
+                request.answer(self.stores.load(Ordering::SeqCst))
+            }
             _ => request.answer(Fields::new()),
         }
     }
@@ -193,4 +200,31 @@ fn names_from_a_master_stay_inside_the_cache() {
             .args(["-name", "out"]),
     );
     found.answers("");
+}
+
+#[test]
+fn what_a_master_did_not_store_is_a_failure_and_a_return_is_kept() {
+    let master = Master::new("transport: tcp");
+    let (rogue, jobs, returned) = Rogue::start(&master, 0);
+    let minion = Minion::ours(&master, "web1", "mine_functions: {test.ping: []}");
+    rogue.stores.store(false, Ordering::SeqCst);
+    for call in [
+        "mine.update",
+        "mine.send test.ping",
+        "mine.delete a",
+        "mine.flush",
+        "event.send a",
+    ] {
+        minion.call(call).fails(1, "did not store what it was sent");
+    }
+
+    let (mut subscriber, _) = jobs.accept().unwrap();
+    let job = Transport::Tcp.publication(rogue.job("kept", 1, 0).as_bytes());
+    subscriber.write_all(&job).unwrap();
+    assert_eq!(returned.recv().unwrap(), "'kept'");
+    minion.process().comes_to_say("will be sent again");
+    assert_eq!(returned.recv().unwrap(), "'kept'");
+    minion
+        .call("test.ping")
+        .says("has not reached the job cache");
 }

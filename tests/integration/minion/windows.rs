@@ -1,5 +1,6 @@
 //! The Windows build, under Wine. `scripts/test` makes it.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::support::{Master, Process, Run};
@@ -104,6 +105,17 @@ fn under_wine_it_works_with_no_master_and_with_one() {
         "-C G@os:Windows\tand\tG@rack:7 test.ping",
         r#"{"win1": true}"#,
     );
+    // Wine keeps an ACL as a mode, in which any other user's rights would show.
+    let root = master.path("wine/drive_c/ProgramData/Salt Project/Salt");
+    for private in [
+        "",
+        "conf/pki/minion",
+        "conf/pki/minion/minion.pem",
+        "var/cache/salt/minion/salt-rs",
+    ] {
+        let mode = root.join(private).metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o077, 0, "{private}");
+    }
     master
         .run(&["win1", "cmd.run", "echo hi", "--out=txt"])
         .answers("win1: hi");

@@ -1,0 +1,182 @@
+//! What a daemon does of its own accord: watching its grains, and keeping each master up to date.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_model::{Map, Unsupported, Value, View};
+use salt_rs_process::Control;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, error, warn};
+
+use crate::functions::{self, Context, Failure, Reply};
+use crate::link::{Remote, Uplink};
+use crate::source::Source;
+use crate::state::{Minion, blocking};
+use crate::{guards, refresh_request};
+
+/// How often the minion looks for a change in its grains.
+const WATCH_PERIOD: Duration = Duration::from_secs(2);
+/// How often it looks for other work.
+const POLL_PERIOD: Duration = Duration::from_millis(500);
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
+
+/// What a Python minion would take from its pillar and run.
+const PILLAR_FEATURES: [(&str, &str); 3] = [
+    ("schedule", "the scheduler"),
+    ("beacons", "beacons"),
+    ("resources", "resources"),
+];
+
+pub(crate) async fn watch_grains(minion: Arc<Minion>) -> Infallible {
+    let mut refreshed = Instant::now();
+    loop {
+        let is_due =
+            (minion.settings.grains_refresh).is_some_and(|period| refreshed.elapsed() >= period);
+        if is_due {
+            refreshed = Instant::now();
+        }
+        let minion = minion.clone();
+        blocking(move || match is_due || minion.grains.is_host_changed() {
+            true => minion.grains.refresh(&minion),
+            false => minion.grains.reread(&minion),
+        })
+        .await;
+        sleep(WATCH_PERIOD).await;
+    }
+}
+
+/// Refreshes grains and pillar whenever a call asks. `seen` is the request from before the start.
+pub(crate) async fn serve_refresh_requests(
+    minion: Arc<Minion>,
+    uplinks: Vec<Arc<Uplink>>,
+    mut seen: Option<Vec<u8>>,
+) -> Infallible {
+    loop {
+        sleep(POLL_PERIOD).await;
+        let minion = minion.clone();
+        let uplinks = uplinks.clone();
+        seen = blocking(move || {
+            let latest = refresh_request::latest(&minion.settings);
+            if latest != seen {
+                minion.grains.refresh(&minion);
+                uplinks.iter().for_each(|uplink| uplink.outdate_pillar());
+            }
+            latest
+        })
+        .await;
+    }
+}
+
+/// Fetches a master's pillar whenever it is outdated, or the master has not seen the grains.
+pub(crate) async fn report_grains(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
+    loop {
+        sleep(POLL_PERIOD).await;
+        let Some(remote) = uplink.remote() else {
+            continue;
+        };
+        if Source::new(&minion, Some(remote.clone())).is_up_to_date() {
+            continue;
+        }
+        let minion = minion.clone();
+        if let Err(error) =
+            blocking(move || Source::new(&minion, Some(remote)).refresh_pillar()).await
+        {
+            warn!("cannot send the new grains yet: {error}");
+            sleep(AFTER_FAILURE).await;
+        }
+    }
+}
+
+/// Logs what each new pillar asks for that this minion will not do, unless the last asked the same.
+pub(crate) async fn name_unsupported_pillar(
+    minion: Arc<Minion>,
+    uplink: Arc<Uplink>,
+) -> Infallible {
+    let mut examined = std::sync::Weak::new();
+    let mut named = Vec::new();
+    loop {
+        let pillar = uplink
+            .remote()
+            .and_then(|remote| remote.master.pillar.last());
+        if let Some(pillar) = pillar.filter(|pillar| !examined.ptr_eq(&Arc::downgrade(pillar))) {
+            let found = unsupported_in(&minion, pillar.data.view());
+            for message in found.iter().filter(|message| !named.contains(*message)) {
+                error!("{message}");
+            }
+            named = found;
+            examined = Arc::downgrade(&pillar);
+        }
+        sleep(POLL_PERIOD).await;
+    }
+}
+
+fn unsupported_in(minion: &Minion, pillar: View<'_>) -> Vec<String> {
+    let is_ignored =
+        |name| Unsupported::new(&minion.config).is_ok_and(|found| found.is_ignored(name));
+    let message = |(name, feature)| {
+        // Salt also takes the beacons of the master's config, where `pillar_opts` shows them.
+        let of_master = (pillar.get("master").filter(|_| name == "beacons"))
+            .and_then(|master| master.get(name));
+        let entries = Vec::from_iter(
+            (pillar.get(name).into_iter().chain(of_master))
+                .filter_map(View::as_map)
+                .flatten()
+                .filter_map(|(entry, _)| Value::from(entry).scalar_text())
+                .filter(|entry| entry != "enabled"),
+        );
+        (!entries.is_empty() && !is_ignored(name)).then(|| {
+            format!(
+                "'{name}' in the pillar is ignored, because salt-rs does not support {feature}: {}",
+                entries.join(", ")
+            )
+        })
+    };
+    PILLAR_FEATURES.into_iter().filter_map(message).collect()
+}
+
+/// Sends `mine_functions` to each new master, and then every `mine_interval`.
+pub(crate) async fn feed_mine(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
+    let Some(interval) = minion.settings.mine_interval else {
+        return std::future::pending().await;
+    };
+    let mut fed = String::new();
+    let mut due = Instant::now();
+    loop {
+        if let Some(remote) = uplink
+            .remote()
+            .filter(|remote| remote.master.to_string() != fed || due <= Instant::now())
+        {
+            let minion = minion.clone();
+            fed = remote.master.to_string();
+            let wait = match blocking(move || update_mine(&minion, remote)).await {
+                Err(Failure::Failed(why)) => {
+                    warn!("cannot update the mine yet: {why}");
+                    interval.min(AFTER_FAILURE)
+                }
+                // That is a blackout, and the update is due as soon as it ends.
+                Err(Failure::Invalid(why)) => {
+                    debug!("the mine is not updated: {why}");
+                    WATCH_PERIOD
+                }
+                _ => interval,
+            };
+            due = Instant::now() + wait;
+        }
+        sleep(POLL_PERIOD).await;
+    }
+}
+
+fn update_mine(minion: &Minion, remote: Arc<Remote>) -> Result<Reply, Failure> {
+    const FUNCTION: &str = "mine.update";
+    // Each of the other masters has a chore of its own.
+    let source = &Source::new(minion, Some(remote)).without_other_masters();
+    guards::check_blackout(minion, source, FUNCTION)?;
+    let context = Context {
+        minion,
+        source,
+        control: &Control::default(),
+        job: &Map::default(),
+    };
+    functions::run(context, FUNCTION, &[])
+}

@@ -1,0 +1,26 @@
+//! How a call asks the daemon on its host to refresh grains and pillar: by changing one file.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use salt_rs_model::{Jid, files};
+
+use crate::settings::Settings;
+
+fn path(settings: &Settings) -> PathBuf {
+    settings.own_dir("refresh")
+}
+
+/// It does nothing where no daemon has ever run.
+pub(crate) fn send(settings: &Settings) -> io::Result<()> {
+    if !settings.lock_file().exists() {
+        return Ok(());
+    }
+    let path = path(settings);
+    files::replace(&path, Jid::generate().as_str().as_bytes(), 0o600).map_err(files::naming(&path))
+}
+
+/// A value that differs after each request.
+pub(crate) fn latest(settings: &Settings) -> Option<Vec<u8>> {
+    fs::read(path(settings)).ok()
+}
