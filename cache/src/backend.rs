@@ -33,6 +33,8 @@ pub struct Capabilities {
     pub is_cachedir: bool,
     /// Whether other programs may keep entries under the names of Salt's banks. Theirs have no write time.
     pub has_foreign_entries: bool,
+    /// Whether a listing may leave out, with no error, entries that the credentials may not read.
+    pub may_hide_entries: bool,
     /// Whether no other [`store_if`](CacheBackend::store_if), in any process, can come between the
     /// comparison and the write of one.
     pub swaps_atomically: bool,

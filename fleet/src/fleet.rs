@@ -108,6 +108,17 @@ impl<'a> Fleet<'a> {
             })
     }
 
+    /// The minions to ask `cache` about by name, since its listings may leave out what is forbidden.
+    pub(crate) async fn may_be_hidden_in(
+        &self,
+        cache: &dyn CacheBackend,
+    ) -> Result<Vec<MinionId>, FleetError> {
+        if !cache.capabilities().may_hide_entries {
+            return Ok(Vec::new());
+        }
+        Ok(self.roster.keys.accepted(&()).await?.unwrap_or_default())
+    }
+
     pub(crate) async fn select_own(&self, target: &Target) -> Result<Vec<MinionId>, FleetError> {
         self.inquiry()
             .select_among(&self.own_ids().await?, target)

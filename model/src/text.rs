@@ -1,18 +1,24 @@
 //! Text files as people save them: UTF-8, or whatever a byte order mark names.
 
+mod stream;
+
 use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+
+pub use stream::Reader;
 
 /// The text in `bytes`, without its byte order mark. Bytes that do not decode are an error.
 pub fn decode(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text),
-        (_, encoding, true) => Err(io::Error::new(
-            ErrorKind::InvalidData,
-            format!("it is not valid {}; save it as UTF-8", encoding.name()),
-        )),
+        (_, encoding, true) => Err(malformed(encoding)),
     }
+}
+
+fn malformed(encoding: &'static encoding_rs::Encoding) -> io::Error {
+    let problem = format!("it is not valid {}; save it as UTF-8", encoding.name());
+    io::Error::new(ErrorKind::InvalidData, problem)
 }
 
 /// Reads the file at `path`, and [decodes](decode) it.

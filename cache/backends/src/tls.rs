@@ -1,8 +1,10 @@
 //! Certificates named in the config, checked before any connection is tried.
 
+use std::path::Path;
+
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use salt_rs_model::{Config, ConfigError};
+use salt_rs_model::{Config, ConfigError, text};
 
 /// Both clients take the process's crypto provider. One that is already set is kept.
 #[expect(
@@ -13,9 +15,37 @@ pub(crate) fn install_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// The PEM certificates in the file that `setting` names.
-pub(crate) fn certificates(config: &Config, setting: &str) -> Result<Option<Vec<u8>>, ConfigError> {
-    read_pem::<CertificateDer<'_>>(config, setting, "certificate")
+/// A file, and the setting or variable that names it.
+pub(crate) struct PemFile<'a> {
+    pub(crate) setting: &'a str,
+    pub(crate) path: String,
+}
+
+impl<'a> PemFile<'a> {
+    pub(crate) fn named_by(config: &Config, setting: &'a str) -> Result<Option<Self>, ConfigError> {
+        Ok(config.text(setting)?.map(|path| Self { setting, path }))
+    }
+
+    pub(crate) fn certificates(&self, config: &Config) -> Result<Vec<u8>, ConfigError> {
+        self.read::<CertificateDer<'_>>(config, "certificate")
+    }
+
+    fn read<Section: PemObject>(
+        &self,
+        config: &Config,
+        what: &str,
+    ) -> Result<Vec<u8>, ConfigError> {
+        let Self { setting, path } = self;
+        if path.contains("-----BEGIN") {
+            return Err(config.error(setting, "expected the name of a PEM file, not its contents"));
+        }
+        let pem = text::read(Path::new(path))
+            .map_err(|error| config.error(setting, format!("cannot read {path}: {error}")))?;
+        match Section::from_pem_slice(pem.as_bytes()) {
+            Ok(_) => Ok(pem.into_bytes()),
+            Err(_) => Err(config.error(setting, format!("{path} holds no {what} in PEM form"))),
+        }
+    }
 }
 
 /// A client's certificate chain and private key, in PEM.
@@ -24,37 +54,20 @@ pub(crate) struct Identity {
     pub(crate) key: Vec<u8>,
 }
 
-/// The key may be in a file of its own, or in the certificate's.
+/// The key may be in a file of its own, or in the certificate's. `chain_setting` is where `chain` could be set.
 pub(crate) fn identity(
     config: &Config,
     chain_setting: &str,
-    key_setting: &str,
+    chain: Option<PemFile<'_>>,
+    key: Option<PemFile<'_>>,
 ) -> Result<Option<Identity>, ConfigError> {
-    let key_in =
-        |setting| read_pem::<PrivateKeyDer<'_>>(config, setting, "unencrypted private key");
-    match (certificates(config, chain_setting)?, key_in(key_setting)?) {
+    match (chain, key) {
         (None, None) => Ok(None),
-        (None, Some(_)) => Err(config.error(key_setting, format!("needs {chain_setting} too"))),
-        (Some(chain), Some(key)) => Ok(Some(Identity { chain, key })),
-        (Some(chain), None) => Ok(key_in(chain_setting)?.map(|key| Identity { chain, key })),
-    }
-}
-
-fn read_pem<Section: PemObject>(
-    config: &Config,
-    setting: &str,
-    what: &str,
-) -> Result<Option<Vec<u8>>, ConfigError> {
-    let Some(path) = config.text(setting)? else {
-        return Ok(None);
-    };
-    if path.contains("-----BEGIN") {
-        return Err(config.error(setting, "expected the name of a PEM file, not its contents"));
-    }
-    let pem = std::fs::read(&path)
-        .map_err(|error| config.error(setting, format!("cannot read {path}: {error}")))?;
-    match Section::from_pem_slice(&pem) {
-        Ok(_) => Ok(Some(pem)),
-        Err(_) => Err(config.error(setting, format!("{path} holds no {what} in PEM form"))),
+        (None, Some(key)) => Err(config.error(key.setting, format!("needs {chain_setting} too"))),
+        (Some(chain), key) => Ok(Some(Identity {
+            chain: chain.certificates(config)?,
+            key: (key.unwrap_or(chain))
+                .read::<PrivateKeyDer<'_>>(config, "unencrypted private key")?,
+        })),
     }
 }

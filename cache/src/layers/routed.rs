@@ -114,6 +114,7 @@ impl CacheBackend for Routed {
         both.keeps_timestamps &= apart.keeps_timestamps;
         both.swaps_atomically &= apart.swaps_atomically;
         both.signals_changes &= apart.signals_changes;
+        both.may_hide_entries |= apart.may_hide_entries;
         both.has_foreign_entries |= apart.has_foreign_entries;
         both
     }

@@ -77,7 +77,7 @@ async fn write(
         cache,
         None,
         Some((layout, layout)),
-        &super::accepted(fleet).await?,
+        &fleet.may_be_hidden_in(cache).await?,
     )
     .await?;
     let mut out = BufWriter::with_capacity(64 << 10, sink);

@@ -96,11 +96,11 @@ impl GrainsImport<'_, '_> {
         store
             .read(&returns.doubtful, &[Kind::Grains], refuse)
             .await?;
-        let accepted = super::accepted(self.fleet).await?;
+        let keys = &self.fleet.roster.keys;
         match returns
             .unlikely
             .iter()
-            .find(|id| accepted.binary_search(id).is_err())
+            .find(|id| !keys.is_accepted(id.as_str()))
         {
             None => Ok(()),
             Some(id) => Err(nothing_imported(format!(

@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use salt_rs_cache::Timestamp;
-use salt_rs_model::Map;
+use salt_rs_model::{Map, text};
 
 use super::archive::{Header, Line, MARK, Trailer, VERSION};
 use super::copy::{Copier, Fate};
-use super::decoded::Decoded;
 use super::grains::GrainsImport;
 use super::plan::Plan;
 use super::spool::Spool;
@@ -87,7 +86,7 @@ fn open(file: Option<&str>) -> io::Result<(bool, impl BufRead + use<>)> {
         Some(path) => Box::new(File::open(path)?),
         None => Box::new(io::stdin()),
     };
-    let mut input = Decoded::new(bytes);
+    let mut input = text::Reader::new(bytes);
     let mut start = Vec::new();
     input.by_ref().take(64).read_to_end(&mut start)?;
     let is_export = start

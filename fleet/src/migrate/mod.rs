@@ -5,7 +5,6 @@
 
 mod archive;
 mod copy;
-mod decoded;
 mod export;
 mod grains;
 mod import;
@@ -17,7 +16,7 @@ mod unnamed;
 use std::collections::BTreeMap;
 
 use salt_rs_cache::{Bank, CacheBackend, CacheError};
-use salt_rs_model::{Config, Map, MinionId, Value};
+use salt_rs_model::{Config, Map, Value};
 
 use crate::layout::{self, Layout};
 use crate::report::{counted, first_few};
@@ -125,7 +124,13 @@ pub(crate) async fn run(
         );
     }
 
-    let plan = Plan::survey(&*source, bank.as_ref(), layouts, &accepted(fleet).await?).await?;
+    let plan = Plan::survey(
+        &*source,
+        bank.as_ref(),
+        layouts,
+        &fleet.may_be_hidden_in(&*source).await?,
+    )
+    .await?;
     if plan.entries.is_empty() {
         (fleet.reporter).note(&format!("the {} holds nothing to copy", source.location()));
     }
@@ -159,11 +164,6 @@ pub(crate) async fn run(
     }
     let status = tally(&mut report, fleet, plan, &fates, dry_run);
     Outcome::new(report, status)
-}
-
-/// With no key directory, nobody is accepted.
-async fn accepted(fleet: &Fleet<'_>) -> Result<Vec<MinionId>, FleetError> {
-    Ok(fleet.roster.keys.accepted(&()).await?.unwrap_or_default())
 }
 
 async fn is_same_cache(a: &dyn CacheBackend, b: &dyn CacheBackend) -> Result<bool, CacheError> {

@@ -56,12 +56,12 @@ pub(super) struct Piece {
 
 impl Plan {
     /// Plans to copy one `bank` as it is, or the whole cache from one of `layouts` to the other.
-    /// It fails if the source hides the records of one of the `accepted`.
+    /// It fails if the source hides the records of one of the `expected`.
     pub(super) async fn survey(
         source: &dyn CacheBackend,
         bank: Option<&Bank>,
         layouts: Option<(Layout, Layout)>,
-        accepted: &[MinionId],
+        expected: &[MinionId],
     ) -> Result<Self, CacheError> {
         let mut banks = match bank {
             Some(bank) => BTreeSet::from([bank.clone()]),
@@ -93,7 +93,7 @@ impl Plan {
         let times = bulk::times(source, &found).await?;
         let mut foreign = HashSet::new();
         if let Some((from, _)) = layouts {
-            from.confirm_listing(source, &found, accepted).await?;
+            from.confirm_listing(source, &found, expected).await?;
             let timeless = found
                 .iter()
                 .zip(&times)

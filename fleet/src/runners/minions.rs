@@ -45,9 +45,12 @@ pub(super) async fn show(
     let found = match &target {
         Some(target) => inquiry.gather(target, kind, take).await?,
         None => {
-            inquiry
-                .gather_from(inquiry.cached_ids().await?, kind, take)
-                .await?
+            let ids = inquiry.cached_ids().await?;
+            let store = &fleet.roster.store;
+            let mut unlisted = fleet.may_be_hidden_in(store.cache()).await?;
+            unlisted.retain(|id| ids.binary_search(id).is_err());
+            store.read(&unlisted, &[kind], |_, _, _| Ok(())).await?;
+            inquiry.gather_from(ids, kind, take).await?
         }
     };
     typos

@@ -42,6 +42,13 @@ pub(super) async fn prune(
         )));
     }
     let in_force = fleet.roster.store.layout(&accepted).await?;
+    // A record that is hidden might be the new one that spares the others.
+    let hidden = fleet.may_be_hidden_in(cache).await?;
+    if !hidden.is_empty() {
+        in_force
+            .confirm_listing(cache, &in_force.addresses(cache).await?, &hidden)
+            .await?;
+    }
     let mut doomed = holdings(
         cache,
         if old_layout {

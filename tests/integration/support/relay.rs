@@ -2,63 +2,162 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread;
+
+use super::eventually;
 
 pub(crate) struct Relay {
     pub(crate) port: u16,
-    requests: Arc<AtomicUsize>,
+    shared: Arc<Shared>,
+}
+
+/// What a relay does to the traffic. The default does nothing.
+#[derive(Default)]
+struct Faults {
+    /// How many more connections to cut, once each has carried `limit` bytes from the server.
+    cuts: AtomicUsize,
+    limit: usize,
+    /// The first request that holds this waits until it is released.
+    held: Option<&'static str>,
+    /// A line to add to each successful HTTP answer.
+    header: Option<&'static str>,
+}
+
+#[derive(Default)]
+struct Shared {
+    faults: Faults,
+    requests: AtomicUsize,
+    is_holding: AtomicBool,
+    released: OnceLock<()>,
 }
 
 impl Relay {
     /// Passes everything on, except that it cuts the first `cuts` connections that carry more than
     /// `limit` bytes from the server.
     pub(crate) fn to(server_port: u16, cuts: usize, limit: usize) -> Self {
+        let cuts = cuts.into();
+        Self::start(
+            server_port,
+            Faults {
+                cuts,
+                limit,
+                ..Faults::default()
+            },
+        )
+    }
+
+    /// Keeps the first request that holds `part` from the server, until it is [released](Self::release).
+    pub(crate) fn holding(server_port: u16, part: &'static str) -> Self {
+        Self::start(
+            server_port,
+            Faults {
+                held: Some(part),
+                ..Faults::default()
+            },
+        )
+    }
+
+    pub(crate) fn adding_header(server_port: u16, line: &'static str) -> Self {
+        Self::start(
+            server_port,
+            Faults {
+                header: Some(line),
+                ..Faults::default()
+            },
+        )
+    }
+
+    fn start(server_port: u16, faults: Faults) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let (requests, cuts) = (
-            Arc::<AtomicUsize>::default(),
-            Arc::new(AtomicUsize::new(cuts)),
-        );
-        let counter = requests.clone();
+        let relay = Self {
+            port: listener.local_addr().unwrap().port(),
+            shared: Arc::new(Shared {
+                faults,
+                ..Shared::default()
+            }),
+        };
+        let shared = relay.shared.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let server = TcpStream::connect(("127.0.0.1", server_port)).unwrap();
-                let (counter, cuts, mut carried) = (counter.clone(), cuts.clone(), 0);
-                pump(&client, &server, move |_| {
-                    counter.fetch_add(1, Ordering::SeqCst);
-                    true
+                let [inward, outward] = [(); 2].map(|()| shared.clone());
+                pump(&client, &server, move |request| {
+                    Some(inward.pass_request(request))
                 });
-                pump(&server, &client, move |bytes| {
-                    carried += bytes;
-                    let take_one = |left: usize| left.checked_sub(1);
-                    carried <= limit
-                        || cuts
-                            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, take_one)
-                            .is_err()
+                let mut carried = 0;
+                pump(&server, &client, move |answer| {
+                    carried += answer.len();
+                    outward.pass_answer(answer, carried)
                 });
             }
         });
-        Self { port, requests }
+        relay
     }
 
     /// How many times a client has sent something.
     pub(crate) fn requests(&self) -> usize {
-        self.requests.load(Ordering::SeqCst)
+        self.shared.requests.load(Ordering::SeqCst)
+    }
+
+    #[track_caller]
+    pub(crate) fn comes_to_hold(&self) {
+        eventually(|| {
+            (!self.shared.is_holding.load(Ordering::SeqCst)).then_some("no such request")
+        });
+    }
+
+    pub(crate) fn release(&self) {
+        self.shared.released.get_or_init(|| ());
+    }
+}
+
+impl Shared {
+    fn pass_request(&self, request: &[u8]) -> Vec<u8> {
+        self.requests.fetch_add(1, Ordering::SeqCst);
+        let is_held =
+            (self.faults.held).is_some_and(|part| String::from_utf8_lossy(request).contains(part));
+        if is_held && !self.is_holding.swap(true, Ordering::SeqCst) {
+            self.released.wait();
+        }
+        request.into()
+    }
+
+    /// `None` cuts the connection.
+    fn pass_answer(&self, answer: &[u8], carried: usize) -> Option<Vec<u8>> {
+        const SUCCESS: &[u8] = b"HTTP/1.1 200 OK\r\n";
+        let Faults {
+            cuts,
+            limit,
+            header,
+            ..
+        } = &self.faults;
+        let take_one = |left: usize| left.checked_sub(1);
+        if carried > *limit
+            && cuts
+                .fetch_update(Ordering::SeqCst, Ordering::SeqCst, take_one)
+                .is_ok()
+        {
+            return None;
+        }
+        Some(match header.zip(answer.strip_prefix(SUCCESS)) {
+            Some((line, rest)) => [SUCCESS, line.as_bytes(), b"\r\n", rest].concat(),
+            None => answer.into(),
+        })
     }
 }
 
 fn pump(
     from: &TcpStream,
     to: &TcpStream,
-    mut may_pass: impl FnMut(usize) -> bool + Send + 'static,
+    mut pass: impl FnMut(&[u8]) -> Option<Vec<u8>> + Send + 'static,
 ) {
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
     thread::spawn(move || {
         let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            if !may_pass(length) || to.write_all(&buffer[..length]).is_err() {
+            if pass(&buffer[..length]).is_none_or(|bytes| to.write_all(&bytes).is_err()) {
                 break;
             }
         }

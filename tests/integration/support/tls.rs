@@ -20,7 +20,8 @@ impl Certificates {
         write("ca.pem", authority.pem());
         for name in ["server", "client"] {
             let key = KeyPair::generate().unwrap();
-            let subject = CertificateParams::new(["127.0.0.1".into()]).unwrap();
+            let subject =
+                CertificateParams::new(["127.0.0.1".into(), format!("{name}.dc1.consul")]).unwrap();
             write(
                 &format!("{name}.pem"),
                 subject.signed_by(&key, &authority).unwrap().pem(),

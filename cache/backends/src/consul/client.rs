@@ -6,10 +6,11 @@ use async_stream::try_stream;
 use futures_util::Stream;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, Response, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use salt_rs_cache::{Bytes, CacheError, ErrorKind, Location};
 use serde::de::DeserializeOwned;
 
+use super::http::Agent;
 use super::names::is_addressable;
 use super::pairs::{Pair, PairReader};
 use super::plan::Wanted;
@@ -26,8 +27,8 @@ const PATH: &AsciiSet = &NON_ALPHANUMERIC
 
 pub(super) struct Client {
     settings: Settings,
-    /// Of several agents, the one in use, until it fails.
-    chosen: Mutex<Option<Url>>,
+    /// Of several agents, the position of the one in use, until it fails.
+    chosen: Mutex<Option<usize>>,
     pub(super) location: Location,
 }
 
@@ -43,12 +44,7 @@ struct Reading {
 
 impl Client {
     pub(super) fn new(settings: Settings, prefix: &str) -> Self {
-        let origins = settings
-            .agents
-            .iter()
-            .map(|agent| agent.origin().ascii_serialization());
-        let origin = Vec::from_iter(origins).join(",");
-        let mut address = format!("{origin}/{prefix}")
+        let mut address = format!("{}/{prefix}", settings.origins)
             .trim_end_matches('/')
             .to_owned();
         if let Some(datacenter) = &settings.datacenter {
@@ -315,15 +311,11 @@ impl Client {
         query: &str,
         body: Option<Bytes>,
     ) -> Result<Response, CacheError> {
-        let Settings {
-            http,
-            datacenter,
-            token,
-            ..
-        } = &self.settings;
-        let mut request = http.request(method, format!("{}v1/{path}?{query}", self.agent().await?));
-        request = request.query(datacenter.as_ref().map(|dc| ("dc", dc)).as_slice());
-        if let Some(token) = token {
+        let mut request = self.request(self.agent().await?, method, &format!("{path}?{query}"));
+        if let Some(datacenter) = &self.settings.datacenter {
+            request = request.query(&[("dc", datacenter)]);
+        }
+        if let Some(token) = &self.settings.token {
             request = request.header("X-Consul-Token", token);
         }
         if let Some(body) = body {
@@ -337,32 +329,43 @@ impl Client {
         Ok(response)
     }
 
+    fn request(&self, agent: &Agent, method: Method, path: &str) -> RequestBuilder {
+        let request = agent
+            .http
+            .request(method, format!("{}v1/{path}", agent.url));
+        match &self.settings.authorization {
+            Some(authorization) => request.header(reqwest::header::AUTHORIZATION, authorization),
+            None => request,
+        }
+    }
+
     /// Of several, the first to say that it knows a leader. A frozen one would never refuse a request.
-    async fn agent(&self) -> Result<Url, CacheError> {
-        let chosen = self.chosen.lock().clone();
-        let agents = match (&self.settings.agents[..], chosen) {
-            ([only], _) => return Ok(only.clone()),
-            (_, Some(chosen)) => return Ok(chosen),
-            (agents, None) => agents,
+    async fn agent(&self) -> Result<&Agent, CacheError> {
+        let agents = &self.settings.agents;
+        let chosen = if agents.len() == 1 {
+            Some(0)
+        } else {
+            *self.chosen.lock()
         };
-        let ask = |agent: &Url| {
-            let (agent, request) = (
-                agent.clone(),
-                self.settings.http.get(format!("{agent}v1/status/leader")),
-            );
+        if let Some(position) = chosen {
+            return Ok(&agents[position]);
+        }
+        let ask = |position: usize| {
+            let request = self.request(&agents[position], Method::GET, "status/leader");
             Box::pin(async move {
                 let leader = async { request.send().await?.error_for_status()?.bytes().await };
                 match serde_json::from_slice::<String>(&leader.await.map_err(|e| self.broken(&e))?)
                 {
-                    Ok(leader) if !leader.is_empty() => Ok(agent),
+                    Ok(leader) if !leader.is_empty() => Ok(position),
                     _ => Err(self
                         .location
                         .error(ErrorKind::Unavailable, "it has no leader")),
                 }
             })
         };
-        let (agent, _) = futures_util::future::select_ok(agents.iter().map(ask)).await?;
-        Ok(self.chosen.lock().insert(agent).clone())
+        let (position, _) = futures_util::future::select_ok((0..agents.len()).map(ask)).await?;
+        *self.chosen.lock() = Some(position);
+        Ok(&agents[position])
     }
 
     async fn successful(

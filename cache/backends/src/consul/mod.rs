@@ -1,6 +1,8 @@
 //! Consul's KV store, as Salt's `consul` driver uses it.
 
 mod client;
+mod environment;
+mod http;
 mod names;
 mod pairs;
 mod plan;
@@ -203,6 +205,7 @@ impl CacheBackend for Consul {
         let mut capabilities = Capabilities::default();
         capabilities.max_value_bytes = Some(self.max_value_bytes);
         capabilities.keeps_timestamps = true;
+        capabilities.may_hide_entries = true;
         capabilities.has_foreign_entries = true;
         capabilities.swaps_atomically = true;
         capabilities.signals_changes = !self.client.reads_may_lag();

@@ -1,17 +1,24 @@
 //! How to reach Consul, from the `consul.*` settings and Consul's own environment variables.
 
-use reqwest::header::HeaderValue;
-use reqwest::{Certificate, Identity, Url};
-use salt_rs_model::{Config, ConfigError};
+use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use reqwest::Url;
+use reqwest::header::HeaderValue;
+use salt_rs_model::{Config, ConfigError, text};
+
+use super::environment;
+use super::http::Agent;
 use crate::endpoint::Endpoint;
-use crate::tls;
 
 pub(super) struct Settings {
     /// At least one. They are agents or servers of one datacenter.
-    pub(super) agents: Vec<Url>,
-    pub(super) http: reqwest::Client,
+    pub(super) agents: Vec<Agent>,
+    /// Their addresses, for messages.
+    pub(super) origins: String,
     pub(super) token: Option<HeaderValue>,
+    /// HTTP's basic authentication, for a proxy in front of Consul.
+    pub(super) authorization: Option<HeaderValue>,
     pub(super) datacenter: Option<String>,
     /// The query parameter for reads, if the mode is not the default.
     pub(super) consistency: Option<&'static str>,
@@ -19,29 +26,24 @@ pub(super) struct Settings {
 
 impl Settings {
     pub(super) fn from_config(config: &Config) -> Result<Self, ConfigError> {
-        let agents = agents(config)?;
+        refuse_enterprise_scopes(config)?;
+        let urls = urls(config)?;
         let modes = [
             ("default", None),
             ("consistent", Some("consistent")),
             ("stale", Some("stale")),
         ];
         Ok(Self {
-            http: http_client(config, agents[0].scheme() == "https")?,
-            agents,
+            origins: Vec::from_iter(urls.iter().map(|url| url.origin().ascii_serialization()))
+                .join(","),
+            agents: (urls.into_iter().map(|url| Agent::new(config, url)))
+                .collect::<Result<_, _>>()?,
             token: token(config)?,
+            authorization: authorization(config)?,
             datacenter: config.text("consul.dc")?.filter(|dc| is_set(dc)),
             consistency: config.choice("consul.consistency", &modes)?.flatten(),
         })
     }
-}
-
-/// As in Salt, a variable outranks the `settings` in the files. It does not outrank one that was
-/// given for a single command, such as one side of a migration.
-fn environment(config: &Config, name: &str, settings: &[&str]) -> Option<String> {
-    let is_outranked = settings.iter().any(|setting| config.is_override(setting));
-    std::env::var(name)
-        .ok()
-        .filter(|value| !value.is_empty() && !is_outranked)
 }
 
 /// Salt's manual writes an unset option as `None`, which YAML reads as text.
@@ -49,18 +51,30 @@ fn is_set(text: &str) -> bool {
     !matches!(text, "" | "None")
 }
 
-fn agents(config: &Config) -> Result<Vec<Url>, ConfigError> {
+fn urls(config: &Config) -> Result<Vec<Url>, ConfigError> {
     const HOSTS: &str = "consul.hosts";
+    const ADDRESS: &str = "CONSUL_HTTP_ADDR";
     let schemes = [("http", "http"), ("https", "https")];
-    let scheme = match environment(config, "CONSUL_HTTP_SSL", &["consul.scheme"]).as_deref() {
-        Some("true") => "https",
-        Some(_) => "http",
+    let uses_tls = environment::flag(config, "CONSUL_HTTP_SSL", &["consul.scheme"])?;
+    let scheme = match uses_tls {
+        Some(true) => "https",
+        Some(false) => "http",
         None => config.choice("consul.scheme", &schemes)?.unwrap_or("http"),
     };
     let overrides = ["consul.host", "consul.port", HOSTS];
-    let (setting, urls) = match environment(config, "CONSUL_HTTP_ADDR", &overrides) {
-        Some(url) if url.contains("://") => ("CONSUL_HTTP_ADDR", vec![url]),
-        Some(address) => ("CONSUL_HTTP_ADDR", vec![format!("{scheme}://{address}")]),
+    let (setting, urls) = match environment::text(config, ADDRESS, &overrides)? {
+        Some(address) => {
+            let url = match address.split_once("://") {
+                None => format!("{scheme}://{address}"),
+                // As in Consul, an address never turns off TLS that has been asked for.
+                Some(("http", rest)) if uses_tls == Some(true) => format!("https://{rest}"),
+                Some(("unix", _)) => {
+                    return Err(config.error(ADDRESS, "a Unix socket is not supported"));
+                }
+                Some(_) => address,
+            };
+            (ADDRESS, vec![url])
+        }
         None => {
             let host = config
                 .text("consul.host")?
@@ -90,63 +104,57 @@ fn agents(config: &Config) -> Result<Vec<Url>, ConfigError> {
         .ok_or_else(|| config.error(setting, "expected a host name or an address"))
 }
 
+/// As in Consul, the file outranks `CONSUL_HTTP_TOKEN` unless it is empty.
 fn token(config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
-    let (setting, token) = match environment(config, "CONSUL_HTTP_TOKEN", &["consul.token"]) {
-        None => ("consul.token", config.text("consul.token")?),
-        token => ("CONSUL_HTTP_TOKEN", token),
+    const SETTING: &str = "consul.token";
+    const FILE: &str = "CONSUL_HTTP_TOKEN_FILE";
+    const VARIABLE: &str = "CONSUL_HTTP_TOKEN";
+    // The path is left out of the message, in case it is the token, put in the wrong variable.
+    let read = |path: String| {
+        text::read(Path::new(&path))
+            .map_err(|error| config.error(FILE, format!("cannot read the file: {error}")))
     };
-    let Some(token) = token
-        .as_deref()
-        .map(str::trim)
-        .filter(|token| is_set(token))
-    else {
+    let in_file = environment::text(config, FILE, &[SETTING])?
+        .map(read)
+        .transpose()?;
+    let (setting, token) = if let Some(token) = in_file.filter(|token| !token.trim().is_empty()) {
+        (FILE, token)
+    } else if let Some(token) = environment::text(config, VARIABLE, &[SETTING])? {
+        (VARIABLE, token)
+    } else {
+        (SETTING, config.text(SETTING)?.unwrap_or_default())
+    };
+    let token = Some(token.trim()).filter(|token| is_set(token));
+    token
+        .map(|token| secret_header(config, setting, token))
+        .transpose()
+}
+
+fn authorization(config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
+    const VARIABLE: &str = "CONSUL_HTTP_AUTH";
+    let Some(mut login) = environment::text(config, VARIABLE, &[])? else {
         return Ok(None);
     };
-    let mut header = HeaderValue::from_str(token)
+    if !login.contains(':') {
+        login.push(':');
+    }
+    let value = format!("Basic {}", BASE64_STANDARD.encode(login));
+    secret_header(config, VARIABLE, &value).map(Some)
+}
+
+fn secret_header(config: &Config, setting: &str, value: &str) -> Result<HeaderValue, ConfigError> {
+    let mut header = HeaderValue::from_str(value)
         .map_err(|_| config.error(setting, "holds a character that no token has"))?;
     header.set_sensitive(true);
-    Ok(Some(header))
+    Ok(header)
 }
 
-fn http_client(config: &Config, is_https: bool) -> Result<reqwest::Client, ConfigError> {
-    tls::install_provider();
-    // A redirect would lead to another key, and a proxy would be shown the token.
-    let builder = reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .no_proxy();
-    let builder = match is_https {
-        true => with_tls(builder, config)?,
-        // Loading the system's certificates would take longer than a small query.
-        false if config.text("consul.cert")?.is_none() => builder.tls_certs_only([]),
-        false => return Err(config.error("consul.cert", "needs consul.scheme: https")),
-    };
-    let problem = |error| format!("cannot set up TLS: {}", super::client::root_cause(&error));
-    (builder.build()).map_err(|error| config.error("consul.scheme", problem(error)))
-}
-
-fn with_tls(
-    mut builder: reqwest::ClientBuilder,
-    config: &Config,
-) -> Result<reqwest::ClientBuilder, ConfigError> {
-    const VERIFY: &str = "consul.verify";
-    if let Some(tls::Identity { chain, key }) = tls::identity(config, "consul.cert", "consul.key")?
-    {
-        let identity = Identity::from_pem(&[chain, key].join(&b'\n'));
-        builder = builder.identity(identity.map_err(|error| config.error("consul.cert", error))?);
+/// Reading another store than the one that these name would give another fleet's answers.
+fn refuse_enterprise_scopes(config: &Config) -> Result<(), ConfigError> {
+    for name in ["CONSUL_NAMESPACE", "CONSUL_PARTITION"] {
+        if environment::text(config, name, &[])?.is_some_and(|scope| scope != "default") {
+            return Err(config.error(name, "is not supported; unset it for salt-rs"));
+        }
     }
-    // As in Salt, `consul.verify` is either a flag or the file of a certificate authority.
-    let flag = config.flag(VERIFY);
-    let verifies = match environment(config, "CONSUL_HTTP_SSL_VERIFY", &[VERIFY]) {
-        Some(verifies) => verifies == "true",
-        None => !matches!(flag, Ok(Some(false))),
-    };
-    if !verifies {
-        return Ok(builder.tls_danger_accept_invalid_certs(true));
-    }
-    if flag.is_err() {
-        let bundle = tls::certificates(config, VERIFY)?.unwrap_or_default();
-        let authorities = Certificate::from_pem_bundle(&bundle);
-        builder = builder.tls_certs_only(authorities.map_err(|error| config.error(VERIFY, error))?);
-    }
-    Ok(builder)
+    Ok(())
 }

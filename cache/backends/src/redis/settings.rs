@@ -222,13 +222,19 @@ fn location(config: &Config, deployment: &Deployment, db: i32) -> Result<Locatio
 }
 
 fn certificates(config: &Config) -> Result<Option<TlsCertificates>, ConfigError> {
+    const CHAIN: &str = "cache.redis.ssl_certfile";
+    let file = |setting| tls::PemFile::named_by(config, setting);
     let identity = tls::identity(
         config,
-        "cache.redis.ssl_certfile",
-        "cache.redis.ssl_keyfile",
+        CHAIN,
+        file(CHAIN)?,
+        file("cache.redis.ssl_keyfile")?,
     )?;
+    let authorities = file("cache.redis.ssl_ca_certs")?;
     let certificates = TlsCertificates {
-        root_cert: tls::certificates(config, "cache.redis.ssl_ca_certs")?,
+        root_cert: authorities
+            .map(|file| file.certificates(config))
+            .transpose()?,
         client_tls: identity.map(|identity| ClientTlsConfig {
             client_cert: identity.chain,
             client_key: identity.key,

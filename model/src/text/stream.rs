@@ -1,4 +1,4 @@
-//! Text as people save it, read as a stream of UTF-8. An export may be too large to hold.
+//! Decoding text that may be too large to hold.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -6,8 +6,8 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
 const CHUNK: usize = 64 << 10;
 
-/// UTF-8, or whatever a byte order mark names. Bytes that do not decode are an error.
-pub(super) struct Decoded<R> {
+/// Gives as UTF-8 what [`decode`](super::decode) would make of its input, with the same errors.
+pub struct Reader<R> {
     input: BufReader<R>,
     decoder: Decoder,
     ready: Cursor<Vec<u8>>,
@@ -20,8 +20,9 @@ enum State {
     Malformed,
 }
 
-impl<R: Read> Decoded<R> {
-    pub(super) fn new(input: R) -> Self {
+impl<R: Read> Reader<R> {
+    /// Decodes `input` as it is read.
+    pub fn new(input: R) -> Self {
         Self {
             input: BufReader::with_capacity(CHUNK, input),
             decoder: UTF_8.new_decoder(),
@@ -48,17 +49,13 @@ impl<R: Read> Decoded<R> {
     }
 }
 
-impl<R: Read> Read for Decoded<R> {
+impl<R: Read> Read for Reader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.ready.fill_buf()?.is_empty() {
             match self.state {
                 State::Reading => self.decode_more()?,
                 State::Ended => break,
-                State::Malformed => {
-                    let name = self.decoder.encoding().name();
-                    let problem = format!("it is not valid {name}; save it as UTF-8");
-                    return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
-                }
+                State::Malformed => return Err(super::malformed(self.decoder.encoding())),
             }
         }
         self.ready.read(buffer)
@@ -76,8 +73,8 @@ mod tests {
         let wide = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_be_bytes));
         for bytes in [text.as_bytes(), marked.as_bytes(), &wide] {
             let in_two = bytes[..1].chain(&bytes[1..]);
-            assert!(io::read_to_string(Decoded::new(in_two)).unwrap() == text);
-            let cut_short = io::read_to_string(Decoded::new(&bytes[..bytes.len() - 1]));
+            assert!(io::read_to_string(Reader::new(in_two)).unwrap() == text);
+            let cut_short = io::read_to_string(Reader::new(&bytes[..bytes.len() - 1]));
             assert!(
                 cut_short
                     .unwrap_err()
