@@ -191,3 +191,28 @@ fn a_killed_writer_leaves_the_old_value_or_the_new(master: &Master) {
     master.run(&migrate).exits(0);
     assert!(values().all(|value| value == new));
 }
+
+#[test]
+fn a_broken_link_is_not_an_empty_cache() {
+    for (driver, cachedir, link, target) in [
+        ("localfs", "", "cache/grains", "unmounted"),
+        ("localfs", "", "cache/grains", "cache/grains"),
+        ("localfs", "", "cache", "unmounted"),
+        ("localfs", "/below", "cache", "unmounted"),
+        ("sqlite", "", "cache/cache.sqlite3", "unmounted"),
+        ("sqlite", "/below", "cache", "unmounted"),
+    ] {
+        let master = Master::new(&format!("cache: {driver}\ncache.layout: 3008"));
+        master.set(&format!("cachedir: cache{cachedir}"));
+        master.enrol_three(Layout::Salt3008);
+        std::fs::rename(master.path(link), master.path("elsewhere")).unwrap();
+        std::os::unix::fs::symlink(master.path(target), master.path(link)).unwrap();
+        for call in [
+            "-G os:Debian",
+            "run cache.list grains",
+            "run cache.fetch grains web1",
+        ] {
+            master.ask(call).fails(69, "link");
+        }
+    }
+}

@@ -319,3 +319,36 @@ fn only_localfs_has_folders_that_are_not_banks() {
     }
     assert_eq!(migrate(&master, "sqlite localfs")["verified"], 3);
 }
+
+#[test]
+fn removing_the_old_layout_spares_what_minions_uploaded() {
+    let uploads = [
+        "minions/web1/files/etc/hosts",
+        "minions/web1/files/a.p",
+        "minions/gone/files/b",
+    ];
+    for clean_up in ["flush minions", "prune old_layout=True dry_run=False"] {
+        let master = Master::new("");
+        master.enrol_three(Layout::Salt3006);
+        for upload in uploads {
+            master.write(&format!("cache/{upload}"), "kept");
+        }
+        migrate(&master, "localfs localfs dst_layout=3008");
+        master
+            .set("cache.layout: 3008")
+            .ask(&format!("run cache.{clean_up}"))
+            .exits(0);
+        master
+            .set("cache.layout: auto")
+            .ask("-G os:Rocky")
+            .answers(r#"["db1"]"#);
+        for bank in ["minions", "minions/web1", "minions/web1/files"] {
+            master
+                .ask(&format!("run cache.flush {bank}"))
+                .answers("false");
+        }
+        for upload in uploads {
+            assert!(master.path(&format!("cache/{upload}")).exists(), "{upload}");
+        }
+    }
+}

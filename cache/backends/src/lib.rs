@@ -16,8 +16,10 @@
 mod blocking;
 mod consul;
 mod endpoint;
+mod file_lock;
 mod flat_key;
 mod forget;
+mod links;
 mod localfs;
 mod redis;
 mod registry;

@@ -1,15 +1,16 @@
 //! The lock that keeps other writes from coming between the two steps of a conditional one.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use salt_rs_model::files;
 
+use crate::file_lock::acquire;
+
 /// It is in the root, because Salt would list it in a bank. It is a file, because NFS does not lock folders.
 pub(super) const FILE: &str = ".salt-rs.lock";
-/// Waiting ends, so that a frozen holder cannot collect all our threads.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// For a conditional write. The lock is held until the file is dropped.
@@ -21,25 +22,16 @@ pub(super) fn exclusive(root: &Path) -> io::Result<File> {
     {
         return Err(error);
     }
-    acquire(File::options().write(true).open(path)?, File::try_lock)
+    acquire(
+        File::options().write(true).open(path)?,
+        File::try_lock,
+        TIMEOUT,
+    )
 }
 
 /// For any other write. Where nobody has made a conditional one, there is nothing to lock.
 pub(super) fn shared(root: &Path) -> io::Result<Option<File>> {
     let file = files::if_present(File::open(root.join(FILE)))?;
-    file.map(|file| acquire(file, File::try_lock_shared))
+    file.map(|file| acquire(file, File::try_lock_shared, TIMEOUT))
         .transpose()
-}
-
-/// Tries until the lock is free. Giving up is the error `WouldBlock`.
-fn acquire(file: File, attempt: fn(&File) -> Result<(), TryLockError>) -> io::Result<File> {
-    let deadline = Instant::now() + TIMEOUT;
-    loop {
-        match attempt(&file) {
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(1))
-            }
-            outcome => return Ok(outcome.map(|()| file)?),
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! Salt's default cache: the file `<cachedir>/<bank>/<key>.p`, with its mtime as the write time.
 
+mod bank_removal;
 mod lock;
 mod tree;
 #[cfg(target_os = "linux")]

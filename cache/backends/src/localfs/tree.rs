@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, openat};
+use rustix::io::Errno;
 use salt_rs_cache::{
     Address, Bank, Bytes, CacheError, ErrorKind, Key, Listing, Location, Swap, Timestamp, Version,
 };
@@ -14,7 +15,7 @@ use salt_rs_model::{MsgpackError, Packed, files};
 use tempfile::NamedTempFile;
 
 use super::lock;
-use crate::flat_key;
+use crate::{flat_key, links};
 
 const SUFFIX: &str = ".p";
 pub(super) const MAX_KEY_BYTES: usize = 255 - SUFFIX.len();
@@ -45,6 +46,9 @@ impl Tree {
 
     pub(super) fn read(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
         let read = read_file(CWD, &self.path(address), &mut Vec::new());
+        if read.is_err() {
+            self.check_reachable(top_folder(address.bank()))?;
+        }
         self.unless_absent(read, "read", &relative_path(address))
     }
 
@@ -56,15 +60,39 @@ impl Tree {
     ) -> Result<Vec<FileRead>, CacheError> {
         // Opening relative to the root spares the kernel most of each path.
         let Some(root) = self.unless_absent(File::open(&self.root), "open", "it")? else {
-            return Ok(Vec::new());
+            return self.check_reachable("").map(|()| Vec::new());
         };
         let mut scratch = Vec::with_capacity(16 << 10);
-        let found = (start..).zip(addresses).filter_map(|(index, address)| {
+        let mut found = Vec::new();
+        let mut checked = None;
+        for (index, address) in (start..).zip(addresses) {
             let path = relative_path(address);
-            let read = read_file(root.as_fd(), path.as_ref(), &mut scratch);
-            Some((index, self.unless_absent(read, "read", &path).transpose()?))
-        });
-        Ok(found.collect())
+            let read = match read_file(root.as_fd(), path.as_ref(), &mut scratch) {
+                Err(error) if is_shortage(&error) => return Err(self.error(error, "read", &path)),
+                read => read,
+            };
+            let top = top_folder(address.bank());
+            if read.is_err() && checked.replace(top) != Some(top) {
+                self.check_reachable(top)?;
+            }
+            found.extend(
+                self.unless_absent(read, "read", &path)
+                    .transpose()
+                    .map(|read| (index, read)),
+            );
+        }
+        Ok(found)
+    }
+
+    /// Fails if a top-level bank, or with `""` the root, is there but cannot be entered. So a link to a
+    /// disk that is not mounted is no empty bank, and a loop of links is not a fault of each entry.
+    fn check_reachable(&self, top: &str) -> Result<(), CacheError> {
+        let path = self.root.join(top);
+        let found = fs::metadata(&path);
+        if found.is_err() {
+            links::check(&path).map_err(|error| self.location.error(ErrorKind::Other, error))?;
+        }
+        self.unless_absent(found, "open", top).map(drop)
     }
 
     pub(super) fn modified(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
@@ -161,28 +189,6 @@ impl Tree {
         Ok((self.unless_absent(removed, "remove", &relative_path(address))?).is_some())
     }
 
-    pub(super) fn remove_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        // The cache directory is shared with folders that are not banks.
-        if !self.holds_entries(bank)? {
-            return Ok(false);
-        }
-        let dir = self.root.join(bank.as_str());
-        // A bank may be a link to another disk. The link stays, and only entries go from behind it.
-        if dir.is_symlink() {
-            let mut entries = Vec::new();
-            let _ = self.visit(bank, &mut |found| {
-                entries.extend(found);
-                ControlFlow::Continue(())
-            })?;
-            entries
-                .iter()
-                .try_for_each(|entry| self.remove(entry).map(drop))?;
-            return Ok(true);
-        }
-        let removed = fs::remove_dir_all(dir);
-        Ok((self.unless_absent(removed, "remove", bank.as_str())?).is_some())
-    }
-
     pub(super) fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
         let mut listing = Listing::default();
         for child in self.children(bank)? {
@@ -227,7 +233,7 @@ impl Tree {
 
     /// Shows `visitor` each entry at or below `bank`, and `None` for each directory on the way.
     /// A loop of links ends at the greatest depth that a bank may have.
-    fn visit(
+    pub(super) fn visit(
         &self,
         bank: &Bank,
         visitor: &mut dyn FnMut(Option<Address>) -> ControlFlow<()>,
@@ -250,6 +256,9 @@ impl Tree {
     ) -> Result<impl Iterator<Item = Result<Child, CacheError>>, CacheError> {
         let path = bank.map_or(".", Bank::as_str);
         let entries = self.unless_absent(fs::read_dir(self.root.join(path)), "list", path)?;
+        if entries.is_none() {
+            self.check_reachable(bank.map_or("", top_folder))?;
+        }
         Ok(entries.into_iter().flatten().filter_map(move |entry| {
             let child = entry.and_then(|entry| classify(bank, &entry));
             (self.unless_absent(child, "list", path).map(Option::flatten)).transpose()
@@ -260,7 +269,7 @@ impl Tree {
         self.root.join(relative_path(address))
     }
 
-    fn unless_absent<T>(
+    pub(super) fn unless_absent<T>(
         &self,
         result: io::Result<T>,
         action: &str,
@@ -284,10 +293,27 @@ impl Tree {
             io::ErrorKind::NotFound
             | io::ErrorKind::WouldBlock
             | io::ErrorKind::DirectoryNotEmpty => ErrorKind::Unavailable,
+            _ if is_shortage(&error) => ErrorKind::Unavailable,
             _ => ErrorKind::Other,
         };
         (self.location).error(kind, format!("cannot {action} {path}: {error}"))
     }
+}
+
+/// Whether the process or the disk has run out of something, which is no fault of one file.
+fn is_shortage(error: &io::Error) -> bool {
+    let shortages = [
+        Errno::MFILE,
+        Errno::NFILE,
+        Errno::NOMEM,
+        Errno::NOSPC,
+        Errno::DQUOT,
+    ];
+    Errno::from_io_error(error).is_some_and(|code| shortages.contains(&code))
+}
+
+fn top_folder(bank: &Bank) -> &str {
+    bank.as_str().split('/').next().unwrap_or_default()
 }
 
 fn relative_path(address: &Address) -> String {

@@ -1,15 +1,18 @@
 //! The database file, its schema and its connections. Everything here blocks.
 
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use salt_rs_cache::{CacheError, Changes, ErrorKind, Location};
-
 use salt_rs_model::files;
+use tracing::warn;
+
+use super::wal_owner::{FileId, WalGuard};
+use crate::links;
 
 /// "Salt" in ASCII. It tells our file from another program's.
 const APPLICATION_ID: i32 = 0x5361_6c74;
@@ -38,12 +41,14 @@ pub(super) struct Database {
     idle_readers: Mutex<Vec<Open>>,
     /// SQLite has one writer at a time. Queueing here is fairer than its sleep-and-retry.
     writer: Mutex<Option<Open>>,
+    /// The file that was last found at the path, so that a change is logged once.
+    last_found: Mutex<Option<FileId>>,
 }
 
-/// A connection, and the device and inode of its file.
+/// A connection, and the file that it is to.
 struct Open {
     db: Connection,
-    file: (u64, u64),
+    file: FileId,
 }
 
 /// A connection that never writes, and its `data_version`, which any other's commit changes.
@@ -58,6 +63,7 @@ impl Database {
             busy_timeout: timeout * 9 / 10,
             idle_readers: Mutex::default(),
             writer: Mutex::default(),
+            last_found: Mutex::default(),
         }
     }
 
@@ -133,23 +139,79 @@ impl Database {
         kept: Option<Open>,
         when_missing: WhenMissing,
     ) -> Result<Option<Open>, CacheError> {
-        let identify = || self.path.metadata().map(|file| (file.dev(), file.ino()));
-        let file = match files::if_present(identify()).map_err(|error| self.io_error(error))? {
-            Some(file) => file,
-            None if when_missing == WhenMissing::DoNothing => return Ok(None),
-            None => (create_private(&self.path).and_then(|()| identify()))
-                .map_err(|error| self.io_error(error))?,
-        };
-        match kept.filter(|kept| kept.file == file) {
-            None => Ok(self.open(when_missing)?.map(|db| Open { db, file })),
-            kept => Ok(kept),
+        let found = self.find_file()?;
+        if let Some(kept) = kept.filter(|kept| Some(kept.file) == found) {
+            return Ok(Some(kept));
         }
+        match (found, when_missing) {
+            (None, WhenMissing::DoNothing) => return Ok(None),
+            (None, WhenMissing::Create) => {
+                create_private(&self.path).map_err(|error| self.io_error(error))?
+            }
+            (Some(_), _) => {}
+        }
+        self.open_with_own_log(when_missing)
+    }
+
+    fn find_file(&self) -> Result<Option<FileId>, CacheError> {
+        let mut last_found = self.last_found.lock();
+        let found = FileId::of(&self.path).map_err(|error| self.io_error(error))?;
+        if found.is_none() {
+            links::check(&self.path).map_err(|error| self.io_error(error))?;
+        }
+        match (std::mem::replace(&mut *last_found, found), found) {
+            (Some(_), None) => warn!(
+                "{}: the file has been removed; starting an empty one",
+                self.location
+            ),
+            (Some(old), Some(new)) if old != new => {
+                warn!(
+                    "{}: the file has been replaced; using the new one",
+                    self.location
+                )
+            }
+            _ => {}
+        }
+        Ok(found)
+    }
+
+    fn open_with_own_log(&self, when_missing: WhenMissing) -> Result<Option<Open>, CacheError> {
+        let failed = |error| self.io_error(error);
+        let replaced = || {
+            self.location.error(
+                ErrorKind::Unavailable,
+                "it was replaced as it was being opened",
+            )
+        };
+        let guard = WalGuard::acquire(&self.path, self.busy_timeout).map_err(failed)?;
+        let file = self.find_file()?.ok_or_else(replaced)?;
+        if guard.discard_foreign_log(file).map_err(failed)? {
+            warn!(
+                "{}: removed the write-ahead log of the file that this one replaced",
+                self.location
+            );
+        }
+        let Some(db) = self.open(when_missing)? else {
+            return Ok(None);
+        };
+        if self.find_file()? != Some(file) {
+            // Closing must not write the log into the new file.
+            (db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true))
+                .map_err(|error| self.error(error))?;
+            return Err(replaced());
+        }
+        guard.claim_log(file).map_err(failed)?;
+        Ok(Some(Open { db, file }))
     }
 
     fn open(&self, when_missing: WhenMissing) -> Result<Option<Connection>, CacheError> {
         let (mut db, identity) = self.connect().map_err(|error| self.error(error))?;
         let problem = match identity {
-            Identity::Ours(SCHEMA_VERSION) => return Ok(Some(db)),
+            Identity::Ours(SCHEMA_VERSION) => {
+                // A backup that `VACUUM INTO` made is in another mode.
+                self.use_wal(&db).map_err(|error| self.error(error))?;
+                return Ok(Some(db));
+            }
             Identity::Blank if when_missing == WhenMissing::DoNothing => return Ok(None),
             Identity::Blank => {
                 self.initialize(&mut db)
@@ -179,14 +241,7 @@ impl Database {
     fn initialize(&self, db: &mut Connection) -> rusqlite::Result<()> {
         // Large enough to hold most records whole, small enough to read for just one of them.
         db.pragma_update(None, "page_size", 8 << 10)?;
-        // Changing the journal mode does not wait for other first-time writers by itself.
-        let deadline = Instant::now() + self.busy_timeout;
-        while let Err(error) = db.pragma_update(None, "journal_mode", "WAL") {
-            if !is_busy(&error) || Instant::now() > deadline {
-                return Err(error);
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        self.use_wal(db)?;
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         if let Identity::Blank = Identity::of(&transaction)? {
             transaction.execute_batch(SCHEMA)?;
@@ -196,10 +251,24 @@ impl Database {
         transaction.commit()
     }
 
+    fn use_wal(&self, db: &Connection) -> rusqlite::Result<()> {
+        // Changing the journal mode does not wait for other connections by itself.
+        let deadline = Instant::now() + self.busy_timeout;
+        while let Err(error) = db.pragma_update(None, "journal_mode", "WAL") {
+            if !is_busy(&error) || Instant::now() > deadline {
+                return Err(error);
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        // The log is made at the first read.
+        Identity::of(db).map(drop)
+    }
+
     fn error(&self, error: rusqlite::Error) -> CacheError {
         let kind = match error.sqlite_error_code() {
             _ if is_busy(&error) => ErrorKind::Unavailable,
             Some(ErrorCode::PermissionDenied | ErrorCode::ReadOnly) => ErrorKind::Denied,
+            Some(ErrorCode::DiskFull | ErrorCode::OutOfMemory) => ErrorKind::Unavailable,
             Some(ErrorCode::TooBig) => ErrorKind::Rejected,
             _ => ErrorKind::Other,
         };
@@ -209,6 +278,9 @@ impl Database {
     fn io_error(&self, error: io::Error) -> CacheError {
         match error.kind() {
             io::ErrorKind::PermissionDenied => self.location.error(ErrorKind::Denied, error),
+            io::ErrorKind::WouldBlock => {
+                (self.location).error(ErrorKind::Unavailable, "another process keeps it locked")
+            }
             _ => self.location.error(ErrorKind::Other, error),
         }
     }

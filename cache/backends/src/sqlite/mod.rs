@@ -1,6 +1,7 @@
 //! An embedded cache in one SQLite file. Salt has no such driver, so the format is our own.
 
 mod database;
+mod wal_owner;
 
 use std::sync::Arc;
 
