@@ -38,11 +38,11 @@ pub(super) fn write(out: &mut impl Write, top: Top<'_>) -> io::Result<()> {
             .iter()
             .filter_map(|name| Some((name, data.as_ref()?.get(name)?)))
         {
-            for member in members(value).filter_map(View::as_str) {
-                let group = format!(
-                    "{name}_{}",
-                    member.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-                );
+            for member in members(value).filter_map(group_text) {
+                let group = Group {
+                    grain: name,
+                    value: member,
+                };
                 groups.entry(group).or_default().insert(&**id);
             }
         }
@@ -57,6 +57,7 @@ pub(super) fn write(out: &mut impl Write, top: Top<'_>) -> io::Result<()> {
         serde_json::to_writer(&mut *out, &variables)?;
     }
     out.write_all(b"}}")?;
+    let mut groups = named(groups);
     groups.insert(
         "salt_minions".into(),
         hosts.iter().map(|(id, _)| &**id).collect(),
@@ -69,6 +70,70 @@ pub(super) fn write(out: &mut impl Write, top: Top<'_>) -> io::Result<()> {
         )?;
     }
     out.write_all(b"}")
+}
+
+/// The minions that have one value of one grain.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    grain: &'static str,
+    value: String,
+}
+
+impl Group {
+    /// Its name, with `replace` for each character that Ansible does not allow in one.
+    fn name(&self, replace: impl Fn(char) -> String) -> String {
+        let spell = |c: char| {
+            if c.is_ascii_alphanumeric() {
+                c.into()
+            } else {
+                replace(c)
+            }
+        };
+        format!(
+            "{}_{}",
+            self.grain,
+            String::from_iter(self.value.chars().map(spell))
+        )
+    }
+
+    fn is_spelled_out(&self) -> bool {
+        (self.value.chars()).all(|c| c.is_ascii_alphanumeric() || c == '_')
+    }
+}
+
+fn group_text(member: View<'_>) -> Option<String> {
+    let is_number = matches!(member.node(), Node::Int(_) | Node::Float(_) | Node::Bool(_));
+    (is_number || member.as_str().is_some()).then(|| python::str(member).into())
+}
+
+/// Gives no two groups one name. Where `_` for each odd character would, a value that has none keeps
+/// the name, and the others spell theirs by code point: `c++` is `c_u2b_u2b`.
+fn named<T>(groups: BTreeMap<Group, T>) -> BTreeMap<String, T> {
+    let mut by_plain_name = BTreeMap::<_, Vec<_>>::new();
+    for (group, hosts) in groups {
+        by_plain_name
+            .entry(group.name(|_| "_".into()))
+            .or_default()
+            .push((group, hosts));
+    }
+    let mut named = BTreeMap::new();
+    let mut ambiguous = Vec::new();
+    for (name, mut rivals) in by_plain_name {
+        // The last, so that `os_family_Debian` is of `os_family` and never of `os`.
+        let keeper = rivals
+            .iter()
+            .rposition(|(group, _)| rivals.len() == 1 || group.is_spelled_out());
+        named.extend(keeper.map(|position| (name, rivals.remove(position).1)));
+        ambiguous.extend(rivals);
+    }
+    for (group, hosts) in ambiguous {
+        let mut name = group.name(|c| format!("_u{:x}", u32::from(c)));
+        while named.contains_key(&name) {
+            name.push('_');
+        }
+        named.insert(name, hosts);
+    }
+    named
 }
 
 fn is_template(text: &str) -> bool {

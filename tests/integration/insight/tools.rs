@@ -138,6 +138,40 @@ fn ansible_takes_the_inventory_and_evaluates_no_grain() {
 }
 
 #[test]
+fn no_two_values_share_an_ansible_group() {
+    let master = Master::new("");
+    let minions = [
+        (
+            "a",
+            "{roles: [c++, 数据, web-1, db.1, 7], os_family: Debian}",
+        ),
+        (
+            "b",
+            "{roles: [c--, 网页, web_1, c_u2b_u2b], os: family_Debian}",
+        ),
+    ];
+    master.enrol(
+        Layout::Salt3008,
+        &minions.map(|(id, grains)| (id.into(), packed(grains), packed("{}"))),
+    );
+    let mut inventory = master
+        .run(&["run", "cache.grains", "*", "--out=ansible"])
+        .exits(0)
+        .json();
+    inventory.as_object_mut().unwrap().remove("_meta");
+    let [a, b] = ["a", "b"].map(|id| json!({"hosts": [id]}));
+    let expected = json!({
+        "salt_minions": {"hosts": ["a", "b"]},
+        "os_family_Debian": a, "os_family_u5fDebian": b,
+        "roles_c_u2b_u2b_": a, "roles_c_u2d_u2d": b, "roles_c_u2b_u2b": b,
+        "roles__u6570_u636e": a, "roles__u7f51_u9875": b,
+        "roles_web_u2d1": a, "roles_web_1": b,
+        "roles_db_1": a, "roles_7": a,
+    });
+    assert_eq!(inventory, expected);
+}
+
+#[test]
 fn the_manual_shows_real_output() {
     let (master, page) = (
         Master::new(""),
