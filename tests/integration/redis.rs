@@ -1,7 +1,9 @@
 //! What is particular to Redis: logging in, transports, and telling its formats apart.
 
+use salt_rs_cache::{Address, ErrorKind};
+
 use crate::conformance::keeps_every_promise;
-use crate::support::{Certificates, Layout, Master, Server, free_port};
+use crate::support::{Certificates, Layout, Master, Server, eventually, free_port};
 
 const DB1: &str = r#"["db1"]"#;
 
@@ -150,4 +152,35 @@ fn an_evicted_value_is_unknown_and_unlisted() {
 fn a_full_server_refuses_the_write() {
     let master = Master::on(Server::redis(&["--maxmemory", "1"]), "");
     master.ask("run cache.store a k 1").fails(69, "maxmemory");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_server_that_is_full_busy_or_unable_to_save_is_a_passing_fault() {
+    let assert_is_passing = |master: &Master, part: &str| {
+        let address = Address::new("a", "k").unwrap();
+        let attempt = || master.with_cache(async |cache| cache.store(&address, "v".into()).await);
+        eventually(|| attempt().ok());
+        let error = attempt().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+        assert!(error.to_string().contains(part), "{error}");
+    };
+    let on = |options: &[&str]| Master::on(Server::redis(options), "cache.retries: 0");
+    assert_is_passing(&on(&["--maxmemory", "1"]), "maxmemory");
+    assert_is_passing(&on(&["--min-replicas-to-write", "1"]), "replicas");
+
+    let dir = tempfile::tempdir().unwrap();
+    let master = on(&["--dir", dir.path().to_str().unwrap(), "--save", "3600 1"]);
+    dir.close().unwrap();
+    master.server().order("BGSAVE");
+    assert_is_passing(&master, "persist");
+
+    let master = on(&["--lua-time-limit", "1"]);
+    let client = redis::Client::open(("127.0.0.1", master.server().port)).unwrap();
+    let mut looping = client.get_connection().unwrap();
+    let script = redis::cmd("EVAL")
+        .arg(("while true do end", 0))
+        .get_packed_command();
+    looping.send_packed_command(&script).unwrap();
+    assert_is_passing(&master, "busy");
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::support::{Layout, Master, Run, packed, repo_path};
 
-fn import(master: &Master, text: &str) -> Run {
+fn import(master: &Master, text: impl AsRef<[u8]>) -> Run {
     master.write("input", text);
     let input = fs::File::open(master.path("input")).unwrap();
     Run::of(
@@ -29,7 +29,7 @@ fn an_export_restores_whole(master: &Master) {
             packed("[!!binary /w==, 1.5]").into_bytes(),
         );
         master.wipe();
-        import(master, &export(&source)).exits(0);
+        import(master, export(&source)).exits(0);
         assert_eq!(master.dump(), source.dump());
 
         let (file, copy) = (master.path("backup"), Master::new(""));
@@ -148,4 +148,60 @@ fn a_slip_destroys_neither_grains_nor_a_backup() {
     master.wipe();
     master.run(&["run", "cache.export", &file]).exits(1);
     assert_eq!(fs::read(&file).unwrap(), backup);
+}
+
+#[test]
+fn one_hosts_bare_grains_make_no_other_minion() {
+    let master = Master::new("");
+    let nested = r#""dns": {"search": []}, "selinux": {"enabled": true}"#;
+    for (text, reason) in [
+        (format!(r#"{{"os": "Rocky", {nested}}}"#), "no grain 'id'"),
+        (format!("{{{nested}}}"), "'dns' has no accepted key"),
+        (
+            r#"{"local": {"os": "Rocky"}}"#.into(),
+            "'local' has no accepted key",
+        ),
+    ] {
+        import(&master, text).fails(1, reason);
+        assert_eq!(master.dump(), []);
+    }
+    import(
+        &master,
+        format!(r#"{{"id": "oak", "os": "Rocky", {nested}}}"#),
+    )
+    .exits(0);
+    master.ask("run cache.list grains").answers(r#"["oak"]"#);
+    master.accept("oak");
+    master.ask("-G selinux:enabled:True").answers(r#"["oak"]"#);
+
+    let one_is_named_id = r#"{"id": "Minion did not return. [No response]", "elm": {"id": "elm"}}"#;
+    import(&master, one_is_named_id)
+        .exits(0)
+        .says("passed over 1 minion");
+    master
+        .ask("run cache.list grains")
+        .answers(r#"["elm", "oak"]"#);
+}
+
+#[test]
+fn an_import_honours_a_byte_order_mark() {
+    let master = Master::new("");
+    let marked = |text: &str, order: fn(u16) -> [u8; 2]| {
+        Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(order))
+    };
+    let grains = "{\"oak\": {\"id\": \"oak\", \"site\": \"Zürich\"}}\r\n";
+    let mut cut_short = marked(grains, u16::to_le_bytes);
+    cut_short.pop();
+    import(&master, cut_short).fails(1, "not valid UTF-16LE");
+    import(&master, b"{\"oak\": {\"site\": \"Z\xfcrich\"}}").fails(1, "not valid UTF-8");
+    assert_eq!(master.dump(), []);
+
+    import(&master, marked(grains, u16::to_le_bytes)).exits(0);
+    assert_eq!(
+        master.ask("run cache.fetch grains oak").json()["site"],
+        "Zürich"
+    );
+    let copy = Master::new("");
+    import(&copy, marked(&export(&master), u16::to_be_bytes)).exits(0);
+    assert_eq!(copy.dump(), master.dump());
 }

@@ -3,6 +3,8 @@
 mod backup;
 mod explain;
 mod questions;
+mod races;
+mod restore;
 mod tools;
 mod upkeep;
 
