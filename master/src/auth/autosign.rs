@@ -4,12 +4,11 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Config, ConfigError, MinionId, Packed, files};
-use salt_rs_targeting::NamePattern;
+use salt_rs_model::{Config, ConfigError, MinionId, Packed, files, text};
+use salt_rs_targeting::{NamePattern, Search};
 use tracing::warn;
 
 pub(super) struct Autosign {
@@ -25,7 +24,13 @@ pub(super) struct Autosign {
 
 struct PatternFile {
     path: PathBuf,
-    compiled: Mutex<(String, Arc<[NamePattern]>)>,
+    compiled: Mutex<Compiled>,
+}
+
+#[derive(Default)]
+struct Compiled {
+    text: String,
+    patterns: Vec<IdPattern>,
 }
 
 impl Autosign {
@@ -55,30 +60,34 @@ impl Autosign {
         })
     }
 
+    /// A list that is missing, or a line that cannot be judged, is an error: it may be meant for `id`.
     pub(super) fn rejects(&self, id: &MinionId) -> io::Result<bool> {
-        self.lists(&self.reject_file, id)
+        let Some(file) = &self.reject_file else {
+            return Ok(false);
+        };
+        file.lists(self.read(&file.path)?, id)
     }
 
     pub(super) fn accepts(&self, id: &MinionId, grains: Option<&Packed>) -> io::Result<bool> {
-        Ok(self.accepts_all
-            || self.lists(&self.accept_file, id)?
-            || self.take_ticket(id)?
-            || self.knows(grains)?)
+        Ok(self.accepts_all || self.signs(id)? || self.take_ticket(id)? || self.knows(grains)?)
     }
 
-    fn lists(&self, file: &Option<PatternFile>, id: &MinionId) -> io::Result<bool> {
-        let Some(PatternFile { path, compiled }) = file else {
+    /// A list that is missing, or a line that cannot be judged, lets nobody in.
+    fn signs(&self, id: &MinionId) -> io::Result<bool> {
+        let Some(file) = &self.accept_file else {
             return Ok(false);
         };
-        let (text, mut compiled) = (self.read(path)?, compiled.lock());
-        if compiled.0 != text {
-            let patterns = entries(&text).map(NamePattern::glob_or_regex).collect();
-            *compiled = (text, patterns);
-        }
-        Ok(compiled
-            .1
-            .iter()
-            .any(|pattern| pattern.matches(id.as_str())))
+        let Some(text) = files::if_present(self.read(&file.path))? else {
+            warn!(
+                "{} does not exist, so it lists no minion",
+                file.path.display()
+            );
+            return Ok(false);
+        };
+        Ok(file.lists(text, id).unwrap_or_else(|error| {
+            warn!("{error}");
+            false
+        }))
     }
 
     /// A file named after the id lets it in once.
@@ -108,7 +117,7 @@ impl Autosign {
                 .file_name()
                 .to_str()
                 .and_then(|name| grains.view().text(name))
-                && entries(&self.read(&file.path())?).any(|known| known == value)
+                && entries(&self.read(&file.path())?).any(|(_, known)| known == value)
             {
                 return Ok(true);
             }
@@ -116,24 +125,85 @@ impl Autosign {
         Ok(false)
     }
 
-    /// A file that is missing is empty. One that others can write is an error, so that nothing is
-    /// accepted past a list of rejections that is being ignored.
+    /// A file that others can write is an error, so that nothing is accepted past a list of
+    /// rejections that is being ignored.
     fn read(&self, path: &Path) -> io::Result<String> {
         let read = || match path.metadata()?.permissions().mode() & self.unsafe_bits {
-            0 => fs::read_to_string(path),
+            0 => text::read(path),
             _ => Err(io::Error::other(
                 "other users can write it; run chmod go-w on it",
             )),
         };
-        let text = files::if_present(read()).map_err(files::naming(path))?;
-        Ok(text.unwrap_or_else(|| {
-            warn!("{} does not exist, so it lists no minion", path.display());
-            String::new()
-        }))
+        read().map_err(files::naming(path))
     }
 }
 
-fn entries(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
+impl PatternFile {
+    /// Whether a line of `text`, which the file now holds, matches `id`. If none does and one cannot
+    /// be judged, that is an error.
+    fn lists(&self, text: String, id: &MinionId) -> io::Result<bool> {
+        let mut compiled = self.compiled.lock();
+        if compiled.text != text {
+            compiled.patterns = entries(&text).map(IdPattern::new).collect();
+            compiled.text = text;
+        }
+        let mut outcome = Ok(false);
+        for pattern in &compiled.patterns {
+            match pattern.matches(id.as_str()) {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                Err(why) => {
+                    let place = format!("{}, line {}", self.path.display(), pattern.line);
+                    outcome = Err(io::Error::other(format!("{place}: {why}")));
+                }
+            }
+        }
+        outcome
+    }
+}
+
+/// A line that matches an id as a glob, or as a regex for the whole of it.
+struct IdPattern {
+    line: usize,
+    glob: NamePattern,
+    /// `None` if the line can only be a glob.
+    regex: Option<Result<Search, String>>,
+}
+
+impl IdPattern {
+    fn new((line, text): (usize, &str)) -> Self {
+        let compile = || Search::new(&format!(r"{text}\Z"));
+        let regex = if text.contains(['(', ')', '{', '|', '\\', '^', '$', '+']) {
+            Some(compile())
+        } else if text.contains(['.', '*', '?', '[']) {
+            // `*.example.com` is a sound glob, though no regex.
+            compile().ok().map(Ok)
+        } else {
+            // Compiling is slow, and lists of thousands of plain names are common.
+            None
+        };
+        let glob = NamePattern::glob(text);
+        Self { line, glob, regex }
+    }
+
+    fn matches(&self, id: &str) -> Result<bool, String> {
+        if self.glob.matches(id) {
+            return Ok(true);
+        }
+        let Some(regex) = &self.regex else {
+            return Ok(false);
+        };
+        let first = regex.as_ref()?.matches(id).next().transpose()?;
+        let whole = first.and_then(|groups| groups.into_iter().next()?);
+        Ok(whole.is_some_and(|whole| whole.start == 0))
+    }
+}
+
+/// Each line that is not blank or a comment, with its number.
+fn entries(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    // Python also ends a line at a lone carriage return.
+    let lines = (1..).zip(text.lines());
+    lines
+        .flat_map(|(number, line)| line.split('\r').map(move |part| (number, part.trim())))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }

@@ -7,6 +7,7 @@ use salt_rs_model::HashType;
 use salt_rs_wire::Role;
 use salt_rs_wire::sign_in::Outcome;
 
+use crate::settings::utf16;
 use crate::support::{
     Connection, Impostor, Master, Minion, Process, Python, eventually, key_pair, packed,
 };
@@ -187,11 +188,13 @@ fn a_pre_seeded_key_works_however_it_was_saved_and_whenever() {
         master.write(&format!("pki/minions/{id}"), text);
         assert_eq!(offer(&master, id, 1), "Accepted", "{id}");
     }
+    master.write("pki/minions/wide", utf16(&pem));
+    assert_eq!(offer(&master, "wide", 1), "Accepted");
     // A refusal would shut the minion down.
     master.write("pki/minions/cut", &pem[..100]);
     assert_eq!(offer(&master, "cut", 1), "Pending");
     daemon.comes_to_say("minions/cut: it is not an RSA key");
-    assert_eq!(keys(&master), ["bare cut dos late", "", "", ""]);
+    assert_eq!(keys(&master), ["bare cut dos late wide", "", "", ""]);
 }
 
 #[test]
@@ -228,6 +231,34 @@ fn rules_accept_and_reject_new_keys() {
     fs::set_permissions(master.path("reject"), fs::Permissions::from_mode(0o666)).unwrap();
     assert_eq!(offer(&master, "web-test2", 1), "Pending");
     daemon.comes_to_say("other users can write it");
+}
+
+#[test]
+fn a_reject_list_that_cannot_be_judged_lets_no_key_through() {
+    let master = Master::new("auto_accept: True\nautoreject_file: reject");
+    let daemon = master.start();
+    assert_eq!(offer(&master, "first", 1), "Pending");
+    daemon.comes_to_say("reject: No such file");
+
+    let long = "a".repeat(60);
+    let cases: [(&[u8], &str, &str); 9] = [
+        (br"(a|aa)*(?=b)\1|a+", &long, "Pending"),
+        (b"# old\ntest(1|2", "test1", "Pending"),
+        (b"test(1|2\ntest?", "test2", "Refused"),
+        (b"caf\xe9", "cafe", "Pending"),
+        (&utf16("x\r\nbad.*\r\n"), "bad1", "Refused"),
+        (b"x\rbad*\r", "bad2", "Refused"),
+        (b"*.test\n[ab\nad.", "bad3", "Accepted"),
+        (b"*.test", "a.test", "Refused"),
+        (b"", "first", "Accepted"),
+    ];
+    for (list, id, answer) in cases {
+        master.write("reject", list);
+        fs::set_permissions(master.path("reject"), fs::Permissions::from_mode(0o644)).unwrap();
+        assert_eq!(offer(&master, id, 1), answer, "{id}");
+    }
+    daemon.comes_to_say("reject, line 1: this regex backtracks");
+    daemon.comes_to_say("reject, line 2: ");
 }
 
 #[test]
