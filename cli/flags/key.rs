@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use salt_rs_fleet::KeyState;
 
 #[derive(Args, Debug)]
@@ -14,18 +15,21 @@ pub(crate) struct KeyFlags {
     #[arg(long, value_name = "STATE", value_parser = state, help_heading = "Which keys")]
     #[arg(conflicts_with_all = ["include_all", "include_accepted", "include_rejected", "include_denied", "list"])]
     pub(crate) only: Option<KeyState>,
+    /// Accept, reject or delete only the keys that have this fingerprint
+    #[arg(long, value_name = "FINGERPRINT", help_heading = "Which keys")]
+    pub(crate) fingerprint: Option<String>,
     /// Reject accepted keys too
     #[arg(long, help_heading = "Which keys")]
-    include_accepted: bool,
+    pub(super) include_accepted: bool,
     /// Accept rejected keys too
     #[arg(long, help_heading = "Which keys")]
-    include_rejected: bool,
+    pub(super) include_rejected: bool,
     /// Accept or reject denied keys too
     #[arg(long, help_heading = "Which keys")]
-    include_denied: bool,
+    pub(super) include_denied: bool,
     /// The first two of those
     #[arg(long, help_heading = "Which keys")]
-    include_all: bool,
+    pub(super) include_all: bool,
 
     /// Do not ask first
     #[arg(short, long)]
@@ -34,20 +38,20 @@ pub(crate) struct KeyFlags {
     #[arg(short, long)]
     pub(crate) quiet: bool,
     /// Keep the cached data of deleted and rejected minions
-    #[arg(long, value_name = "True", num_args = 0..=1, default_missing_value = "True")]
-    pub(crate) preserve_minions: Option<String>,
-    /// Where --gen-keys writes
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    pub(crate) gen_keys_dir: PathBuf,
-    /// The size of the key that --gen-keys makes
-    #[arg(long, value_name = "BITS", default_value = "2048", value_parser = clap::value_parser!(u16).range(2048..=8192))]
-    pub(crate) keysize: u16,
+    #[arg(long, value_name = "True", num_args = 0..=1, default_missing_value = "True", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) preserve_minions: Option<bool>,
+    /// Where --gen-keys writes [default: .]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) gen_keys_dir: Option<PathBuf>,
+    /// The size of the key that --gen-keys makes [default: 2048]
+    #[arg(long, value_name = "BITS", value_parser = clap::value_parser!(u16).range(2048..=8192))]
+    pub(crate) keysize: Option<u16>,
 
     // These are accepted so that scripts keep working.
     #[arg(short, long, hide = true)]
     user: Option<String>,
-    #[arg(long, hide = true)]
-    rotate_aes_key: Option<String>,
+    #[arg(long, hide = true, value_parser = BoolishValueParser::new())]
+    pub(crate) rotate_aes_key: Option<bool>,
     #[arg(long, hide = true)]
     log_file: Option<PathBuf>,
     #[arg(long, hide = true)]

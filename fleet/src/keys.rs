@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Config, ConfigError, MinionId, files};
+use salt_rs_model::{Config, ConfigError, MinionId, files, text};
 
 use crate::accepted::Accepted;
 
@@ -116,7 +116,9 @@ impl KeyStore {
         let reading =
             File::open(&path).and_then(|f| f.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         let read = files::if_present(reading).map_err(files::naming(&path))?;
-        Ok(read.map(|_| String::from_utf8_lossy(&bytes).into()))
+        // A damaged file must still be listed and deleted, and whoever needs a key finds none in it.
+        let decode = |_| text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes));
+        Ok(read.map(decode).map(String::from))
     }
 
     /// The text of the accepted key. As in Salt 3008, an id that is also pending or rejected has none.
@@ -169,6 +171,15 @@ impl KeyEditor<'_> {
     pub fn remove(&self, state: KeyState, id: &MinionId) -> io::Result<()> {
         let path = self.store.path(state, id);
         (files::if_present(fs::remove_file(&path)).map(drop)).map_err(files::naming(&path))
+    }
+
+    /// Makes the moves and removals so far outlive a power cut, which must not bring back a key.
+    pub fn sync(&self) -> io::Result<()> {
+        KeyState::ALL.into_iter().try_for_each(|state| {
+            let folder = self.store.folder(state);
+            (File::open(&folder).and_then(|folder| folder.sync_all()))
+                .map_err(files::naming(&folder))
+        })
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::path::Path;
 
 use salt_rs_fleet::KeyState;
 use salt_rs_fleet::runners::{Outcome, Status};
-use salt_rs_master::keys::{self, Action, Key, Keys};
+use salt_rs_master::keys::{self, Action, Key, Keys, SeenKey};
 use salt_rs_model::{Fields, MinionId};
 use salt_rs_targeting::NamePattern;
 
@@ -30,21 +31,20 @@ struct KeyCommand<'a> {
 
 pub(super) async fn run(context: &Context<'_>, flags: &KeyFlags) -> Result<Exit, Failure> {
     let mut config = context.config.clone();
-    if flags
-        .preserve_minions
-        .as_ref()
-        .is_some_and(|word| !word.eq_ignore_ascii_case("false"))
-    {
+    if flags.preserve_minions == Some(true) {
         config.set("preserve_minion_cache", true);
     }
-    let (command, given) = (
-        KeyCommand {
-            context,
-            flags,
-            keys: Keys::new(&config)?,
-        },
-        &flags.action,
-    );
+    if flags.rotate_aes_key == Some(true) && config.flag("rotate_aes_key")? == Some(false) {
+        return Err(Exit::Usage.because(
+            "--rotate-aes-key cannot outrank 'rotate_aes_key: False'; a restart of the master replaces that key",
+        ));
+    }
+    let command = KeyCommand {
+        context,
+        flags,
+        keys: Keys::new(&config)?,
+    };
+    let given = &flags.action;
     let changes = [
         (Action::Accept, &given.accept, given.accept_all),
         (Action::Reject, &given.reject, given.reject_all),
@@ -59,6 +59,8 @@ pub(super) async fn run(context: &Context<'_>, flags: &KeyFlags) -> Result<Exit,
         .find(|(_, glob, all)| glob.is_some() || *all)
     {
         command.change(action, glob.as_deref()).await
+    } else if flags.fingerprint.is_some() {
+        Err(Exit::Usage.because("--fingerprint goes with accepting, rejecting or deleting"))
     } else if let Some((detail, glob, _)) = details
         .into_iter()
         .find(|(_, glob, all)| glob.is_some() || *all)
@@ -100,6 +102,21 @@ impl KeyCommand<'_> {
             found.extend(ids.map(|id| (state, id)));
         }
         Ok(found)
+    }
+
+    /// The keys that the command is about, read once, so that it acts on what it shows.
+    fn choose(
+        &self,
+        globs: Option<&str>,
+        is_wanted: impl Fn(KeyState) -> bool,
+    ) -> Result<Vec<SeenKey>, Failure> {
+        let mut seen = self.keys.look_at(&self.find(globs, is_wanted)?)?;
+        if let Some(wanted) = &self.flags.fingerprint {
+            seen.retain(|key| {
+                (self.keys.fingerprint(key.text())).eq_ignore_ascii_case(wanted.trim())
+            });
+        }
+        Ok(seen)
     }
 
     fn is_in_scope(&self, state: KeyState) -> bool {
@@ -218,7 +235,14 @@ impl KeyCommand<'_> {
                 printer.say(console, &text.replace('\n', "?"))
             }
         };
-        let (found, done) = (self.find(globs, is_wanted)?, action.participle());
+        let seen = self.choose(globs, is_wanted)?;
+        let found = Vec::from_iter(seen.iter().map(|seen| seen.key().clone()));
+        let done = action.participle();
+        if found.is_empty() && self.flags.fingerprint.is_some() {
+            return Err(Exit::NothingMatched.because(format!(
+                "no key that could be {done} has that fingerprint, so nothing was changed"
+            )));
+        }
         if found.is_empty() {
             let word = |state: KeyState| {
                 if state == KeyState::Pending {
@@ -259,15 +283,30 @@ impl KeyCommand<'_> {
             )?;
             printer.print_keys(&names_of(&found))?;
         }
+        if action == Action::Accept && !self.flags.yes {
+            self.show_denied(&seen);
+        }
         if !self.flags.yes && !self.confirm(action)? {
             return Ok(Exit::Success);
         }
         let mut told = Ok(());
-        let (changes, changed) = self.keys.change(action, &found, |(_, id)| {
-            told = say(format!("Key for minion {id} {done}."))
+        let (changes, changed) = self.keys.change_seen(action, &seen, |(_, id)| {
+            if told.is_ok() {
+                told = say(format!("Key for minion {id} {done}."));
+            }
         });
         changed.and(self.keys.announce(changes, open_cache, console).await)?;
         told.map(|()| Exit::Success)
+    }
+
+    /// Anyone can replace a denied key, so it may not be the one that the operator last looked at.
+    fn show_denied(&self, keys: &[SeenKey]) {
+        for seen in keys {
+            if let (KeyState::Denied, id) = seen.key() {
+                let fingerprint = self.keys.fingerprint(seen.text());
+                (self.context.console).note(&format!("the denied key of {id} is {fingerprint}"));
+            }
+        }
     }
 
     /// Enter alone means yes, except to deleting.
@@ -305,9 +344,10 @@ impl KeyCommand<'_> {
     fn generate(&self, name: &str) -> Result<Exit, Failure> {
         let name = MinionId::new(name).map_err(|error| Exit::Usage.because(error))?;
         let key = keys::generate_pair(
-            &self.flags.gen_keys_dir,
+            self.context.config,
+            (self.flags.gen_keys_dir.as_deref()).unwrap_or(Path::new(".")),
             name.as_str(),
-            self.flags.keysize.into(),
+            self.flags.keysize.unwrap_or(2048).into(),
         )?;
         if !self.flags.quiet {
             let shown = Fields::new().with("return", self.keys.fingerprint(&key.public().to_pem()));

@@ -6,9 +6,11 @@ use salt_rs_fleet::{KeyState, KeyStore};
 use salt_rs_model::{HashType, MinionId};
 use salt_rs_wire::PublicKey;
 
+const UNUSABLE: &str = "(unusable";
+
 pub(super) fn fingerprint(text: &str, hash: HashType) -> String {
     PublicKey::from_pem(text).map_or_else(
-        |error| format!("(unusable: {error})"),
+        |error| format!("{UNUSABLE}: {error})"),
         |key| key.fingerprint(hash),
     )
 }
@@ -58,8 +60,13 @@ pub(crate) fn explain_denied(
         lines.extend([
             "  Two machines use this id, or one was reinstalled. 'salt-call --local key.finger' shows a machine's key.".into(),
             format!("  To keep the {state} key: {remove}"),
-            format!("  To use the denied key: salt-rs key -a {word} --only denied"),
         ]);
+        // Each new denial replaces the last, so the command names the key that was shown.
+        if !denied.starts_with(UNUSABLE) {
+            lines.push(format!(
+                "  To use the denied key: salt-rs key -a {word} --only denied --fingerprint {denied}"
+            ));
+        }
     }
     Ok(lines)
 }

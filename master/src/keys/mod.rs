@@ -1,19 +1,20 @@
 //! What `salt-rs key` does. It works on the files, and tells the daemon if there is one.
 
+mod change;
 mod explain;
+mod own;
 mod pair;
 
-use std::collections::BTreeSet;
 use std::io;
 
 use salt_rs_fleet::{Blame, FleetError, KeyState, KeyStore, OpenCache, Reporter, Roster};
 use salt_rs_model::{Config, ConfigError, HashType, MinionId};
-use salt_rs_wire::PublicKey;
 use serde::{Deserialize, Serialize};
 
+pub use change::{Changes, SeenKey};
 pub(crate) use explain::explain_denied;
-pub use pair::generate_pair;
-pub(crate) use pair::pair_paths;
+pub(crate) use own::OwnKeys;
+pub use own::generate_pair;
 
 use crate::control::{Client, Request, Update};
 
@@ -85,59 +86,12 @@ impl<'a> Keys<'a> {
 
     /// The names and texts of the master's own public keys.
     pub fn local(&self) -> Result<Vec<(String, String)>, FleetError> {
-        pair::public_halves(self.store.dir()).map_err(unavailable)
+        pair::public_halves(self.config, self.store.dir()).map_err(unavailable)
     }
 
     /// If `id` has keys that contradict each other, the lines that say how, and the ways out.
     pub fn explain(&self, id: &MinionId) -> Result<Vec<String>, FleetError> {
         explain::explain(&self.store, self.hash, id).map_err(unavailable)
-    }
-
-    /// Acts on `keys`, and calls `done` for each. Returns what must still be [announced](Self::announce).
-    /// A key that cannot be changed ends the work, and is the second part.
-    pub fn change(
-        &self,
-        action: Action,
-        keys: &[Key],
-        mut done: impl FnMut(&Key),
-    ) -> (Changes, Result<(), FleetError>) {
-        let mut changes = Changes {
-            action,
-            changed: BTreeSet::new(),
-            purged: BTreeSet::new(),
-        };
-        let mut change_all = || {
-            let editor = self.store.edit()?;
-            for key @ (state, id) in keys {
-                // Data under an id that was never accepted here belongs to some other master.
-                let loses_key = *state == KeyState::Accepted
-                    || action == Action::Accept && self.store.path(KeyState::Accepted, id).exists();
-                match action {
-                    Action::Accept => {
-                        let text = self.store.read(*state, id)?.unwrap_or_default();
-                        let bad = |error| {
-                            io::Error::other(format!(
-                                "{}: {error}",
-                                self.store.path(*state, id).display()
-                            ))
-                        };
-                        PublicKey::from_pem(&text).map_err(bad)?;
-                        editor.shift(*state, KeyState::Accepted, id)?;
-                        // Either would keep the accepted key from working.
-                        editor.remove(KeyState::Pending, id)?;
-                        editor.remove(KeyState::Rejected, id)?;
-                    }
-                    Action::Reject => editor.shift(*state, KeyState::Rejected, id)?,
-                    Action::Delete => editor.remove(*state, id)?,
-                }
-                changes.changed.insert(id.clone());
-                changes.purged.extend(loses_key.then(|| id.clone()));
-                done(key);
-            }
-            Ok(())
-        };
-        let outcome = change_all().map_err(unavailable);
-        (changes, outcome)
     }
 
     /// Has the daemon revoke what the old keys were given, and purges the data of minions that lost
@@ -188,12 +142,4 @@ impl<'a> Keys<'a> {
                 ))
             })
     }
-}
-
-/// Key files that have been changed.
-#[must_use = "the daemon and the cache do not know of them yet"]
-pub struct Changes {
-    action: Action,
-    changed: BTreeSet<MinionId>,
-    purged: BTreeSet<MinionId>,
 }

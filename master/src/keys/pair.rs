@@ -1,58 +1,181 @@
 //! Key pairs on disk: `NAME.pem` and `NAME.pub`.
 
+use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use salt_rs_fleet::{Blame, FleetError};
-use salt_rs_model::files;
-use salt_rs_wire::PrivateKey;
+use salt_rs_model::{Config, ConfigError, files, text};
+use salt_rs_wire::{InvalidKey, PrivateKey, PublicKey};
+use tracing::warn;
 
-pub(crate) fn pair_paths(dir: &Path, name: &str) -> [PathBuf; 2] {
-    ["pem", "pub"].map(|extension| dir.join(format!("{name}.{extension}")))
+/// The setting that holds the passphrase of the master's key.
+pub(super) const KEY_PASS: &str = "key_pass";
+/// The setting that holds the passphrase of the key that signs the master's.
+pub(super) const SIGNING_KEY_PASS: &str = "signing_key_pass";
+
+/// The files of one pair, whether or not they exist.
+pub(super) struct Pair {
+    pub(super) private: PathBuf,
+    public: PathBuf,
 }
 
-/// Writes a new pair. It never replaces a private key.
-pub fn generate_pair(dir: &Path, name: &str, bits: usize) -> Result<PrivateKey, FleetError> {
-    let [private, public] = pair_paths(dir, name);
-    let key = PrivateKey::generate(bits).map_err(|error| Blame::Call.because(error))?;
-    let pem = key
-        .to_pem()
-        .map_err(|error| Blame::Operation.because(error))?;
-    let write = || {
-        // Minions pin the public half, so the private one must outlive a power cut.
-        files::create_durably(&private, pem.as_bytes(), 0o400).map_err(files::naming(&private))?;
-        files::replace(&public, key.public().to_pem().as_bytes(), 0o644)
-            .map_err(files::naming(&public))
+/// How a private key is protected on disk.
+pub(super) struct Protection {
+    setting: &'static str,
+    passphrase: Option<String>,
+}
+
+impl Protection {
+    pub(super) const NONE: Self = Self {
+        setting: KEY_PASS,
+        passphrase: None,
     };
-    write()
-        .map_err(|error| Blame::Operation.because(format!("cannot write a new key: {error}")))?;
-    Ok(key)
+
+    pub(super) fn from_config(config: &Config, setting: &'static str) -> Result<Self, ConfigError> {
+        let passphrase = config.text(setting)?.filter(|text| !text.is_empty());
+        Ok(Self {
+            setting,
+            passphrase,
+        })
+    }
+
+    fn open(&self, pem: &str) -> Result<PrivateKey, InvalidKey> {
+        match &self.passphrase {
+            Some(passphrase) => PrivateKey::from_encrypted_pem(pem, passphrase),
+            None => PrivateKey::from_pem(pem),
+        }
+    }
+
+    fn seal(&self, key: &PrivateKey) -> Result<String, InvalidKey> {
+        match &self.passphrase {
+            Some(passphrase) => key.to_encrypted_pem(passphrase),
+            None => key.to_pem(),
+        }
+    }
+
+    fn explain(&self, error: InvalidKey) -> String {
+        let setting = self.setting;
+        match (error, &self.passphrase) {
+            (InvalidKey::Encrypted, _) => format!("it has a passphrase, and {setting} is not set"),
+            (_, Some(_)) => format!("{setting} is set, and {error}"),
+            (_, None) => error.to_string(),
+        }
+    }
+}
+
+impl Pair {
+    pub(super) fn new(dir: &Path, name: &str) -> Self {
+        Self {
+            private: dir.join(format!("{name}.pem")),
+            public: dir.join(format!("{name}.pub")),
+        }
+    }
+
+    /// Whether there is any sign of it. A broken link or a lone public half is one.
+    pub(super) fn has_trace(&self) -> Result<bool, FleetError> {
+        Ok(is_there(&self.private)? || is_there(&self.public)?)
+    }
+
+    pub(super) fn read(&self, protection: &Protection) -> Result<PrivateKey, FleetError> {
+        let path = &self.private;
+        let pem = text::read(path).map_err(|error| unusable(path, error))?;
+        (protection.open(&pem)).map_err(|error| unusable(path, protection.explain(error)))
+    }
+
+    /// Writes the public half if it is missing. One that belongs to another key is left alone.
+    pub(super) fn complete(&self, key: &PublicKey) -> Result<(), FleetError> {
+        let path = &self.public;
+        match files::if_present(text::read(path)).map_err(|error| unusable(path, error))? {
+            Some(text) if key.is_in(&text) => {}
+            Some(_) => warn!(
+                "{} is not the public half of {}, and is not used",
+                path.display(),
+                self.private.display()
+            ),
+            None => self
+                .write_public(key)
+                .map_err(|error| unusable(path, error))?,
+        }
+        Ok(())
+    }
+
+    /// Writes a new pair. It never replaces a private key.
+    pub(super) fn generate(
+        &self,
+        bits: usize,
+        protection: &Protection,
+    ) -> Result<PrivateKey, FleetError> {
+        let key = PrivateKey::generate(bits).map_err(|error| Blame::Call.because(error))?;
+        let pem = (protection.seal(&key))
+            .map_err(|error| unusable(&self.private, protection.explain(error)))?;
+        let write = || {
+            // Minions pin the public half, so the private one must outlive a power cut.
+            files::create_durably(&self.private, pem.as_bytes(), 0o400)
+                .map_err(files::naming(&self.private))?;
+            (self.write_public(key.public())).map_err(files::naming(&self.public))
+        };
+        write().map_err(|error| {
+            Blame::Operation.because(format!("cannot write a new key: {error}"))
+        })?;
+        Ok(key)
+    }
+
+    fn write_public(&self, key: &PublicKey) -> io::Result<()> {
+        files::replace(&self.public, key.to_pem().as_bytes(), 0o644)
+    }
+}
+
+/// Whether `path` names anything, a broken link included.
+fn is_there(path: &Path) -> Result<bool, FleetError> {
+    let found = files::if_present(path.symlink_metadata());
+    Ok(found.map_err(|error| unusable(path, error))?.is_some())
+}
+
+pub(super) fn unusable(path: &Path, problem: impl Display) -> FleetError {
+    Blame::Config.because(format!(
+        "cannot use the key in {}: {problem}",
+        path.display()
+    ))
+}
+
+/// The names of the files directly in `dir`, sorted.
+pub(super) fn file_names(dir: &Path) -> io::Result<Vec<String>> {
+    let entries = files::if_present(dir.read_dir()).map_err(files::naming(dir))?;
+    let mut names = Vec::new();
+    for entry in entries.into_iter().flatten() {
+        let entry = entry.map_err(files::naming(dir))?;
+        if !entry.path().is_dir() {
+            names.push(entry.file_name().to_string_lossy().into_owned());
+        }
+    }
+    names.sort_unstable();
+    Ok(names)
 }
 
 /// Each key file directly in `dir`, by name. A private key stands for its public half.
-pub(super) fn public_halves(dir: &Path) -> io::Result<Vec<(String, String)>> {
+pub(super) fn public_halves(config: &Config, dir: &Path) -> io::Result<Vec<(String, String)>> {
+    // A passphrase that cannot be read costs one fingerprint, and not the whole listing.
+    let protections = Vec::from_iter(
+        [KEY_PASS, SIGNING_KEY_PASS]
+            .into_iter()
+            .filter_map(|setting| Protection::from_config(config, setting).ok()),
+    );
+    let public_half = |pem: &str| {
+        let opened = protections.iter().map(|protection| protection.open(pem));
+        let key = opened
+            .chain([PrivateKey::from_pem(pem)])
+            .find_map(Result::ok);
+        key.map(|key| key.public().to_pem()).unwrap_or_default()
+    };
     let mut found = Vec::new();
-    for entry in files::if_present(dir.read_dir())
-        .map_err(files::naming(dir))?
-        .into_iter()
-        .flatten()
-    {
-        let entry = entry?;
-        let (path, name) = (
-            entry.path(),
-            entry.file_name().to_string_lossy().into_owned(),
-        );
-        if (name.ends_with(".pub") || name.ends_with(".pem")) && path.is_file() {
-            let text = fs::read_to_string(&path).map_err(files::naming(&path))?;
-            let public = match name.ends_with(".pem") {
-                true => PrivateKey::from_pem(&text)
-                    .map(|key| key.public().to_pem())
-                    .unwrap_or_default(),
-                false => text,
-            };
-            found.push((name, public));
+    for name in file_names(dir)? {
+        let path = dir.join(&name);
+        let is_private = name.ends_with(".pem");
+        if (is_private || name.ends_with(".pub")) && path.is_file() {
+            let text = text::read(&path).map_err(files::naming(&path))?;
+            found.push((name, if is_private { public_half(&text) } else { text }));
         }
     }
-    found.sort_unstable();
     Ok(found)
 }

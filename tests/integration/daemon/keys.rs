@@ -1,7 +1,11 @@
 //! `salt-rs key`, with no daemon.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Stdio;
+
+use salt_rs_model::HashType;
 
 use crate::support::{Layout, Master, Python, Run, key_pair};
 
@@ -91,6 +95,101 @@ fn nothing_changes_without_a_yes() {
         .prints(r#"{"minions_pre": ["web2"]}"#)
         .says("web2 accepted");
     assert_eq!(pending(), 0);
+}
+
+/// Runs `key` up to its prompt, does `meanwhile`, and then says yes.
+fn agreeing_after(master: &Master, line: &str, meanwhile: impl FnOnce()) -> Run {
+    let mut command = master.command(&Vec::from_iter(line.split(' ')));
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut process = command.spawn().unwrap();
+    let mut shown = Vec::new();
+    while !shown.ends_with(b"] ") {
+        let mut byte = [0];
+        process
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut byte)
+            .unwrap();
+        shown.extend(byte);
+    }
+    meanwhile();
+    process.stdin.take().unwrap().write_all(b"y\n").unwrap();
+    let output = process.wait_with_output().unwrap();
+    Run {
+        status: output.status.code(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+fn fingerprint(key: usize) -> String {
+    key_pair(key).public().fingerprint(HashType::SHA256)
+}
+
+#[test]
+fn a_key_that_is_accepted_while_the_prompt_waits_is_not_called_deleted_or_rejected() {
+    for (line, done) in [("key -d web*", "deleted"), ("key -r web*", "rejected")] {
+        let master = with_keys();
+        let accept = || _ = master.run(&["key", "-y", "-a", "web1"]).exits(0);
+        agreeing_after(&master, line, accept)
+            .exits(1)
+            .prints(&format!("Key for minion web2 {done}."))
+            .says("the keys of web1 changed after they were listed");
+        master.ask("web*").answers(r#"["web1"]"#);
+    }
+    let master = with_keys();
+    let pre_seed = || master.write("pki/minions/web1", key_pair(4).public().to_pem());
+    agreeing_after(&master, "key -d web1", pre_seed).fails(1, "changed after");
+}
+
+#[test]
+fn only_the_key_that_was_shown_is_changed() {
+    for (line, replaced) in [
+        ("key -a db1 --only denied", "minions_denied/db1"),
+        ("key -a db1 --only denied", "minions/db1"),
+        ("key -a db1 --only denied", "minions_rejected/db1"),
+        ("key -a web1", "minions_pre/web1"),
+        ("key -d db1 --only accepted", "minions/db1"),
+    ] {
+        let master = with_keys();
+        let mut before = None;
+        let run = agreeing_after(&master, line, || {
+            master.write(&format!("pki/{replaced}"), key_pair(4).public().to_pem());
+            before = Some(master.ask("key -F").stdout);
+        });
+        assert_eq!(
+            run.stderr.contains(&fingerprint(1)),
+            line.ends_with("denied")
+        );
+        run.fails(1, "changed after they were listed");
+        assert_eq!(Some(master.ask("key -F").stdout), before, "{line}");
+    }
+}
+
+#[test]
+fn the_suggested_command_accepts_only_the_fingerprint_beside_it() {
+    let master = with_keys();
+    let advice = master.run(&["key", "-f", "db1"]).stderr;
+    let (_, command) = advice
+        .split_once("To use the denied key: salt-rs ")
+        .unwrap();
+    let command = format!("{} -y", command.trim());
+    master.write("pki/minions_denied/db1", key_pair(4).public().to_pem());
+    master.ask(&command).fails(2, "nothing was changed");
+    assert_eq!(
+        master.ask("key -f db1").json()["minions"]["db1"],
+        fingerprint(0)
+    );
+    master.write("pki/minions_denied/db1", key_pair(1).public().to_pem());
+    master.ask(&command).exits(0);
+    assert_eq!(
+        master.ask("key -f db1").json()["minions"]["db1"],
+        fingerprint(1)
+    );
 }
 
 #[test]

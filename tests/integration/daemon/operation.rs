@@ -7,8 +7,14 @@ use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
+use salt_rs_model::{MinionId, Packed};
+use salt_rs_wire::sign_in::{Attempt, MinionIdentity};
+use salt_rs_wire::{Algorithms, PublicKey, Role};
 
-use crate::support::{Impostor, Master, Minion, Process, Python, Run, eventually, key_pair};
+use crate::settings::utf16;
+use crate::support::{
+    Connection, Impostor, Master, Minion, Process, Python, Run, eventually, key_pair,
+};
 
 #[test]
 fn with_no_master_every_command_that_needs_one_exits_69() {
@@ -136,6 +142,128 @@ fn a_damaged_master_key_is_never_replaced() {
     master.run(&["master"]).fails(78, "passphrase");
 }
 
+/// The answer that a running master gives to a sign-in.
+fn welcome(master: &Master) -> Packed {
+    master.write("pki/minions/web1", key_pair(1).public().to_pem());
+    let id = MinionId::new("web1").unwrap();
+    let identity = MinionIdentity::new(id, key_pair(1).clone(), Algorithms::default()).unwrap();
+    let request = Attempt::new(&identity, None).request(None).unwrap();
+    let answer = Connection::open(master, Role::Requester)
+        .exchange(&request)
+        .unwrap();
+    let load = answer.view().get("load").unwrap();
+    Packed::new(load.as_bytes().unwrap().to_vec()).unwrap()
+}
+
+fn key_in_use(master: &Master) -> PublicKey {
+    let _daemon = master.start_as_it_is();
+    PublicKey::from_pem(welcome(master).view().text("pub_key").unwrap()).unwrap()
+}
+
+#[test]
+fn a_key_named_after_the_id_is_used_and_no_new_one_is_made_beside_it() {
+    let pem = |number| key_pair(number).to_pem().unwrap();
+    for (settings, name) in [
+        ("id: alpha", "alpha"),
+        ("id: alpha_master", "alpha"),
+        ("id: alpha\nappend_domain: example", "alpha.example"),
+        ("id:", "a-former-host-name"),
+    ] {
+        let master = Master::new("");
+        master
+            .set(settings)
+            .write(&format!("pki/{name}.pem"), utf16(&pem(2)));
+        assert_eq!(&key_in_use(&master), key_pair(2).public(), "{settings}");
+        assert!(!master.path("pki/master.pem").exists());
+    }
+
+    let master = Master::new("");
+    master.set("id: beta").write("pki/alpha.pem", pem(2));
+    master
+        .run(&["master"])
+        .fails(78, "no new key is made beside alpha.pem");
+    master.ask("check").exits(1).shows("beside alpha.pem");
+    master.write("pki/master.pem", pem(0));
+    assert_eq!(&key_in_use(&master), key_pair(0).public());
+    assert_eq!(&key_in_use(master.set("id: alpha")), key_pair(2).public());
+
+    master.set("master_sign_pubkey: True\nmaster_use_pubkey_signature: True");
+    for (file, signature) in [("master", "b2xk"), ("alpha", "bmV3")] {
+        master.write(
+            &format!("pki/{file}_pubkey_signature"),
+            utf16(&format!("{signature}\r\n")),
+        );
+        let _daemon = master.start_as_it_is();
+        assert_eq!(welcome(&master).view().text("pub_sig"), Some(signature));
+    }
+}
+
+#[test]
+fn with_a_passphrase_no_key_of_the_master_is_written_in_clear() {
+    let master =
+        Master::new("key_pass: hunter2\nsigning_key_pass: hunter3\nmaster_sign_pubkey: True");
+    let key = key_in_use(&master);
+    for name in ["master", "master_sign"] {
+        let pem = fs::read_to_string(master.path(&format!("pki/{name}.pem"))).unwrap();
+        assert!(pem.contains("ENCRYPTED"), "{name}");
+    }
+    assert_eq!(key_in_use(&master), key);
+    let fingerprints = master.ask("key -F").json();
+    assert_eq!(
+        fingerprints["local"]["master.pem"],
+        fingerprints["local"]["master.pub"]
+    );
+    for (folder, is_protected) in [("pki", true), ("for_a_minion", false)] {
+        let dir = format!("--gen-keys-dir={}", master.path(folder).display());
+        master.run(&["key", "--gen-keys=next", &dir]).exits(0);
+        let pem = fs::read_to_string(master.path(folder).join("next.pem")).unwrap();
+        assert_eq!(pem.contains("ENCRYPTED"), is_protected, "{folder}");
+    }
+
+    for (settings, reason) in [
+        (
+            "signing_key_pass: hunter4",
+            "signing_key_pass is set, and the passphrase does not open it",
+        ),
+        ("key_pass:", "it has a passphrase, and key_pass is not set"),
+    ] {
+        master
+            .set(settings)
+            .run(&["master"])
+            .fails(78, reason)
+            .never_says("hunter");
+    }
+    let master = Master::new("key_pass: sdb://vault/salt");
+    master.run(&["master"]).fails(78, "key_pass: sdb://");
+    master
+        .set("key_pass: hunter2")
+        .write("pki/master.pem", key_pair(0).to_pem().unwrap());
+    master
+        .run(&["master"])
+        .fails(78, "key_pass is set, and it has no passphrase");
+}
+
+#[test]
+#[ignore = "needs Python Salt"]
+fn salt_and_salt_rs_open_each_others_protected_keys() {
+    let open_with_salt = |master: &Master| {
+        let code = "import sys, salt.config, salt.crypt\n\
+                    print(salt.crypt.MasterKeys(salt.config.master_config(sys.argv[1])).get_pub_str())";
+        let mut python = Python::Salt3008.program("python");
+        let run = Run::of(python.args(["-c", code]).arg(master.path("master")));
+        PublicKey::from_pem(&run.exits(0).stdout).unwrap()
+    };
+    let theirs = Master::new("key_pass: hunter2");
+    let key = open_with_salt(theirs.set("id:\nuser:"));
+    for link in ["pki/master.pem", "pki/master.pub"] {
+        fs::remove_file(theirs.path(link)).unwrap();
+    }
+    assert_eq!(key_in_use(&theirs), key);
+
+    let ours = Master::new("key_pass: hunter2");
+    assert_eq!(key_in_use(&ours), open_with_salt(&ours));
+}
+
 #[test]
 fn the_log_follows_salts_options_and_survives_rotation() {
     let master = Master::new("log_file: logs/master\nlog_level_logfile: debug");
@@ -189,6 +317,18 @@ fn in_the_background_it_still_says_why_it_cannot_start() {
 }
 
 #[test]
+fn the_config_can_send_it_to_the_background() {
+    let master = Master::new("daemon: True");
+    let pid_file = format!("--pid-file={}", master.path("pid").display());
+    master.run(&["master", &pid_file]).answers("");
+    let pid = fs::read_to_string(master.path("pid")).unwrap();
+    let presence = master.ask("run manage.alived");
+    kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::TERM).unwrap();
+    presence.answers("[]");
+    eventually(|| master.path("pid").metadata().ok());
+}
+
+#[test]
 #[ignore = "needs root"]
 fn as_root_the_daemon_becomes_its_user() {
     let master = Master::new("");
@@ -206,7 +346,7 @@ fn as_root_the_daemon_becomes_its_user() {
         "{status}"
     );
 
-    let mut connection = crate::support::Connection::open(&master, salt_rs_wire::Role::Requester);
+    let mut connection = Connection::open(&master, Role::Requester);
     connection.sign_in("web1", key_pair(1), None);
     master.run(&["key", "-y", "-A"]).exits(0);
     master.ask("web1 test.ping --async").exits(0);

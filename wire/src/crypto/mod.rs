@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod engine;
+mod passphrase;
 mod rsa;
 mod seal;
 

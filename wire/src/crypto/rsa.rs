@@ -11,7 +11,7 @@ use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey};
 use rsa::traits::PublicKeyParts;
 use salt_rs_model::HashType;
 
-use super::engine;
+use super::{engine, passphrase};
 use crate::{Digest, WireError};
 
 /// Below this, a key string does not fit in one block. Above it, strangers could waste our time.
@@ -24,8 +24,14 @@ const BITS: RangeInclusive<usize> = 1024..=8192;
 pub enum InvalidKey {
     #[error("it is not an RSA key in PEM form")]
     NotAKey,
-    #[error("it has a passphrase, which is not supported; 'openssl rsa' removes one")]
+    #[error("it has a passphrase; 'openssl rsa' removes one")]
     Encrypted,
+    #[error("it has no passphrase; 'openssl rsa -aes256' adds one")]
+    NotEncrypted,
+    #[error("the passphrase does not open it")]
+    WrongPassphrase,
+    #[error("a passphrase needs a build with the 'openssl' feature")]
+    NoCipher,
     #[error("an RSA key must have {} to {} bits", BITS.start(), BITS.end())]
     Size,
 }
@@ -151,12 +157,23 @@ impl PrivateKey {
 
     /// Reads PKCS#1 or PKCS#8.
     pub fn from_pem(text: &str) -> Result<Self, InvalidKey> {
-        if text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED") {
-            return Err(InvalidKey::Encrypted);
+        match is_encrypted(text) {
+            true => Err(InvalidKey::Encrypted),
+            false => Self::from_der(&unarmour(text)?),
         }
-        let der = unarmour(text)?;
-        let key = rsa::PrivateKey::from_pkcs1_der(&der).ok();
-        let key = key.or_else(|| rsa::PrivateKey::from_pkcs8_der(&der).ok());
+    }
+
+    /// Reads a key that is protected by `passphrase`. One that is in clear is an error, as in Salt.
+    pub fn from_encrypted_pem(text: &str, passphrase: &str) -> Result<Self, InvalidKey> {
+        match is_encrypted(text) {
+            true => Self::from_der(&passphrase::decrypt(text, passphrase)?),
+            false => Self::from_pem(text).and(Err(InvalidKey::NotEncrypted)),
+        }
+    }
+
+    fn from_der(der: &[u8]) -> Result<Self, InvalidKey> {
+        let key = rsa::PrivateKey::from_pkcs1_der(der).ok();
+        let key = key.or_else(|| rsa::PrivateKey::from_pkcs8_der(der).ok());
         Self::new(key.ok_or(InvalidKey::NotAKey)?)
     }
 
@@ -170,6 +187,12 @@ impl PrivateKey {
     pub fn to_pem(&self) -> Result<String, InvalidKey> {
         let der = self.0.0.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
         Ok(armour("RSA PRIVATE KEY", der.as_bytes()))
+    }
+
+    /// PKCS#8, protected by `passphrase`.
+    pub fn to_encrypted_pem(&self, passphrase: &str) -> Result<String, InvalidKey> {
+        let der = self.0.0.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
+        passphrase::encrypt(der.as_bytes(), passphrase)
     }
 
     /// The public half.
@@ -202,6 +225,10 @@ impl fmt::Debug for PrivateKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("PrivateKey(..)")
     }
+}
+
+fn is_encrypted(text: &str) -> bool {
+    text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED")
 }
 
 /// Key files pass through editors, templates and pillar, so this is laxer than a PEM parser.
