@@ -32,7 +32,7 @@ use invocation::{Command, Invocation};
 #[cfg(feature = "master")]
 pub fn main(backends: &Registry) -> ExitCode {
     run(|Invocation { common, command }, console| match command {
-        Command::Minion(command) => commands::minion::execute(command, &common, console),
+        Command::Minion(command) => commands::on_minion(command, common, console),
         Command::Master(command) => commands::master::execute(command, common, backends, console),
     })
 }
@@ -47,7 +47,7 @@ pub fn stock_main() -> ExitCode {
              common,
              command: Command::Minion(command),
          },
-         console| commands::minion::execute(command, &common, console),
+         console| commands::on_minion(command, common, console),
     )
 }
 

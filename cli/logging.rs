@@ -78,6 +78,13 @@ impl Log {
         })
     }
 
+    /// Why a daemon could not log as `config` asks, if it could not.
+    #[cfg(feature = "master")]
+    pub(crate) fn problem_in(config: &Config) -> Option<String> {
+        let log = Self::new(&LogFlags::default(), config, "");
+        log.err().map(|failure| failure.message)
+    }
+
     /// For a command, which writes to a file only if a flag names one.
     pub(crate) fn for_command(flags: &LogFlags, config: &Config) -> Result<Self, Failure> {
         let mut config = config.clone();

@@ -7,7 +7,7 @@ use salt_rs_model::{Config, Document, Fields, Map, Pack, Value, args};
 use tokio::runtime::Builder;
 
 use super::process::{self, Service};
-use super::{Role, block_on, load_config};
+use super::{Role, block_on};
 use crate::console::Console;
 use crate::exit::{Exit, Failure};
 use crate::flags::{CallFlags, CommonFlags, DaemonFlags};
@@ -15,12 +15,12 @@ use crate::invocation::MinionCommand;
 use crate::logging::{self, Log};
 use crate::output::Printer;
 
-pub(crate) fn execute(
+pub(super) fn execute(
     command: MinionCommand,
+    config: Config,
     common: &CommonFlags,
     console: &Console,
 ) -> Result<Exit, Failure> {
-    let config = load_config(Role::Minion, common, console)?;
     match command {
         MinionCommand::Minion(flags) if flags.daemon && !process::is_detached() => {
             process::detach()

@@ -2,8 +2,9 @@
 
 #[cfg(feature = "master")]
 pub(crate) mod master;
-pub(crate) mod minion;
+mod minion;
 mod process;
+mod user_files;
 
 use std::path::PathBuf;
 
@@ -12,6 +13,7 @@ use salt_rs_model::{Config, platform};
 use crate::console::Console;
 use crate::exit::{Exit, Failure};
 use crate::flags::CommonFlags;
+use crate::invocation::MinionCommand;
 
 /// Whose config, log and pid file.
 #[derive(Clone, Copy)]
@@ -31,6 +33,27 @@ impl Role {
     }
 }
 
+/// Runs `minion` or `call`.
+pub(crate) fn on_minion(
+    mut command: MinionCommand,
+    mut common: CommonFlags,
+    console: &Console,
+) -> Result<Exit, Failure> {
+    let config = load_config(Role::Minion, &common, console)?;
+    match &mut command {
+        MinionCommand::Minion(flags) => {
+            user_files::refuse_saltfile("salt-minion", &config)?;
+            flags.fill_from(&config)?;
+        }
+        MinionCommand::Call(flags) => {
+            user_files::refuse_saltfile("salt-call", &config)?;
+            common.output.fill_from(&config)?;
+            flags.fill_from(&config)?;
+        }
+    }
+    minion::execute(command, config, &common, console)
+}
+
 fn block_on<T>(
     mut runtime: tokio::runtime::Builder,
     work: impl Future<Output = Result<T, Failure>>,
@@ -43,33 +66,36 @@ fn block_on<T>(
     outcome
 }
 
+fn path_in_environment(variable: &str) -> Option<PathBuf> {
+    let path = std::env::var_os(variable).filter(|path| !path.is_empty());
+    path.map(PathBuf::from)
+}
+
+/// A path that leads nowhere is an error. Salt would fall back to its defaults, and answer about
+/// some other cache.
 fn config_file(role: Role, dir: Option<PathBuf>) -> Result<PathBuf, Failure> {
-    let from_env = |name: &str| {
-        std::env::var_os(name)
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-    };
-    let dir = dir.or_else(|| from_env("SALT_CONFIG_DIR"));
-    Ok(
-        match (
-            dir,
-            from_env(&format!("SALT_{}_CONFIG", role.name().to_uppercase())),
-        ) {
-            // Salt would fall back to its defaults, and answer about some other cache.
-            (Some(dir), _) if !dir.is_dir() => {
-                let problem = format!(
-                    "the config directory {} is missing or is not a directory",
-                    dir.display()
-                );
-                return Err(Exit::BadConfig.because(problem));
-            }
-            (Some(dir), _) => dir.join(role.name()),
-            (None, Some(file)) if file.is_file() => file,
-            (None, _) => platform::root_dir()
-                .join(platform::CONFIG_FOLDER)
-                .join(role.name()),
-        },
-    )
+    if let Some(dir) = dir.or_else(|| path_in_environment("SALT_CONFIG_DIR")) {
+        return match dir.is_dir() {
+            true => Ok(dir.join(role.name())),
+            false => Err(Exit::BadConfig.because(format!(
+                "the config directory {} is missing or is not a directory",
+                dir.display()
+            ))),
+        };
+    }
+    let variable = format!("SALT_{}_CONFIG", role.name().to_uppercase());
+    let usual = || (platform::root_dir().join(platform::CONFIG_FOLDER)).join(role.name());
+    Ok(file_in_environment(&variable)?.unwrap_or_else(usual))
+}
+
+fn file_in_environment(variable: &str) -> Result<Option<PathBuf>, Failure> {
+    match path_in_environment(variable) {
+        Some(file) if !file.is_file() => Err(Exit::BadConfig.because(format!(
+            "{variable} names {}, which is missing or is not a file",
+            file.display()
+        ))),
+        file => Ok(file),
+    }
 }
 
 fn load_config(role: Role, flags: &CommonFlags, console: &Console) -> Result<Config, Failure> {

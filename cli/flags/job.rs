@@ -75,7 +75,7 @@ pub(crate) struct JobFlags {
     #[arg(long, hide = true)]
     pub(crate) start_event: bool,
     #[arg(long, hide = true)]
-    output_diff: bool,
+    pub(crate) output_diff: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

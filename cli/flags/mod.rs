@@ -1,5 +1,6 @@
 //! The flags, under Salt's names.
 
+mod configured;
 #[cfg(feature = "master")]
 mod job;
 #[cfg(feature = "master")]
@@ -46,7 +47,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// Only daemons and `call` have a log. Other commands take these and ignore them, so that scripts keep working.
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 pub(crate) struct LogFlags {
     /// What goes to stderr: quiet, critical, error, warning, info, debug or trace [default: warning]
     #[arg(short, long, hide = true, value_name = "LEVEL")]

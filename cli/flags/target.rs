@@ -60,6 +60,10 @@ pub(crate) struct TargetFlags {
 
     #[command(flatten)]
     pub(crate) log: LogFlags,
+
+    /// The flags that were typed, as against those that hold their defaults.
+    #[arg(skip)]
+    pub(crate) typed: Vec<clap::Id>,
 }
 
 impl TargetFlags {

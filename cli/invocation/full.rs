@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use super::{Command, Invocation, MinionCommand};
@@ -27,6 +28,8 @@ pub(crate) enum MasterCommand {
     Key(Box<KeyFlags>),
     Daemon(DaemonFlags),
     Check(String),
+    /// `check --minion`, which reads a minion's config.
+    CheckMinion,
     Completions(Shell),
     /// The line up to the cursor.
     Complete(String),
@@ -76,6 +79,9 @@ enum Subcommands {
         /// A compound target
         #[arg(default_value = "*", id = "minions", value_name = "TARGET")]
         target: String,
+        /// Look at the settings of this machine's minion instead
+        #[arg(long, conflicts_with = "minions")]
+        minion: bool,
     },
     #[command(flatten)]
     OfMinion(MinionCommand),
@@ -98,6 +104,17 @@ struct Salt {
     target: TargetFlags,
     #[command(flatten, next_help_heading = None)]
     common: CommonFlags,
+}
+
+impl Salt {
+    fn read(program: &'static str, arguments: &[OsString]) -> Result<Self, clap::Error> {
+        let matches = (Self::command().name(program)).try_get_matches_from(arguments)?;
+        let mut salt = Self::from_arg_matches(&matches)?;
+        let is_typed =
+            |id: &&clap::Id| matches.value_source(id.as_str()) == Some(ValueSource::CommandLine);
+        salt.target.typed = matches.ids().filter(is_typed).cloned().collect();
+        Ok(salt)
+    }
 }
 
 /// Call a runner, such as cache.grains
@@ -151,7 +168,7 @@ pub(super) fn parse(program: &str, arguments: &[OsString]) -> Result<Invocation,
 }
 
 fn parse_salt(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
-    let Salt { target, common } = Salt::try_parse_from(arguments)?;
+    let Salt { target, common } = Salt::read("salt", arguments)?;
     if target.target.is_some() && target.function.is_none() && !target.runs_nothing() {
         let message = "a function is missing; to list the minions, add --preview-target";
         return Err(usage_error::<Salt>(message));
@@ -161,18 +178,32 @@ fn parse_salt(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
 
 fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
     let name_clash = |word: &str| format!("to target a minion named '{word}', use -L {word}");
-    let as_salt = Salt::try_parse_from(arguments).ok();
-    let first_word = as_salt.as_ref().and_then(|salt| salt.target.target.clone());
-    let parsed = match (SaltRs::try_parse_from(arguments), as_salt) {
+    let as_salt = Salt::read("salt-rs", arguments);
+    let first_word = first_word(arguments);
+    // Clap would find a subcommand anywhere, as in `'*' test.echo master`.
+    if (first_word.as_deref()).is_some_and(|word| !Subcommands::has_subcommand(word)) {
+        let Salt { target, common } = as_salt?;
+        return targeted::<SaltRs>(target, common);
+    }
+    let could_be_target = as_salt.is_ok();
+    let parsed = match (SaltRs::try_parse_from(arguments), as_salt.ok()) {
         // `key -L` lists keys, and `key -P` prints them.
         (Ok(parsed), _) if parsed.subcommand.is_some() && !parsed.target.any_given() => parsed,
         // After a target flag, a word such as `run` is a minion's name and not a subcommand.
         (_, Some(Salt { target, common })) if target.kind.chosen().is_some() => {
             return targeted::<SaltRs>(target, common);
         }
+        (
+            Ok(SaltRs {
+                subcommand: None, ..
+            }),
+            Some(Salt { target, common }),
+        ) => {
+            return targeted::<SaltRs>(target, common);
+        }
         (Ok(parsed), _) => parsed,
         (Err(mut error), _) => {
-            if let Some(word) = &first_word {
+            if let Some(word) = first_word.as_ref().filter(|_| could_be_target) {
                 let tips = vec![name_clash(word).into()];
                 error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tips));
             }
@@ -203,7 +234,8 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
             run.comparisons.extend(target.comparisons);
             MasterCommand::Run(run)
         }
-        Some(Subcommands::Check { target }) => MasterCommand::Check(target),
+        Some(Subcommands::Check { minion: true, .. }) => MasterCommand::CheckMinion,
+        Some(Subcommands::Check { target, .. }) => MasterCommand::Check(target),
         Some(Subcommands::Key(key)) => MasterCommand::Key(key),
         Some(Subcommands::Master(mut master)) => {
             inherit(&mut master.log, target.log);
@@ -226,6 +258,18 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
         Some(Subcommands::Completions { shell, .. }) => MasterCommand::Completions(shell),
     };
     Ok(command.with(common))
+}
+
+/// The first argument that is neither a flag nor a flag's value. Only that can be a subcommand.
+fn first_word(arguments: &[OsString]) -> Option<String> {
+    let salt = Salt::command();
+    let flags = salt.get_arguments().filter(|arg| !arg.is_positional());
+    let finder = clap::Command::new("salt-rs")
+        .args(flags)
+        .args_override_self(true)
+        .allow_external_subcommands(true);
+    let matches = finder.try_get_matches_from(arguments).ok()?;
+    matches.subcommand_name().map(String::from)
 }
 
 /// Log flags may come before the subcommand too.

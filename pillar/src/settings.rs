@@ -5,24 +5,13 @@ use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, Unsupported};
 use salt_rs_roots::Roots;
+use salt_rs_settings::{Program, refused};
 use salt_rs_targeting::Parser;
 
 use crate::external::{self, Source};
 use crate::jinja::Syntax;
 use crate::merge::Strategy;
 use crate::render::{self, Renderer};
-
-const FEATURES: [(&str, &str); 6] = [
-    ("allow_undefined", "undefined variables in templates"),
-    (
-        "decrypt_pillar",
-        "decrypting after the merge; start the files with #!yaml|gpg",
-    ),
-    ("pillar_opts", "putting the master's config in pillar"),
-    ("renderer_blacklist", "limiting renderers"),
-    ("renderer_whitelist", "limiting renderers"),
-    ("use_yamlloader_old", "the old YAML loader"),
-];
 
 pub(crate) struct Settings {
     pub(crate) config: Config,
@@ -95,12 +84,9 @@ pub(crate) fn check_support(
     config: &Config,
     found: &mut Unsupported<'_>,
 ) -> Result<(), ConfigError> {
-    found.when_on(&FEATURES);
-    found.unless_among(&[(
-        "pillar_source_merging_strategy",
-        &["smart", "recurse", "overwrite", "none"],
-        "that strategy",
-    )])?;
+    for (name, refusal) in refused(config, Program::Pillar) {
+        found.add(name, refusal);
+    }
     let (_, others) = external::sources(config)?;
     if !others.is_empty() {
         found.add(

@@ -78,6 +78,38 @@ fn a_minion_named_like_a_command_is_reached_with_a_flag() {
 }
 
 #[test]
+fn after_the_target_no_word_is_a_command() {
+    let master = three();
+    for word in [
+        "master",
+        "key",
+        "run",
+        "check",
+        "call",
+        "minion",
+        "completions",
+    ] {
+        for line in [
+            "db1 WORD",
+            "db1 test.echo WORD",
+            "db1 test.arg a WORD -t 5 WORD",
+            "db1 -t 5 WORD",
+            "--metadata WORD db1 test.echo -v WORD",
+            "-G os:Rocky test.echo WORD",
+        ] {
+            let line = line.replace("WORD", word);
+            master.ask(&line).fails(69, "the master is not running");
+            (master.ask(&format!("{line} --preview-target"))).answers(r#"["db1"]"#);
+        }
+        master
+            .ask(&format!("-L {word} test.echo {word}"))
+            .fails(69, "the master is not running");
+    }
+    master.ask("db1 test.echo key -y").fails(64, "'-y'");
+    master.run(&["db1", "--version"]).shows("salt-rs ");
+}
+
+#[test]
 fn links_take_salts_names() {
     let master = three();
     let run = |name: &str, arguments: &[&str]| {

@@ -23,3 +23,4 @@ mod reference;
 mod runners;
 mod scale;
 mod selection;
+mod settings;

@@ -1,5 +1,6 @@
 //! The commands that work on a master's config.
 
+mod check;
 mod complete;
 mod daemon;
 mod explain;
@@ -17,7 +18,7 @@ use salt_rs_backends::Registry;
 use salt_rs_fleet::OpenCache;
 use salt_rs_model::Config;
 
-use super::{Role, block_on, load_config};
+use super::{Role, block_on, load_config, user_files};
 use crate::console::Console;
 use crate::exit::{Exit, Failure};
 use crate::flags::{CommonFlags, RunFlags};
@@ -40,7 +41,7 @@ struct Context<'a> {
 
 pub(crate) fn execute(
     command: Command,
-    common: CommonFlags,
+    mut common: CommonFlags,
     backends: &Registry,
     console: &Console,
 ) -> Result<Exit, Failure> {
@@ -53,29 +54,60 @@ pub(crate) fn execute(
             &dir.display().to_string(),
         )
         .map(|_| Exit::Success),
-        Command::Daemon(flags) => daemon::run(
-            load_config(Role::Master, &common, console)?,
-            &flags,
-            backends,
-        ),
-        Command::Preview { target, flags } => {
-            in_context(&common, backends, console, async |context| {
+        Command::Daemon(mut flags) => {
+            let config = load_config(Role::Master, &common, console)?;
+            flags.fill_from(&config)?;
+            user_files::refuse_saltfile("salt-master", &config)?;
+            daemon::run(config, &flags, backends)
+        }
+        Command::Preview { target, mut flags } => {
+            let config = client_config("salt", &common, console)?;
+            flags.fill_target_from(&config)?;
+            in_context(&config, common, backends, console, async |context| {
                 preview::run(context, &target, &flags).await
             })
         }
         Command::Job {
             target,
             function,
-            flags,
-        } => in_context(&common, backends, console, async |context| {
-            job::run(context, &target, &function, &flags).await
-        }),
-        Command::Check(target) => in_context(&common, backends, console, async |context| {
-            run::check(context, &target).await
-        }),
-        Command::Key(flags) => in_context(&common, backends, console, async |context| {
-            key::run(context, &flags).await
-        }),
+            mut flags,
+        } => {
+            let mut config = client_config("salt", &common, console)?;
+            flags.fill_from(&config)?;
+            common.fill_timeout_from(&config)?;
+            if flags.job.output_diff {
+                config.set("state_output_diff", true);
+            }
+            in_context(
+                &config,
+                common,
+                backends,
+                console,
+                async |context| match flags.preview_target {
+                    true => preview::run(context, &target, &flags).await,
+                    false => job::run(context, &target, &function, &flags).await,
+                },
+            )
+        }
+        Command::Check(target) => {
+            let config = load_config(Role::Master, &common, console)?;
+            in_context(&config, common, backends, console, async |context| {
+                check::master(context, &target).await
+            })
+        }
+        Command::CheckMinion => {
+            let config = load_config(Role::Minion, &common, console)?;
+            in_context(&config, common, backends, console, async |context| {
+                check::minion(context)
+            })
+        }
+        Command::Key(mut flags) => {
+            let config = client_config("salt-key", &common, console)?;
+            flags.fill_from(&config)?;
+            in_context(&config, common, backends, console, async |context| {
+                key::run(context, &flags).await
+            })
+        }
         Command::Run(RunFlags {
             function,
             doc: true,
@@ -88,22 +120,33 @@ pub(crate) fn execute(
             }
             print(&text)
         }
-        Command::Run(flags) => {
+        Command::Run(mut flags) => {
             let runner = runners::find(flags.function.as_deref().unwrap_or_default())?;
-            in_context(&common, backends, console, async |context| {
+            let config = client_config("salt-run", &common, console)?;
+            flags.fill_from(&config)?;
+            in_context(&config, common, backends, console, async |context| {
                 run::run(context, runner, &flags).await
             })
         }
     }
 }
 
+/// The master's config under the user's own, for what Salt calls `program`.
+fn client_config(program: &str, flags: &CommonFlags, console: &Console) -> Result<Config, Failure> {
+    let mut config = load_config(Role::Master, flags, console)?;
+    config.extend(user_files::saltrc()?);
+    user_files::refuse_saltfile(program, &config)?;
+    Ok(config)
+}
+
 fn in_context(
-    flags: &CommonFlags,
+    config: &Config,
+    mut flags: CommonFlags,
     backends: &Registry,
     console: &Console,
     command: impl AsyncFnOnce(&Context<'_>) -> Result<Exit, Failure>,
 ) -> Result<Exit, Failure> {
-    let config = &load_config(Role::Master, flags, console)?;
+    flags.output.fill_from(config)?;
     let printer = &Printer::new(&flags.output, config, console)?;
     let open_cache = &|config: &Config| backends.open(config);
     let context = Context {

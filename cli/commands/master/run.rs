@@ -68,24 +68,6 @@ pub(super) async fn run(
     }
 }
 
-pub(super) async fn check(context: &Context<'_>, target: &str) -> Result<Exit, Failure> {
-    let Context {
-        config,
-        open_cache,
-        console,
-        ..
-    } = *context;
-    let own = runners::Context::new(config, open_cache, console, &|_, _| false, None);
-    let outcome = runners::check(&own, target).await?;
-    console.clear_progress();
-    context.printer.print(&outcome.document)?;
-    Ok(if outcome.status == Status::Success {
-        Exit::Success
-    } else {
-        Exit::Failed
-    })
-}
-
 async fn call(
     context: &Context<'_>,
     runner: Runner,

@@ -6,140 +6,193 @@ use std::num::NonZeroUsize;
 use futures_util::{StreamExt, stream};
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Blame, FleetError, Snapshot, Unknowns, counted};
-use salt_rs_model::{Fields, Map, MinionId, Packed, Value};
-use salt_rs_pillar::PillarError;
+use salt_rs_model::{Config, Fields, Map, MinionId, Packed, Value};
+use salt_rs_pillar::{Compiler, PillarError};
+use salt_rs_settings::{Program, Review, unsupported_in_pillar};
 use salt_rs_targeting::TargetKind;
 
 use super::Context;
-use crate::unsupported;
+use crate::auth::Admission;
+use crate::jobs::JobCache;
+use crate::keys::OwnKeys;
+use crate::serve::FileServer;
+use crate::settings::Settings;
 
 /// So many records are in memory at once.
 const BATCH: usize = 256;
+/// Only our own minions have this grain.
+const OWN_GRAIN: &str = "saltrsversion";
+
+/// Each finding, with the minions that have it.
+type ByFinding = BTreeMap<String, Vec<MinionId>>;
 
 #[derive(Default)]
 struct Findings {
+    selected: usize,
     same: u64,
-    /// Each finding with the minions that have it.
-    errors: BTreeMap<String, Vec<MinionId>>,
-    differences: BTreeMap<String, Vec<MinionId>>,
-    not_compared: BTreeMap<&'static str, Vec<MinionId>>,
+    errors: ByFinding,
+    differences: ByFinding,
+    not_compared: ByFinding,
+    /// What our minions have in their pillar, and do not act on.
+    not_run: ByFinding,
+    /// The same for Python minions, which act on it until they are replaced.
+    needs_python: ByFinding,
 }
 
-/// Lists the settings that salt-rs does not support. Then it compiles the pillar of each minion that
-/// the compound `target` selects from its cached grains, and compares that with its cached pillar.
-pub async fn check(context: &Context<'_>, target: &str) -> Result<Outcome, FleetError> {
-    let settings = Vec::from_iter(
-        unsupported::in_use(context.config)?
-            .problems()
-            .map(ToString::to_string),
+/// Lists the settings that salt-rs does not support, `log_problem` among them, and the unknown ones.
+/// Then it compiles the pillar of each minion that the compound `target` selects from its cached
+/// grains, and compares that with its cached pillar.
+pub async fn check(
+    context: &Context<'_>,
+    target: &str,
+    log_problem: Option<String>,
+) -> Result<Outcome, FleetError> {
+    let mut review = Review::of(context.config, Program::Master)?;
+    let invalid = invalid_settings(context.config, &mut review);
+    let mut unsupported = Vec::from_iter(review.unsupported().map(ToString::to_string));
+    unsupported.extend(invalid.into_iter().chain(log_problem));
+    let unknown = Vec::from_iter(review.unknown.iter().map(ToString::to_string));
+
+    let findings = match compare_pillars(context, target).await {
+        Ok(findings) => Some(findings),
+        Err(error) if error.blame() == Blame::Config => {
+            let problem = error.to_string();
+            if !unsupported.contains(&problem) {
+                unsupported.push(problem);
+            }
+            None
+        }
+        Err(error) => {
+            // What is known of the settings must not be lost with the cache.
+            (unsupported.iter().chain(&unknown)).for_each(|line| context.reporter.note(line));
+            return Err(error);
+        }
+    };
+    report(unsupported, unknown, findings)
+}
+
+/// What the parts of a daemon would say of their settings as it started.
+fn invalid_settings(config: &Config, review: &mut Review<'_>) -> Vec<String> {
+    let own_keys = || OwnKeys::find(config, &config.pki_dir()?)?.check();
+    let problems = [
+        Compiler::check_support(config, &mut review.stopping).err(),
+        Settings::from_config(config).err(),
+        Admission::from_config(config).err(),
+        JobCache::from_config(config).err(),
+        FileServer::from_config(config).err(),
+    ];
+    let mut lines = Vec::from_iter(problems.iter().flatten().map(ToString::to_string));
+    lines.extend(own_keys().err().as_ref().map(FleetError::to_string));
+    // Several parts read `hash_type`.
+    lines.dedup();
+    lines
+}
+
+/// Without `findings`, a bad setting kept pillar from being compared.
+fn report(
+    unsupported: Vec<String>,
+    unknown: Vec<String>,
+    findings: Option<Findings>,
+) -> Result<Outcome, FleetError> {
+    let compared = findings.as_ref().map_or_else(
+        || "no pillar was compared".into(),
+        |found| {
+            let minions = counted(found.selected, "minion");
+            format!("the same pillar for {} of {minions}", found.same)
+        },
     );
+    let found = findings.unwrap_or_default();
+    let count = unsupported.len() + found.not_run.len();
+    let status = match count == 0 && found.errors.is_empty() && found.differences.is_empty() {
+        true => Status::Success,
+        false => Status::Incomplete,
+    };
+    let list = |lines: Vec<String>| Some(lines).filter(|lines| !lines.is_empty());
+    let section = |findings: ByFinding| (!findings.is_empty()).then(|| Fields::from_iter(findings));
+    let summary = format!("{}; {compared}", counted(count, "unsupported setting"));
+    let report = (Fields::new().with("summary", summary))
+        .with_some("unsupported settings", list(unsupported))
+        .with_some("unsupported settings in pillar", section(found.not_run))
+        .with_some("unknown settings", list(unknown))
+        .with_some("pillar errors", section(found.errors))
+        .with_some("pillar differences", section(found.differences))
+        .with_some("not compared", section(found.not_compared))
+        .with_some("must stay Python minions", section(found.needs_python));
+    Outcome::of(report, status)
+}
+
+async fn compare_pillars(context: &Context<'_>, target: &str) -> Result<Findings, FleetError> {
     let pillars = context.pillars()?;
-    let target = pillars
-        .roster
-        .parser()
-        .parse(TargetKind::Compound, target)?;
-    let ids = pillars
-        .roster
-        .select(&target, Unknowns::Include, context.reporter)
-        .await?
-        .selected;
-    let (mut findings, threads) = (
-        Findings::default(),
-        std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
-    );
+    let roster = &pillars.roster;
+    let target = roster.parser().parse(TargetKind::Compound, target)?;
+    let selection = roster.select(&target, Unknowns::Include, context.reporter);
+    let ids = selection.await?.selected;
+    let mut findings = Findings {
+        selected: ids.len(),
+        ..Findings::default()
+    };
+    let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let compile = |(id, snapshot): (&MinionId, Option<Snapshot>)| {
+        let work = snapshot.map(|snapshot| {
+            let grains = Map::from_iter(snapshot.grains.view().as_map().into_iter().flatten());
+            (pillars.order(id, grains), snapshot)
+        });
+        let id = id.clone();
+        let compiler = pillars.compiler.clone();
+        tokio::task::spawn_blocking(move || {
+            let result = work.map(|(order, snapshot)| (compiler.compile(order), snapshot));
+            (id, result)
+        })
+    };
     for (number, batch) in ids.chunks(BATCH).enumerate() {
-        context
-            .reporter
-            .progress("compiling", number * BATCH, ids.len());
-        let compile = |(id, snapshot): (&MinionId, Option<Snapshot>)| {
-            let work = snapshot.map(|Snapshot { grains, pillar }| {
-                (
-                    pillars.order(
-                        id,
-                        Map::from_iter(grains.view().as_map().into_iter().flatten()),
-                    ),
-                    pillar,
-                )
-            });
-            let (id, compiler) = (id.clone(), pillars.compiler.clone());
-            tokio::task::spawn_blocking(move || {
-                (
-                    id,
-                    work.map(|(order, cached)| (compiler.compile(order), cached)),
-                )
-            })
-        };
-        let mut results = stream::iter(batch.iter().zip(pillars.roster.snapshots(batch).await?))
+        (context.reporter).progress("compiling", number * BATCH, ids.len());
+        let mut results = stream::iter(batch.iter().zip(roster.snapshots(batch).await?))
             .map(compile)
             .buffered(threads);
         while let Some(result) = results.next().await {
-            let (id, result) = result.map_err(|error| Blame::Operation.because(error))?;
-            findings.add(id, result);
+            match result.map_err(|error| Blame::Operation.because(error))? {
+                (id, Some((ours, cached))) => findings.add(&id, ours, &cached),
+                (id, None) => note(&mut findings.not_compared, "no grains are cached", &id),
+            }
         }
     }
+    Ok(findings)
+}
 
-    let Findings {
-        same,
-        errors,
-        differences,
-        not_compared,
-    } = findings;
-    let is_clear = settings.is_empty() && errors.is_empty() && differences.is_empty();
-    let summary = format!(
-        "{}; the same pillar for {same} of {}",
-        counted(settings.len(), "unsupported setting"),
-        counted(ids.len(), "minion")
-    );
-    let section = |findings: BTreeMap<String, Vec<MinionId>>| {
-        (!findings.is_empty()).then(|| Fields::from_iter(findings))
-    };
-    let report = (Fields::new().with("summary", summary))
-        .with_some(
-            "unsupported settings",
-            (!settings.is_empty()).then_some(settings),
-        )
-        .with_some("pillar errors", section(errors))
-        .with_some("pillar differences", section(differences))
-        .with_some(
-            "not compared",
-            (!not_compared.is_empty()).then(|| Fields::from_iter(not_compared)),
-        );
-    Outcome::of(
-        report,
-        if is_clear {
-            Status::Success
-        } else {
-            Status::Incomplete
-        },
-    )
+fn note(findings: &mut ByFinding, finding: impl Into<String>, id: &MinionId) {
+    findings.entry(finding.into()).or_default().push(id.clone());
 }
 
 impl Findings {
-    /// `result` is our pillar and the cached one, if the minion has grains.
-    fn add(&mut self, id: MinionId, result: Option<(Result<Packed, PillarError>, Option<Packed>)>) {
-        let mut skip = |why| self.not_compared.entry(why).or_default().push(id.clone());
-        match result {
-            None => skip("no grains are cached"),
-            Some((Err(error), _)) => error.details().for_each(|detail| {
-                self.errors
-                    .entry(detail.into())
-                    .or_default()
-                    .push(id.clone())
-            }),
-            Some((Ok(_), None)) => skip("it compiles, and no pillar is cached"),
-            Some((Ok(_), Some(cached))) if cached.view().get("_errors").is_some() => {
-                skip("it compiles, and the cached pillar has errors")
+    fn add(&mut self, id: &MinionId, ours: Result<Packed, PillarError>, cached: &Snapshot) {
+        if let Some(pillar) = ours.as_ref().ok().or(cached.pillar.as_ref()) {
+            let findings = match cached.grains.view().get(OWN_GRAIN) {
+                Some(_) => &mut self.not_run,
+                None => &mut self.needs_python,
+            };
+            for line in unsupported_in_pillar(pillar.view()) {
+                note(findings, line, id);
             }
-            Some((Ok(ours), Some(cached))) => {
+        }
+        match (ours, &cached.pillar) {
+            (Err(error), _) => {
+                (error.details()).for_each(|detail| note(&mut self.errors, detail, id))
+            }
+            (Ok(_), None) => {
+                let why = "it compiles, and no pillar is cached";
+                note(&mut self.not_compared, why, id);
+            }
+            (Ok(_), Some(cached)) if cached.view().get("_errors").is_some() => {
+                let why = "it compiles, and the cached pillar has errors";
+                note(&mut self.not_compared, why, id);
+            }
+            (Ok(ours), Some(cached)) => {
                 let mut found = Vec::new();
                 compare(&ours.view().into(), &cached.view().into(), "", &mut found);
                 self.same += u64::from(found.is_empty());
-                found.into_iter().for_each(|difference| {
-                    self.differences
-                        .entry(difference)
-                        .or_default()
-                        .push(id.clone())
-                });
+                for difference in found {
+                    note(&mut self.differences, difference, id);
+                }
             }
         }
     }

@@ -3,21 +3,18 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Config, ConfigError, Origin, Setting};
-use crate::{Value, yaml};
+use crate::{Value, text, yaml};
 
 const MAX_FILES: usize = 10_000;
 const MAX_INCLUDE_DEPTH: usize = 32;
 
 pub(super) fn load(file: &Path, default_include: &str) -> Result<Config, ConfigError> {
-    let mut config = match File::open(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Config::default(),
-        opened => read(file, opened)?,
-    };
+    let mut config = read_if_present(file)?;
     config.main_file = file.into();
     let drop_ins = match config.value("default_include") {
         None => vec![default_include.into()],
@@ -88,7 +85,7 @@ impl Includes {
             let limits = format!("{MAX_FILES} files, {MAX_INCLUDE_DEPTH} levels deep");
             return Err(bad(file, format!("include: past the limit of {limits}")));
         }
-        let mut config = read(file, File::open(file))?;
+        let mut config = read(file)?;
         self.open.push(identity);
         let nested = self.load(&patterns(&config, "include")?, file, warn_if_none)?;
         self.open.pop();
@@ -101,13 +98,30 @@ fn bad(file: &Path, problem: impl Display) -> ConfigError {
     ConfigError::in_file(format!("{}: {problem}", file.display()))
 }
 
-fn read(file: &Path, opened: std::io::Result<File>) -> Result<Config, ConfigError> {
-    let mut text = String::new();
-    // One byte past the limit, so that the loader notices.
-    let limit = yaml::MAX_BYTES as u64 + 1;
-    opened
-        .and_then(|opened| opened.take(limit).read_to_string(&mut text))
-        .map_err(|error| bad(file, format!("cannot read it: {error}")))?;
+/// A link that leads nowhere is not an absent file: the settings behind it would be lost.
+pub(super) fn read_if_present(file: &Path) -> Result<Config, ConfigError> {
+    match file.symlink_metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Config::default()),
+        _ => read(file),
+    }
+}
+
+fn read_text(file: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(file)?
+        .take(yaml::MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() > yaml::MAX_BYTES {
+        let limit = yaml::MAX_BYTES >> 20;
+        return Err(io::Error::other(format!(
+            "it is past the limit of {limit} MiB"
+        )));
+    }
+    Ok(text::decode(&bytes)?.into_owned())
+}
+
+fn read(file: &Path) -> Result<Config, ConfigError> {
+    let text = read_text(file).map_err(|error| bad(file, format!("cannot read it: {error}")))?;
     let (document, lines) = yaml::load_with_lines(&text)
         .map_err(|error| ConfigError::in_file(format!("{}, {error}", file.display())))?;
     let mut config = Config::default();
@@ -146,6 +160,9 @@ fn expand(pattern: &str, parent: &Path) -> Result<Vec<PathBuf>, ConfigError> {
         (Some(rest), Some(home)) => (home, rest),
         _ => (parent.parent().unwrap_or(parent).into(), pattern),
     };
+    if let Some(folder) = base.join(pattern).parent() {
+        check_folder(folder)?;
+    }
     let base = glob::Pattern::escape(&base.to_string_lossy());
     // Python reads `**` as `*` here.
     let full = Path::new(&base).join(pattern.replace("**", "*"));
@@ -159,4 +176,14 @@ fn expand(pattern: &str, parent: &Path) -> Result<Vec<PathBuf>, ConfigError> {
         .collect::<Result<Vec<_>, _>>()?;
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(files)
+}
+
+/// A glob finds nothing in a folder that cannot be entered, just as in an empty one.
+fn check_folder(folder: &Path) -> Result<(), ConfigError> {
+    match folder.join(".").metadata() {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied || folder.is_symlink() => {
+            Err(bad(folder, format!("cannot read it: {error}")))
+        }
+        _ => Ok(()),
+    }
 }

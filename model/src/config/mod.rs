@@ -36,7 +36,7 @@ impl ConfigError {
     }
 }
 
-/// The settings of a master or a minion. Names that nothing asks for are accepted and ignored.
+/// The settings of a master or a minion, under any names: sites keep their own there too.
 ///
 /// Every typed getter reads a null as unset, and takes a quoted number or boolean for a plain one.
 #[derive(Clone, Default)]
@@ -68,6 +68,25 @@ impl Config {
     /// The same for a minion, with `minion.d/*.conf`.
     pub fn load_minion(file: &Path) -> Result<Self, ConfigError> {
         files::load(file, "minion.d/*.conf")
+    }
+
+    /// Loads one file, and none that it includes. A file that does not exist is an empty one.
+    pub fn load_file(file: &Path) -> Result<Self, ConfigError> {
+        let mut config = files::read_if_present(file)?;
+        config.main_file = file.into();
+        Ok(config)
+    }
+
+    /// Takes each setting of `other`, in place of any of the same name.
+    pub fn extend(&mut self, other: Self) {
+        self.settings.extend(other.settings);
+    }
+
+    /// The name of each setting, sorted.
+    pub fn names(&self) -> Vec<&str> {
+        let mut names = Vec::from_iter(self.settings.keys().map(String::as_str));
+        names.sort_unstable();
+        names
     }
 
     /// The file that was loaded first.

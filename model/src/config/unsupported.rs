@@ -4,7 +4,6 @@
 use std::fmt::Display;
 
 use super::{Config, ConfigError};
-use crate::Value;
 
 const IGNORE: &str = "ignore_unsupported";
 
@@ -31,33 +30,12 @@ impl<'a> Unsupported<'a> {
         self.ignored.iter().any(|name| name == setting)
     }
 
-    /// Adds one, with the reason.
+    /// Adds one, with the reason, unless it is there already.
     pub fn add(&mut self, setting: &'static str, problem: impl Display) {
-        if !self.is_ignored(setting) {
+        let is_new = self.found.iter().all(|(name, _)| *name != setting);
+        if is_new && !self.is_ignored(setting) {
             (self.found).push((setting, self.config.error(setting, problem)));
         }
-    }
-
-    /// Adds each setting, given with its feature, that is true or not empty.
-    pub fn when_on(&mut self, features: &[(&'static str, &str)]) {
-        for (setting, feature) in features {
-            if self.is_on(setting) {
-                self.add(setting, format!("salt-rs does not support {feature}"));
-            }
-        }
-    }
-
-    /// Adds each setting that names any word but the given ones.
-    pub fn unless_among(
-        &mut self,
-        choices: &[(&'static str, &[&str], &str)],
-    ) -> Result<(), ConfigError> {
-        for (setting, known, feature) in choices {
-            if !(self.config.texts(setting)?.iter()).all(|word| known.contains(&word.as_str())) {
-                self.add(setting, format!("salt-rs does not support {feature}"));
-            }
-        }
-        Ok(())
     }
 
     /// Each, with its place.
@@ -76,15 +54,5 @@ impl<'a> Unsupported<'a> {
         Err(ConfigError::in_file(format!(
             "{lines}To start all the same, add '{IGNORE}: [{names}]' to the config"
         )))
-    }
-
-    fn is_on(&self, name: &str) -> bool {
-        match self.config.value(name) {
-            Some(Value::Str(text)) if text == "None" => false,
-            value => {
-                value.is_some_and(Value::is_truthy)
-                    && !matches!(self.config.flag(name), Ok(Some(false)))
-            }
-        }
     }
 }

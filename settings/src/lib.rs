@@ -1,0 +1,23 @@
+//! Every setting of a Salt master or minion is obeyed, known to be harmless, or refused by name.
+//! This crate has the table that says which, and judges a config by it.
+//!
+//! ```
+//! use salt_rs_model::Config;
+//! use salt_rs_settings::{Program, Review};
+//!
+//! let mut config = Config::default();
+//! config.set("open_mode", true);
+//! config.set("worker_threads", "20");
+//! config.set("auto_acept", true);
+//! let review = Review::of(&config, Program::Master)?;
+//! assert_eq!(review.stopping.problems().count(), 1);
+//! assert!(review.unknown[0].to_string().ends_with("the nearest is auto_accept"));
+//! # Ok::<(), salt_rs_model::ConfigError>(())
+//! ```
+
+mod group;
+mod review;
+mod table;
+
+pub use group::{Class, Refusal, Role, class_of, names};
+pub use review::{Program, Review, refused, unsupported_in_pillar};

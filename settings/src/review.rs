@@ -1,0 +1,180 @@
+//! Judging one config by the table.
+
+use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value, View};
+
+use crate::group::{Class, Refusal, Role, Scope, When, class_of, names};
+use crate::table::{IN_PILLAR, TABLE};
+
+/// Below this share of common letters, the nearest name is no help.
+const LEAST_LIKENESS: f64 = 0.6;
+
+/// What is about to run on a config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// The master's daemon.
+    Master,
+    /// The minion's daemon.
+    Minion,
+    /// One function on a minion's config.
+    Call,
+    /// The pillar compiler alone.
+    Pillar,
+}
+
+impl Program {
+    fn minds(self, scope: Scope) -> bool {
+        match scope {
+            Scope::Master => self == Self::Master,
+            Scope::Minion => matches!(self, Self::Minion | Self::Call),
+            Scope::MinionDaemon => self == Self::Minion,
+            Scope::Both => self != Self::Pillar,
+            Scope::Pillar => matches!(self, Self::Master | Self::Pillar),
+        }
+    }
+
+    /// The role of a daemon. Others run too often to repeat the names that a site keeps for itself.
+    fn daemon(self) -> Option<Role> {
+        match self {
+            Self::Master => Some(Role::Master),
+            Self::Minion => Some(Role::Minion),
+            Self::Call | Self::Pillar => None,
+        }
+    }
+}
+
+/// What a config asks for that salt-rs does not do, less what it lists under `ignore_unsupported`.
+#[derive(Debug)]
+pub struct Review<'a> {
+    /// The refused settings that stop the program.
+    pub stopping: Unsupported<'a>,
+    /// The refused settings that it carries on without.
+    pub passed_over: Unsupported<'a>,
+    /// For a daemon, the names that neither Salt nor salt-rs has.
+    pub unknown: Vec<ConfigError>,
+}
+
+impl<'a> Review<'a> {
+    /// Fails only if `ignore_unsupported` is malformed.
+    pub fn of(config: &'a Config, program: Program) -> Result<Self, ConfigError> {
+        let mut stopping = Unsupported::new(config)?;
+        let mut passed_over = Unsupported::new(config)?;
+        for (name, refusal) in refused(config, program) {
+            let found = match refusal.stops {
+                true => &mut stopping,
+                false => &mut passed_over,
+            };
+            found.add(name, refusal);
+        }
+        let mut unknown = Vec::new();
+        if let Some(role) = program.daemon() {
+            for name in config.names() {
+                if !is_known(config, name) && !stopping.is_ignored(name) {
+                    unknown.push(config.error(name, describe_unknown(name, role)));
+                }
+            }
+        }
+        Ok(Self {
+            stopping,
+            passed_over,
+            unknown,
+        })
+    }
+
+    /// Every refused setting, whether or not it stops the program.
+    pub fn unsupported(&self) -> impl Iterator<Item = &ConfigError> {
+        self.stopping.problems().chain(self.passed_over.problems())
+    }
+
+    /// A line for the log about each finding that does not stop the program.
+    pub fn warnings(&self) -> impl Iterator<Item = &ConfigError> {
+        self.passed_over.problems().chain(&self.unknown)
+    }
+}
+
+/// Each refused setting that `config` has in use and that matters to `program`.
+pub fn refused(config: &Config, program: Program) -> Vec<(&'static str, Refusal)> {
+    let mut found = Vec::new();
+    for group in TABLE.iter().filter(|group| program.minds(group.scope)) {
+        if let Class::Refused(refusal) = group.class {
+            let in_use = (group.names()).filter(|name| is_in_use(config, name, refusal.when));
+            found.extend(in_use.map(|name| (name, refusal)));
+        }
+    }
+    found
+}
+
+/// A line about each key of a minion's `pillar` that a Python minion acts on, and ours does not.
+pub fn unsupported_in_pillar(pillar: View<'_>) -> Vec<String> {
+    let is_in_use = |key| {
+        pillar
+            .get(key)
+            .is_some_and(|value| has_entries(&value.into()))
+    };
+    (IN_PILLAR.into_iter().filter(|(key, _)| is_in_use(key)))
+        .map(|(key, feature)| {
+            format!("the pillar has '{key}', and a salt-rs minion has no {feature}")
+        })
+        .collect()
+}
+
+fn is_in_use(config: &Config, name: &str, when: When) -> bool {
+    let Some(value) = config.value(name) else {
+        return false;
+    };
+    let is_false = matches!(config.flag(name), Ok(Some(false)));
+    // Salt's own config file shows an unset option as `None`, which YAML reads as text.
+    let is_on = value.is_truthy() && !is_false && value.as_str() != Some("None");
+    match when {
+        When::On => is_on,
+        When::Off => is_false,
+        When::Unless(words) => {
+            let is_listed = |word: &String| words.contains(&word.as_str());
+            is_on && !(config.texts(name)).is_ok_and(|given| given.iter().all(is_listed))
+        }
+        When::Enabled => value.as_map().and_then(switch) == Some(true),
+        When::HasEntries => is_on && has_entries(value),
+    }
+}
+
+fn switch(map: &Map) -> Option<bool> {
+    map.at("enabled").map(Value::is_truthy)
+}
+
+/// Every Python minion leaves entries of its own, such as `__mine_interval`, in its `schedule`.
+fn has_entries(value: &Value) -> bool {
+    let Some(map) = value.as_map() else {
+        return value.is_truthy();
+    };
+    let is_salts = |name: &str| name.starts_with("__") || name == "enabled";
+    switch(map) != Some(false)
+        && map
+            .iter()
+            .any(|(name, _)| !name.as_str().is_some_and(is_salts))
+}
+
+/// Salt ignores a minion's setting in a master's config, and the reverse. A cache backend that a
+/// program has added keeps its settings under its own name.
+fn is_known(config: &Config, name: &str) -> bool {
+    let is_in_table = |name: &str| {
+        (class_of(name, Role::Master).or_else(|| class_of(name, Role::Minion))).is_some()
+    };
+    let backend = config.value("cache").and_then(Value::as_str);
+    let is_of_added_backend = backend.is_some_and(|backend| {
+        let prefix = format!("{backend}.");
+        name.starts_with(&prefix) && names(Role::Master).all(|(known, _)| !known.contains(&prefix))
+    });
+    is_in_table(name) || is_of_added_backend
+}
+
+fn describe_unknown(name: &str, role: Role) -> String {
+    let lower_case = name.to_lowercase();
+    let likeness = |known| strsim::normalized_damerau_levenshtein(&lower_case, known);
+    let nearest = names(role)
+        .map(|(known, _)| (likeness(known), known))
+        .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
+        .min_by(|a, b| b.0.total_cmp(&a.0));
+    match nearest {
+        Some((_, known)) => format!("not a known setting; the nearest is {known}"),
+        None => "not a known setting".into(),
+    }
+}
