@@ -147,6 +147,7 @@ fn a_refused_setting_counts_only_when_it_is_in_use() {
 #[test]
 fn check_names_whatever_would_stop_the_master_beside_the_rest() {
     for bad in [
+        "autoreject_file: missing",
         "cache: mysql",
         "ext_pillar: [nonsense]",
         "file_ignore_regex: ['(']",

@@ -138,7 +138,25 @@ impl Autosign {
     }
 }
 
+/// Why `autoreject_file` would keep every new key pending, if it would.
+pub(crate) fn problem_in_reject_list(config: &Config) -> Option<ConfigError> {
+    let rules = Autosign::from_config(config).ok()?;
+    let file = rules.reject_file.as_ref()?;
+    let problem = match rules.read(&file.path) {
+        Err(error) => error,
+        Ok(text) => entries(&text).map(IdPattern::new).find_map(|pattern| {
+            let why = pattern.regex?.err()?;
+            Some(file.error(pattern.line, &why))
+        })?,
+    };
+    Some(config.error("autoreject_file", problem))
+}
+
 impl PatternFile {
+    fn error(&self, line: usize, why: &str) -> io::Error {
+        io::Error::other(format!("{}, line {line}: {why}", self.path.display()))
+    }
+
     /// Whether a line of `text`, which the file now holds, matches `id`. If none does and one cannot
     /// be judged, that is an error.
     fn lists(&self, text: String, id: &MinionId) -> io::Result<bool> {
@@ -152,10 +170,7 @@ impl PatternFile {
             match pattern.matches(id.as_str()) {
                 Ok(true) => return Ok(true),
                 Ok(false) => {}
-                Err(why) => {
-                    let place = format!("{}, line {}", self.path.display(), pattern.line);
-                    outcome = Err(io::Error::other(format!("{place}: {why}")));
-                }
+                Err(why) => outcome = Err(self.error(pattern.line, &why)),
             }
         }
         outcome

@@ -12,7 +12,7 @@ use salt_rs_settings::{Program, Review, unsupported_in_pillar};
 use salt_rs_targeting::TargetKind;
 
 use super::Context;
-use crate::auth::Admission;
+use crate::auth::{Admission, problem_in_reject_list};
 use crate::jobs::JobCache;
 use crate::keys::OwnKeys;
 use crate::serve::FileServer;
@@ -78,6 +78,7 @@ fn invalid_settings(config: &Config, review: &mut Review<'_>) -> Vec<String> {
         Compiler::check_support(config, &mut review.stopping).err(),
         Settings::from_config(config).err(),
         Admission::from_config(config).err(),
+        problem_in_reject_list(config),
         JobCache::from_config(config).err(),
         FileServer::from_config(config).err(),
     ];

@@ -259,6 +259,8 @@ fn a_reject_list_that_cannot_be_judged_lets_no_key_through() {
     }
     daemon.comes_to_say("reject, line 1: this regex backtracks");
     daemon.comes_to_say("reject, line 2: ");
+    master.write("reject", "*.test\ntest(1|2");
+    master.ask("check").exits(1).shows("reject, line 2: ");
 }
 
 #[test]
