@@ -4,8 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_model::{Map, Unsupported, Value, View};
+use salt_rs_model::{Map, Unsupported, View};
 use salt_rs_process::Control;
+use salt_rs_settings::{InPillar, unsupported_in_pillar};
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, warn};
 
@@ -20,13 +21,6 @@ const WATCH_PERIOD: Duration = Duration::from_secs(2);
 /// How often it looks for other work.
 const POLL_PERIOD: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
-
-/// What a Python minion would take from its pillar and run.
-const PILLAR_FEATURES: [(&str, &str); 3] = [
-    ("schedule", "the scheduler"),
-    ("beacons", "beacons"),
-    ("resources", "resources"),
-];
 
 pub(crate) async fn watch_grains(minion: Arc<Minion>) -> Infallible {
     let mut refreshed = Instant::now();
@@ -114,25 +108,16 @@ pub(crate) async fn name_unsupported_pillar(
 fn unsupported_in(minion: &Minion, pillar: View<'_>) -> Vec<String> {
     let is_ignored =
         |name| Unsupported::new(&minion.config).is_ok_and(|found| found.is_ignored(name));
-    let message = |(name, feature)| {
-        // Salt also takes the beacons of the master's config, where `pillar_opts` shows them.
-        let of_master = (pillar.get("master").filter(|_| name == "beacons"))
-            .and_then(|master| master.get(name));
-        let entries = Vec::from_iter(
-            (pillar.get(name).into_iter().chain(of_master))
-                .filter_map(View::as_map)
-                .flatten()
-                .filter_map(|(entry, _)| Value::from(entry).scalar_text())
-                .filter(|entry| entry != "enabled"),
-        );
-        (!entries.is_empty() && !is_ignored(name)).then(|| {
-            format!(
-                "'{name}' in the pillar is ignored, because salt-rs does not support {feature}: {}",
-                entries.join(", ")
-            )
-        })
+    let message = |found: InPillar| {
+        format!(
+            "'{}' in the pillar is ignored, because salt-rs does not support {}: {}",
+            found.key,
+            found.feature,
+            found.entries.join(", ")
+        )
     };
-    PILLAR_FEATURES.into_iter().filter_map(message).collect()
+    let found = unsupported_in_pillar(pillar).into_iter();
+    (found.filter(|found| !is_ignored(found.key)).map(message)).collect()
 }
 
 /// Sends `mine_functions` to each new master, and then every `mine_interval`.

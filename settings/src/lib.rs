@@ -16,8 +16,10 @@
 //! ```
 
 mod group;
+mod in_pillar;
 mod review;
 mod table;
 
 pub use group::{Class, Refusal, Role, class_of, names};
-pub use review::{Program, Review, refused, unsupported_in_pillar};
+pub use in_pillar::{InPillar, unsupported_in_pillar};
+pub use review::{Program, Review, refused};

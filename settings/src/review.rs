@@ -1,9 +1,9 @@
 //! Judging one config by the table.
 
-use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value, View};
+use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value};
 
 use crate::group::{Class, Refusal, Role, Scope, When, class_of, names};
-use crate::table::{IN_PILLAR, TABLE};
+use crate::table::TABLE;
 
 /// Below this share of common letters, the nearest name is no help.
 const LEAST_LIKENESS: f64 = 0.6;
@@ -103,20 +103,6 @@ pub fn refused(config: &Config, program: Program) -> Vec<(&'static str, Refusal)
     found
 }
 
-/// A line about each key of a minion's `pillar` that a Python minion acts on, and ours does not.
-pub fn unsupported_in_pillar(pillar: View<'_>) -> Vec<String> {
-    let is_in_use = |key| {
-        pillar
-            .get(key)
-            .is_some_and(|value| has_entries(&value.into()))
-    };
-    (IN_PILLAR.into_iter().filter(|(key, _)| is_in_use(key)))
-        .map(|(key, feature)| {
-            format!("the pillar has '{key}', and a salt-rs minion has no {feature}")
-        })
-        .collect()
-}
-
 fn is_in_use(config: &Config, name: &str, when: When) -> bool {
     let Some(value) = config.value(name) else {
         return false;
@@ -132,7 +118,7 @@ fn is_in_use(config: &Config, name: &str, when: When) -> bool {
             is_on && !(config.texts(name)).is_ok_and(|given| given.iter().all(is_listed))
         }
         When::Enabled => value.as_map().and_then(switch) == Some(true),
-        When::HasEntries => is_on && has_entries(value),
+        When::HasEntries => is_on && value.as_map().is_none_or(|map| !entries(map).is_empty()),
     }
 }
 
@@ -140,16 +126,14 @@ fn switch(map: &Map) -> Option<bool> {
     map.at("enabled").map(Value::is_truthy)
 }
 
-/// Every Python minion leaves entries of its own, such as `__mine_interval`, in its `schedule`.
-fn has_entries(value: &Value) -> bool {
-    let Some(map) = value.as_map() else {
-        return value.is_truthy();
-    };
-    let is_salts = |name: &str| name.starts_with("__") || name == "enabled";
-    switch(map) != Some(false)
-        && map
-            .iter()
-            .any(|(name, _)| !name.as_str().is_some_and(is_salts))
+/// The names of the things that `map` has to run. Every Python minion leaves entries of its own,
+/// such as `__mine_interval`, in its `schedule`.
+pub(crate) fn entries(map: &Map) -> Vec<String> {
+    if switch(map) == Some(false) {
+        return Vec::new();
+    }
+    let names = map.iter().filter_map(|(name, _)| name.scalar_text());
+    (names.filter(|name| !name.starts_with("__") && name != "enabled")).collect()
 }
 
 /// Salt ignores a minion's setting in a master's config, and the reverse. A cache backend that a

@@ -11,7 +11,7 @@ use crate::group::{Class, Group, Refusal, Scope, When};
 pub(crate) const IN_PILLAR: [(&str, &str); 3] = [
     ("beacons", "beacons"),
     ("resources", "managed resources"),
-    ("schedule", "scheduler"),
+    ("schedule", "the scheduler"),
 ];
 
 #[rustfmt::skip]

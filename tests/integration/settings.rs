@@ -181,7 +181,7 @@ fn check_names_a_schedule_or_beacons_in_pillar() {
         Layout::Salt3008,
         &minions.map(|(id, grains)| (id.into(), packed(grains), packed(pillar))),
     );
-    let finding = "the pillar has 'schedule', and a salt-rs minion has no scheduler";
+    let finding = "the pillar has 'schedule', and salt-rs does not support the scheduler";
     let report = master.ask("check").exits(1).json();
     assert_eq!(
         report["unsupported settings in pillar"],

@@ -8,7 +8,7 @@ use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Blame, FleetError, Snapshot, Unknowns, counted};
 use salt_rs_model::{Config, Fields, Map, MinionId, Packed, Value};
 use salt_rs_pillar::{Compiler, PillarError};
-use salt_rs_settings::{Program, Review, unsupported_in_pillar};
+use salt_rs_settings::{InPillar, Program, Review, unsupported_in_pillar};
 use salt_rs_targeting::TargetKind;
 
 use super::Context;
@@ -171,7 +171,9 @@ impl Findings {
                 Some(_) => &mut self.not_run,
                 None => &mut self.needs_python,
             };
-            for line in unsupported_in_pillar(pillar.view()) {
+            for InPillar { key, feature, .. } in unsupported_in_pillar(pillar.view()) {
+                let line =
+                    format!("the pillar has '{key}', and salt-rs does not support {feature}");
                 note(findings, line, id);
             }
         }

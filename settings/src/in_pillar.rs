@@ -1,0 +1,62 @@
+//! The keys of a minion's pillar that set a Python minion to work.
+
+use salt_rs_model::{Value, View};
+
+use crate::review::entries;
+use crate::table::IN_PILLAR;
+
+/// Something in a pillar that a Python minion would run, and ours does not.
+#[derive(Debug, PartialEq, Eq)]
+pub struct InPillar {
+    /// Such as `schedule`.
+    pub key: &'static str,
+    /// It completes "salt-rs does not support".
+    pub feature: &'static str,
+    /// The names of the jobs, beacons or resources, without their values.
+    pub entries: Vec<String>,
+}
+
+/// Each key of `pillar` that has something to run, and is not turned off.
+pub fn unsupported_in_pillar(pillar: View<'_>) -> Vec<InPillar> {
+    let examine = |(key, feature)| {
+        // Salt also takes the beacons of the master's config, where `pillar_opts` shows them.
+        let master = pillar.get("master").filter(|_| key == "beacons");
+        let values = [pillar.get(key), master.and_then(|master| master.get(key))];
+        let entries = Vec::from_iter(
+            (values.into_iter().flatten())
+                .flat_map(|value| Value::from(value).as_map().map(entries).unwrap_or_default()),
+        );
+        (!entries.is_empty()).then_some(InPillar {
+            key,
+            feature,
+            entries,
+        })
+    };
+    IN_PILLAR.into_iter().filter_map(examine).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use salt_rs_model::yaml;
+
+    use super::*;
+
+    #[test]
+    fn only_what_would_run_is_named() {
+        for (pillar, expected) in [
+            ("schedule: {enabled: True, backup: {}}", "schedule backup"),
+            ("schedule: {enabled: False, backup: {}}", ""),
+            ("schedule: {__mine_interval: {}}", ""),
+            ("{beacons: {}, schedule: daily}", ""),
+            (
+                "master: {beacons: {load: []}, schedule: {a: {}}}",
+                "beacons load",
+            ),
+        ] {
+            let packed = yaml::load(pillar).unwrap().pack().unwrap();
+            let found = unsupported_in_pillar(packed.view()).into_iter();
+            let named = found.map(|found| format!("{} {}", found.key, found.entries.join(" ")));
+            assert_eq!(String::from_iter(named), expected, "{pillar}");
+        }
+    }
+}
