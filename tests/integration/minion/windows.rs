@@ -1,5 +1,6 @@
 //! The Windows build, under Wine. `scripts/test` makes it.
 
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
@@ -95,6 +96,15 @@ fn under_wine_it_works_with_no_master_and_with_one() {
     .gives(r#""\"a  b\" x""#);
     call(&["grains.setval", "rack", "7"]).exits(0);
 
+    // Wine adds the parent's rights even to an ACL that inherits nothing, so each parent has none to add.
+    let root = master.path("wine/drive_c/ProgramData/Salt Project/Salt");
+    let private =
+        ["", "conf/pki/minion", "var/cache/salt/minion/salt-rs"].map(|dir| root.join(dir));
+    for dir in &private {
+        fs::create_dir_all(dir).unwrap();
+        fs::set_permissions(dir, Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(dir.parent().unwrap(), Permissions::from_mode(0o700)).unwrap();
+    }
     let _daemon = master.start();
     master.write(
         "minion",
@@ -105,16 +115,13 @@ fn under_wine_it_works_with_no_master_and_with_one() {
         "-C G@os:Windows\tand\tG@rack:7 test.ping",
         r#"{"win1": true}"#,
     );
-    // Wine keeps an ACL as a mode, in which any other user's rights would show.
-    let root = master.path("wine/drive_c/ProgramData/Salt Project/Salt");
-    for private in [
-        "",
-        "conf/pki/minion",
-        "conf/pki/minion/minion.pem",
-        "var/cache/salt/minion/salt-rs",
-    ] {
-        let mode = root.join(private).metadata().unwrap().permissions().mode();
-        assert_eq!(mode & 0o077, 0, "{private}");
+    // Wine keeps an ACL as a mode, whose last digit is for everyone.
+    for path in private
+        .iter()
+        .chain([&root.join("conf/pki/minion/minion.pem")])
+    {
+        let mode = path.metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o7, 0, "{}", path.display());
     }
     master
         .run(&["win1", "cmd.run", "echo hi", "--out=txt"])
