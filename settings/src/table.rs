@@ -64,8 +64,8 @@ pub(crate) const TABLE: &[Group] = &[
         acceptance_wait_time acceptance_wait_time_max always_verify_signature append_minionid_config_dirs
         auth_timeout autosign_grains clean_dynamic_modules cmd_blacklist_glob cmd_safe
         cmd_whitelist_glob disable_modules enable_fqdns_grains enable_legacy_startup_events
-        encryption_algorithm environment file_client grains grains_blacklist grains_deep_merge
-        grains_refresh_every master
+        encryption_algorithm environment extmod_blacklist extmod_whitelist file_client grains
+        grains_blacklist grains_deep_merge grains_refresh_every master
         master_alive_interval master_failback master_failback_interval master_finger master_port
         master_shuffle mine_enabled mine_functions mine_interval minion_id_caching minion_id_lowercase
         minion_id_remove_domain multifunc_ordered process_count_max pub_ret random_master recon_default
@@ -136,7 +136,6 @@ pub(crate) const TABLE: &[Group] = &[
     stops(Minion, On, "returners", "return"),
     stops(Minion, Unless(&["direct_call"]), "executors", "module_executors"),
     stops(Minion, On, "running jobs through sudo", "sudo_user"),
-    stops(Minion, On, "limiting what is synced", "extmod_blacklist extmod_whitelist"),
     stops(Minion, On, "grains written in Python", "grains_dirs"),
     stops(Minion, On, "sending settings along for external pillar", "pass_to_ext_pillars"),
     stops(Minion, On, "running a call on something other than this machine", "proxyid resources_dispatch"),

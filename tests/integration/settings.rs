@@ -211,10 +211,7 @@ fn a_minions_settings_are_checked_and_logged() {
         .process()
         .comes_to_say("the nearest is master_finger");
 
-    for guard in [
-        "extmod_whitelist: {modules: [a]}",
-        "pass_to_ext_pillars: [a]",
-    ] {
+    for guard in ["grains_dirs: [a]", "pass_to_ext_pillars: [a]"] {
         minion.write("minion.d/test.conf", guard);
         let name = guard.split(':').next().unwrap();
         minion.call("--local test.ping").fails(78, name);

@@ -55,6 +55,18 @@ fn a_sync_reports_what_changed_and_names_python_modules() {
 }
 
 #[test]
+fn the_config_limits_what_is_synced() {
+    let (files, minion) =
+        masterless("extmod_whitelist: {modules: [a, b]}\nextmod_blacklist: {modules: [b]}");
+    for name in ["a", "b", "c"] {
+        files.write(&format!("files/_modules/{name}"), ECHO);
+    }
+    minion
+        .call("saltutil.sync_modules")
+        .gives(r#"["modules.a"]"#);
+}
+
+#[test]
 fn a_module_gets_its_arguments_and_its_faults_are_told() {
     let (files, minion) = masterless("module_timeout: 2");
     files.write("files/_modules/demo", ECHO);
