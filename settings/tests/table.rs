@@ -17,7 +17,8 @@ const SHARED: [&str; 6] = [
 const OF_MASTER: [&str; 3] = ["cache/backends/src", "fleet/src", "master/src"];
 const OF_MINION: [&str; 1] = ["minion/src"];
 
-/// Each file of `folders` that handles a config, without its comments, tests and white space.
+/// Each file of `folders` that handles a config or gives a name to a constant, without its
+/// comments, tests and white space.
 fn sources(folders: &[&str]) -> Vec<String> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let root = glob::Pattern::escape(root.to_str().unwrap());
@@ -32,7 +33,11 @@ fn sources(folders: &[&str]) -> Vec<String> {
     };
     files
         .map(|path| code_of(std::fs::read_to_string(path).unwrap()))
-        .filter(|code| code.contains("config") || code.contains("Config"))
+        .filter(|code| {
+            ["config", "Config", ":&str="]
+                .iter()
+                .any(|sign| code.contains(sign))
+        })
         .collect()
 }
 
