@@ -32,6 +32,19 @@ pub(crate) fn split_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
         })
 }
 
+/// What to add to an error if any of `words` is really several, as only a list can make it.
+pub(crate) fn advice_on<'a>(words: impl IntoIterator<Item = &'a str>) -> &'static str {
+    match words
+        .into_iter()
+        .any(|word| split_words(word).nth(1).is_some())
+    {
+        true => {
+            "; in a list each word is a list item, as in [N@a, and, not, b], or write the target as one string"
+        }
+        false => "",
+    }
+}
+
 /// Parses `words`, which stand for the text at `whole`.
 pub(crate) fn parse(
     words: &[Word],
@@ -44,6 +57,7 @@ pub(crate) fn parse(
     let mut grammar = Grammar {
         words: words.iter().peekable(),
         last,
+        all: words,
         builder,
         nesting: 0,
     };
@@ -57,6 +71,7 @@ pub(crate) fn parse(
 struct Grammar<'a, 'b> {
     words: Peekable<std::slice::Iter<'a, Word>>,
     last: &'a Word,
+    all: &'a [Word],
     builder: &'a mut Builder<'b>,
     nesting: usize,
 }
@@ -136,7 +151,8 @@ impl Grammar<'_, '_> {
     }
 
     fn error(&self, word: &Word, problem: impl Into<String>) -> TargetError {
-        self.builder.error(&word.place, problem)
+        let advice = advice_on(self.all.iter().map(|word| word.text.as_str()));
+        self.builder.error(&word.place, problem.into() + advice)
     }
 }
 

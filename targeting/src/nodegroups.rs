@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use salt_rs_model::{Config, ConfigError, Value};
 
-use crate::compound::{is_operator, split_words};
+use crate::compound::{advice_on, is_operator, split_words};
 use crate::error::{Problem, quoted};
 
 const SETTING: &str = "nodegroups";
@@ -60,7 +60,9 @@ impl Nodegroups {
         spent: &mut usize,
     ) -> Result<Vec<String>, Problem> {
         let bad = |why: &str| Problem::new(format!("nodegroup {} {why}", quoted(name)));
-        let words = (self.0.get(name)).ok_or_else(|| bad("is not in the master config"))?;
+        let advice = advice_on([name]);
+        let words = (self.0.get(name))
+            .ok_or_else(|| bad(&format!("is not in the master config{advice}")))?;
         let words = (words.as_ref()).ok_or_else(|| bad("is neither text nor a list of words"))?;
         if enclosing.contains(&name) {
             return Err(bad("ends up including itself"));

@@ -170,6 +170,16 @@ fn oversized_targets_are_refused_with_a_short_message() {
 }
 
 #[test]
+fn a_nodegroup_with_several_words_in_a_list_item_is_told_so() {
+    let groups = "{pair: [oak, birch], rest: ['N@pair and not birch'], split: ['a* or', 'b*']}";
+    let parser = Parser::from_config(&config("nodegroups", groups)).unwrap();
+    for name in ["rest", "split"] {
+        let message = parser.parse(Nodegroup, name).unwrap_err().to_string();
+        assert!(message.contains("each word is a list item"), "{message}");
+    }
+}
+
+#[test]
 fn a_nodegroup_bomb_is_refused() {
     let groups: String = (1..30)
         .map(|level| format!("g{level}: N@g{0} or N@g{0} or N@g{0}\n", level - 1))
