@@ -66,6 +66,8 @@ pub(crate) struct Session {
     pub(crate) scope: Scope,
     deadline: Mutex<Instant>,
     problems: Mutex<Vec<Problem>>,
+    /// From sources that failed.
+    guards: Mutex<Map>,
 }
 
 /// Which environments an order draws on.
@@ -113,8 +115,8 @@ impl Compiler {
             within_limits.unwrap_or_else(|| {
                 let limits = "the pillar is past the limit of 64 MiB, or of 128 levels";
                 session.report(Problem::failed(COMPILING, limits));
-                let kept = tree.only(guards::is_guard).to_map();
-                Err(session.error(kept.unwrap_or_default()))
+                session.keep_guards(tree);
+                Err(session.error(Map::default()))
             })
         })
     }
@@ -143,6 +145,7 @@ impl Compiler {
             ),
             deadline: Mutex::new(Instant::now() + self.0.timeout),
             problems: Mutex::default(),
+            guards: Mutex::default(),
             settings: self.0.clone(),
             order,
         });
@@ -193,7 +196,20 @@ impl Session {
         !self.problems.lock().is_empty()
     }
 
-    fn error(&self, rendered: Map) -> PillarError {
+    /// The guards in `lost` hold, unless the pillar sets them itself.
+    pub(crate) fn keep_guards(&self, lost: Tree) {
+        let found = lost.only(guards::is_guard).to_map().unwrap_or_default();
+        for (key, value) in found.into_iter().filter(|(_, value)| value.is_truthy()) {
+            self.guards.lock().insert(key, value);
+        }
+    }
+
+    fn error(&self, mut rendered: Map) -> PillarError {
+        for (key, value) in self.guards.lock().iter() {
+            if !rendered.get(key).is_some_and(Value::is_truthy) {
+                rendered.insert(key.clone(), value.clone());
+            }
+        }
         PillarError {
             problems: self.problems.lock().clone(),
             rendered,

@@ -2,14 +2,13 @@
 
 use std::process::Command;
 
-use salt_rs_model::{Config, ConfigError, Map, Value, text, yaml};
+use salt_rs_model::{Config, ConfigError, Map, Value, text};
 use salt_rs_process::{self as process, Control, Finished, MAX_OUTPUT_BYTES, Options, Output};
 
 use crate::compiler::Session;
+use crate::data::{load_json, load_yaml};
 use crate::error::Problem;
-use crate::guards;
 use crate::merge::Tree;
-use crate::render::load_json;
 
 const ID_VARIABLE: &str = "SALT_RS_MINION_ID";
 
@@ -82,11 +81,10 @@ pub(crate) fn add_to(mut pillar: Tree, session: &Session) -> Tree {
         }
         let data = Tree::of(&data.unwrap_or_default());
         // Salt takes the output whatever the exit status. That of a killed command may be cut short.
-        let data = match finished.code {
-            Some(_) => data,
-            None => data.only(guards::is_guard),
-        };
-        pillar = session.settings.strategy.merge(pillar, data);
+        match finished.code {
+            Some(_) => pillar = session.settings.strategy.merge(pillar, data),
+            None => session.keep_guards(data),
+        }
     }
     pillar
 }
@@ -111,7 +109,7 @@ impl Source {
         let bytes = output.binary.as_deref().unwrap_or(output.text.as_bytes());
         let text = text::decode(bytes).map_err(|error| format!("its output: {error}"))?;
         let data = match self.is_yaml {
-            true => yaml::load(text.trim_end()).map_err(|error| format!("its output, {error}")),
+            true => load_yaml(text.trim_end()).map_err(|error| format!("its output, {error}")),
             false => load_json(&text).map_err(|error| format!("its output is not JSON: {error}")),
         };
         match data? {

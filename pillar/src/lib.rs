@@ -19,11 +19,13 @@
 //! ```
 
 mod compiler;
+mod data;
 mod error;
 mod external;
 mod gpg;
 mod guards;
 mod jinja;
+mod master_id;
 mod merge;
 mod render;
 mod settings;

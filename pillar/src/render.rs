@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use salt_rs_model::{Map, Value, files, text, yaml};
+use salt_rs_model::{Map, Value, files, text};
 use salt_rs_roots::Roots;
 
 use crate::compiler::Session;
+use crate::data::{load_json, load_yaml};
 use crate::error::Problem;
 use crate::gpg::Decryption;
 use crate::jinja::Jinja;
@@ -104,10 +105,11 @@ pub(crate) struct Files {
     pillar: Map,
 }
 
-/// Why a file did not render, and what is used in its place.
+/// Why a file did not render.
 pub(crate) struct Failure {
     pub(crate) cause: String,
-    pub(crate) kept: Map,
+    /// Its data, if all that failed was decrypting some of it.
+    pub(crate) kept: Option<Map>,
 }
 
 enum Stage {
@@ -118,7 +120,7 @@ enum Stage {
 impl Files {
     pub(crate) fn new(session: &Arc<Session>) -> Self {
         Self {
-            jinja: Jinja::new(session),
+            jinja: Jinja::new(session, &Map::default()),
             session: session.clone(),
             pillar: Map::default(),
         }
@@ -130,7 +132,7 @@ impl Files {
     }
 
     pub(crate) fn show_pillar(&mut self, pillar: Map) {
-        self.jinja.show_pillar(&pillar);
+        self.jinja = Jinja::new(&self.session, &pillar);
         self.pillar = pillar;
     }
 
@@ -201,10 +203,13 @@ impl Files {
         match (rendered, undecrypted) {
             (Ok(data), None) => Ok(data),
             // Salt 3006 goes on with the message in place, so the file's other keys count there.
-            (Ok(kept), Some(cause)) => Err(Failure { cause, kept }),
+            (Ok(kept), Some(cause)) => Err(Failure {
+                cause,
+                kept: Some(kept),
+            }),
             (Err(cause), undecrypted) => Err(Failure {
                 cause: undecrypted.unwrap_or(cause),
-                kept: Map::default(),
+                kept: None,
             }),
         }
     }
@@ -241,7 +246,7 @@ impl Files {
                     Stage::Text(self.jinja.render(file, &text, sls, defaults)?)
                 }
                 (Renderer::Yaml, Stage::Text(text)) => Stage::Data(
-                    yaml::load(&text).map_err(|error| format!("{}, {error}", place(&text)))?,
+                    load_yaml(&text).map_err(|error| format!("{}, {error}", place(&text)))?,
                 ),
                 (Renderer::Json, Stage::Text(text)) => {
                     let json = if text.starts_with("#!") {
@@ -273,15 +278,6 @@ impl Files {
             Stage::Data(nothing) if !nothing.is_truthy() => Ok(Map::default()),
             _ => Err(format!("{path}: it does not render to a dictionary")),
         }
-    }
-}
-
-/// No text at all is null.
-pub(crate) fn load_json(text: &str) -> serde_json::Result<Value> {
-    if text.trim().is_empty() {
-        Ok(Value::Null)
-    } else {
-        serde_json::from_str(text)
     }
 }
 

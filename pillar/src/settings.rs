@@ -1,6 +1,7 @@
 //! The settings that shape pillar, and those that salt-rs does not carry out.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, Unsupported};
@@ -10,6 +11,7 @@ use salt_rs_targeting::Parser;
 
 use crate::external::{self, Source};
 use crate::jinja::Syntax;
+use crate::master_id;
 use crate::merge::Strategy;
 use crate::render::{self, Renderer};
 
@@ -33,6 +35,8 @@ pub(crate) struct Settings {
     pub(crate) is_external_first: bool,
     pub(crate) timeout: Duration,
     pub(crate) is_discreet: bool,
+    /// Finding it may ask DNS, and few templates want it.
+    master_id: OnceLock<Result<String, String>>,
 }
 
 impl Settings {
@@ -75,8 +79,14 @@ impl Settings {
                     .unwrap_or(30.0),
             ),
             is_discreet: flag("pillar_safe_render_error", true)?,
+            master_id: OnceLock::new(),
             config: config.clone(),
         })
+    }
+
+    pub(crate) fn master_id(&self) -> Result<String, String> {
+        let find = || master_id::of(&self.config).map_err(|error| error.to_string());
+        self.master_id.get_or_init(find).clone()
     }
 }
 

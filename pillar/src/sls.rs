@@ -1,12 +1,13 @@
 //! SLS files and their includes. The order of merging is Salt's in every detail, because it shows in the result.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use salt_rs_model::{Map, Value};
 use salt_rs_targeting::NamePattern;
 
 use crate::error::Problem;
+use crate::guards;
 use crate::merge::Tree;
 use crate::render::{File, Files};
 use crate::top::Match;
@@ -107,12 +108,34 @@ impl Environment<'_> {
         Some(Problem { summary, detail })
     }
 
-    fn render_file(&mut self, name: &str, file: &File, mut defaults: Map, depth: usize) -> Tree {
+    fn render_file(&mut self, name: &str, file: &File, defaults: Map, depth: usize) -> Tree {
         let rendered = self.files.render(file, Some(name), &defaults);
-        let mut body = rendered.unwrap_or_else(|failure| {
+        let body = rendered.map(Some).unwrap_or_else(|failure| {
             self.report(name, failure.cause);
             failure.kept
         });
+        if let Some(body) = body {
+            return self.with_includes(name, file, body, defaults, depth);
+        }
+        // Only guards are taken from here, so the other files must not notice these includes.
+        let known = HashSet::<String>::from_iter(self.bodies.keys().cloned());
+        let written =
+            self.with_includes(name, file, guards::written_in(&file.text), defaults, depth);
+        self.files.session.keep_guards(written);
+        self.bodies.insert(name.into(), Map::default());
+        self.bodies
+            .retain(|name, body| known.contains(name) || body.is_empty());
+        Tree::default()
+    }
+
+    fn with_includes(
+        &mut self,
+        name: &str,
+        file: &File,
+        mut body: Map,
+        mut defaults: Map,
+        depth: usize,
+    ) -> Tree {
         let includes = body.remove(&"include".into());
         let own = Tree::of(&body);
         self.bodies.insert(name.into(), body);

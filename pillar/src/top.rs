@@ -62,7 +62,7 @@ impl Top {
         let rendered = files.render(&file, None, &Map::default());
         let mut document = rendered.unwrap_or_else(|failure| {
             report(files, failure.cause);
-            failure.kept
+            failure.kept.unwrap_or_default()
         });
         let included = document.remove(&"include".into()).into();
         for (environment, targets) in document {

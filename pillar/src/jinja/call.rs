@@ -2,22 +2,31 @@
 
 use std::sync::Arc;
 
-use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
-use minijinja::{State, Value};
+use minijinja::Value;
 
+use super::run::State;
 use super::values::{self, defined};
-use super::{Globals, Result, problem};
+use super::{Result, printing, problem};
 
-/// A name, its parameters, and its code. A filter's value, or a method's object, is the first
+/// Its names, its parameters, and its code. A filter's value, or a method's object, is the first
 /// parameter. One that ends in `?` may be undefined, and `*` takes any other arguments.
-pub(super) type Builtin = (
-    &'static str,
-    &'static str,
-    fn(&Call<'_, '_, '_>) -> Result<Value>,
-);
+pub(super) type Builtin = (&'static str, &'static str, fn(&Call<'_>) -> Result<Value>);
 
-pub(super) struct Call<'a, 's, 'e> {
-    pub(super) state: &'a State<'s, 'e>,
+#[derive(Clone, Default)]
+pub(super) struct Arguments {
+    pub(super) positional: Vec<Value>,
+    pub(super) keywords: Vec<(Value, Value)>,
+}
+
+impl Arguments {
+    pub(super) fn after(mut self, first: Value) -> Self {
+        self.positional.insert(0, first);
+        self
+    }
+}
+
+pub(super) struct Call<'a> {
+    pub(super) state: &'a Arc<State>,
     parameters: &'static str,
     named: Vec<Option<Value>>,
     pub(super) rest: Vec<Value>,
@@ -25,39 +34,29 @@ pub(super) struct Call<'a, 's, 'e> {
 }
 
 pub(super) fn find(tables: &[&'static [Builtin]], name: &str) -> Option<&'static Builtin> {
-    tables
-        .iter()
-        .copied()
-        .flatten()
-        .find(|builtin| builtin.0 == name)
-}
-
-/// In the form that minijinja takes.
-pub(super) fn wrap(
-    builtin: &'static Builtin,
-) -> impl Fn(&State<'_, '_>, Rest<ValueOrKwargs>) -> Result<Value> + Send + Sync + 'static {
-    move |state, arguments| invoke(builtin, state, arguments.into_values())
+    let is_named = |(names, ..): &&Builtin| {
+        names.len() >= name.len() && names.split(' ').any(|own| own == name)
+    };
+    tables.iter().copied().flatten().find(is_named)
 }
 
 pub(super) fn invoke(
     &(name, parameters, run): &Builtin,
-    state: &State<'_, '_>,
-    mut arguments: Vec<Value>,
+    state: &Arc<State>,
+    arguments: Arguments,
 ) -> Result<Value> {
+    state.spend(1)?;
+    let name = name.split(' ').next().unwrap_or(name);
     let names = || parameters.split_whitespace().filter(|name| *name != "*");
-    let keywords = arguments
-        .pop_if(|last| last.is_kwargs())
-        .map(|given| values::entries(&given))
-        .transpose()?;
-    let mut arguments = arguments.into_iter();
+    let mut positional = arguments.positional.into_iter();
     let mut call = Call {
         state,
         parameters,
-        named: names().map(|_| arguments.next()).collect(),
-        rest: arguments.collect(),
+        named: names().map(|_| positional.next()).collect(),
+        rest: positional.collect(),
         keywords: Vec::new(),
     };
-    for (key, value) in keywords.into_iter().flatten() {
+    for (key, value) in arguments.keywords {
         match key.as_str().and_then(|key| call.position(key)) {
             Some(position) if call.named[position].is_none() => call.named[position] = Some(value),
             None if parameters.contains('*') => call.keywords.push((key, value)),
@@ -77,35 +76,27 @@ pub(super) fn invoke(
         value.as_ref().map(defined).transpose()?;
     }
     let result = run(&call)?;
-    values::valid(&result)?;
-    // minijinja cannot see the work that is done here.
-    let size = |value: &Value| {
-        value
-            .as_bytes()
-            .map_or_else(|| value.len().unwrap_or(0), |bytes| bytes.len() / 64)
-    };
-    let is_passed_on = call
-        .named
-        .first()
-        .and_then(Option::as_ref)
-        .is_some_and(|first| minijinja::tests::is_sameas(first, &result));
-    state.consume_fuel(if is_passed_on {
-        0
-    } else {
-        size(&result) as u64
-    })?;
-    Ok(result)
+    let first = call.named.first().and_then(Option::as_ref);
+    match first.is_some_and(|first| minijinja::tests::is_sameas(first, &result)) {
+        true => Ok(result),
+        false => state.spend_on(result),
+    }
 }
 
-impl Call<'_, '_, '_> {
+impl Call<'_> {
     fn position(&self, name: &str) -> Option<usize> {
         self.parameters
             .split_whitespace()
             .position(|own| own.trim_end_matches('?') == name)
     }
 
-    pub(super) fn globals(&self) -> Result<Arc<Globals>> {
-        Globals::of(self.state)
+    pub(super) fn all_arguments(&self) -> impl Iterator<Item = &Value> {
+        let keywords = self.keywords.iter().map(|(_, value)| value);
+        self.named
+            .iter()
+            .flatten()
+            .chain(&self.rest)
+            .chain(keywords)
     }
 
     /// The argument as it was given, even `None`.
@@ -129,7 +120,7 @@ impl Call<'_, '_, '_> {
 
     pub(super) fn str(&self, name: &str) -> Result<&str> {
         let value = self.value(name)?;
-        (value.as_str().filter(|_| value.kind() == ValueKind::String))
+        values::as_text(value)
             .ok_or_else(|| problem(format!("'{name}' must be text, not {}", value.kind())))
     }
 
@@ -139,15 +130,11 @@ impl Call<'_, '_, '_> {
 
     /// Any value, as Python's `str()` gives it.
     pub(super) fn text(&self, name: &str) -> Result<String> {
-        values::text(self.value(name)?)
+        printing::text(self.value(name)?)
     }
 
     pub(super) fn int(&self, name: &str) -> Result<Option<i64>> {
-        let whole = |value: &Value| {
-            value
-                .as_i64()
-                .filter(|_| value.is_integer() || value.kind() == ValueKind::Bool)
-        };
+        let whole = |value: &Value| values::whole(value)?.try_into().ok();
         self.optional(name)
             .map(|value| {
                 whole(value).ok_or_else(|| problem(format!("'{name}' must be a whole number")))

@@ -1,45 +1,49 @@
-//! The filters on single values, and the list of them all. minijinja's own are used only where they
-//! give what Jinja's do.
+//! The filters on single values, and the list of them all.
 
-use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, State, Value, filters};
+use minijinja::Value;
+use minijinja::value::ValueKind;
 use salt_rs_model::python;
 
 use super::call::{self, Builtin, Call};
-use super::operators::{self, number};
-use super::values::{self, room_for, tuple};
-use super::{Result, collections, formats, lazy, network, problem, regex, strings};
+use super::lazy::Lazy;
+use super::values::{self, as_text, number, room_for, tuple};
+use super::{
+    Result, collections, formats, generators, interpolation, markup, network, operators, printing,
+    problem, regex, sets, strings, unsupported,
+};
 
 const FILTERS: &[Builtin] = &[
-    ("default", "value? default_value? boolean", default),
-    ("d", "value? default_value? boolean", default),
-    ("string", "value", |call| {
-        call.text("value").map(Value::from)
+    ("default d", "value? default_value? boolean", default),
+    ("string", "value", |call| edit(call, str::to_owned)),
+    ("safe", "value", |call| {
+        call.text("value").map(Value::from_safe_string)
     }),
-    ("safe", "value", |call| call.text("value").map(Value::from)),
-    ("lower", "s", |call| {
-        Ok(call.text("s")?.to_lowercase().into())
+    ("lower", "value", |call| edit(call, str::to_lowercase)),
+    ("upper", "value", |call| edit(call, str::to_uppercase)),
+    ("capitalize", "value", |call| {
+        edit(call, strings::capitalized)
     }),
-    ("upper", "s", |call| {
-        Ok(call.text("s")?.to_uppercase().into())
-    }),
-    ("capitalize", "s", |call| {
-        Ok(strings::capitalized(&call.text("s")?).into())
+    ("abs", "x", |call| {
+        let value = operators::positive(call.value("x")?)?;
+        let is_negative = operators::real(&value).is_some_and(f64::is_sign_negative);
+        if is_negative {
+            operators::negative(&value)
+        } else {
+            Ok(value)
+        }
     }),
     ("title", "s", |call| {
         let is_break = |c: char| c.is_whitespace() || "-({[<".contains(c);
         Ok(String::from_iter(
             call.text("s")?
                 .split_inclusive(is_break)
-                .map(strings::capitalized),
+                .map(strings::with_capital),
         )
         .into())
     }),
     ("trim", "value chars", |call| {
-        Ok(call
-            .text("value")?
-            .trim_matches(strings::stripped(call)?)
-            .into())
+        let is_stripped = strings::stripped(call)?;
+        edit(call, |text| text.trim_matches(&is_stripped).into())
     }),
     ("replace", "s old new count", |call| {
         strings::replace(
@@ -56,11 +60,12 @@ const FILTERS: &[Builtin] = &[
         } else {
             values::dict(call.keywords.clone())?
         };
-        operators::interpolate(&call.text("__value")?, &arguments)
+        markup::refuse(call.value("__value")?, "format")?;
+        interpolation::interpolate(&call.text("__value")?, &arguments)
     }),
     ("int", "value default base", int),
     ("float", "value default", |call| {
-        Ok(float(call.value("value")?).map_or_else(
+        Ok(float(call.value("value")?)?.map_or_else(
             || call.given("default").cloned().unwrap_or(0.0.into()),
             Value::from,
         ))
@@ -70,8 +75,14 @@ const FILTERS: &[Builtin] = &[
         let value = call.value("value")?;
         Ok(Value::from(match value.as_str() {
             Some(text) => matches!(&*text.to_lowercase(), "yes" | "1" | "true"),
-            None if value.is_integer() => value.as_i64().is_none_or(|number| number > 0),
-            None => value.is_true() && !value.is_number() && !value.is_tuple(),
+            None if values::is::<Lazy>(value) => return Err(values::not_data(value)),
+            None if value.is_integer() => values::whole(value) > Some(0),
+            None => {
+                value.is_true()
+                    && !value.is_number()
+                    && !values::is_tuple(value)
+                    && value.kind() != ValueKind::Plain
+            }
         }))
     }),
     ("quote", "txt", |call| {
@@ -81,53 +92,40 @@ const FILTERS: &[Builtin] = &[
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c));
         Ok(if is_plain {
-            text.into()
+            call.value("txt")?.clone()
         } else {
+            markup::refuse(call.value("txt")?, "quote")?;
             format!("'{}'", text.replace('\'', "'\"'\"'")).into()
         })
     }),
 ];
 
-pub(super) fn add_to(environment: &mut Environment<'static>) {
-    for builtin in [
+pub(super) fn named(name: &str) -> Result<&'static Builtin> {
+    let tables = [
         FILTERS,
         collections::FILTERS,
         formats::FILTERS,
+        generators::FILTERS,
+        sets::FILTERS,
         network::FILTERS,
-        operators::FILTERS,
         regex::FILTERS,
-    ]
-    .into_iter()
-    .flatten()
-    {
-        environment.add_filter(builtin.0, call::wrap(builtin));
-    }
-    macro_rules! borrow {
-        ($finish:expr, $($name:ident)*) => {$(environment.add_filter(stringify!($name), strict(Value::from_function(filters::$name), $finish));)*};
-    }
-    borrow!(values::own, abs groupby length reverse);
-    borrow!(lazy::generator, batch map reject rejectattr select selectattr slice);
-    environment.add_filter(
-        "count",
-        strict(Value::from_function(filters::length), values::own),
-    );
+    ];
+    call::find(&tables, name).ok_or_else(|| {
+        problem(format!(
+            "there is no filter '{name}', or salt-rs does not support it"
+        ))
+    })
 }
 
-/// Some of minijinja's take an undefined value for an empty one.
-fn strict(
-    filter: Value,
-    finish: fn(&Value) -> Result<Value>,
-) -> impl Fn(&mut State<'_, '_>, Rest<ValueOrKwargs>) -> Result<Value> {
-    move |state, arguments| {
-        let arguments = arguments.into_values();
-        arguments.first().map(values::defined).transpose()?;
-        finish(&filter.call(state, &arguments)?)
-    }
-}
-
-fn default(call: &Call<'_, '_, '_>) -> Result<Value> {
+/// Changes the call's `value` as text. Markup stays markup.
+fn edit(call: &Call<'_>, change: impl Fn(&str) -> String) -> Result<Value> {
     let value = call.value("value")?;
-    match value.is_undefined() || call.flag("boolean") && !value.is_true() {
+    Ok(markup::like(value, change(&printing::text(value)?)))
+}
+
+fn default(call: &Call<'_>) -> Result<Value> {
+    let value = call.value("value")?;
+    match !values::is_defined(value)? || call.flag("boolean") && !value.is_true() {
         true => Ok(call
             .given("default_value")
             .cloned()
@@ -136,7 +134,7 @@ fn default(call: &Call<'_, '_, '_>) -> Result<Value> {
     }
 }
 
-fn indent(call: &Call<'_, '_, '_>) -> Result<Value> {
+fn indent(call: &Call<'_>) -> Result<Value> {
     let lead = match call.optional("width").and_then(Value::as_str) {
         Some(lead) => lead.into(),
         None => {
@@ -157,7 +155,8 @@ fn indent(call: &Call<'_, '_, '_>) -> Result<Value> {
             line.into()
         })
     });
-    strings::join(indented, "\n")
+    let indented = strings::join(indented, "\n")?;
+    Ok(markup::like(call.value("s")?, indented.to_string()))
 }
 
 /// Python lets single underscores stand between digits.
@@ -166,15 +165,23 @@ fn digits(text: &str) -> Option<String> {
     (!text.split('_').any(str::is_empty)).then(|| text.replace('_', ""))
 }
 
-fn float(value: &Value) -> Option<f64> {
-    match value.as_str() {
-        Some(text) => digits(text)?.parse().ok(),
-        None => number(value)?.try_into().ok(),
+/// `None` where Python's `float()` fails in a way that gives the filter's default.
+fn float(value: &Value) -> Result<Option<f64>> {
+    match as_text(value) {
+        Some(text) if text.contains(|c: char| c.is_numeric() && !c.is_ascii()) => {
+            Err(unsupported("digits outside ASCII"))
+        }
+        Some(text) => Ok(digits(text).and_then(|digits| digits.parse().ok())),
+        None if matches!(value.kind(), ValueKind::Plain | ValueKind::Bytes) => {
+            Err(problem("this is neither text nor a number"))
+        }
+        None => Ok(operators::real(value)),
     }
 }
 
-fn int(call: &Call<'_, '_, '_>) -> Result<Value> {
-    let (value, base) = (call.value("value")?, call.int("base")?.unwrap_or(10));
+fn int(call: &Call<'_>) -> Result<Value> {
+    let value = call.value("value")?;
+    let base = call.int("base")?.unwrap_or(10);
     if !(2..=36).contains(&base) {
         return Err(problem("'base' must be from 2 to 36"));
     }
@@ -186,27 +193,26 @@ fn int(call: &Call<'_, '_, '_>) -> Result<Value> {
         ValueKind::String => value.as_str().and_then(digits).and_then(|text| {
             i128::from_str_radix(&text.to_lowercase().replacen(prefix, "", 1), base as u32).ok()
         }),
-        _ => number(value)
-            .filter(Value::is_integer)
-            .and_then(|number| number.try_into().ok()),
+        _ => values::whole(value),
     };
-    let whole = exact.or_else(|| {
-        float(value)
-            .filter(|number| number.is_finite())
-            .map(|number| number as i128)
-    });
+    let whole = match (exact, float(value)?) {
+        (None, Some(number)) if number.abs() >= i128::MAX as f64 => return Err(values::too_large()),
+        (None, Some(number)) if !number.is_nan() => Some(number as i128),
+        _ => exact,
+    };
     Ok(whole.map_or_else(
         || call.given("default").cloned().unwrap_or_else(|| 0.into()),
-        |whole| values::from_data(&salt_rs_model::Value::Int(whole)),
+        values::integer,
     ))
 }
 
-fn round(call: &Call<'_, '_, '_>) -> Result<Value> {
+fn round(call: &Call<'_>) -> Result<Value> {
     let value =
         number(call.value("value")?).ok_or_else(|| problem("only a number can be rounded"))?;
     let places = u8::try_from(call.int("precision")?.unwrap_or(0))
         .map_err(|_| problem("salt-rs supports a precision from 0 to 255"))?;
-    let (number, scale) = (f64::try_from(value.clone())?, 10_f64.powi(places.into()));
+    let number = operators::real(&value).unwrap_or_default();
+    let scale = 10_f64.powi(places.into());
     Ok(match call.optional_str("method")?.unwrap_or("common") {
         "common" if value.is_integer() => value,
         // Like Python's, this rounds the exact value, and halves to the even.
@@ -214,8 +220,9 @@ fn round(call: &Call<'_, '_, '_>) -> Result<Value> {
             .parse()
             .unwrap_or(number)
             .into(),
-        "ceil" => ((number * scale).ceil() / scale).into(),
-        "floor" => ((number * scale).floor() / scale).into(),
+        // Python goes through a whole number here, so adding zero drops the sign of a zero.
+        "ceil" => ((number * scale).ceil() / scale + 0.0).into(),
+        "floor" => ((number * scale).floor() / scale + 0.0).into(),
         _ => return Err(problem("'method' must be common, ceil or floor")),
     })
 }

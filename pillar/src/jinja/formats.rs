@@ -4,13 +4,17 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use minijinja::Value;
 use salt_rs_model::{self as model, HashType, Pack, Packed, json, python, yaml};
 
+use super::anchors::Anchors;
 use super::call::{Builtin, Call};
+use super::run::templates::Module;
 use super::values::{self, from_data, to_data};
-use super::{Result, problem};
+use super::{Result, markup, problem};
+use crate::data;
 
 pub(super) const FILTERS: &[Builtin] = &[
     ("json", "value sort_keys indent", |call| {
-        to_json(call, call.given("sort_keys").is_none_or(Value::is_true)).map(Value::from)
+        to_json(call, call.given("sort_keys").is_none_or(Value::is_true))
+            .map(Value::from_safe_string)
     }),
     ("tojson", "value indent sort_keys", |call| {
         let escaped = |c: char| match c.is_ascii() && !"<>&'".contains(c) {
@@ -31,7 +35,7 @@ pub(super) const FILTERS: &[Builtin] = &[
             Some(style) if !style.is_true() => yaml::Style::Block(2),
             _ => yaml::Style::Flow,
         };
-        to_yaml(call.value("value")?, style)
+        to_yaml(call.value("value")?, style).map(Value::from_safe_string)
     }),
     ("yaml_dquote", "text", |call| {
         Ok(double_quoted(&call.text("text")?).into())
@@ -46,22 +50,27 @@ pub(super) const FILTERS: &[Builtin] = &[
     ("yaml_encode", "data", |call| match call.value("data")? {
         many if many.as_object().is_some() => Err(problem("yaml_encode takes a single value")),
         one => one.as_str().map_or_else(
-            || to_yaml(one, yaml::Style::Flow),
+            || to_yaml(one, yaml::Style::Flow).map(Value::from),
             |text| Ok(double_quoted(text).into()),
         ),
     }),
     ("load_yaml", "value", |call| {
-        yaml::load(&call.text("value")?)
+        markup::refuse(call.value("value")?, "load_yaml")?;
+        data::load_yaml(&source(call)?)
             .map(|data| from_data(&data))
             .map_err(|error| problem(format!("in the YAML that it loads, {error}")))
     }),
     ("load_json", "value", |call| {
-        let data = serde_json::from_str(&call.text("value")?)
+        let data = Some(source(call)?)
+            .filter(|text| !text.trim().is_empty())
+            .ok_or_else(|| "it is empty".into())
+            .and_then(|text| data::load_json(&text))
             .map_err(|error| problem(format!("in the JSON that it loads, {error}")))?;
         Ok(from_data(&data))
     }),
-    ("load_text", "value", |call| {
-        call.text("value").map(Value::from)
+    ("load_text", "value", |call| match call.value("value")? {
+        module if values::is::<Module>(module) => call.text("value").map(Value::from),
+        other => Ok(other.clone()),
     }),
     ("base64_encode", "instr", encode),
     ("base64_decode", "instr", decode),
@@ -70,6 +79,14 @@ pub(super) const FILTERS: &[Builtin] = &[
     ("sha256", "instr", |call| digest(call, "sha256")),
     ("sha512", "instr", |call| digest(call, "sha512")),
 ];
+
+/// The text to load.
+fn source(call: &Call<'_>) -> Result<String> {
+    match values::is::<Module>(call.value("value")?) {
+        true => call.text("value"),
+        false => call.str("value").map(String::from),
+    }
+}
 
 pub(super) fn packed(value: &Value) -> Result<Packed> {
     to_data(value)?
@@ -84,7 +101,7 @@ fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Result<St
     Ok(String::from_utf8_lossy(&out).into())
 }
 
-fn to_json(call: &Call<'_, '_, '_>, sorts_keys: bool) -> Result<String> {
+fn to_json(call: &Call<'_>, sorts_keys: bool) -> Result<String> {
     let indent = call
         .int("indent")?
         .map(|indent| u8::try_from(indent).map(usize::from))
@@ -96,9 +113,10 @@ fn to_json(call: &Call<'_, '_, '_>, sorts_keys: bool) -> Result<String> {
     written(|out| json::write(out, value.view(), json::Style { indent, sorts_keys }))
 }
 
-fn to_yaml(value: &Value, style: yaml::Style) -> Result<Value> {
-    let value = packed(value)?;
-    let text = written(|out| yaml::write(out, value.view(), style))?;
+fn to_yaml(value: &Value, style: yaml::Style) -> Result<String> {
+    let data = packed(value)?;
+    let text = written(|out| yaml::write(out, data.view(), style))?;
+    let text = Anchors::of(value, data.view())?.add_to(text)?;
     Ok(text.trim().trim_end_matches("\n...").into())
 }
 
@@ -108,24 +126,25 @@ pub(super) fn double_quoted(text: &str) -> String {
         '"' | '\\' => format!("\\{c}"),
         '\n' => r"\n".into(),
         '\t' => r"\t".into(),
+        '\r' => r"\r".into(),
         c if c == ' ' || python::is_printable(c) => c.into(),
         c => format!("\\U{:08X}", u32::from(c)),
     };
     format!("\"{}\"", String::from_iter(text.chars().map(escaped)))
 }
 
-fn bytes<'a>(call: &'a Call<'_, '_, '_>) -> Result<&'a [u8]> {
+fn bytes<'a>(call: &'a Call<'_>) -> Result<&'a [u8]> {
     call.value("instr")?
         .as_bytes()
         .ok_or_else(|| problem("expected text"))
 }
 
-pub(super) fn encode(call: &Call<'_, '_, '_>) -> Result<Value> {
+pub(super) fn encode(call: &Call<'_>) -> Result<Value> {
     values::room_for(bytes(call)?.len())?;
     Ok(BASE64_STANDARD.encode(bytes(call)?).into())
 }
 
-pub(super) fn decode(call: &Call<'_, '_, '_>) -> Result<Value> {
+pub(super) fn decode(call: &Call<'_>) -> Result<Value> {
     let compact = Vec::from_iter(
         bytes(call)?
             .iter()
@@ -141,7 +160,7 @@ pub(super) fn decode(call: &Call<'_, '_, '_>) -> Result<Value> {
     )))
 }
 
-pub(super) fn digest(call: &Call<'_, '_, '_>, name: &str) -> Result<Value> {
+pub(super) fn digest(call: &Call<'_>, name: &str) -> Result<Value> {
     let hash =
         HashType::from_name(name).ok_or_else(|| problem(format!("there is no digest {name}")))?;
     Ok(hash.hex(bytes(call)?).into())

@@ -1,72 +1,77 @@
-//! The global functions: Jinja's, Salt's, and those that rewritten templates call.
+//! The global functions: Jinja's and Salt's.
 
-use minijinja::value::{Rest, ValueKind};
-use minijinja::{Environment, State, Value, functions};
+use std::sync::atomic::Ordering;
 
-use super::call::{self, Builtin};
-use super::{guards, lazy, methods, problem, salt, templates, values};
+use minijinja::Value;
+
+use super::call::{self, Builtin, Call};
+use super::lazy::Lazy;
+use super::run::scope::{Namespace, Scope};
+use super::values::{self, Dict};
+use super::{Result, methods, problem, unsupported};
+
+/// Jinja's sandbox allows no more.
+const MAX_RANGE: usize = 100_000;
 
 const FUNCTIONS: &[Builtin] = &[
     ("dict", "*", |call| {
         values::dict(methods::given_entries(call)?)
     }),
     ("odict", "*", |call| {
-        values::dict(methods::given_entries(call)?)
+        let map = values::dict(methods::given_entries(call)?)?;
+        if let Some(dict) = map.downcast_object_ref::<Dict>() {
+            dict.is_odict.store(true, Ordering::Relaxed);
+        }
+        Ok(map)
     }),
     ("namespace", "*", |call| {
-        functions::namespace(Some(values::dict(methods::given_entries(call)?)?.into()))
+        let named = |(name, value): (Value, Value)| Some((name.as_str()?.into(), value));
+        let variables = methods::given_entries(call)?.into_iter().filter_map(named);
+        Ok(Value::from_object(Namespace(
+            call.state.keep(Scope::alone(variables.collect()))?,
+        )))
     }),
     ("raise", "message", |call| {
         Err(problem(call.text("message")?))
     }),
-    ("__own", "value?", |call| values::own(call.value("value")?)),
-    ("__iterable", "value?", |call| {
-        match call.value("value")? {
-            none if none.is_none() => Err(problem("None is not iterable")),
-            value => Ok(value.clone()),
-        }
-    }),
-    ("__macro", "inner required", |call| {
-        let (inner, required) = (
-            call.value("inner")?.clone(),
-            call.value("required")?.as_usize().unwrap_or(0),
-        );
-        let parameters = inner.get_attr("arguments")?.len().unwrap_or(0);
-        Ok(Value::from_object(guards::Macro {
-            inner,
-            required: required.min(parameters),
-        }))
-    }),
-    ("__imported", "*", |call| {
-        let own = call
-            .rest
-            .iter()
-            .filter(|value| matches!(value.kind(), ValueKind::Seq | ValueKind::Map));
-        call.globals()?.imports.add(
-            call.state.name().trim_end_matches(templates::ALONE),
-            values::list(own.cloned())?,
-        );
-        Ok(().into())
-    }),
-    ("__global", "name", |call| {
-        Ok(templates::global(call.state, call.str("name")?))
-    }),
-    ("__output_of", "has_context name", |call| {
-        templates::output_of(call.state, call.str("name")?, call.flag("has_context"))
-            .map(Value::from)
-    }),
+    ("range", "first second step", range),
+    // They are here so that `is defined` finds them.
+    (
+        "cycler ifelse joiner lipsum self show_full_context",
+        "*",
+        |_| {
+            Err(unsupported(
+                "cycler, ifelse, joiner, lipsum or show_full_context",
+            ))
+        },
+    ),
 ];
 
-pub(super) fn add_to(environment: &mut Environment<'static>) {
-    FUNCTIONS
-        .iter()
-        .for_each(|builtin| environment.add_function(builtin.0, call::wrap(builtin)));
-    let range = Value::from_function(functions::range);
-    environment.add_function(
-        "range",
-        move |state: &mut State<'_, '_>, bounds: Rest<Value>| {
-            lazy::view(&range.call(state, &bounds)?)
-        },
-    );
-    environment.add_global("salt", Value::from_object(salt::Name::default()));
+pub(super) struct Function(pub(super) &'static Builtin);
+
+values::opaque!(Function);
+
+pub(super) fn named(name: &str) -> Option<Value> {
+    call::find(&[FUNCTIONS], name).map(|builtin| Value::from_object(Function(builtin)))
+}
+
+fn range(call: &Call<'_>) -> Result<Value> {
+    let (start, stop) = match (call.int("first")?, call.int("second")?) {
+        (Some(start), Some(stop)) => (start, stop),
+        (Some(stop), None) if call.given("second").is_none() => (0, stop),
+        _ => return Err(problem("range takes whole numbers")),
+    };
+    let step = call.int("step")?.unwrap_or(1);
+    if step == 0 {
+        return Err(problem("a range cannot have a step of 0"));
+    }
+    let numbers = std::iter::successors(Some(start), |number| number.checked_add(step));
+    let numbers = numbers.take_while(|number| stop.cmp(number) == step.cmp(&0));
+    let members = Vec::from_iter(numbers.take(MAX_RANGE + 1).map(Value::from));
+    match members.len() {
+        ..=MAX_RANGE => Ok(Value::from_object(Lazy::Range(members))),
+        _ => Err(problem(format!(
+            "a range is past the limit of {MAX_RANGE} numbers"
+        ))),
+    }
 }

@@ -1,42 +1,52 @@
-//! What Python gives in place of a list: a generator, a view of a map, or a range.
+//! Going through a value one member at a time, and what Python gives in place of a list.
 
 use std::sync::Arc;
 
 use minijinja::Value;
-use minijinja::value::{Enumerator, Object, ObjectRepr};
+use minijinja::value::{Object, ObjectRepr, ValueKind};
 use parking_lot::Mutex;
+use salt_rs_model::MAX_DEPTH;
 
-use super::{Result, problem, values};
+use super::methods::Method;
+use super::run::loops::Loop;
+use super::values::{self, Dict, List, MAX_ITEMS, Omitted};
+use super::{Result, problem, sets, unsupported};
 
-pub(super) struct Lazy {
-    members: Mutex<Vec<Value>>,
-    /// Then it is true even if empty, has no length, and is used up by one pass.
-    is_generator: bool,
+pub(super) type Cursor = Box<dyn Iterator<Item = Result<Value>> + Send>;
+
+pub(super) enum Lazy {
+    /// True even if empty, with no length, and used up as it is read. `depth` counts those that feed it.
+    Generator {
+        rest: Mutex<Cursor>,
+        depth: usize,
+    },
+    /// It follows changes to the map.
+    View(Arc<Dict>, Part),
+    Range(Vec<Value>),
+    Set(Vec<Value>),
 }
 
-pub(super) fn generator(members: &Value) -> Result<Value> {
-    lazy(members, true)
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Keys,
+    Values,
+    Items,
 }
 
-pub(super) fn view(members: &Value) -> Result<Value> {
-    lazy(members, false)
-}
+impl Lazy {
+    /// Whether it draws on another value.
+    pub(super) fn has_source(&self) -> bool {
+        matches!(self, Self::Generator { .. } | Self::View(..))
+    }
 
-fn lazy(members: &Value, is_generator: bool) -> Result<Value> {
-    let members = values::items(&values::own(members)?)?.into();
-    Ok(Value::from_object(Lazy {
-        members,
-        is_generator,
-    }))
-}
-
-/// Salt would write such as `dict_keys([…])` into the pillar.
-pub(super) fn refuse(value: &Value) -> Result<()> {
-    match value.downcast_object_ref::<Lazy>() {
-        Some(_) => Err(problem(
-            "in Python this is a generator, a view or a range, and not data; add '| list'",
-        )),
-        None => Ok(()),
+    fn pull(&self) -> Option<Result<Value>> {
+        let Self::Generator { rest, .. } = self else {
+            return None;
+        };
+        match rest.try_lock() {
+            Some(mut rest) => rest.next(),
+            None => Some(Err(problem("a generator cannot draw on itself"))),
+        }
     }
 }
 
@@ -51,24 +61,123 @@ impl Object for Lazy {
         ObjectRepr::Iterable
     }
 
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        let mut members = self.members.lock();
-        Enumerator::Values(if self.is_generator {
-            std::mem::take(&mut members)
-        } else {
-            members.clone()
-        })
-    }
-
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        (!self.is_generator).then(|| self.members.lock().len())
-    }
-
-    fn is_true(self: &Arc<Self>) -> bool {
-        self.enumerator_len() != Some(0)
+        match &**self {
+            Self::Generator { .. } => None,
+            Self::View(dict, _) => dict.enumerator_len(),
+            Self::Range(members) | Self::Set(members) => Some(members.len()),
+        }
     }
 
     fn render(self: &Arc<Self>, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Debug::fmt(self, f)
     }
+}
+
+/// As in Python, `start` does not run until the first member is wanted. It refers to `sources`.
+pub(super) fn generator<'a>(
+    sources: impl IntoIterator<Item = &'a Value>,
+    start: impl FnOnce() -> Result<Cursor> + Send + 'static,
+) -> Result<Value> {
+    let depth_of = |source: &Value| match source.downcast_object_ref() {
+        Some(Lazy::Generator { depth, .. }) => Ok(*depth),
+        // These could hide a chain of any length.
+        _ if values::is::<Loop>(source) || values::is::<Method>(source) => {
+            Err(values::not_data(source))
+        }
+        _ => Ok(0),
+    };
+    let mut depth = 1;
+    for source in sources {
+        depth = depth.max(depth_of(source)? + 1);
+    }
+    if depth > MAX_DEPTH {
+        return Err(problem(format!(
+            "generators feed each other past the limit of {MAX_DEPTH}; add '| list'"
+        )));
+    }
+    let failed = |error| -> Cursor { Box::new(std::iter::once(Err(error))) };
+    let rest = std::iter::once_with(start)
+        .flat_map(move |started| started.unwrap_or_else(failed))
+        .fuse();
+    Ok(Value::from_object(Lazy::Generator {
+        rest: Mutex::new(Box::new(rest)),
+        depth,
+    }))
+}
+
+pub(super) fn over(members: Vec<Value>) -> Cursor {
+    Box::new(members.into_iter().map(Ok))
+}
+
+/// Python's `iter()`.
+pub(super) fn iterate(value: &Value) -> Result<Cursor> {
+    if let Some(list) = value.downcast_object::<List>() {
+        // By position, so that it meets what is appended meanwhile.
+        let member = move |position: usize| list.read(|members| members.get(position).cloned());
+        return Ok(Box::new((0..).map_while(member).map(Ok).fuse()));
+    }
+    if let Some(dict) = value.downcast_object::<Dict>() {
+        return Ok(through(dict, Part::Keys));
+    }
+    if let Some(lazy) = value.downcast_object::<Lazy>() {
+        return Ok(match &*lazy {
+            Lazy::Generator { .. } => Box::new(std::iter::from_fn(move || lazy.pull())),
+            Lazy::View(dict, part) => through(dict.clone(), *part),
+            Lazy::Range(members) => over(members.clone()),
+            Lazy::Set(members) => over(sets::in_order(members)?),
+        });
+    }
+    match values::defined(value)?.kind() {
+        ValueKind::String | ValueKind::Seq => Ok(Box::new(value.try_iter()?.map(Ok))),
+        ValueKind::Bytes => Ok(over(
+            value
+                .as_bytes()
+                .into_iter()
+                .flatten()
+                .map(|byte| (*byte).into())
+                .collect(),
+        )),
+        ValueKind::Map => Err(unsupported("going through all of opts")),
+        ValueKind::Plain if values::is::<Omitted>(value) => Ok(over(Vec::new())),
+        ValueKind::Plain => Err(values::not_data(value)),
+        ValueKind::None => Err(problem("None is not iterable")),
+        kind => Err(problem(format!("{kind} is not iterable"))),
+    }
+}
+
+fn through(dict: Arc<Dict>, part: Part) -> Cursor {
+    let resizes = dict.resizes();
+    let member = move |position: usize| {
+        if dict.resizes() != resizes {
+            return Some(Err(problem(
+                "a map gained or lost keys during a loop over it",
+            )));
+        }
+        dict.read(|entries| {
+            let (key, value) = entries.get_index(position)?;
+            Some(Ok(match part {
+                Part::Keys => key.clone(),
+                Part::Values => value.clone(),
+                Part::Items => values::tuple([key.clone(), value.clone()]),
+            }))
+        })
+    };
+    Box::new((0..).map_while(member).fuse())
+}
+
+pub(super) fn keeping(
+    members: Cursor,
+    is_kept: impl Fn(&Value) -> Result<bool> + Send + 'static,
+) -> Cursor {
+    Box::new(members.filter_map(move |member| {
+        member
+            .and_then(|member| Ok(is_kept(&member)?.then_some(member)))
+            .transpose()
+    }))
+}
+
+pub(super) fn drain(cursor: impl Iterator<Item = Result<Value>>) -> Result<Vec<Value>> {
+    let members = cursor.take(MAX_ITEMS + 1).collect::<Result<Vec<_>>>()?;
+    values::count(members.len()).map(|()| members)
 }

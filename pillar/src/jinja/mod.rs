@@ -1,71 +1,55 @@
-//! Jinja as Salt runs it, on minijinja.
+//! Jinja as Salt runs it.
 //!
-//! minijinja has Jinja's syntax and control flow, and its own idea of values. Pillar trees lean on
-//! Python's, so [`rewrite`] routes literals, some operators and Salt's tags through functions of ours,
-//! and [`values`] has lists and maps that change in place. What is not provided is an error by name.
+//! minijinja gives the tokens and the type of values. Its scopes, imports, operators and
+//! formats are not Jinja's, and differ with no error, so [`parse`] and [`run`] are ours. [`values`]
+//! has Python's lists and maps, which change in place. What is not provided is an error by name.
 
+mod anchors;
 mod call;
 mod collections;
+mod comparison;
+mod copies;
+mod error;
 mod filters;
 mod formats;
 mod functions;
-mod guards;
+mod generators;
+mod interpolation;
+mod layout;
 mod lazy;
+mod lookup;
+mod markup;
 mod methods;
 mod network;
 mod operators;
 mod opts;
+mod parse;
 mod predicates;
+mod printing;
 mod regex;
-mod rewrite;
+mod run;
 mod salt;
+mod sets;
 mod strings;
 mod syntax;
-mod templates;
 mod values;
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io;
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use minijinja::value::Object;
-use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, State, Template, UndefinedBehavior, Value,
-};
+use error::{Error, Result, problem, unsupported};
+use minijinja::Value;
+use opts::{Opts, Reader};
+use parking_lot::Mutex;
+use parse::tree::Action;
+use run::State;
+use run::scope::Variables;
+use run::templates::{self, Template};
 use salt_rs_model::Map;
-
 pub(crate) use syntax::Syntax;
 
 use crate::compiler::Session;
-use crate::render::{File, MAX_TEXT_BYTES};
-
-type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// An instruction costs one, and so do 64 bytes.
-const FUEL: u64 = 10_000_000;
-/// The global that holds [`Globals`].
-const GLOBALS: &str = "__globals";
-
-static PROTOTYPE: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut environment = Environment::empty();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_fuel(Some(FUEL));
-    environment.set_debug(true);
-    environment.set_formatter(|out, _, value| Ok(out.write_str(&values::printed(value)?)?));
-    environment.set_unknown_method_callback(methods::call);
-    environment.set_path_join_callback(templates::join);
-    filters::add_to(&mut environment);
-    predicates::add_to(&mut environment);
-    functions::add_to(&mut environment);
-    environment
-});
-
-fn problem(why: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, why.into())
-}
+use crate::render::File;
 
 /// What every template of one compilation shares.
 struct Globals {
@@ -74,18 +58,10 @@ struct Globals {
     grains: Value,
     /// Salt's functions have a copy of their own.
     grains_of_functions: OnceLock<Value>,
-    imports: guards::Imports,
     pillar: Value,
-    import_depth: AtomicUsize,
+    /// By environment, name and syntax, so that a file which many import is parsed once.
+    parsed: Mutex<HashMap<(String, String, Syntax), Arc<Template>>>,
 }
-
-impl std::fmt::Debug for Globals {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(GLOBALS)
-    }
-}
-
-impl Object for Globals {}
 
 impl Globals {
     fn grains_of_functions(&self) -> &Value {
@@ -93,42 +69,38 @@ impl Globals {
             .get_or_init(|| values::from_map(&self.session.order.grains))
     }
 
-    fn of(state: &State<'_, '_>) -> Result<Arc<Self>> {
-        (state
-            .lookup(GLOBALS)
-            .and_then(|globals| globals.downcast_object()))
-        .ok_or_else(|| problem(format!("{GLOBALS} is reserved")))
+    fn template(
+        &self,
+        environment: &str,
+        name: &str,
+        syntax: Syntax,
+    ) -> Result<Option<Arc<Template>>> {
+        let key = (environment.to_owned(), name.to_owned(), syntax);
+        if let Some(template) = self.parsed.lock().get(&key) {
+            return Ok(Some(template.clone()));
+        }
+        let file = File::open(&self.session.settings.roots, environment, name);
+        let Some(file) = file.map_err(problem)? else {
+            return Ok(None);
+        };
+        let template = Arc::new(Template::parse(&file, &file.text, syntax)?);
+        self.parsed.lock().insert(key, template.clone());
+        Ok(Some(template))
     }
 }
 
-pub(crate) struct Jinja {
-    globals: Arc<Globals>,
-    /// Each parses an imported file once.
-    environments: RefCell<HashMap<(String, Syntax), Environment<'static>>>,
-}
+pub(crate) struct Jinja(Arc<Globals>);
 
 impl Jinja {
-    pub(crate) fn new(session: &Arc<Session>) -> Self {
-        Self::with_pillar(session, &Map::default())
-    }
-
-    fn with_pillar(session: &Arc<Session>, pillar: &Map) -> Self {
-        let globals = Globals {
+    /// `pillar` is what templates see by that name.
+    pub(crate) fn new(session: &Arc<Session>, pillar: &Map) -> Self {
+        Self(Arc::new(Globals {
             session: session.clone(),
             grains: values::from_map(&session.order.grains),
-            pillar: values::frozen(values::from_map(pillar)),
             grains_of_functions: OnceLock::new(),
-            imports: guards::Imports::default(),
-            import_depth: AtomicUsize::new(0),
-        };
-        Self {
-            globals: globals.into(),
-            environments: RefCell::default(),
-        }
-    }
-
-    pub(crate) fn show_pillar(&mut self, pillar: &Map) {
-        *self = Self::with_pillar(&self.globals.session, pillar);
+            pillar: values::frozen(values::from_map(pillar)),
+            parsed: Mutex::default(),
+        }))
     }
 
     /// `text` is the file's, unless another renderer came first.
@@ -139,100 +111,78 @@ impl Jinja {
         sls: Option<&str>,
         defaults: &Map,
     ) -> Result<String, String> {
-        let session = &self.globals.session;
-        let (syntax, source) = (session.settings.syntax[usize::from(sls.is_some())].in_file(text))
-            .map_err(|why| format!("{}: {why}", file.place_of("#jinja2:")))?;
-        if !source.contains("{{")
-            && !source.contains("{%")
-            && !source.contains("{#")
-            && !syntax.keeps_last_newline()
-        {
+        let (syntax, source) = (self.0.session.settings.syntax[usize::from(sls.is_some())]
+            .in_file(text))
+        .map_err(|why| format!("{}: {why}", file.place_of("#jinja2:")))?;
+        let has_tags = ["{{", "{%", "{#"]
+            .iter()
+            .any(|opening| source.contains(opening));
+        if !has_tags && !syntax.keeps_last_newline() {
             return Ok(source.into());
         }
-        let mut environments = self.environments.borrow_mut();
-        let environment = (environments.entry((file.environment.clone(), syntax)))
-            .or_insert_with(|| self.environment(&file.environment, syntax));
-        let source = rewrite::rewrite(&source, syntax)
-            .map_err(|why| format!("{}, {why}", file.path.display()))?;
-        let rendered =
-            (environment.template_from_named_str(&file.name, &source)).and_then(|template| {
-                render(
-                    &template,
-                    templates::with_root(variables(file, sls, defaults)),
-                )
-            });
-        self.globals
-            .imports
-            .check()
-            .map_err(|why| format!("{}: {why}", file.place_of("import")))?;
+        let rendered = Template::parse(file, &source, syntax).and_then(|template| {
+            State::render(
+                &self.0,
+                file,
+                &template,
+                syntax,
+                self.variables(file, sls, defaults),
+            )
+        });
         // Jinja drops the last newline, and Salt puts it back.
+        let ending = if text.ends_with('\n') { "\n" } else { "" };
         rendered
-            .map(|rendered| rendered + if text.ends_with('\n') { "\n" } else { "" })
-            .map_err(|error| templates::describe(&error, file, session))
+            .map(|rendered| rendered + ending)
+            .map_err(|error| error.to_string())
     }
 
-    fn environment(&self, name: &str, syntax: Syntax) -> Environment<'static> {
-        let (mut environment, session) = (PROTOTYPE.clone(), self.globals.session.clone());
-        environment.set_syntax(syntax.config());
-        environment.add_global(GLOBALS, Value::from_dyn_object(self.globals.clone()));
-        environment.add_global("grains", self.globals.grains.clone());
-        environment.add_global("pillar", self.globals.pillar.clone());
-        environment.add_global("opts", opts::of(&self.globals));
-        environment.add_global("saltenv", name.to_owned());
-        let name = name.to_owned();
-        environment.set_loader(move |path| templates::load(&session, &name, path, syntax));
-        environment
+    fn variables(&self, file: &File, sls: Option<&str>, defaults: &Map) -> Variables {
+        let name = match sls {
+            Some(_) => &file.name,
+            None => file.name.rsplit('/').next().unwrap_or_default(),
+        };
+        let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let own: [(&str, Value); 11] = [
+            ("grains", self.0.grains.clone()),
+            ("pillar", self.0.pillar.clone()),
+            ("opts", Opts::of(&self.0, Reader::Template)),
+            ("proxy", values::from_map(&Map::default())),
+            ("saltenv", file.environment.as_str().into()),
+            ("sls", sls.unwrap_or_default().into()),
+            ("slspath", folder.into()),
+            ("slsdotpath", folder.replace('/', ".").into()),
+            ("slscolonpath", folder.replace('/', ":").into()),
+            ("sls_path", folder.replace('/', "_").into()),
+            ("tplpath", file.path.to_string_lossy().into()),
+        ];
+        let mut variables = templates::whereabouts(name);
+        variables.extend(own.map(|(name, value)| (name.into(), value)));
+        variables.insert("salt".into(), salt::Name::root(&self.0));
+        for (name, value) in defaults.iter() {
+            variables.extend(
+                name.as_str()
+                    .map(|name| (name.into(), values::from_data(value))),
+            );
+        }
+        variables
     }
 }
 
-/// What tells a file where it is.
-fn variables(file: &File, sls: Option<&str>, defaults: &Map) -> Vec<(String, Value)> {
-    let name = if sls.is_some() {
-        &file.name
-    } else {
-        file.name.rsplit('/').next().unwrap_or_default()
-    };
-    let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
-    let own = [
-        ("sls", sls.unwrap_or_default().into()),
-        ("slspath", folder.into()),
-        ("slsdotpath", folder.replace('/', ".")),
-        ("slscolonpath", folder.replace('/', ":")),
-        ("sls_path", folder.replace('/', "_")),
-        ("tplpath", file.path.to_string_lossy().into()),
-    ];
-    let own = own
-        .into_iter()
-        .chain(templates::whereabouts(name))
-        .map(|(name, text): (_, String)| (name.into(), text.into()));
-    own.chain(
-        defaults
-            .iter()
-            .filter_map(|(name, value)| Some((name.scalar_text()?, values::from_data(value)))),
-    )
-    .collect()
-}
-
-fn render(template: &Template<'_, '_>, variables: Value) -> Result<String> {
-    struct Bounded(Vec<u8>);
-
-    impl io::Write for Bounded {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            if self.0.len() + bytes.len() > MAX_TEXT_BYTES {
-                return Err(io::Error::other(format!(
-                    "the output is past the limit of {} MiB",
-                    MAX_TEXT_BYTES >> 20
-                )));
-            }
-            self.0.write(bytes)
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
+/// What `source` gives whatever its tags do, with `gap` where a tag would add to that.
+pub(crate) fn fixed_text(source: &str, gap: char) -> Option<String> {
+    let mut text = String::new();
+    for statement in &parse::parse(source, Syntax::default()).ok()?.statements {
+        match &statement.action {
+            Action::Text(fixed) => text += fixed,
+            Action::Set(..)
+            | Action::Do(_)
+            | Action::Macro(_)
+            | Action::Import(..)
+            | Action::Capture(Some(_), ..) => {}
+            Action::Print(_) => text.push(gap),
+            // These usually give whole lines, even where `{%-` has taken the line end before them.
+            _ => text.extend(['\n', gap]),
         }
     }
-
-    let mut output = Bounded(Vec::new());
-    template.render_captured_to(variables, &mut output)?;
-    String::from_utf8(output.0).map_err(|error| problem(error.utf8_error().to_string()))
+    Some(text)
 }

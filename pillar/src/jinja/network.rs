@@ -6,7 +6,8 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::call::{Builtin, Call};
-use super::values::{items, list};
+use super::lazy::Lazy;
+use super::values::{self, items, list};
 use super::{Result, problem};
 
 pub(super) const FILTERS: &[Builtin] = &[
@@ -23,7 +24,8 @@ pub(super) const FILTERS: &[Builtin] = &[
     ("is_ipv4", "value options", |call| is(call, IpAddr::is_ipv4)),
     ("is_ipv6", "value options", |call| is(call, IpAddr::is_ipv6)),
     ("ipwrap", "data", |call| match call.value("data")? {
-        many if is_many(many) => list(
+        lazy if values::is::<Lazy>(lazy) => Err(values::not_data(lazy)),
+        many if many.kind() == ValueKind::Seq => list(
             items(many)?
                 .iter()
                 .map(wrapped)
@@ -36,7 +38,8 @@ pub(super) const FILTERS: &[Builtin] = &[
 type Family = fn(&IpAddr) -> bool;
 
 fn is_many(value: &Value) -> bool {
-    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
+    value.kind() == ValueKind::Seq
+        || matches!(value.downcast_object_ref(), Some(Lazy::Generator { .. }))
 }
 
 /// An address, and its text as Python writes it, with any zone and prefix length.
@@ -65,7 +68,7 @@ fn parse(value: &Value) -> Option<(IpAddr, String)> {
     Some((address, format!("{address}{zone}{suffix}")))
 }
 
-fn fits(address: &IpAddr, call: &Call<'_, '_, '_>) -> Result<bool> {
+fn fits(address: &IpAddr, call: &Call<'_>) -> Result<bool> {
     let options = call
         .optional_str("options")?
         .unwrap_or_default()
@@ -96,7 +99,7 @@ fn fits(address: &IpAddr, call: &Call<'_, '_, '_>) -> Result<bool> {
         })
 }
 
-fn kept(value: &Value, family: Family, call: &Call<'_, '_, '_>) -> Result<Option<String>> {
+fn kept(value: &Value, family: Family, call: &Call<'_>) -> Result<Option<String>> {
     match parse(value).filter(|(address, _)| family(address)) {
         Some((address, text)) => Ok(fits(&address, call)?.then_some(text)),
         None => Ok(None),
@@ -104,10 +107,12 @@ fn kept(value: &Value, family: Family, call: &Call<'_, '_, '_>) -> Result<Option
 }
 
 /// Of a list, those of each family in turn.
-fn keep(call: &Call<'_, '_, '_>, families: &[Family]) -> Result<Value> {
+fn keep(call: &Call<'_>, families: &[Family]) -> Result<Value> {
     let (value, mut found) = (call.value("value")?, Vec::new());
     let candidates = if is_many(value) {
         items(value)?
+    } else if values::is::<Lazy>(value) {
+        return Err(values::not_data(value));
     } else {
         vec![value.clone()]
     };
@@ -124,7 +129,7 @@ fn keep(call: &Call<'_, '_, '_>, families: &[Family]) -> Result<Value> {
     }
 }
 
-fn is(call: &Call<'_, '_, '_>, family: Family) -> Result<Value> {
+fn is(call: &Call<'_>, family: Family) -> Result<Value> {
     Ok(kept(call.value("value")?, family, call)?.is_some().into())
 }
 

@@ -1,244 +1,148 @@
-//! The operators whose meaning in Python is not minijinja's.
-
-use std::cmp::Ordering;
+//! Python's arithmetic, on numbers, text and lists.
 
 use minijinja::Value;
-use minijinja::formatting::{self, FormatStyle};
 use minijinja::value::ValueKind;
 
-use super::call::{Builtin, Call};
-use super::{Result, problem, values};
+use super::parse::tree::Operator;
+use super::values::{self, as_text, integer, number, too_large, whole};
+use super::{Error, Result, interpolation, markup, printing, problem};
 
-pub(super) const FILTERS: &[Builtin] = &[
-    ("__mod", "a b", |call| match call.value("a")?.as_str() {
-        Some(format) => interpolate(format, call.value("b")?),
-        None => divide(call).map(|(_, remainder)| remainder),
-    }),
-    ("__concat", "a b", |call| {
-        let joined = call.text("a")? + &call.text("b")?;
-        values::room_for(joined.len()).map(|()| joined.into())
-    }),
-    ("__floordiv", "a b", |call| {
-        divide(call).map(|(quotient, _)| quotient)
-    }),
-    ("__lt", "a b", |call| ordered(call, Ordering::is_lt)),
-    ("__le", "a b", |call| ordered(call, Ordering::is_le)),
-    ("__gt", "a b", |call| ordered(call, Ordering::is_gt)),
-    ("__ge", "a b", |call| ordered(call, Ordering::is_ge)),
-    ("__in", "a b", |call| is_in(call).map(Value::from)),
-    ("__not_in", "a b", |call| {
-        is_in(call).map(|is_in| (!is_in).into())
-    }),
-];
-
-/// minijinja finds `1` in `'1'`, where Python fails.
-fn is_in(call: &Call<'_, '_, '_>) -> Result<bool> {
-    let (part, whole) = (call.value("a")?, call.value("b")?);
-    if let Some(name) = whole.downcast_object_ref::<super::salt::Name>() {
-        return name.child(&values::text(part)?).function().map(|_| true);
+pub(super) fn apply(a: &Value, operator: Operator, b: &Value) -> Result<Value> {
+    if operator == Operator::Join {
+        let joined = printing::text(a)? + &printing::text(b)?;
+        return values::room_for(joined.len()).map(|()| joined.into());
     }
-    let is_text_in_text = whole.kind() == ValueKind::String && part.kind() == ValueKind::String;
-    if !is_text_in_text && whole.as_object().is_none() {
-        return Err(problem(format!(
-            "cannot look for {} in {}",
-            part.kind(),
-            whole.kind()
-        )));
+    if let Some((a, b)) = whole(a).zip(whole(b)) {
+        return on_integers(a, operator, b);
     }
-    minijinja::tests::is_in(call.state, part, whole)
-}
-
-pub(super) fn ordered(call: &Call<'_, '_, '_>, holds: fn(Ordering) -> bool) -> Result<Value> {
-    Ok(holds(compare(call.value("a")?, call.value("b")?)?).into())
-}
-
-/// A boolean is a number too.
-pub(super) fn number(value: &Value) -> Option<Value> {
-    match value.kind() {
-        ValueKind::Bool => Some(i64::from(value.is_true()).into()),
-        ValueKind::Number => Some(value.clone()),
+    if let Some((a, b)) = real(a).zip(real(b)) {
+        return on_floats(a, operator, b).map(Value::from);
+    }
+    let done = match (operator, as_text(a)) {
+        (Operator::Add, _) => add(a, b)?,
+        (Operator::Multiply, _) => match whole(a) {
+            Some(times) => repeat(b, times)?,
+            None => whole(b).map_or(Ok(None), |times| repeat(a, times))?,
+        },
+        (Operator::Remainder, Some(format)) => {
+            markup::refuse(a, "%")?;
+            Some(interpolation::interpolate(format, b)?)
+        }
         _ => None,
-    }
-}
-
-/// minijinja orders any two values. Python refuses `'7' < 8`, and so must we.
-pub(super) fn compare(a: &Value, b: &Value) -> Result<Ordering> {
-    match (
-        values::defined(a)?.kind(),
-        values::defined(b)?.kind(),
-        number(a).zip(number(b)),
-    ) {
-        (_, _, Some((a, b))) => Ok(a.cmp(&b)),
-        (ValueKind::String, ValueKind::String, _) => Ok(a.as_str().cmp(&b.as_str())),
-        (ValueKind::Seq | ValueKind::Iterable, ValueKind::Seq | ValueKind::Iterable, _) => {
-            let (a, b) = (values::items(a)?, values::items(b)?);
-            a.iter()
-                .zip(&b)
-                .find(|(a, b)| a != b)
-                .map_or(Ok(a.len().cmp(&b.len())), |(a, b)| compare(a, b))
-        }
-        (a, b, _) => Err(problem(format!("cannot order {a} and {b}"))),
-    }
-}
-
-/// Python rounds the quotient down, so the remainder has the sign of the divisor.
-fn divide(call: &Call<'_, '_, '_>) -> Result<(Value, Value)> {
-    let (a, b) = number(call.value("a")?)
-        .zip(number(call.value("b")?))
-        .ok_or_else(|| problem("only numbers can be divided"))?;
-    if !b.is_true() {
-        return Err(problem("division by zero"));
-    }
-    if a.is_integer() && b.is_integer() {
-        let (a, b) = (i128::try_from(a)?, i128::try_from(b)?);
-        let quotient = a
-            .checked_div(b)
-            .ok_or_else(|| problem("the number is too large"))?
-            - i128::from(a % b != 0 && (a < 0) != (b < 0));
-        return Ok((
-            quotient.into(),
-            a.wrapping_sub(quotient.wrapping_mul(b)).into(),
-        ));
-    }
-    let (a, b) = (f64::try_from(a)?, f64::try_from(b)?);
-    let remainder = if a % b != 0.0 && (a < 0.0) != (b < 0.0) {
-        a % b + b
-    } else {
-        a % b
     };
-    Ok((((a - remainder) / b).round().into(), remainder.into()))
+    done.ok_or_else(|| match a.is_undefined() || b.is_undefined() {
+        true => Error::undefined(),
+        false => problem(format!(
+            "this operator does not take {} and {}",
+            a.kind(),
+            b.kind()
+        )),
+    })
 }
 
-/// `format % arguments`. minijinja lays out each field, given it as Python would see it.
-pub(super) fn interpolate(format: &str, arguments: &Value) -> Result<Value> {
-    let mut positional = if arguments.is_tuple() {
-        values::items(arguments)?
-    } else {
-        vec![arguments.clone()]
+pub(super) fn positive(value: &Value) -> Result<Value> {
+    number(value).ok_or_else(|| problem(format!("{} has no sign", value.kind())))
+}
+
+pub(super) fn negative(value: &Value) -> Result<Value> {
+    match whole(value) {
+        Some(number) => number.checked_neg().map(integer).ok_or_else(too_large),
+        None => Ok((-f64::try_from(positive(value)?)?).into()),
     }
-    .into_iter();
-    let (mut out, mut rest) = (String::new(), format);
-    while let Some((before, field)) = rest.split_once('%') {
-        let (key, field) = field
-            .strip_prefix('(')
-            .and_then(|field| field.split_once(')'))
-            .map_or((None, field), |(key, field)| (Some(key), field));
-        let length = field
-            .find(|c: char| c.is_alphabetic() || c == '%')
-            .ok_or_else(|| problem("a format ends in the middle of a field"))?;
-        let (flags, (kind, after)) = (
-            &field[..length],
-            field[length..].split_at(field[length..].ceil_char_boundary(1)),
-        );
-        (out, rest) = (out + before, after);
-        if kind == "%" {
-            out.push('%');
-            continue;
-        }
-        let value = key.map_or_else(
-            || {
-                positional
-                    .next()
-                    .ok_or_else(|| problem("not enough arguments for the format"))
-            },
-            |key| arguments.get_attr(key),
-        )?;
-        let (kind, value) = match (kind, number(values::defined(&value)?)) {
-            ("s", _) => ("s", values::text(&value)?.into()),
-            ("r", _) => ("s", values::repr(&value)?.into()),
-            ("d" | "i", Some(number)) if !number.is_integer() => {
-                ("d", (f64::try_from(number)?.trunc() as i128).into())
-            }
-            (_, Some(number)) => (kind, number),
-            ("c", _) => (kind, value),
-            _ => {
-                return Err(problem(format!(
-                    "%{kind} needs a number, not {}",
-                    value.kind()
-                )));
-            }
-        };
-        widths_fit(flags)?;
-        out += &formatting::format(FormatStyle::Printf, &format!("%{flags}{kind}"), &[value])?;
-        values::room_for(out.len())?;
+}
+
+pub(super) fn real(value: &Value) -> Option<f64> {
+    match whole(value) {
+        Some(number) => Some(number as f64),
+        None => number(value)?.try_into().ok(),
     }
-    match positional.next() {
-        Some(_)
-            if arguments.is_tuple()
-                || !matches!(arguments.kind(), ValueKind::Map | ValueKind::Seq) =>
+}
+
+fn division_by_zero() -> Error {
+    problem("division by zero")
+}
+
+fn on_integers(a: i128, operator: Operator, b: i128) -> Result<Value> {
+    /// Python divides the exact numbers, which a float can hold only up to here.
+    const EXACT: u128 = 1 << f64::MANTISSA_DIGITS;
+    // Python rounds the quotient down, so the remainder has the sign of the divisor.
+    let quotient = || Some(a.checked_div(b)? - i128::from(a % b != 0 && (a < 0) != (b < 0)));
+    let result = match operator {
+        Operator::Add => a.checked_add(b),
+        Operator::Subtract => a.checked_sub(b),
+        Operator::Multiply => a.checked_mul(b),
+        Operator::FloorDivide | Operator::Remainder if b == 0 => return Err(division_by_zero()),
+        Operator::FloorDivide => quotient(),
+        Operator::Remainder => quotient().map(|quotient| a.wrapping_sub(quotient.wrapping_mul(b))),
+        Operator::Power if b >= 0 => u32::try_from(b).ok().and_then(|b| a.checked_pow(b)),
+        Operator::Divide
+            if [a, b]
+                .iter()
+                .any(|n| n.unsigned_abs() > EXACT && (*n as f64) as i128 != *n) =>
         {
-            Err(problem("too many arguments for the format"))
+            None
         }
-        _ => Ok((out + rest).into()),
-    }
+        _ => return on_floats(a as f64, operator, b as f64).map(Value::from),
+    };
+    result.map(integer).ok_or_else(too_large)
 }
 
-/// `format.format(…)`.
-pub(super) fn format(format: &str, call: &Call<'_, '_, '_>) -> Result<Value> {
-    let (mut out, mut rest, mut unnumbered) = (String::new(), format, call.rest.iter());
-    while let Some(start) = rest.find(['{', '}']) {
-        out += &rest[..start];
-        let (bracket, after) = rest[start..].split_at(1);
-        if let Some(after) = after.strip_prefix(bracket) {
-            (out, rest) = (out + bracket, after);
-            continue;
-        }
-        let (field, after) = (after
-            .split_once('}')
-            .filter(|(field, _)| bracket == "{" && !field.contains('{')))
-        .ok_or_else(|| problem("a format has a lone or a nested bracket"))?;
-        let (field, layout) = field.split_once(':').unwrap_or((field, ""));
-        let (field, conversion) = field.split_once('!').unwrap_or((field, ""));
-        let mut path = field
-            .split(['.', '['])
-            .map(|part| part.trim_end_matches(']'));
-        let first = match path.next().unwrap_or_default() {
-            "" => unnumbered.next().cloned(),
-            name => match name.parse::<usize>() {
-                Ok(position) => call.rest.get(position).cloned(),
-                Err(_) => call
-                    .keywords
-                    .iter()
-                    .find(|(key, _)| key.as_str() == Some(name))
-                    .map(|(_, value)| value.clone()),
-            },
-        };
-        let step = |value: Value, part: &str| {
-            value.get_item(
-                &part
-                    .parse::<i64>()
-                    .map_or_else(|_| part.into(), Value::from),
-            )
-        };
-        let value = path.try_fold(
-            first.ok_or_else(|| problem("not enough arguments for the format"))?,
-            step,
-        )?;
-        let value = match conversion {
-            "r" => values::repr(&value)?.into(),
-            "" if !layout.is_empty() => {
-                number(&value).map_or_else(|| values::text(&value).map(Value::from), Ok)?
-            }
-            "" | "s" => values::text(&value)?.into(),
-            _ => {
-                return Err(problem(format!(
-                    "salt-rs does not support !{conversion} in a format"
-                )));
-            }
-        };
-        widths_fit(layout)?;
-        (out, rest) = (
-            out + &formatting::format(FormatStyle::StrFormat, &format!("{{:{layout}}}"), &[value])?,
-            after,
-        );
-        values::room_for(out.len())?;
-    }
-    Ok((out + rest).into())
+fn on_floats(a: f64, operator: Operator, b: f64) -> Result<f64> {
+    let remainder = || match a % b {
+        0.0 => 0.0_f64.copysign(b),
+        rest if (rest < 0.0) != (b < 0.0) => rest + b,
+        rest => rest,
+    };
+    Ok(match operator {
+        Operator::Add | Operator::Join => a + b,
+        Operator::Subtract => a - b,
+        Operator::Multiply => a * b,
+        Operator::Power => Some(a.powf(b))
+            .filter(|power| power.is_finite())
+            .ok_or_else(|| problem("the power is not a finite, real number"))?,
+        _ if b == 0.0 => return Err(division_by_zero()),
+        Operator::Divide => a / b,
+        Operator::FloorDivide => ((a - remainder()) / b).round().copysign(a / b),
+        Operator::Remainder => remainder(),
+    })
 }
 
-fn widths_fit(layout: &str) -> Result<()> {
-    let mut widths = layout
-        .split(|c: char| !c.is_ascii_digit())
-        .filter(|digits| !digits.is_empty());
-    widths.try_for_each(|digits| values::room_for(digits.parse().unwrap_or(usize::MAX)))
+fn add(a: &Value, b: &Value) -> Result<Option<Value>> {
+    if let Some((first, second)) = as_text(a).zip(as_text(b)) {
+        values::room_for(first.len() + second.len())?;
+        return Ok(Some(match a.is_safe() || b.is_safe() {
+            true => Value::from_safe_string(markup::escaped(a) + &markup::escaped(b)),
+            false => [first, second].concat().into(),
+        }));
+    }
+    if a.kind() != ValueKind::Seq
+        || b.kind() != ValueKind::Seq
+        || values::is_tuple(a) != values::is_tuple(b)
+    {
+        return Ok(None);
+    }
+    sequence_like(a, [values::items(a)?, values::items(b)?].concat()).map(Some)
+}
+
+fn repeat(value: &Value, times: i128) -> Result<Option<Value>> {
+    let times = usize::try_from(times.max(0)).map_err(|_| too_large())?;
+    if let Some(text) = as_text(value) {
+        values::room_for(text.len().saturating_mul(times))?;
+        return Ok(Some(markup::like(value, text.repeat(times))));
+    }
+    if value.kind() != ValueKind::Seq {
+        return Ok(None);
+    }
+    let members = values::items(value)?;
+    let length = members.len().saturating_mul(times);
+    values::count(length)?;
+    sequence_like(value, members.into_iter().cycle().take(length).collect()).map(Some)
+}
+
+/// A tuple if `original` is one, and otherwise a list.
+pub(super) fn sequence_like(original: &Value, members: Vec<Value>) -> Result<Value> {
+    match values::is_tuple(original) {
+        true => values::checked_tuple(members),
+        false => values::list(members),
+    }
 }

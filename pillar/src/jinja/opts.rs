@@ -3,25 +3,67 @@
 use std::sync::Arc;
 
 use minijinja::Value;
-use minijinja::value::Object;
+use minijinja::value::{Enumerator, Object};
 use salt_rs_model::{self as model, Map};
 
-use super::{Globals, problem, values};
+use super::{Globals, Result, problem, values};
 
 /// The settings that a Salt master has even when its config leaves them out.
 const WITH_DEFAULTS: &str = include_str!("salt_settings.txt");
 
-#[derive(Debug)]
-pub(super) struct Opts(Arc<Globals>);
+/// On a master, Salt fits the config to the minion for templates, and not for the functions they call.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reader {
+    Template,
+    Function,
+}
 
-pub(super) fn of(globals: &Arc<Globals>) -> Value {
-    Value::from_object(Opts(globals.clone()))
+pub(super) struct Opts {
+    globals: Arc<Globals>,
+    reader: Reader,
 }
 
 impl Opts {
+    pub(super) fn of(globals: &Arc<Globals>, reader: Reader) -> Value {
+        Value::from_object(Self {
+            globals: globals.clone(),
+            reader,
+        })
+    }
+
+    pub(super) fn get(&self, key: &Value) -> Result<Option<Value>> {
+        let session = &self.globals.session;
+        let Some(name) = key.as_str() else {
+            return Ok(None);
+        };
+        let is_masters = self.reader == Reader::Function && session.order.runners.is_some();
+        let own = || session.settings.config.value(name).cloned();
+        let setting = match name {
+            "grains" if self.reader == Reader::Function => {
+                return Ok(Some(self.globals.grains_of_functions().clone()));
+            }
+            "grains" => return Ok(Some(self.globals.grains.clone())),
+            "id" if is_masters => Some(session.settings.master_id().map_err(problem)?.into()),
+            "saltenv" | "pillarenv" if is_masters => Some(own().into()),
+            "minion_id" if self.reader == Reader::Function => own(),
+            _ => self.setting(name),
+        };
+        // To call it missing would silently give the template's own default.
+        if setting.is_none()
+            && (name.starts_with("__")
+                || WITH_DEFAULTS.split_whitespace().any(|known| known == name))
+        {
+            return Err(problem(format!(
+                "salt-rs does not know Salt's default for opts['{name}']; set it in the config"
+            )));
+        }
+        Ok(setting.map(|setting| values::frozen(values::from_data(&setting))))
+    }
+
     fn setting(&self, name: &str) -> Option<model::Value> {
-        let session = &self.0.session;
-        let (config, roots) = (&session.settings.config, &session.settings.roots);
+        let session = &self.globals.session;
+        let config = &session.settings.config;
+        let roots = &session.settings.roots;
         let text = |path: &std::path::Path| model::Value::from(path.to_string_lossy().into_owned());
         let folders = |name: &str| {
             model::Value::from_iter(roots.folders(name).iter().map(|folder| text(folder)))
@@ -51,22 +93,15 @@ impl Opts {
     }
 }
 
-impl Object for Opts {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        match key.as_str()? {
-            "grains" => Some(self.0.grains.clone()),
-            name => match self.setting(name) {
-                Some(setting) => Some(values::frozen(values::from_data(&setting))),
-                // To call it missing would silently give the template's own default.
-                None if name.starts_with("__") || WITH_DEFAULTS.split_whitespace().any(|known| known == name) => {
-                    Some(problem(format!("salt-rs does not know Salt's default for opts['{name}']; set it in the config")).into())
-                }
-                None => None,
-            },
-        }
+impl std::fmt::Debug for Opts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("opts")
     }
+}
 
-    fn enumerate(self: &Arc<Self>) -> minijinja::value::Enumerator {
-        minijinja::value::Enumerator::NonEnumerable
+/// A map of unknown length.
+impl Object for Opts {
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::NonEnumerable
     }
 }

@@ -8,7 +8,7 @@ use super::values::{room_for, tuple};
 use super::{Result, problem};
 
 /// Compiling one takes about as long as this many steps.
-const FUEL: u64 = 200;
+const STEPS: u64 = 200;
 
 pub(super) const FILTERS: &[Builtin] = &[
     ("regex_search", "txt rgx ignorecase multiline", |call| {
@@ -20,16 +20,15 @@ pub(super) const FILTERS: &[Builtin] = &[
     ("regex_replace", "txt rgx val ignorecase multiline", replace),
 ];
 
-fn compile(call: &Call<'_, '_, '_>) -> Result<Search> {
-    call.state.consume_fuel(FUEL)?;
-    call.globals()?.session.time_left().map_err(problem)?;
+fn compile(call: &Call<'_>) -> Result<Search> {
+    call.state.spend(STEPS)?;
     let flags = [("ignorecase", "(?i)"), ("multiline", "(?m)")]
         .map(|(name, flag)| if call.flag(name) { flag } else { "" });
     Search::new(&(flags.concat() + call.str("rgx")?)).map_err(problem)
 }
 
 /// The groups of the first match, or the match itself if the regex has none.
-pub(super) fn groups(call: &Call<'_, '_, '_>, is_anchored: bool) -> Result<Value> {
+pub(super) fn groups(call: &Call<'_>, is_anchored: bool) -> Result<Value> {
     let (text, regex) = (call.str("txt")?, compile(call)?);
     let found = regex.matches(text).next().transpose().map_err(problem)?;
     let found = found
@@ -44,7 +43,7 @@ pub(super) fn groups(call: &Call<'_, '_, '_>, is_anchored: bool) -> Result<Value
     Ok(found.map(texts).into())
 }
 
-fn replace(call: &Call<'_, '_, '_>) -> Result<Value> {
+fn replace(call: &Call<'_>) -> Result<Value> {
     let (text, template, regex) = (call.str("txt")?, call.str("val")?, compile(call)?);
     let (mut out, mut copied) = (String::new(), 0);
     for groups in regex.matches(text) {

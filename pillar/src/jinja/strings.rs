@@ -5,9 +5,7 @@ use salt_rs_model::python;
 
 use super::call::{Builtin, Call};
 use super::values::{self, list, room_for, tuple};
-use super::{Result, operators, problem};
-
-type Args<'a, 's, 'e> = Call<'a, 's, 'e>;
+use super::{Result, interpolation, problem, unsupported};
 
 pub(super) const METHODS: &[Builtin] = &[
     ("lower", "s", |call| {
@@ -112,7 +110,7 @@ pub(super) const METHODS: &[Builtin] = &[
             .ok_or_else(|| problem("substring not found"))
     }),
     ("format", "__s *", |call| {
-        operators::format(call.str("__s")?, call)
+        interpolation::format(call.str("__s")?, call)
     }),
     ("zfill", "s width", |call| {
         let (text, zeros) = (call.str("s")?, "0".repeat(lacking(call)?));
@@ -126,9 +124,7 @@ pub(super) const METHODS: &[Builtin] = &[
     ("center", "s width fillchar", |call| {
         pad(call, |lacking, width| lacking / 2 + (lacking & width & 1))
     }),
-    ("isdigit", "s", |call| all(call, char::is_numeric)),
-    ("isdecimal", "s", |call| all(call, char::is_numeric)),
-    ("isnumeric", "s", |call| all(call, char::is_numeric)),
+    ("isdigit isdecimal isnumeric", "s", are_digits),
     ("isalpha", "s", |call| all(call, char::is_alphabetic)),
     ("isalnum", "s", |call| all(call, char::is_alphanumeric)),
     ("isspace", "s", |call| all(call, python::is_space)),
@@ -148,12 +144,17 @@ pub(super) fn has_case(text: &str, is_of_case: fn(char) -> bool) -> Value {
     (text.contains(is_cased) && text.chars().filter(|c| is_cased(*c)).all(is_of_case)).into()
 }
 
+/// A first letter whose capital is two, such as `ß`, gives one capital.
 pub(super) fn capitalized(text: &str) -> String {
+    with_capital(&with_capital(text))
+}
+
+pub(super) fn with_capital(text: &str) -> String {
     let (first, rest) = text.split_at(text.ceil_char_boundary(1));
     first.to_uppercase() + &rest.to_lowercase()
 }
 
-pub(super) fn stripped<'a>(call: &'a Args<'_, '_, '_>) -> Result<impl Fn(char) -> bool + 'a> {
+pub(super) fn stripped<'a>(call: &'a Call<'_>) -> Result<impl Fn(char) -> bool + 'a> {
     let chars = call.optional_str("chars")?;
     Ok(move |c| chars.map_or_else(|| python::is_space(c), |chars| chars.contains(c)))
 }
@@ -180,7 +181,7 @@ pub(super) fn join(parts: impl Iterator<Item = Result<String>>, separator: &str)
     Ok(joined.into())
 }
 
-fn split(call: &Args<'_, '_, '_>, is_from_end: bool) -> Result<Value> {
+fn split(call: &Call<'_>, is_from_end: bool) -> Result<Value> {
     let most = (call
         .int("maxsplit")?
         .and_then(|most| usize::try_from(most).ok()))
@@ -216,36 +217,37 @@ fn split(call: &Args<'_, '_, '_>, is_from_end: bool) -> Result<Value> {
     values::count(parts.len()).and_then(|()| list(parts))
 }
 
-fn has_end(call: &Args<'_, '_, '_>, has: fn(&str, &str) -> bool) -> Result<Value> {
+fn has_end(call: &Call<'_>, has: fn(&str, &str) -> bool) -> Result<Value> {
     let text = call.str("s")?;
-    match call.value("part")?.is_tuple() {
-        true => Ok(call
-            .items("part")?
-            .iter()
-            .filter_map(Value::as_str)
-            .any(|part| has(text, part))
-            .into()),
+    match values::is_tuple(call.value("part")?) {
+        true => {
+            for part in call.items("part")? {
+                let part =
+                    values::as_text(&part).ok_or_else(|| problem("expected a tuple of text"))?;
+                if has(text, part) {
+                    return Ok(true.into());
+                }
+            }
+            Ok(false.into())
+        }
         false => Ok(has(text, call.str("part")?).into()),
     }
 }
 
 /// In characters.
-fn position(
-    call: &Args<'_, '_, '_>,
-    find: fn(&str, &str) -> Option<usize>,
-) -> Result<Option<usize>> {
+fn position(call: &Call<'_>, find: fn(&str, &str) -> Option<usize>) -> Result<Option<usize>> {
     let text = call.str("s")?;
     Ok(find(text, call.str("part")?).map(|offset| text[..offset].chars().count()))
 }
 
-fn lacking(call: &Args<'_, '_, '_>) -> Result<usize> {
+fn lacking(call: &Call<'_>) -> Result<usize> {
     let width = call.int("width")?.unwrap_or(0).try_into().unwrap_or(0);
     room_for(width)?;
     Ok(width.saturating_sub(call.str("s")?.chars().count()))
 }
 
 /// `on_left` is given how many characters are lacking, and the width.
-fn pad(call: &Args<'_, '_, '_>, on_left: fn(usize, usize) -> usize) -> Result<Value> {
+fn pad(call: &Call<'_>, on_left: fn(usize, usize) -> usize) -> Result<Value> {
     let (text, lacking) = (call.str("s")?, lacking(call)?);
     let fill = call.optional_str("fillchar")?.unwrap_or(" ");
     if fill.chars().count() != 1 {
@@ -255,7 +257,17 @@ fn pad(call: &Args<'_, '_, '_>, on_left: fn(usize, usize) -> usize) -> Result<Va
     Ok((fill.repeat(left) + text + &fill.repeat(lacking - left)).into())
 }
 
-fn all(call: &Args<'_, '_, '_>, holds: fn(char) -> bool) -> Result<Value> {
+fn are_digits(call: &Call<'_>) -> Result<Value> {
+    match all(call, char::is_numeric)? {
+        // Python sorts the others into three kinds, by tables that Rust lacks.
+        are if are.is_true() && !call.str("s")?.is_ascii() => {
+            Err(unsupported("digits outside ASCII"))
+        }
+        are => Ok(are),
+    }
+}
+
+fn all(call: &Call<'_>, holds: fn(char) -> bool) -> Result<Value> {
     call.str("s")
         .map(|text| (!text.is_empty() && text.chars().all(holds)).into())
 }

@@ -52,6 +52,7 @@ fn what_would_never_end_stops_at_a_limit() {
             "{{% set n = namespace(v={start}) %}}{{% for _ in range(99) %}}{{% set n.v = {step} %}}{{% endfor %}}a: {{{{ n.v }}}}"
         )
     };
+    let nested = |step: &str| doubled("1", step).replace("range(99)", "range(99999)");
     let laughs = (1..40).fold("a0: &a0 [x]\n".to_owned(), |text, n| {
         text + &format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)
     });
@@ -71,6 +72,24 @@ fn what_would_never_end_stops_at_a_limit() {
         "a: {{ 'x' | indent(99999999999, true) }}",
         "a: {{ [1] | batch(99999999999, 0) | list }}",
         "a: {{ 9 ** 99999999 }}",
+        "a: {{ '{:.70000e}'.format(1.5) }}",
+        "{% for a in [1] recursive %}{{ loop([1]) }}{% endfor %}",
+        "{% macro m(a=m()) %}{% endmacro %}{{ m() }}",
+        "{% macro m() %}{% for a in [1] if m() %}{% endfor %}{% endmacro %}{{ m() }}",
+        "{% macro m() %}{% call m() %}{{ caller }}{% endcall %}{{ caller }}{% endmacro %}{{ m() }}",
+        "{% macro m() %}{{ dict(a=[{1: 1 | d(m())}]) }}{% endmacro %}{{ m() }}",
+        "{% import_yaml 'all.sls' as again with context %}",
+        &format!(
+            "{}{}",
+            "{% with %}".repeat(9999),
+            "{% endwith %}".repeat(9999)
+        ),
+        &nested("[n.v]"),
+        &nested("(n.v,)"),
+        &nested("n.v | select"),
+        &nested("n.v | items"),
+        &nested("{n.v: 1}.items() | first"),
+        &nested("[none] | map('d', loop, true)"),
         &doubled("'x'", "n.v ~ n.v"),
         &doubled("[1]", "n.v + n.v"),
         &doubled("[1]", "[n.v, n.v]"),
@@ -205,6 +224,26 @@ fn files_may_be_utf_16_and_other_encodings_are_an_error() {
     master
         .pillar_of_web1()
         .fails(1, "data.yaml: it is not valid UTF-8");
+}
+
+#[test]
+fn a_command_may_print_utf_16_and_other_encodings_are_an_error() {
+    for source in ["cmd_json", "cmd_yaml"] {
+        let master = Master::with_web1("");
+        let output = master.path("output");
+        master.set(&format!(
+            "ext_pillar: [{source}: /bin/cat {}]",
+            output.display()
+        ));
+        let marked = "\u{feff}{\"é\": \"ü\"}\r\n";
+        let utf_16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
+        for bytes in [marked.as_bytes(), &utf_16] {
+            master.write("output", bytes);
+            assert_eq!(master.pillar_of_web1().json(), json!({"é": "ü"}));
+        }
+        master.write("output", b"{\"a\": \"caf\xe9\"}");
+        master.pillar_of_web1().fails(1, "not valid UTF-8");
+    }
 }
 
 #[test]

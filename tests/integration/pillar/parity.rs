@@ -10,6 +10,7 @@ use crate::support::{Master, Python, Run, repo_path};
 #[derive(Clone, Copy, PartialEq)]
 enum Expected {
     Same,
+    SameAs3008,
     BothFail,
     Refused,
 }
@@ -63,7 +64,10 @@ fn compare(cases: &[Case], mode: &str, names: &[String]) {
             let is_refused =
                 ours.status == Some(1) && ours.stdout.is_empty() && ours.stderr.contains(".sls");
             let agrees = match expected {
-                Expected::Same => ours.status == Some(0) && ours.stdout.trim_end() == theirs,
+                Expected::SameAs3008 if python != Python::Salt3008 => continue,
+                Expected::Same | Expected::SameAs3008 => {
+                    ours.status == Some(0) && ours.stdout.trim_end() == theirs
+                }
                 Expected::BothFail => is_refused && theirs == "null",
                 Expected::Refused => is_refused && ours.stderr.contains("line 1"),
             };
@@ -119,6 +123,8 @@ fn trees(save: fn(&str) -> String) -> (Vec<Case>, Vec<Master>) {
         }
         let expected = if name.starts_with("x ") {
             Expected::BothFail
+        } else if name.starts_with("3008: ") {
+            Expected::SameAs3008
         } else {
             Expected::Same
         };

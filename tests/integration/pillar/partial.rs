@@ -81,3 +81,14 @@ fn a_message_that_gpg_cannot_read_spares_the_rest_of_its_file() {
         &format!("'key': '{message}', 'minion_blackout': True"),
     );
 }
+
+#[test]
+fn a_guard_outside_the_tags_of_a_failed_file_holds() {
+    for text in [
+        format!("lost: 1\n{GUARD}\nkey: {{{{ salt['vault.read']('a') }}}}"),
+        "include: [guard]\nkey: {{ salt['vault.read']('a') }}".into(),
+    ] {
+        let master = with_files("", &[("top", "base: {'*': [own]}"), ("own", &text)]);
+        assert_sent(&master, "'minion_blackout': True");
+    }
+}

@@ -1,0 +1,154 @@
+//! From text to tokens. minijinja finds them, and the text of each is read here as Python reads it.
+
+use std::iter::Peekable;
+use std::str::Chars;
+
+use minijinja::Value;
+use minijinja::machinery::{self, tokenize};
+use salt_rs_model::python;
+
+use crate::jinja::{Error, Result, Syntax, problem, unsupported, values};
+
+pub(super) enum Token<'a> {
+    /// What lies between tags.
+    Text(&'a str),
+    Name(&'a str),
+    /// An operator, a bracket or a delimiter.
+    Symbol(&'a str),
+    String(String),
+    Number(Value),
+    End,
+}
+
+/// Each token with its line. The last is [`Token::End`].
+pub(super) fn read(source: &str, syntax: Syntax) -> Result<Vec<(Token<'_>, usize)>> {
+    use machinery::Token as Found;
+    let mut tokens = Vec::new();
+    let mut line = 1;
+    let mut counted = 0;
+    for found in tokenize(&masked(source), false, syntax.config()) {
+        let (found, span) = found.map_err(|error| {
+            let line = error.line().unwrap_or(line);
+            Error::from(error).on_line(line)
+        })?;
+        let start = span.start_offset as usize;
+        line += source
+            .get(counted..start)
+            .map_or(0, |passed| passed.matches('\n').count());
+        counted = start;
+        let text = source
+            .get(start..span.end_offset as usize)
+            .unwrap_or_default();
+        let on_line = |error: Error| error.on_line(line);
+        let token = match found {
+            Found::TemplateData(_) if lost_first_newline(source, start) => {
+                Token::Text(&source[start - 1..start + text.len()])
+            }
+            Found::TemplateData(_) => Token::Text(text),
+            Found::Ident(_) => Token::Name(text),
+            Found::Str(_) | Found::String(_) => {
+                Token::String(unescaped(&text[1..text.len() - 1]).map_err(on_line)?)
+            }
+            Found::Int(1..) if text.starts_with('0') && text.parse::<u64>().is_ok() => {
+                return Err(on_line(problem(
+                    "syntax error: a number cannot start with 0",
+                )));
+            }
+            Found::Int(number) => Token::Number(values::integer(number.into())),
+            Found::Int128(number) => {
+                let number = i128::try_from(*number).map_err(|_| on_line(values::too_large()))?;
+                Token::Number(values::integer(number))
+            }
+            Found::Float(number) => Token::Number(number.into()),
+            Found::VariableStart => Token::Symbol("{{"),
+            Found::VariableEnd => Token::Symbol("}}"),
+            Found::BlockStart => Token::Symbol("{%"),
+            Found::BlockEnd => Token::Symbol("%}"),
+            _ => Token::Symbol(text),
+        };
+        tokens.push((token, line));
+    }
+    tokens.push((Token::End, line));
+    Ok(tokens)
+}
+
+/// Whether the text at `start` is a raw block's, to which minijinja applied `trim_blocks`. Jinja does not.
+fn lost_first_newline(source: &str, start: usize) -> bool {
+    let Some((before, after)) = source.split_at_checked(start) else {
+        return false;
+    };
+    let opening = before
+        .strip_suffix("%}\n")
+        .and_then(|tag| tag.trim_end_matches(python::is_space).strip_suffix("raw"))
+        .map(|tag| tag.trim_end_matches(python::is_space));
+    // A closing tag that strips white space takes the newline in Jinja too.
+    let closes_at_once = (after
+        .trim_start_matches(python::is_space)
+        .strip_prefix("{%-"))
+    .is_some_and(|tag| {
+        tag.trim_start_matches(python::is_space)
+            .starts_with("endraw")
+    });
+    opening.is_some_and(|tag| tag.trim_end_matches(['-', '+']).ends_with("{%")) && !closes_at_once
+}
+
+/// `source` with the same offsets, but only the white space and escapes that minijinja knows.
+fn masked(source: &str) -> String {
+    let mut masked = String::with_capacity(source.len());
+    for c in source.chars() {
+        if !c.is_ascii_whitespace() && python::is_space(c) {
+            masked.extend(std::iter::repeat_n(' ', c.len_utf8()));
+        } else if c.is_ascii_alphanumeric() && masked.ends_with('\\') {
+            masked.push('n');
+        } else {
+            masked.push(c);
+        }
+    }
+    masked
+}
+
+fn unescaped(literal: &str) -> Result<String> {
+    let mut text = String::new();
+    let mut chars = literal.chars().peekable();
+    while let Some(c) = chars.next() {
+        if c != '\\' {
+            text.push(c);
+        } else if chars.peek().is_some_and(|c| c.is_digit(8)) {
+            text.push(coded(&mut chars, 8, 1, 3)?);
+        } else {
+            match chars.next().unwrap_or(c) {
+                '\n' => {}
+                'a' => text.push('\x07'),
+                'b' => text.push('\x08'),
+                'f' => text.push('\x0c'),
+                'n' => text.push('\n'),
+                'r' => text.push('\r'),
+                't' => text.push('\t'),
+                'v' => text.push('\x0b'),
+                'x' => text.push(coded(&mut chars, 16, 2, 2)?),
+                'u' => text.push(coded(&mut chars, 16, 4, 4)?),
+                'U' => text.push(coded(&mut chars, 16, 8, 8)?),
+                'N' => return Err(unsupported(r"\N{…}; write the character itself")),
+                own @ ('\\' | '\'' | '"') => text.push(own),
+                other if other.is_ascii() => text.extend([c, other]),
+                _ => {
+                    return Err(unsupported(
+                        "a lone backslash before a character outside ASCII; double it",
+                    ));
+                }
+            }
+        }
+    }
+    Ok(text)
+}
+
+/// The character whose number is written next.
+fn coded(chars: &mut Peekable<Chars<'_>>, radix: u32, fewest: usize, most: usize) -> Result<char> {
+    let digits =
+        String::from_iter(std::iter::from_fn(|| chars.next_if(|c| c.is_digit(radix))).take(most));
+    let code = u32::from_str_radix(&digits, radix)
+        .ok()
+        .filter(|_| digits.len() >= fewest);
+    code.and_then(char::from_u32)
+        .ok_or_else(|| problem("an escape in a string names no character"))
+}

@@ -1,0 +1,118 @@
+//! Running a parsed template.
+
+mod expressions;
+pub(super) mod loops;
+pub(super) mod macros;
+pub(super) mod scope;
+mod statements;
+pub(super) mod templates;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use minijinja::Value;
+use parking_lot::Mutex;
+use scope::{Scope, Variables};
+use templates::{Module, Template};
+
+use super::{Globals, Result, Syntax, problem};
+use crate::render::File;
+
+/// A tag or an operator costs one step, and so do 64 bytes.
+const MAX_STEPS: u64 = 10_000_000;
+/// Reading the clock costs more than a step does.
+const STEPS_BETWEEN_CLOCKS: u64 = 64;
+/// Tags, operators and calls that are under way at once. The stack has room for this many.
+const MAX_DEPTH: usize = 6000;
+/// A scope that is kept to the end holds memory until then.
+const STEPS_TO_KEEP: u64 = 20;
+
+/// The rendering of one SLS or top file, with all that it imports.
+pub(super) struct State {
+    pub(super) globals: Arc<Globals>,
+    /// The file's name under its root.
+    pub(super) name: String,
+    environment: String,
+    syntax: Syntax,
+    /// What a template that has no context sees. Salt changes `tpldir` here at each load.
+    variables: Mutex<Variables>,
+    /// As in Jinja, both go by the name as it was written.
+    templates: Mutex<HashMap<String, Arc<Template>>>,
+    modules: Mutex<HashMap<String, Arc<Module>>>,
+    /// Macros and scopes refer to each other, so these are emptied at the end.
+    kept: Mutex<Vec<Arc<Scope>>>,
+    steps: AtomicU64,
+    depth: AtomicUsize,
+}
+
+impl State {
+    pub(super) fn render(
+        globals: &Arc<Globals>,
+        file: &File,
+        template: &Template,
+        syntax: Syntax,
+        variables: Variables,
+    ) -> Result<String> {
+        let state = Arc::new(Self {
+            globals: globals.clone(),
+            name: file.name.clone(),
+            environment: file.environment.clone(),
+            syntax,
+            variables: variables.clone().into(),
+            templates: Mutex::default(),
+            modules: Mutex::default(),
+            kept: Mutex::default(),
+            steps: AtomicU64::new(0),
+            depth: AtomicUsize::new(0),
+        });
+        let module = state.run_template(template, variables);
+        let kept = std::mem::take(&mut *state.kept.lock());
+        kept.iter().for_each(|scope| scope.end());
+        Ok(module?.output)
+    }
+
+    pub(super) fn spend(&self, steps: u64) -> Result<()> {
+        let before = self.steps.fetch_add(steps, Ordering::Relaxed);
+        let after = before + steps;
+        if after > MAX_STEPS {
+            return Err(problem(format!(
+                "the template is past the limit of {MAX_STEPS} steps"
+            )));
+        }
+        if before / STEPS_BETWEEN_CLOCKS != after / STEPS_BETWEEN_CLOCKS {
+            self.globals.session.time_left().map_err(problem)?;
+        }
+        Ok(())
+    }
+
+    /// Counts the making of `value`, and passes it on.
+    pub(super) fn spend_on(&self, value: Value) -> Result<Value> {
+        let size = match value.as_bytes() {
+            Some(bytes) => bytes.len() / 64,
+            None => value.len().unwrap_or(0),
+        };
+        self.spend(size as u64).map(|()| value)
+    }
+
+    /// Takes a step, one level further down the stack.
+    fn descend<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.spend(1)?;
+        let outcome = match self.depth.fetch_add(1, Ordering::Relaxed) {
+            ..MAX_DEPTH => work(),
+            _ => Err(problem(format!(
+                "macros, imports and operators nest deeper than the limit of {MAX_DEPTH}"
+            ))),
+        };
+        self.depth.fetch_sub(1, Ordering::Relaxed);
+        outcome
+    }
+
+    /// Lets `scope` live until the file is rendered.
+    pub(super) fn keep(&self, scope: Scope) -> Result<Arc<Scope>> {
+        self.spend(STEPS_TO_KEEP)?;
+        let scope = Arc::new(scope);
+        self.kept.lock().push(scope.clone());
+        Ok(scope)
+    }
+}

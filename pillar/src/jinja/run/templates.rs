@@ -1,0 +1,195 @@
+//! One template using another.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use minijinja::Value;
+
+use super::State;
+use super::scope::{Scope, Variables};
+use crate::jinja::call::{self, Arguments};
+use crate::jinja::parse::tree::{Binding, Block, Source};
+use crate::jinja::{Error, Result, Syntax, filters, parse, problem, values};
+use crate::render::File;
+
+pub(crate) struct Template {
+    path: Arc<Path>,
+    pub(crate) body: Arc<Block>,
+}
+
+impl Template {
+    pub(crate) fn parse(file: &File, source: &str, syntax: Syntax) -> Result<Self> {
+        let body = parse::parse(source, syntax).map_err(|error| error.in_file(&file.path))?;
+        Ok(Self {
+            path: file.path.as_path().into(),
+            body,
+        })
+    }
+}
+
+/// A template that has been run.
+pub(crate) struct Module {
+    pub(crate) output: String,
+    scope: Arc<Scope>,
+}
+
+values::opaque!(Module);
+
+impl Module {
+    pub(crate) fn export(&self, name: &str) -> Result<Option<Value>> {
+        match name.starts_with('_') || self.scope.was_imported(name) {
+            true => Ok(None),
+            false => self.scope.own(name),
+        }
+    }
+}
+
+/// The variables that tell a template where it is.
+pub(crate) fn whereabouts(name: &str) -> Variables {
+    let folder = name.rsplit_once('/').map(|(folder, _)| folder);
+    Variables::from([
+        ("tplfile".into(), name.into()),
+        ("tpldir".into(), folder.unwrap_or(".").into()),
+        (
+            "tpldot".into(),
+            folder.unwrap_or_default().replace('/', ".").into(),
+        ),
+    ])
+}
+
+/// A name that climbs out of the root keeps its `..`, and so is never found.
+fn normalised(name: &str) -> String {
+    let mut parts = Vec::new();
+    for part in name.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        if part != ".." || parts.pop_if(|last| *last != "..").is_none() {
+            parts.push(part);
+        }
+    }
+    parts.join("/")
+}
+
+impl State {
+    pub(super) fn run_template(
+        self: &Arc<Self>,
+        template: &Template,
+        context: Variables,
+    ) -> Result<Module> {
+        let run = || {
+            self.spend(context.len() as u64)?;
+            let context = self.keep(Scope::alone(context))?;
+            let scope = self.keep(Scope::of_file(context, &template.body, &template.path))?;
+            let mut output = String::new();
+            self.run(&template.body.statements, &scope, &mut output)?;
+            Ok(Module { output, scope })
+        };
+        run().map_err(|error: Error| error.in_file(&template.path))
+    }
+
+    pub(super) fn include(
+        self: &Arc<Self>,
+        source: &Source,
+        ignores_missing: bool,
+        scope: &Arc<Scope>,
+        out: &mut String,
+    ) -> Result<()> {
+        let given = self.required(&source.name, scope)?;
+        let names = match given.as_str() {
+            Some(_) => vec![given.clone()],
+            None => values::items(&given)?,
+        };
+        for name in &names {
+            if let Some(module) = self.module(name, source.has_context, scope)? {
+                return self.write(out, &module.output);
+            }
+        }
+        match ignores_missing {
+            true => Ok(()),
+            false => Err(not_found(&names)),
+        }
+    }
+
+    pub(super) fn import(
+        self: &Arc<Self>,
+        source: &Source,
+        binding: &Binding,
+        scope: &Arc<Scope>,
+    ) -> Result<()> {
+        let name = self.required(&source.name, scope)?;
+        let module = self
+            .module(&name, source.has_context, scope)?
+            .ok_or_else(|| not_found(&[name]))?;
+        match binding {
+            Binding::Module(name) => scope.import(name, Value::from_dyn_object(module)),
+            Binding::Exports(exports) => {
+                for (export, alias) in exports {
+                    scope.import(alias, module.export(export)?.unwrap_or(Value::UNDEFINED));
+                }
+            }
+            Binding::Loaded(name, filter) => {
+                let output = Arguments::default().after(module.output.as_str().into());
+                scope.set(name, call::invoke(filters::named(filter)?, self, output)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Without context a template runs once, and everyone who imports it shares its values.
+    fn module(
+        self: &Arc<Self>,
+        name: &Value,
+        has_context: bool,
+        scope: &Scope,
+    ) -> Result<Option<Arc<Module>>> {
+        let name = name
+            .as_str()
+            .ok_or_else(|| problem("a template's name must be text"))?;
+        let Some(template) = self.template(name)? else {
+            return Ok(None);
+        };
+        if has_context {
+            return Ok(Some(self.run_template(&template, scope.visible())?.into()));
+        }
+        if let Some(module) = self.modules.lock().get(name) {
+            return Ok(Some(module.clone()));
+        }
+        let context = self.variables.lock().clone();
+        let module = Arc::new(self.run_template(&template, context)?);
+        self.modules.lock().insert(name.into(), module.clone());
+        Ok(Some(module))
+    }
+
+    fn template(&self, name: &str) -> Result<Option<Arc<Template>>> {
+        if let Some(template) = self.templates.lock().get(name) {
+            return Ok(Some(template.clone()));
+        }
+        let template = self
+            .globals
+            .template(&self.environment, &self.locate(name), self.syntax)?;
+        if let Some(template) = &template {
+            self.templates.lock().insert(name.into(), template.clone());
+        }
+        Ok(template)
+    }
+
+    /// Salt takes `./x` and `../x` from the folder of the last template that was loaded by its full
+    /// name, at first the SLS file. That need not be the file which has the tag.
+    fn locate(&self, name: &str) -> String {
+        let mut variables = self.variables.lock();
+        if !matches!(name.split('/').next(), Some("." | "..")) {
+            variables.extend(whereabouts(name));
+            return normalised(name);
+        }
+        let folder = variables
+            .get("tpldir")
+            .map(Value::to_string)
+            .unwrap_or_default();
+        variables.insert("tplfile".into(), name.into());
+        variables.insert("tpldot".into(), folder.replace('/', ".").into());
+        normalised(&format!("{folder}/{name}"))
+    }
+}
+
+fn not_found(names: &[Value]) -> Error {
+    let names = Vec::from_iter(names.iter().map(|name| format!("'{name}'")));
+    problem(format!("there is no template {}", names.join(" or ")))
+}

@@ -1,0 +1,157 @@
+//! `salt`: the execution functions that a template may call. None runs a command or reads a file.
+
+mod data;
+mod matching;
+mod presence;
+
+use std::fs::Metadata;
+use std::sync::Arc;
+
+use minijinja::Value;
+use salt_rs_model::{self as model, Map};
+use salt_rs_targeting::in_subnet;
+use tracing::{debug, error, info, warn};
+
+use super::call::{self, Builtin, Call};
+use super::values::{self, from_data, to_data};
+use super::{Globals, Result, formats, printing, problem, unsupported};
+
+macro_rules! log {
+    ($name:literal, $level:ident) => {
+        ($name, "message", |call| {
+            $level!("{}: {}", call.state.name, call.text("message")?);
+            Ok(true.into())
+        })
+    };
+}
+
+const FUNCTIONS: &[Builtin] = &[
+    log!("log.debug", debug),
+    log!("log.info", info),
+    log!("log.warning", warn),
+    log!("log.error", error),
+    log!("log.critical", error),
+    log!("log.exception", error),
+    ("network.ip_in_subnet", "ip_addr cidr", |call| {
+        let addresses = match call.value("ip_addr")? {
+            one if one.as_str().is_some() => vec![one.clone()],
+            many => values::items(many)?,
+        };
+        for address in addresses {
+            let is_within = in_subnet(&printing::text(&address)?, &call.text("cidr")?);
+            if is_within.ok_or_else(|| problem("it is not an IP address"))? {
+                return Ok(true.into());
+            }
+        }
+        Ok(false.into())
+    }),
+    ("file.file_exists", "path", |call| {
+        exists(call, Metadata::is_file)
+    }),
+    ("file.directory_exists", "path", |call| {
+        exists(call, Metadata::is_dir)
+    }),
+    ("hashutil.base64_b64encode", "instr", formats::encode),
+    ("hashutil.base64_b64decode", "instr", formats::decode),
+    ("hashutil.md5_digest", "instr", |call| {
+        formats::digest(call, "md5")
+    }),
+    ("hashutil.sha256_digest", "instr", |call| {
+        formats::digest(call, "sha256")
+    }),
+    ("hashutil.sha512_digest", "instr", |call| {
+        formats::digest(call, "sha512")
+    }),
+    ("saltutil.runner", "name arg kwarg *", runner),
+];
+
+/// `salt`, one of its modules, or a function: whatever has been named so far. Any name gives one, so
+/// that calling it fails by name.
+pub(super) struct Name {
+    globals: Arc<Globals>,
+    path: String,
+}
+
+values::opaque!(Name);
+
+impl Name {
+    pub(super) fn root(globals: &Arc<Globals>) -> Value {
+        Value::from_object(Self {
+            globals: globals.clone(),
+            path: String::new(),
+        })
+    }
+
+    fn joined(&self, part: &str) -> Self {
+        let separator = if self.path.is_empty() { "" } else { "." };
+        Self {
+            globals: self.globals.clone(),
+            path: [&self.path, separator, part].concat(),
+        }
+    }
+
+    pub(super) fn child(&self, part: &str) -> Value {
+        Value::from_object(self.joined(part))
+    }
+
+    /// Python's `in`, which finds functions and not modules.
+    pub(super) fn has(&self, name: &Value) -> Result<bool> {
+        match values::as_text(values::defined(name)?) {
+            Some(name) if self.path.is_empty() => {
+                Ok(name.contains('.') && self.joined(name).exists()?)
+            }
+            _ => Err(problem(
+                "only a name such as 'test.ping' can be looked for, and only in salt itself",
+            )),
+        }
+    }
+
+    /// Whether Salt would have it, even if salt-rs cannot call it.
+    pub(super) fn exists(&self) -> Result<bool> {
+        let config = &self.globals.session.settings.config;
+        Ok(self.path.is_empty() || presence::exists(&self.path, config)?)
+    }
+
+    pub(super) fn function(&self) -> Result<&'static Builtin> {
+        let path = &self.path;
+        if let Some(setting) = presence::disabled_by(path, &self.globals.session.settings.config)? {
+            return Err(problem(format!("salt['{path}'] is ruled out by {setting}")));
+        }
+        let tables = [FUNCTIONS, data::FUNCTIONS, matching::FUNCTIONS];
+        call::find(&tables, path).ok_or_else(|| unsupported(format!("salt['{path}'] in pillar")))
+    }
+}
+
+fn exists(call: &Call<'_>, is_wanted: fn(&Metadata) -> bool) -> Result<Value> {
+    let path = call.str("path")?;
+    if path.starts_with('~') {
+        return Err(unsupported("a path that starts with ~"));
+    }
+    match std::fs::metadata(path) {
+        Ok(metadata) => Ok(is_wanted(&metadata).into()),
+        Err(error) if salt_rs_roots::is_absence(&error) => Ok(false.into()),
+        Err(error) => Err(problem(format!(
+            "cannot tell whether the path exists: {error}"
+        ))),
+    }
+}
+
+fn runner(call: &Call<'_>) -> Result<Value> {
+    let session = &call.state.globals.session;
+    let runners = session
+        .order
+        .runners
+        .as_ref()
+        .ok_or_else(|| problem("saltutil.runner needs a master"))?;
+    session.time_left().map_err(problem)?;
+    let given = call.optional("kwarg").map(values::entries).transpose()?;
+    let mut keywords = Map::default();
+    for (name, value) in given.iter().flatten().chain(&call.keywords) {
+        keywords.insert(to_data(name)?, to_data(value)?);
+    }
+    let arguments = call
+        .optional("arg")
+        .map_or(Ok(model::Value::Null), to_data)?;
+    let result = runners.run(call.str("name")?, arguments.members(), &keywords);
+    result.map(|result| from_data(&result)).map_err(problem)
+}
