@@ -1,6 +1,7 @@
 //! Pillar, the mine and states.
 
 mod faults;
+mod generated;
 mod mine;
 mod parity;
 mod partial;
