@@ -71,14 +71,50 @@ impl DaemonFlags {
 }
 
 #[cfg(feature = "master")]
-mod master {
+pub(super) mod master {
     use std::num::NonZero;
     use std::path::PathBuf;
 
+    use clap::{Args, Command};
     use salt_rs_model::{Config, ConfigError, Value, args, json};
 
     use super::{fill, given, is_on, unparsed_keywords};
-    use crate::flags::{BatchSize, CommonFlags, JobFlags, KeyFlags, RunFlags, TargetFlags};
+    use crate::flags::{
+        BatchSize, CallFlags, CommonFlags, DaemonFlags, JobFlags, KeyFlags, OutputFlags, RunFlags,
+        TargetFlags,
+    };
+
+    /// The bad values among the settings that fill the flags of a master's commands.
+    pub(crate) fn problems_for_master(config: &Config) -> impl Iterator<Item = ConfigError> {
+        let problems = [
+            problem_for(config, OutputFlags::fill_from),
+            problem_for(config, DaemonFlags::fill_from),
+            problem_for(config, TargetFlags::fill_from),
+            problem_for(config, KeyFlags::fill_from),
+        ];
+        problems.into_iter().flatten()
+    }
+
+    /// The bad values among the settings that fill the flags of a minion's commands.
+    pub(crate) fn problems_for_minion(config: &Config) -> impl Iterator<Item = ConfigError> {
+        let problems = [
+            problem_for(config, OutputFlags::fill_from),
+            problem_for(config, DaemonFlags::fill_from),
+            problem_for(config, CallFlags::fill_from),
+        ];
+        problems.into_iter().flatten()
+    }
+
+    /// Fills the flags of a command line that has none.
+    fn problem_for<Flags: Args>(
+        config: &Config,
+        fill_from: fn(&mut Flags, &Config) -> Result<(), ConfigError>,
+    ) -> Option<ConfigError> {
+        let command = Flags::augment_args(Command::new("")).ignore_errors(true);
+        let mut flags = Flags::from_arg_matches(&command.get_matches_from([""]))
+            .expect("every flag is optional or has a default");
+        fill_from(&mut flags, config).err()
+    }
 
     impl CommonFlags {
         pub(crate) fn fill_timeout_from(&mut self, config: &Config) -> Result<(), ConfigError> {

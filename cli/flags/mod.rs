@@ -17,6 +17,7 @@ use clap::{Args, ValueHint};
 pub(crate) use minion::CallFlags;
 #[cfg(feature = "master")]
 pub(crate) use {
+    configured::master::{problems_for_master, problems_for_minion},
     job::{BatchSize, JobFlags},
     key::KeyFlags,
     target::TargetFlags,

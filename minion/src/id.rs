@@ -77,7 +77,7 @@ impl Id {
         let Some(file) = &self.file else {
             return Ok(None);
         };
-        let text = files::if_present(text::read(file))
+        let text = text::read_if_present(file)
             .map_err(files::naming(file))?
             .unwrap_or_default();
         let mut lines = text.lines().map(str::trim);

@@ -17,6 +17,7 @@
 //! ```
 
 mod caller;
+mod check;
 mod chores;
 mod daemon;
 mod error;
@@ -37,6 +38,7 @@ mod state;
 mod unsupported;
 
 pub use caller::{CallOptions, Caller};
+pub use check::problems_in;
 pub use daemon::Daemon;
 pub use error::MinionError;
 pub use functions::Reply;

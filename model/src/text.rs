@@ -21,9 +21,23 @@ fn malformed(encoding: &'static encoding_rs::Encoding) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, problem)
 }
 
-/// Reads the file at `path`, and [decodes](decode) it.
+/// Reads the file at `path`, and [decodes](decode) it. A NUL is an error, because UTF-16 with no
+/// mark before it decodes as UTF-8, to text that nobody meant.
 pub fn read(path: &Path) -> io::Result<String> {
-    Ok(decode(&std::fs::read(path)?)?.into_owned())
+    let text = decode(&std::fs::read(path)?)?.into_owned();
+    if text.contains('\0') {
+        let problem = "it has a NUL, as if part of it were UTF-16; save it as UTF-8";
+        return Err(io::Error::new(ErrorKind::InvalidData, problem));
+    }
+    Ok(text)
+}
+
+/// Like [`read`], or `None` if nothing is at `path`. A link that leads nowhere is an error.
+pub fn read_if_present(path: &Path) -> io::Result<Option<String>> {
+    match path.symlink_metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        _ => read(path).map(Some),
+    }
 }
 
 #[cfg(test)]

@@ -172,7 +172,7 @@ fn compile(session: &Arc<Session>) -> Tree {
     let strategy = session.settings.strategy;
     let mut files = Files::new(session);
     let top = top::read(&files);
-    let pillar = if session.settings.is_external_first {
+    let mut pillar = if session.settings.is_external_first {
         let pillar = external::add_to(Tree::of(overrides), session);
         files.show_pillar(pillar.to_map().unwrap_or_default());
         strategy.merge(pillar, sls::render_all(&files, top.matches(&files)))
@@ -180,6 +180,11 @@ fn compile(session: &Arc<Session>) -> Tree {
         let pillar = sls::render_all(&files, top.matches(&files));
         external::add_to(strategy.merge(pillar, Tree::of(overrides)), session)
     };
+    let settings = &session.settings;
+    let is_masterless = session.order.runners.is_none();
+    if !settings.in_config.is_empty() && settings.uses_config.unwrap_or(is_masterless) {
+        pillar = strategy.merge(Tree::of(&settings.in_config), pillar);
+    }
     strategy.merge(pillar, Tree::of(overrides))
 }
 

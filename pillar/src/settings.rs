@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use salt_rs_model::{Config, ConfigError, Unsupported};
+use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value};
 use salt_rs_roots::Roots;
 use salt_rs_settings::{Program, refused};
 use salt_rs_targeting::Parser;
@@ -31,6 +31,10 @@ pub(crate) struct Settings {
     pub(crate) strategy: Strategy,
     pub(crate) includes_override: bool,
 
+    /// The setting `pillar`, which every other source outranks.
+    pub(crate) in_config: Map,
+    /// `ssh_merge_pillar`: whether that is used. Salt's default is on for a minion, and off for a master.
+    pub(crate) uses_config: Option<bool>,
     pub(crate) external: Vec<Source>,
     pub(crate) is_external_first: bool,
     pub(crate) timeout: Duration,
@@ -71,6 +75,12 @@ impl Settings {
             strategy: Strategy::from_config(config)?,
             includes_override: flag("pillar_includes_override_sls", false)?,
 
+            in_config: match config.value("pillar") {
+                None | Some(Value::Null) => Map::default(),
+                Some(Value::Map(pillar)) => pillar.clone(),
+                Some(_) => return Err(config.error("pillar", "expected a map")),
+            },
+            uses_config: config.flag("ssh_merge_pillar")?,
             external: external::sources(config)?.0,
             is_external_first: flag("ext_pillar_first", false)?,
             timeout: Duration::from_secs_f64(

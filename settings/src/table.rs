@@ -28,9 +28,9 @@ pub(crate) const TABLE: &[Group] = &[
         state_output_diff state_output_exclude state_output_profile state_output_terse state_verbose"),
     obeyed(Pillar, "
         env_order exclude_ext_pillar ext_pillar ext_pillar_first gpg_keydir jinja_env jinja_lstrip_blocks
-        jinja_sls_env jinja_trim_blocks pillar_includes_override_sls pillar_merge_lists
+        jinja_sls_env jinja_trim_blocks pillar pillar_includes_override_sls pillar_merge_lists
         pillar_raise_on_missing pillar_roots pillar_safe_render_error pillarenv pillarenv_from_saltenv
-        renderer state_top"),
+        renderer ssh_merge_pillar state_top"),
     // The daemon, and who gets in.
     obeyed(Master, "
         allow_minion_key_revoke auth_events auto_accept autoreject_file autosign_file autosign_grains_dir
@@ -308,8 +308,7 @@ pub(crate) const TABLE: &[Group] = &[
         add_proxymodule_to_opts metaproxy proxy proxy_always_alive proxy_deep_merge_pillar_in_opts
         proxy_keep_alive proxy_keep_alive_interval proxy_merge_grains_in_module proxy_merge_pillar_in_opts
         proxy_merge_pillar_in_opts_strategy proxy_mines_pillar saltpip_allow_find_links
-        saltpip_disable_pip_version_check saltpip_no_deps saltpip_no_index saltpip_use_pythonpath
-        ssh_merge_pillar"),
+        saltpip_disable_pip_version_check saltpip_no_deps saltpip_no_index saltpip_use_pythonpath"),
 
     // Salt has a default for them, or its manual shows them, and nothing in that role acts on them.
     harmless(Both, "cluster_mode conf_file win_gitrepos win_repo yaml_utf8"),

@@ -148,6 +148,8 @@ fn a_refused_setting_counts_only_when_it_is_in_use() {
 fn check_names_whatever_would_stop_the_master_beside_the_rest() {
     for bad in [
         "autoreject_file: missing",
+        "batch: lots",
+        "batch_safe_size: abc",
         "cache: mysql",
         "ext_pillar: [nonsense]",
         "file_ignore_regex: ['(']",
@@ -156,6 +158,7 @@ fn check_names_whatever_would_stop_the_master_beside_the_rest() {
         "keys.cache_driver: mmap_key",
         "log_file: udp://loghost:514",
         "transport: ws",
+        "user: no-such-user",
     ] {
         let master = Master::new("peer: {'.*': [test.ping]}");
         let check = master.set(bad).ask("check").exits(1).never_says("hunter2");
@@ -192,6 +195,7 @@ fn check_names_a_schedule_or_beacons_in_pillar() {
         report["must stay Python minions"],
         json!({finding: ["python"]})
     );
+    (master.set("ignore_unsupported: [schedule]").ask("check")).exits(0);
 }
 
 #[test]
@@ -224,10 +228,23 @@ fn a_minions_settings_are_checked_and_logged() {
         names_in(listed(&check_minion(&minion), "unsupported settings")),
         ["enable_lspci", "pillar_mask_output"]
     );
-    minion.write("minion.d/test.conf", "mine_interval: often");
-    check_minion(&minion)
-        .exits(1)
-        .shows("mine_interval: expected a number");
+    for bad in [
+        "mine_interval: often",
+        "transport: ws",
+        "master_port: 99999",
+        "keysize: 5",
+        "signing_algorithm: X",
+        "retcode_passthrough: perhaps",
+        "user: no-such-user",
+        "ext_pillar: [{git: [a]}]\nfile_client: local",
+    ] {
+        minion.write("minion.d/test.conf", &format!("{bad}\ncache_jobs: False"));
+        let found = names_in(listed(
+            &check_minion(&minion).exits(1),
+            "unsupported settings",
+        ));
+        assert_eq!(found, [bad.split(':').next().unwrap()]);
+    }
 }
 
 #[test]

@@ -3,12 +3,13 @@
 use salt_rs_fleet::counted;
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_master::runners;
-use salt_rs_minion::{CallOptions, Caller};
-use salt_rs_model::Fields;
+use salt_rs_model::{Config, Fields};
 use salt_rs_settings::{Program, Review};
 
 use super::Context;
+use crate::commands::{process, user_files};
 use crate::exit::{Exit, Failure};
+use crate::flags;
 use crate::logging::Log;
 
 pub(super) async fn master(context: &Context<'_>, target: &str) -> Result<Exit, Failure> {
@@ -19,7 +20,16 @@ pub(super) async fn master(context: &Context<'_>, target: &str) -> Result<Exit, 
         ..
     } = *context;
     let own = runners::Context::new(config, open_cache, console, &|_, _| false, None);
-    let outcome = runners::check(&own, target, Log::problem_in(config)).await?;
+    let saltrc = user_files::saltrc()?;
+    let of_saltrc = Review::of(&saltrc, Program::Master)?;
+    (of_saltrc.unknown.iter()).for_each(|name| console.note(&name.to_string()));
+    let mut problems = Vec::from_iter(of_saltrc.unsupported().map(ToString::to_string));
+    let programs = ["salt-master", "salt", "salt-key", "salt-run"];
+    problems.extend(of_the_process(config, &programs));
+    let mut of_commands = config.clone();
+    of_commands.extend(saltrc.clone());
+    problems.extend(flags::problems_for_master(&of_commands).map(|error| error.to_string()));
+    let outcome = runners::check(&own, target, problems).await?;
     console.clear_progress();
     print(context, &outcome)
 }
@@ -28,16 +38,12 @@ pub(super) fn minion(context: &Context<'_>) -> Result<Exit, Failure> {
     let config = context.config;
     let review = Review::of(config, Program::Minion)?;
     let mut unsupported = Vec::from_iter(review.unsupported().map(ToString::to_string));
-    if config.text("file_client")?.as_deref() == Some("local") {
-        let of_pillar = Review::of(config, Program::Pillar)?;
-        unsupported.extend(of_pillar.unsupported().map(ToString::to_string));
-    }
-    unsupported.extend(Log::problem_in(config));
-    // A minion looks at its other values only once no setting stops it.
-    if review.stopping.problems().next().is_none()
-        && let Err(error) = Caller::new(config.clone(), CallOptions::default())
-    {
-        unsupported.push(error.to_string());
+    unsupported.extend(salt_rs_minion::problems_in(config));
+    unsupported.extend(of_the_process(config, &["salt-minion", "salt-call"]));
+    unsupported.extend(flags::problems_for_minion(config).map(|error| error.to_string()));
+    if !config.main_file().exists() {
+        let file = config.main_file().display();
+        context.console.note(&format!("there is no {file}"));
     }
     let status = match unsupported.is_empty() {
         true => Status::Success,
@@ -50,6 +56,16 @@ pub(super) fn minion(context: &Context<'_>) -> Result<Exit, Failure> {
         .with_some("unsupported settings", section(unsupported))
         .with_some("unknown settings", section(unknown));
     print(context, &Outcome::of(report, status)?)
+}
+
+/// What would stop any of Salt's `programs` before its own work begins.
+fn of_the_process(config: &Config, programs: &[&str]) -> Vec<String> {
+    let saltfile = |program: &&str| user_files::refuse_saltfile(program, config).err();
+    let failures = (programs.iter().filter_map(saltfile)).chain(process::check_user(config).err());
+    let mut problems = Vec::from_iter(failures.map(|failure| failure.message));
+    problems.extend(Log::problem_in(config));
+    problems.dedup();
+    problems
 }
 
 fn print(context: &Context<'_>, outcome: &Outcome) -> Result<Exit, Failure> {

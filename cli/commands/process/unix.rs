@@ -93,6 +93,17 @@ impl Account {
     }
 }
 
+/// Fails if the setting `user` names nobody.
+#[cfg(feature = "master")]
+pub(in crate::commands) fn check_user(config: &Config) -> Result<(), Failure> {
+    match config.text("user")? {
+        Some(name) if !matches!(User::from_name(&name), Ok(Some(_))) => {
+            Account::named(None, config).map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The daemon's user must be able to pass through these, whatever our umask.
 pub(super) fn create_public(folder: &Path) -> io::Result<()> {
     let mask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));

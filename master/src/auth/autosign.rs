@@ -188,7 +188,9 @@ struct IdPattern {
 impl IdPattern {
     fn new((line, text): (usize, &str)) -> Self {
         let compile = || Search::new(&format!(r"{text}\Z"));
-        let regex = if text.contains(['(', ')', '{', '|', '\\', '^', '$', '+']) {
+        let has_open_bracket = text.rfind('[') > text.rfind(']');
+        let regex = if has_open_bracket || text.contains(['(', ')', '{', '|', '\\', '^', '$', '+'])
+        {
             Some(compile())
         } else if text.contains(['.', '*', '?', '[']) {
             // `*.example.com` is a sound glob, though no regex.

@@ -86,7 +86,7 @@ impl Pair {
     /// Writes the public half if it is missing. One that belongs to another key is left alone.
     pub(super) fn complete(&self, key: &PublicKey) -> Result<(), FleetError> {
         let path = &self.public;
-        match files::if_present(text::read(path)).map_err(|error| unusable(path, error))? {
+        match text::read_if_present(path).map_err(|error| unusable(path, error))? {
             Some(text) if key.is_in(&text) => {}
             Some(_) => warn!(
                 "{} is not the public half of {}, and is not used",

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use futures_util::{StreamExt, stream};
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Blame, FleetError, Snapshot, Unknowns, counted};
-use salt_rs_model::{Config, Fields, Map, MinionId, Packed, Value};
+use salt_rs_model::{Config, Fields, Map, MinionId, Packed, Unsupported, Value};
 use salt_rs_pillar::{Compiler, PillarError};
 use salt_rs_settings::{InPillar, Program, Review, unsupported_in_pillar};
 use salt_rs_targeting::TargetKind;
@@ -39,18 +39,18 @@ struct Findings {
     needs_python: ByFinding,
 }
 
-/// Lists the settings that salt-rs does not support, `log_problem` among them, and the unknown ones.
+/// Lists the settings that salt-rs does not support, the caller's `other_problems` among them, and the unknown ones.
 /// Then it compiles the pillar of each minion that the compound `target` selects from its cached
 /// grains, and compares that with its cached pillar.
 pub async fn check(
     context: &Context<'_>,
     target: &str,
-    log_problem: Option<String>,
+    other_problems: Vec<String>,
 ) -> Result<Outcome, FleetError> {
     let mut review = Review::of(context.config, Program::Master)?;
     let invalid = invalid_settings(context.config, &mut review);
     let mut unsupported = Vec::from_iter(review.unsupported().map(ToString::to_string));
-    unsupported.extend(invalid.into_iter().chain(log_problem));
+    unsupported.extend(invalid.into_iter().chain(other_problems));
     let unknown = Vec::from_iter(review.unknown.iter().map(ToString::to_string));
 
     let findings = match compare_pillars(context, target).await {
@@ -132,6 +132,7 @@ async fn compare_pillars(context: &Context<'_>, target: &str) -> Result<Findings
         selected: ids.len(),
         ..Findings::default()
     };
+    let refused = Unsupported::new(context.config)?;
     let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let compile = |(id, snapshot): (&MinionId, Option<Snapshot>)| {
         let work = snapshot.map(|snapshot| {
@@ -152,7 +153,7 @@ async fn compare_pillars(context: &Context<'_>, target: &str) -> Result<Findings
             .buffered(threads);
         while let Some(result) = results.next().await {
             match result.map_err(|error| Blame::Operation.because(error))? {
-                (id, Some((ours, cached))) => findings.add(&id, ours, &cached),
+                (id, Some((ours, cached))) => findings.add(&id, ours, &cached, &refused),
                 (id, None) => note(&mut findings.not_compared, "no grains are cached", &id),
             }
         }
@@ -165,13 +166,22 @@ fn note(findings: &mut ByFinding, finding: impl Into<String>, id: &MinionId) {
 }
 
 impl Findings {
-    fn add(&mut self, id: &MinionId, ours: Result<Packed, PillarError>, cached: &Snapshot) {
+    fn add(
+        &mut self,
+        id: &MinionId,
+        ours: Result<Packed, PillarError>,
+        cached: &Snapshot,
+        refused: &Unsupported<'_>,
+    ) {
         if let Some(pillar) = ours.as_ref().ok().or(cached.pillar.as_ref()) {
             let findings = match cached.grains.view().get(OWN_GRAIN) {
                 Some(_) => &mut self.not_run,
                 None => &mut self.needs_python,
             };
             for InPillar { key, feature, .. } in unsupported_in_pillar(pillar.view()) {
+                if refused.is_ignored(key) {
+                    continue;
+                }
                 let line =
                     format!("the pillar has '{key}', and salt-rs does not support {feature}");
                 note(findings, line, id);

@@ -71,7 +71,9 @@ impl Extensions {
             Ok(programs) => programs,
             Err(error) => {
                 error!("cannot run the custom grains: {error}");
-                return before;
+                let mut kept = self.guards.recall_all();
+                kept.extend(before);
+                return kept;
             }
         };
         let input = &Value::from(core.clone());

@@ -190,7 +190,7 @@ fn command(call: &Call<'_>) -> Result<(Command, String), Failure> {
         "python_shell",
         has_shell_by_default || call.name == "cmd.shell",
     )? {
-        true if is_list => {
+        true if words.len() > 1 => {
             return Err(Arguments::invalid("cmd", "one line, to go through a shell"));
         }
         true => process::in_shell(&shell, &line),

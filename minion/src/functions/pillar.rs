@@ -43,14 +43,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The pillar as of the last refresh, or one top-level entry.",
         |call| {
             let pillar = call.source.pillar()?;
-            match call.args.nonempty_text("key")? {
-                Some(key) => reply(
-                    pillar
-                        .view()
-                        .get(&key)
-                        .unwrap_or(Packed::empty_map().view()),
-                ),
-                None => reply(pillar.view()),
+            let Some(wanted) = call.args.get("key").filter(|key| key.is_truthy()) else {
+                return reply(pillar.view());
+            };
+            let mut entries = pillar.view().as_map().into_iter().flatten();
+            match entries.find(|(key, _)| Value::from(*key) == *wanted) {
+                Some((_, value)) => reply(value),
+                None => reply(Packed::empty_map().view()),
             }
         },
     ),

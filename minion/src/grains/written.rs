@@ -81,7 +81,7 @@ impl Written {
 
     fn read_file(&self) -> Result<Map, String> {
         let (path, name) = (self.file(), self.file().display().to_string());
-        let text = files::if_present(text::read(&path))
+        let text = text::read_if_present(&path)
             .map_err(|error| format!("{name}: cannot read it: {error}"))?;
         match yaml::load(&text.unwrap_or_default()).map_err(|error| format!("{name}, {error}"))? {
             Value::Null => Ok(Map::default()),

@@ -1,8 +1,11 @@
 //! The guards that grain programs set, on disk, so that they hold if a program fails at a start.
 
+use std::collections::BTreeMap;
+use std::fs::DirEntry;
+use std::io;
 use std::path::PathBuf;
 
-use salt_rs_model::{Map, Pack, Value};
+use salt_rs_model::{Map, Pack, Value, files};
 use tracing::error;
 
 use super::{BLACKOUT, COMMAND_BLACKLIST, Guards, SavedGuards};
@@ -30,10 +33,31 @@ impl ProgramGuards {
             Ok(guards) => guards.into_iter().flat_map(|set| set.0).collect(),
             Err(error) => {
                 error!("nothing is permitted until the custom grain '{program}' works: {error}");
-                Map::default()
-                    .with(BLACKOUT, true)
-                    .with(COMMAND_BLACKLIST, Value::from_iter(["*"]))
+                forbid_everything()
             }
         }
     }
+
+    /// What [`recall`](Self::recall) gives for each program that has saved any.
+    pub(crate) fn recall_all(&self) -> BTreeMap<String, Map> {
+        let name =
+            |file: io::Result<DirEntry>| Ok(file?.file_name().to_string_lossy().into_owned());
+        let names: io::Result<Vec<String>> =
+            (self.0.read_dir()).and_then(|files| files.map(name).collect());
+        match files::if_present(names) {
+            Ok(names) => (names.into_iter().flatten())
+                .map(|name| (name.clone(), self.recall(&name)))
+                .collect(),
+            Err(error) => {
+                error!("nothing is permitted until the custom grains work: {error}");
+                BTreeMap::from([(String::new(), forbid_everything())])
+            }
+        }
+    }
+}
+
+fn forbid_everything() -> Map {
+    Map::default()
+        .with(BLACKOUT, true)
+        .with(COMMAND_BLACKLIST, Value::from_iter(["*"]))
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Fields, Pack, Packed};
+use salt_rs_model::{ConfigError, Fields, Pack, Packed};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::sign_in::{Attempt, Introduction, MinionIdentity, Outcome, Refusal};
-use salt_rs_wire::{Algorithms, PublicKey, Role, WireError};
+use salt_rs_wire::{PublicKey, Role, WireError};
 use tokio::time::timeout;
 
 use super::connection::{Connection, Fault};
+use super::key_settings::KeySettings;
 use super::keys::{self, MASTER_KEY_FILE};
 use super::settings::{LinkSettings, Master};
 use crate::MinionError;
@@ -23,11 +24,7 @@ pub(crate) struct Enrolment {
     pub(super) minion: Arc<Minion>,
     identity: MinionIdentity,
     pin_file: PathBuf,
-    master_finger: Option<String>,
-    /// With `verify_master_pubkey_sign`, the key that vouches for masters' keys.
-    signer: Option<PublicKey>,
-    always_checks_signer: bool,
-    autosign_grains: Vec<String>,
+    keys: KeySettings,
 }
 
 /// A master that has accepted the minion.
@@ -46,45 +43,27 @@ impl Enrolment {
     pub(crate) fn new(minion: Arc<Minion>) -> Result<Arc<Self>, MinionError> {
         let (config, pki_dir) = (&minion.config, &minion.settings.pki_dir);
         let settings = LinkSettings::of(&minion)?;
+        let key_settings = KeySettings::from_config(config, pki_dir)?;
         let unavailable =
             |error| MinionError::Unavailable(format!("cannot use the minion's key: {error}"));
-        let key = keys::own_key(
-            pki_dir,
-            config.number("keysize", 2048..=8192)?.unwrap_or(2048),
-        )
-        .map_err(unavailable)?;
-        let mut signer = None;
-        if config.flag("verify_master_pubkey_sign")? == Some(true) {
-            let name = config
-                .text("master_sign_key_name")?
-                .unwrap_or_else(|| "master_sign".into());
-            let file = pki_dir.join(format!("{name}.pub"));
-            let bad = |problem: String| config.error("verify_master_pubkey_sign", problem);
-            let key = keys::read_public(&file).map_err(|error| bad(error.to_string()))?;
-            signer = Some(key.ok_or_else(|| {
-                bad(format!(
-                    "copy the master's {name}.pub to {}",
-                    file.display()
-                ))
-            })?);
-        }
-        let identity = MinionIdentity::new(
-            minion.settled_id().clone(),
-            key,
-            Algorithms::from_config(config)?,
-        );
+        let key = keys::own_key(pki_dir, key_settings.bits).map_err(unavailable)?;
+        let identity =
+            MinionIdentity::new(minion.settled_id().clone(), key, key_settings.algorithms);
         Ok(Arc::new(Self {
             identity: identity.map_err(|error| unavailable(std::io::Error::other(error)))?,
             pin_file: pki_dir.join(MASTER_KEY_FILE),
-            master_finger: config
-                .text("master_finger")?
-                .filter(|finger| !finger.is_empty()),
-            always_checks_signer: config.flag("always_verify_signature")?.unwrap_or(false),
-            autosign_grains: config.texts("autosign_grains")?,
-            signer,
+            keys: key_settings,
             settings,
             minion,
         }))
+    }
+
+    /// What [`new`](Self::new) would say of the settings. It writes nothing.
+    pub(crate) fn problems_in(minion: &Minion) -> impl Iterator<Item = ConfigError> {
+        let of_keys = KeySettings::from_config(&minion.config, &minion.settings.pki_dir);
+        [LinkSettings::of(minion).err(), of_keys.err()]
+            .into_iter()
+            .flatten()
     }
 
     /// Looks the master's name up afresh, and signs in at the first address that answers.
@@ -135,7 +114,7 @@ impl Enrolment {
         // A signer may vouch for any key, so then none is expected.
         let attempt = Attempt::new(
             &self.identity,
-            pinned.as_ref().filter(|_| self.signer.is_none()),
+            pinned.as_ref().filter(|_| self.keys.signer.is_none()),
         );
         let request = attempt.request(grains.as_ref())?;
         let answer = connection
@@ -168,9 +147,10 @@ impl Enrolment {
     }
 
     fn shown_grains(&self) -> Option<Packed> {
-        let grains = (!self.autosign_grains.is_empty()).then(|| self.minion.grains())?;
+        let grains = (!self.keys.autosign_grains.is_empty()).then(|| self.minion.grains())?;
         Fields::from_iter(
-            self.autosign_grains
+            self.keys
+                .autosign_grains
                 .iter()
                 .map(|name| (name, grains.view().get(name))),
         )
@@ -183,7 +163,7 @@ impl Enrolment {
         let pinned = self.pinned()?;
         if let Some(pinned) = pinned
             .as_ref()
-            .filter(|pinned| self.signer.is_none() && **pinned != offered.key)
+            .filter(|pinned| self.keys.signer.is_none() && **pinned != offered.key)
         {
             return Err(self.changed_key(master, pinned, Some(&offered.key)));
         }
@@ -191,7 +171,7 @@ impl Enrolment {
             self.finger(&offered.key),
             pinned.as_ref() == Some(&offered.key),
         );
-        if let Some(expected) = (self.master_finger.as_ref())
+        if let Some(expected) = (self.keys.master_finger.as_ref())
             .filter(|expected| !expected.trim().eq_ignore_ascii_case(&finger))
         {
             return Err(MinionError::Untrusted(format!(
@@ -200,9 +180,10 @@ impl Enrolment {
             )));
         }
         if let Some(signer) = self
+            .keys
             .signer
             .as_ref()
-            .filter(|_| self.always_checks_signer || !is_pinned)
+            .filter(|_| self.keys.always_checks_signer || !is_pinned)
             && !offered.is_endorsed_by(signer)
         {
             return Err(MinionError::Untrusted(format!(
@@ -268,7 +249,7 @@ impl Enrolment {
 
     /// Without a signer, a refusal is checked against the pinned key. With one it could be forged.
     pub(super) fn believes_refusals(&self) -> bool {
-        self.signer.is_none() && !self.settings.retries_when_refused
+        self.keys.signer.is_none() && !self.settings.retries_when_refused
     }
 }
 

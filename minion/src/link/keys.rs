@@ -55,6 +55,7 @@ fn read<K>(
     path: &Path,
     parse: fn(&str) -> Result<K, salt_rs_wire::InvalidKey>,
 ) -> io::Result<Option<K>> {
-    let key = text::read(path).and_then(|text| parse(&text).map_err(io::Error::other));
-    files::if_present(key).map_err(files::naming(path))
+    let text = text::read_if_present(path).map_err(files::naming(path))?;
+    let key = text.map(|text| parse(&text).map_err(io::Error::other));
+    key.transpose().map_err(files::naming(path))
 }

@@ -7,6 +7,7 @@ mod backoff;
 mod channel;
 mod connection;
 mod enrolment;
+mod key_settings;
 mod keys;
 mod lane;
 mod settings;

@@ -32,11 +32,10 @@ fn a_minion_with_resources_runs_no_job_that_does_not_select_it() {
     master.ask("gate test.version").exits(0);
     let log = gate.process().stderr();
     assert!(!log.contains("state.single"), "{log}");
-    assert_eq!(
-        log.matches("Executing command test.ping").count(),
-        1,
-        "{log}"
-    );
+    let is_our_ping = |line: &&str| {
+        line.contains("Executing command test.ping") && !line.contains("User salt-rs ")
+    };
+    assert_eq!(log.lines().filter(is_our_ping).count(), 1, "{log}");
 }
 
 #[test]

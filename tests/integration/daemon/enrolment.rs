@@ -241,14 +241,16 @@ fn a_reject_list_that_cannot_be_judged_lets_no_key_through() {
     daemon.comes_to_say("reject: No such file");
 
     let long = "a".repeat(60);
-    let cases: [(&[u8], &str, &str); 9] = [
+    let cases: [(&[u8], &str, &str); 11] = [
         (br"(a|aa)*(?=b)\1|a+", &long, "Pending"),
         (b"# old\ntest(1|2", "test1", "Pending"),
         (b"test(1|2\ntest?", "test2", "Refused"),
         (b"caf\xe9", "cafe", "Pending"),
         (&utf16("x\r\nbad.*\r\n"), "bad1", "Refused"),
         (b"x\rbad*\r", "bad2", "Refused"),
-        (b"*.test\n[ab\nad.", "bad3", "Accepted"),
+        (b"evil[0-9.*", "evil1", "Pending"),
+        (b"old\nb\0a\0d\09\0\r\0\n\0", "bad9", "Pending"),
+        (b"*.test\n[ab]\nad.", "bad3", "Accepted"),
         (b"*.test", "a.test", "Refused"),
         (b"", "first", "Accepted"),
     ];

@@ -128,6 +128,7 @@ fn commands_take_their_options() {
     );
     run(&["ls", "shell=/no/shell"]).fails(1, "Unable to run '/no/shell'");
     run(&["ls", "runas=no-such-user"]).fails(1, "User 'no-such-user' is not available");
+    run(&["[echo a|tr a b]", "python_shell=True"]).gives(r#""b""#);
     run(&["[echo, a]", "python_shell=True"]).fails(1, "must be one line");
     run(&["rm nothing"]).fails(1, "is not permitted");
     minion

@@ -1,10 +1,11 @@
 //! Blackouts and lists of commands, which hold when what they rest on is broken.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use super::enrolment::two_masters;
 use super::masterless;
-use crate::support::{Master, Minion, eventually};
+use crate::support::{Master, Minion, eventually, key_pair};
 
 const ANSWERS: &str = r#"{"web1": true}"#;
 const BLACKOUT: &str = "Minion in blackout mode";
@@ -122,6 +123,14 @@ fn a_grain_program_that_breaks_keeps_its_blackout() {
     restart(&mut minion);
     is_blacked_out();
 
+    let programs = minion.path("cache/salt-rs/extensions/grains");
+    fs::rename(&programs, minion.path("aside")).unwrap();
+    symlink(&programs, &programs).unwrap();
+    restart(&mut minion);
+    is_blacked_out();
+    fs::remove_file(&programs).unwrap();
+    fs::rename(minion.path("aside"), &programs).unwrap();
+
     minion.write("cache/salt-rs/grain-guards/guard", "damaged");
     minion.call("cmd.run uname").fails(1, REFUSAL);
     master.write("json", "{}");
@@ -199,4 +208,19 @@ fn each_masters_pillar_guards_its_own_jobs() {
     set_pillar(first, "");
     second.ask("web1 saltutil.refresh_pillar").answers(ANSWERS);
     first.ask("web1 test.ping").answers(ANSWERS);
+}
+
+#[test]
+fn a_link_that_leads_nowhere_is_not_an_absent_file() {
+    let master = Master::new("auto_accept: True");
+    let _daemon = master.start();
+    let minion = Minion::new(&master, None, "web1", "");
+    minion.write("pki/minion.pem", &key_pair(1).to_pem().unwrap());
+    for name in ["grains", "pki/minion_master.pub"] {
+        symlink("gone", minion.path(name)).unwrap();
+        let call = minion.call("cmd.run uname").says(name);
+        assert_ne!(call.status, Some(0), "{name}");
+        fs::remove_file(minion.path(name)).unwrap();
+    }
+    minion.call("cmd.run uname").exits(0);
 }

@@ -72,3 +72,14 @@ fn what_the_pillar_asks_for_in_vain_is_named_in_the_log() {
         .comes_to_say("does not support beacons: inotify");
     assert!(!minion.process().stderr().contains("secret"));
 }
+
+#[test]
+fn a_masterless_minion_has_the_pillar_of_its_config_under_that_of_its_files() {
+    let (files, minion) = super::masterless("pillar: {app: {port: 1, user: a}, 5: five}");
+    files.write("pillars/top.sls", "base: {'*': [app]}");
+    files.write("pillars/app.sls", "app: {port: 2}");
+    (minion.call("pillar.get app")).gives(r#"{"port": 2, "user": "a"}"#);
+    minion.call("pillar.raw 5").gives(r#""five""#);
+    minion.write("minion.d/off.conf", "ssh_merge_pillar: False");
+    minion.call("pillar.get app").gives(r#"{"port": 2}"#);
+}
