@@ -25,7 +25,9 @@ fn restart(minion: &mut Minion) {
 #[test]
 fn a_blackout_outlasts_a_broken_pillar_and_a_restart() {
     let master = Master::new("");
-    let blackout = "minion_blackout: True\nminion_blackout_whitelist: [test.ping, pillar.items]\n";
+    // The master cannot read a value in a tag from a file that fails, so only the minion has it.
+    let blackout =
+        "minion_blackout: {{ true }}\nminion_blackout_whitelist: [test.ping, pillar.items]\n";
     set_pillar(&master, blackout);
     let _daemon = master.start();
     let mut minion = Minion::ours(&master, "web1", "");
