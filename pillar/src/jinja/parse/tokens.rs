@@ -41,10 +41,7 @@ pub(super) fn read(source: &str, syntax: Syntax) -> Result<Vec<(Token<'_>, usize
             .unwrap_or_default();
         let on_line = |error: Error| error.on_line(line);
         let token = match found {
-            Found::TemplateData(_) if lost_first_newline(source, start) => {
-                Token::Text(&source[start - 1..start + text.len()])
-            }
-            Found::TemplateData(_) => Token::Text(text),
+            Found::TemplateData(_) => Token::Text(raw_text(source, start, text).unwrap_or(text)),
             Found::Ident(_) => Token::Name(text),
             Found::Str(_) | Found::String(_) => {
                 Token::String(unescaped(&text[1..text.len() - 1]).map_err(on_line)?)
@@ -72,24 +69,31 @@ pub(super) fn read(source: &str, syntax: Syntax) -> Result<Vec<(Token<'_>, usize
     Ok(tokens)
 }
 
-/// Whether the text at `start` is a raw block's, to which minijinja applied `trim_blocks`. Jinja does not.
-fn lost_first_newline(source: &str, start: usize) -> bool {
-    let Some((before, after)) = source.split_at_checked(start) else {
-        return false;
-    };
-    let opening = before
-        .strip_suffix("%}\n")
-        .and_then(|tag| tag.trim_end_matches(python::is_space).strip_suffix("raw"))
-        .map(|tag| tag.trim_end_matches(python::is_space));
-    // A closing tag that strips white space takes the newline in Jinja too.
-    let closes_at_once = (after
-        .trim_start_matches(python::is_space)
-        .strip_prefix("{%-"))
-    .is_some_and(|tag| {
+/// What Jinja keeps of a raw block, if that is more than the `text` which minijinja found at `start`.
+fn raw_text<'a>(source: &'a str, start: usize, text: &str) -> Option<&'a str> {
+    let (before, after) = source.split_at_checked(start)?;
+    let opening = before.strip_suffix('\n').unwrap_or(before);
+    let mut tag = opening;
+    for part in ["%}", "raw"] {
+        tag = tag.strip_suffix(part)?.trim_end_matches(python::is_space);
+    }
+    tag.trim_end_matches(['-', '+']).strip_suffix("{%")?;
+
+    let rest = after.trim_start_matches(python::is_space);
+    let blank = &after[..after.len() - rest.len()];
+    let is_stripped = (rest.strip_prefix("{%-")).is_some_and(|tag| {
         tag.trim_start_matches(python::is_space)
             .starts_with("endraw")
     });
-    opening.is_some_and(|tag| tag.trim_end_matches(['-', '+']).ends_with("{%")) && !closes_at_once
+    if is_stripped {
+        None
+    } else if opening.len() < before.len() {
+        // `trim_blocks` does not apply to the opening tag.
+        source.get(opening.len()..start + text.len())
+    } else {
+        // `lstrip_blocks` does not apply to a closing tag on the same line.
+        (text.is_empty() && !blank.contains('\n')).then_some(blank)
+    }
 }
 
 /// `source` with the same offsets, but only the white space and escapes that minijinja knows.
