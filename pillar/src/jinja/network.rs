@@ -8,7 +8,7 @@ use minijinja::value::ValueKind;
 use super::call::{Builtin, Call};
 use super::lazy::Lazy;
 use super::values::{self, items, list};
-use super::{Result, problem};
+use super::{Result, problem, unsupported};
 
 pub(super) const FILTERS: &[Builtin] = &[
     ("ipaddr", "value options", |call| {
@@ -100,6 +100,10 @@ fn fits(address: &IpAddr, call: &Call<'_>) -> Result<bool> {
 }
 
 fn kept(value: &Value, family: Family, call: &Call<'_>) -> Result<Option<String>> {
+    // Python takes some of these for an address.
+    if values::whole(value).is_some() || value.kind() == ValueKind::Bytes || value.is_tuple() {
+        return Err(unsupported("a number, bytes or a tuple as an address"));
+    }
     match parse(value).filter(|(address, _)| family(address)) {
         Some((address, text)) => Ok(fits(&address, call)?.then_some(text)),
         None => Ok(None),
