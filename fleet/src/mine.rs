@@ -5,12 +5,12 @@ use std::hash::{BuildHasher, RandomState};
 
 use salt_rs_cache::CacheError;
 use salt_rs_model::{Config, ConfigError, Fields, MinionId, Pack, Packed, Value, View, python};
-use salt_rs_targeting::{Parser, Search, Target, TargetKind, Verdict};
+use salt_rs_targeting::{Parser, Search, TargetKind, Verdict};
 use tokio::sync::Mutex;
 
 use crate::layout::Kind;
 use crate::select::Inquiry;
-use crate::{Blame, FleetError, Reporter, Roster, first_few};
+use crate::{Blame, FleetError, Reporter, Roster, Selection, Snapshot, first_few};
 
 const RULES: &str = "mine_get";
 
@@ -92,9 +92,6 @@ impl MineAnswer {
         )))
     }
 }
-
-/// Gives grains that the cache may lack.
-type OtherGrains<'a> = dyn Fn(&MinionId) -> Option<Packed> + Sync + 'a;
 
 impl Mine {
     pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
@@ -183,14 +180,15 @@ impl Roster {
         query: MineQuery<'_>,
         reporter: &dyn Reporter,
     ) -> Result<Packed, FleetError> {
-        Ok(self.search_mine(query, &|_| None, reporter).await?.found)
+        Ok(self.search_mine(query, &[], reporter).await?.found)
     }
 
     /// Like [`read_mine`](Self::read_mine), for a caller that can ask unknown minions for their data.
+    /// The `unwritten` data is newer than the cache's.
     pub async fn search_mine(
         &self,
         query: MineQuery<'_>,
-        other_grains: &OtherGrains<'_>,
+        unwritten: &[(MinionId, Snapshot)],
         reporter: &dyn Reporter,
     ) -> Result<MineAnswer, FleetError> {
         let mut functions = match query.functions.as_list() {
@@ -216,17 +214,11 @@ impl Roster {
         if self.caches(Kind::Mine) {
             candidates = self.sharing_the_mine(candidates).await?;
         }
-        let selection = inquiry.selection_among(&candidates, &target).await?;
-        let mut ids = selection.selected;
-        let mut unknown = BTreeSet::new();
-        for id in selection.unknown {
-            match verdict_on_grains(&target, &id, other_grains(&id))? {
-                Verdict::No => continue,
-                Verdict::Unknown => _ = unknown.insert(id.clone()),
-                Verdict::Yes => {}
-            }
-            ids.push(id);
-        }
+        let mut selection = inquiry.selection_among(&candidates, &target).await?;
+        let is_candidate = |(id, _): &&(MinionId, _)| candidates.binary_search(id).is_ok();
+        selection.amend(&target, unwritten.iter().filter(is_candidate))?;
+        let Selection { selected, unknown } = selection;
+        let mut ids = [&selected[..], &unknown].concat();
         ids.sort();
         let (mines, unreadable) = inquiry
             .gather_with_unreadable(ids, Kind::Mine, |mine| Ok(Packed::from(mine)))
@@ -244,14 +236,17 @@ impl Roster {
                 let (may_read, result) = match entry.get("__saltmine_acl__") {
                     None => (Verdict::Yes, Some(entry)),
                     Some(_) => (
-                        self.may_read(entry, query.asker, &mut audiences).await?,
+                        self.may_read(entry, query.asker, unwritten, &mut audiences)
+                            .await?,
                         entry.get("__data__"),
                     ),
                 };
                 match may_read {
                     Verdict::No => {}
                     Verdict::Unknown => undecided.extend(MinionId::new(query.asker)),
-                    Verdict::Yes if unknown.contains(id) => _ = undecided.insert(id.clone()),
+                    Verdict::Yes if unknown.binary_search(id).is_ok() => {
+                        _ = undecided.insert(id.clone())
+                    }
                     Verdict::Yes => results.extend(result.map(|result| (id, result))),
                 }
             }
@@ -278,6 +273,7 @@ impl Roster {
         &self,
         entry: View<'_>,
         asker: &str,
+        unwritten: &[(MinionId, Snapshot)],
         known: &mut HashMap<String, Verdict>,
     ) -> Result<Verdict, FleetError> {
         let Some(audience) = entry.get("allow_tgt") else {
@@ -298,7 +294,11 @@ impl Roster {
             None => Verdict::No,
             Some((target, asker)) => {
                 let inquiry = Inquiry::new(self, &());
-                match inquiry.selection_among(&[asker], &target).await {
+                let own = unwritten.iter().filter(|(id, _)| *id == asker);
+                let selection = inquiry
+                    .selection_among(std::slice::from_ref(&asker), &target)
+                    .await;
+                match selection.and_then(|mut found| found.amend(&target, own).map(|()| found)) {
                     Err(error) if error.blame() == Blame::Call => Verdict::No,
                     Err(error) => return Err(error),
                     Ok(selection) if !selection.unknown.is_empty() => Verdict::Unknown,
@@ -309,14 +309,6 @@ impl Roster {
         known.insert(key, verdict);
         Ok(verdict)
     }
-}
-
-fn verdict_on_grains(
-    target: &Target,
-    id: &MinionId,
-    grains: Option<Packed>,
-) -> Result<Verdict, FleetError> {
-    Ok(target.verdict_on(id, grains.as_ref().map(Packed::view), None)?)
 }
 
 fn kind_named(name: &str) -> Result<TargetKind, FleetError> {

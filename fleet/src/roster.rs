@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use salt_rs_cache::{CacheBackend, CacheError};
+use salt_rs_cache::{CacheBackend, CacheError, Timestamp};
 use salt_rs_model::{Config, ConfigError, MinionId, Packed};
 use salt_rs_targeting::{Parser, Target};
 
@@ -158,6 +158,14 @@ impl Roster {
                 })
             })
             .collect())
+    }
+
+    /// When the grains of each of `ids` were written, if the store knows.
+    pub async fn times_of_grains(
+        &self,
+        ids: &[MinionId],
+    ) -> Result<Vec<Option<Timestamp>>, CacheError> {
+        self.store.times(ids, Kind::Grains).await
     }
 
     /// Removes all that is cached about `ids`, mine included, and nothing about anyone else.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use salt_rs_model::{MinionId, View};
+use salt_rs_model::{MinionId, Packed, View};
 use salt_rs_targeting::{Evidence, HintSearch, Index, Target, TypoSearch, Verdict};
 
 use crate::explain::age_of;
@@ -11,7 +11,7 @@ use crate::layout::Kind;
 use crate::report::{SHOWN, counted, first_few};
 use crate::store::Damage;
 use crate::warm::Held;
-use crate::{Blame, FleetError, KeyState, Reporter, Roster};
+use crate::{Blame, FleetError, KeyState, Reporter, Roster, Snapshot};
 
 /// What to do with a minion whose cached data cannot decide the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,33 @@ pub struct Selection {
     pub selected: Vec<MinionId>,
     /// The minions whose cached data cannot decide it, whether or not they were selected too.
     pub unknown: Vec<MinionId>,
+}
+
+impl Selection {
+    /// Judges each of these candidates by data that is newer than the cache's, where that decides `target`.
+    pub fn amend<'a>(
+        &mut self,
+        target: &Target,
+        newer: impl IntoIterator<Item = &'a (MinionId, Snapshot)>,
+    ) -> Result<(), FleetError> {
+        for (id, Snapshot { grains, pillar }) in newer {
+            let pillar = pillar.as_ref().map(Packed::view);
+            let verdict = target.verdict_on(id, Some(grains.view()), pillar)?;
+            if verdict != Verdict::Unknown {
+                set_member(&mut self.unknown, id, false);
+                set_member(&mut self.selected, id, verdict == Verdict::Yes);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn set_member(sorted: &mut Vec<MinionId>, id: &MinionId, is_member: bool) {
+    match (sorted.binary_search(id), is_member) {
+        (Err(position), true) => sorted.insert(position, id.clone()),
+        (Ok(position), false) => _ = sorted.remove(position),
+        _ => {}
+    }
 }
 
 /// Minions in order, each with what was taken from one kind of its data, if that is known.

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use salt_rs_fleet::{Blame, FleetError, MineQuery, Roster};
+use salt_rs_fleet::{Blame, FleetError, MineQuery, Roster, Unknowns};
 use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Value};
 use salt_rs_pillar::{Compiler, Order, Runners};
 use salt_rs_targeting::TargetKind;
 use tokio::runtime::Handle;
 
 use crate::control::Client;
-use crate::records;
-use crate::state::Master;
+use crate::records::Pass;
 
 #[derive(Clone)]
 pub(crate) struct Pillars {
@@ -39,21 +38,16 @@ impl Pillars {
         self.order_through(None, id, grains)
     }
 
-    /// Like [`order`](Self::order), and its `mine.get` asks unknown minions for their grains.
-    pub(crate) fn order_in_daemon(
-        &self,
-        master: &Arc<Master>,
-        id: &MinionId,
-        grains: Map,
-    ) -> Order {
-        self.order_through(Some(master.clone()), id, grains)
+    /// Like [`order`](Self::order), for one `pass` of the daemon.
+    pub(crate) fn order_in(&self, pass: Arc<Pass>, id: &MinionId, grains: Map) -> Order {
+        self.order_through(Some(pass), id, grains)
     }
 
-    fn order_through(&self, master: Option<Arc<Master>>, id: &MinionId, grains: Map) -> Order {
+    fn order_through(&self, pass: Option<Arc<Pass>>, id: &MinionId, grains: Map) -> Order {
         let mut order = Order::new(id.clone(), grains.with("id", id.as_str()));
         order.runners = Some(Arc::new(Bridge {
             pillars: self.clone(),
-            master,
+            pass,
             runtime: Handle::current(),
         }));
         order
@@ -61,7 +55,7 @@ impl Pillars {
 
     async fn run(
         &self,
-        master: Option<&Arc<Master>>,
+        pass: Option<&Pass>,
         name: &str,
         arguments: &Arguments<'_>,
     ) -> Result<Value, FleetError> {
@@ -75,8 +69,8 @@ impl Pillars {
                     functions,
                     kind: kind.view().as_str().unwrap_or("glob"),
                 };
-                let found = match master {
-                    Some(master) => records::read_mine_for_pillar(master, query).await?,
+                let found = match pass {
+                    Some(pass) => pass.read_mine(query).await?,
                     None => self.roster.read_mine(query, &()).await?,
                 };
                 Ok(found.view().into())
@@ -89,8 +83,13 @@ impl Pillars {
                     self.roster
                         .plain_parser()
                         .parse_published(kind, target.view(), ":")?;
-                let found = self.roster.grains(&target, &()).await?.into_iter();
-                Ok(Map::from_iter(found.map(|(id, grains)| {
+                let found = self.roster.grains(&target, &()).await?;
+                if let Some(pass) = pass {
+                    let selection = self.roster.select(&target, Unknowns::Exclude, &()).await?;
+                    let bare = found.iter().filter(|(_, grains)| grains.is_none());
+                    pass.note_lacking(bare.map(|(id, _)| id).chain(&selection.unknown));
+                }
+                Ok(Map::from_iter(found.into_iter().map(|(id, grains)| {
                     (
                         id.to_string(),
                         Value::from(grains.unwrap_or(Packed::empty_map()).view()),
@@ -145,14 +144,14 @@ impl Arguments<'_> {
 
 struct Bridge {
     pillars: Pillars,
-    master: Option<Arc<Master>>,
+    pass: Option<Arc<Pass>>,
     runtime: Handle,
 }
 
 impl Runners for Bridge {
     fn run(&self, name: &str, arguments: &[Value], keywords: &Map) -> Result<Value, String> {
         let arguments = Arguments(arguments, keywords);
-        let running = self.pillars.run(self.master.as_ref(), name, &arguments);
+        let running = self.pillars.run(self.pass.as_deref(), name, &arguments);
         let outcome = self.runtime.block_on(running);
         outcome.map_err(|error| format!("the runner {name} failed: {error}"))
     }

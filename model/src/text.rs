@@ -26,10 +26,14 @@ fn malformed(encoding: &'static encoding_rs::Encoding) -> io::Error {
 pub fn read(path: &Path) -> io::Result<String> {
     let text = decode(&std::fs::read(path)?)?.into_owned();
     if text.contains('\0') {
-        let problem = "it has a NUL, as if part of it were UTF-16; save it as UTF-8";
-        return Err(io::Error::new(ErrorKind::InvalidData, problem));
+        return Err(has_nul());
     }
     Ok(text)
+}
+
+fn has_nul() -> io::Error {
+    let problem = "it has a NUL, as UTF-32 and unmarked UTF-16 do; save it as UTF-8";
+    io::Error::new(ErrorKind::InvalidData, problem)
 }
 
 /// Like [`read`], or `None` if nothing is at `path`. A link that leads nowhere is an error.

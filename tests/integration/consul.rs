@@ -95,6 +95,9 @@ fn a_token_for_one_layout_is_enough() {
     master.enrol_three(Layout::Salt3006);
     use_token(&master, r#"key_prefix "minions/" { policy = "write" }"#);
     master.ask("-G os:Rocky").answers(DB1);
+    master
+        .ask("run cache.status")
+        .says("cannot tell whose pillar failed");
     master.ask("run cache.clear_all db1").answers("true");
 }
 

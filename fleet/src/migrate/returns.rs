@@ -93,6 +93,12 @@ impl Returns {
                 "it has the grain '{grain}' where an id should be, and no grain 'id' to say whose it is"
             ));
         }
+        let is_null_id = |(name, value): &(String, Packed)| {
+            name == "id" && Value::from(value.view()) == Value::Null
+        };
+        if object.entries.iter().any(is_null_id) {
+            return Err("it has the grain 'id' with no value, so nothing says whose it is".into());
+        }
         for (name, value) in object.entries {
             match Value::from(value.view()) {
                 Value::Map(grains) if !grains.is_empty() => self.add(&name, grains)?,

@@ -163,6 +163,11 @@ pub(super) async fn status(
         "salt-rs TARGET mine.update clear=True",
     );
     let failed = reading.failed_renders(accepted).await?;
+    if let Some(refusal) = reading.refusal_of_marks().await {
+        (fleet.reporter).note(&format!(
+            "cannot tell whose pillar failed to render: {refusal}"
+        ));
+    }
     incomplete.retain(|id| keys.is_none() || accepted.binary_search(id).is_ok());
     findings.add(
         "pillar render failed",

@@ -82,6 +82,14 @@ impl MinionStore {
         Ok(standing.collect())
     }
 
+    /// The refusal that makes [`failed_renders`](Self::failed_renders) find none, if there is one.
+    pub(crate) async fn refusal_of_marks(&self) -> Option<CacheError> {
+        let listing = bulk::addresses(&*self.cache, &bank()).await;
+        listing
+            .err()
+            .filter(|error| error.kind() == ErrorKind::Denied)
+    }
+
     /// This must follow the write of the minions' records, whose times would otherwise end the marks.
     pub(crate) async fn mark_failed(&self, ids: &[MinionId]) -> Result<(), CacheError> {
         if ids.is_empty() {

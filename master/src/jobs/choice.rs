@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use salt_rs_fleet::{Blame, FleetError, Reporter, Selection, Unknowns, counted};
-use salt_rs_model::{MinionId, Packed};
-use salt_rs_targeting::{Source, Target, TargetKind, Verdict};
+use salt_rs_model::MinionId;
+use salt_rs_targeting::{Source, Target, TargetKind};
 
 use crate::control::{Commander, Notes, Selector, Update};
 use crate::records::Refresh;
@@ -133,14 +133,7 @@ async fn choose(
                 Unknowns::Exclude
             };
             choice.selection = master.roster.select(&target, unknowns, notes).await?;
-            for (id, newest) in &unwritten {
-                let pillar = newest.pillar.as_ref().map(Packed::view);
-                let verdict = target.verdict_on(id, Some(newest.grains.view()), pillar)?;
-                if verdict != Verdict::Unknown {
-                    set_member(&mut choice.selection.unknown, id, false);
-                    set_member(&mut choice.selection.selected, id, verdict == Verdict::Yes);
-                }
-            }
+            choice.selection.amend(&target, &unwritten)?;
             if kind == TargetKind::List && target.is_self_evident() {
                 let listed = text.split(',').filter_map(|id| MinionId::new(id).ok());
                 choice.keyless = in_order(listed).filter(|id| !is_accepted(id)).collect();
@@ -152,14 +145,6 @@ async fn choose(
         .healer
         .suspect(choice.selection.unknown.iter().cloned());
     Ok(choice)
-}
-
-fn set_member(sorted: &mut Vec<MinionId>, id: &MinionId, is_member: bool) {
-    match (sorted.binary_search(id), is_member) {
-        (Err(position), true) => sorted.insert(position, id.clone()),
-        (Ok(position), false) => _ = sorted.remove(position),
-        _ => {}
-    }
 }
 
 /// Sorted, and each once.

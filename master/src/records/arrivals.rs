@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use salt_rs_model::{MinionId, Packed};
+use salt_rs_model::MinionId;
 
 /// How many minions are asked in one [`PERIOD`], however many jobs wait for them.
 const MOST_ASKED: usize = 100;
@@ -19,16 +19,11 @@ pub(crate) struct Arrivals(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    rendering: HashMap<MinionId, Rendering>,
+    /// How many requests of each minion wait for its pillar.
+    rendering: HashMap<MinionId, usize>,
     asked: HashMap<MinionId, Asked>,
     period_start: Option<Instant>,
     asked_in_period: usize,
-}
-
-struct Rendering {
-    requests: usize,
-    /// Those of the latest request.
-    grains: Packed,
 }
 
 #[derive(Default)]
@@ -43,24 +38,20 @@ pub(crate) struct Arrival<'a>(&'a Arrivals, MinionId);
 /// How far a minion is with sending its data.
 pub(super) enum Progress {
     Awaited,
-    /// These grains are here, and its pillar is being rendered.
-    Rendering(Packed),
+    Rendering,
     /// It is in the queue for the cache, or past it.
     Delivered,
 }
 
 impl Arrivals {
-    pub(crate) fn start(&self, id: &MinionId, grains: Packed) -> Arrival<'_> {
-        let rendering = &mut self.0.lock().rendering;
-        let requests = rendering.get(id).map_or(0, |others| others.requests) + 1;
-        rendering.insert(id.clone(), Rendering { requests, grains });
+    pub(crate) fn start(&self, id: &MinionId) -> Arrival<'_> {
+        *self.0.lock().rendering.entry(id.clone()).or_default() += 1;
         Arrival(self, id.clone())
     }
 
     pub(crate) fn delivered(&self, id: &MinionId) {
-        if let Some(asked) = self.0.lock().asked.get_mut(id) {
-            asked.delivered_at = Some(Instant::now());
-        }
+        let asked = &mut self.0.lock().asked;
+        asked.entry(id.clone()).or_default().delivered_at = Some(Instant::now());
     }
 
     /// Those of `ids` whose data is not on its way.
@@ -74,13 +65,13 @@ impl Arrivals {
         ids.iter().filter(|id| !is_expected(id)).cloned().collect()
     }
 
-    /// A delivery counts only if it came after `since`, and after a call of [`take_due`](Self::take_due).
+    /// A delivery counts only if it came after `since`.
     pub(super) fn progress(&self, id: &MinionId, since: Instant) -> Progress {
         let state = self.0.lock();
         let delivered_at = state.asked.get(id).and_then(|asked| asked.delivered_at);
         match state.rendering.get(id) {
             _ if delivered_at >= Some(since) => Progress::Delivered,
-            Some(rendering) => Progress::Rendering(rendering.grains.clone()),
+            Some(_) => Progress::Rendering,
             None => Progress::Awaited,
         }
     }
@@ -124,7 +115,7 @@ impl Drop for Arrival<'_> {
     fn drop(&mut self) {
         let rendering = &mut self.0.0.lock().rendering;
         match rendering.get_mut(&self.1) {
-            Some(others) if others.requests > 1 => others.requests -= 1,
+            Some(requests) if *requests > 1 => *requests -= 1,
             _ => _ = rendering.remove(&self.1),
         }
     }
@@ -139,7 +130,7 @@ mod tests {
         let ids = Vec::from_iter((0..250).map(|n| MinionId::new(&format!("web{n}")).unwrap()));
         let arrivals = Arrivals::default();
         let start = Instant::now();
-        let _last = arrivals.start(&ids[249], Packed::empty_map());
+        let _last = arrivals.start(&ids[249]);
         let counts = [0, 500, 1000, 2000, 3000, 5000]
             .map(|ms| arrivals.take_due(&ids, start + Duration::from_millis(ms)))
             .map(|due| due.len());

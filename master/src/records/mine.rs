@@ -2,53 +2,45 @@
 
 use std::sync::Arc;
 
-use salt_rs_fleet::{FleetError, MineQuery, Reporter};
-use salt_rs_model::{MinionId, Packed};
+use salt_rs_fleet::{FleetError, MineAnswer, MineQuery, Reporter};
+use salt_rs_model::Packed;
 
 use super::Refresh;
 use crate::control::Notes;
 use crate::state::Master;
 
+/// Asks unknown minions for their data, and fails if the answer may still lack one.
 pub(crate) async fn read_mine(
     master: &Arc<Master>,
     query: MineQuery<'_>,
     reporter: &dyn Reporter,
 ) -> Result<Packed, FleetError> {
-    let refresh = Refresh::new(master, master.settings.timeout);
-    read(master, query, refresh, reporter).await
-}
-
-/// For a pillar template. A minion whose first pillar is being rendered matches no pillar term yet.
-pub(crate) async fn read_mine_for_pillar(
-    master: &Arc<Master>,
-    query: MineQuery<'_>,
-) -> Result<Packed, FleetError> {
-    let refresh = Refresh::new(master, master.settings.timeout).of_grains_only();
-    read(master, query, refresh, &()).await
-}
-
-async fn read(
-    master: &Arc<Master>,
-    query: MineQuery<'_>,
-    mut refresh: Refresh<'_>,
-    reporter: &dyn Reporter,
-) -> Result<Packed, FleetError> {
+    let mut refresh = Refresh::new(master, master.settings.timeout);
     loop {
         let notes = Notes::default();
-        let early_grains = |id: &MinionId| refresh.early_grains(id);
-        let mut answer = master
-            .roster
-            .search_mine(query, &early_grains, &notes)
-            .await?;
-        if refresh.wait_for(&answer.undecided).await {
-            continue;
+        let answer = search_mine(master, query, &notes).await?;
+        if !refresh.wait_for(&answer.undecided).await {
+            notes.pass_to(reporter);
+            return unless_lacking(master, answer);
         }
-        notes.pass_to(reporter);
-        for id in &answer.unreadable {
-            master.healer.suspect_mine(id);
-        }
-        (answer.undecided).retain(|id| refresh.early_grains(id).is_none());
-        let presence = &master.presence;
-        return answer.unless_lacking(|id| presence.contains(id) || presence.is_elsewhere(id));
     }
+}
+
+/// Goes by what is known now.
+pub(super) async fn search_mine(
+    master: &Master,
+    query: MineQuery<'_>,
+    reporter: &dyn Reporter,
+) -> Result<MineAnswer, FleetError> {
+    let unwritten = master.writes.snapshots();
+    let answer = (master.roster.search_mine(query, &unwritten, reporter)).await?;
+    for id in &answer.unreadable {
+        master.healer.suspect_mine(id);
+    }
+    Ok(answer)
+}
+
+/// Fails if the answer may lack a minion that is connected, here or to another master.
+pub(super) fn unless_lacking(master: &Master, answer: MineAnswer) -> Result<Packed, FleetError> {
+    answer.unless_lacking(|id| master.presence.contains(id) || master.presence.is_elsewhere(id))
 }

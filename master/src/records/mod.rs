@@ -3,11 +3,13 @@
 mod arrivals;
 mod healer;
 mod mine;
+mod pass;
 mod queue;
 mod refresh;
 
 pub(crate) use arrivals::Arrivals;
 pub(crate) use healer::{Healer, heal};
-pub(crate) use mine::{read_mine, read_mine_for_pillar};
+pub(crate) use mine::read_mine;
+pub(crate) use pass::Pass;
 pub(crate) use queue::{Stored, WriteQueue, write};
 pub(crate) use refresh::Refresh;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
+use salt_rs_cache::Timestamp;
 use salt_rs_fleet::{FleetError, Snapshot};
 use salt_rs_model::{Fields, MinionId};
 use tokio::sync::{Notify, watch};
@@ -31,6 +32,8 @@ struct Waiting {
     changes: HashMap<MinionId, Change>,
     /// When the newest change of each minion was learned, even if it has been written since.
     learned: HashMap<MinionId, Instant>,
+    /// When this master last wrote each minion's data.
+    written: HashMap<MinionId, Timestamp>,
     bytes: usize,
     last_serial: u64,
 }
@@ -84,9 +87,10 @@ impl Waiting {
 
     fn discard(&mut self, ids: &[MinionId], purges: bool) {
         let now = Instant::now();
-        self.learned.retain(|_, at| now - *at < MEMORY);
+        (self.learned).retain(|id, at| now - *at < MEMORY || self.changes.contains_key(id));
         for id in ids {
             self.learned.insert(id.clone(), now);
+            self.written.remove(id);
             self.put(id, purges, None);
         }
     }
@@ -257,7 +261,12 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Fl
             .iter()
             .for_each(|note| info!("{note}"));
     }
+    let overtaken = overtaken(master, &snapshots).await?;
+    snapshots.retain(|(id, _)| !overtaken.contains(id));
     let refused = master.roster.record(&snapshots).await?;
+    let written = Timestamp::now();
+    (master.writes.waiting.lock().written)
+        .extend(snapshots.iter().map(|(id, _)| (id.clone(), written)));
     for (id, error) in &refused {
         error!("{error}; {id} is unknown to grain and pillar targets until its data fits");
         master
@@ -280,6 +289,42 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Fl
         }
     }
     Ok(())
+}
+
+/// The minions that have left, and whose grains someone else has written since we learned ours. They
+/// have moved to another master. What a connected minion last said is always its newest.
+async fn overtaken(
+    master: &Master,
+    snapshots: &[(MinionId, Snapshot)],
+) -> Result<HashSet<MinionId>, FleetError> {
+    let absent = Vec::from_iter(
+        snapshots
+            .iter()
+            .filter(|(id, _)| !master.presence.contains(id)),
+    );
+    if absent.is_empty() {
+        return Ok(HashSet::new());
+    }
+    let ids = Vec::from_iter(absent.iter().map(|(id, _)| id.clone()));
+    let times = master.roster.times_of_grains(&ids).await?;
+    let cached = master.roster.snapshots(&ids).await?;
+    let waiting = master.writes.waiting.lock();
+    let mut overtaken = HashSet::new();
+    for (((id, ours), time), cached) in absent.into_iter().zip(times).zip(cached) {
+        let age = waiting
+            .learned
+            .get(id)
+            .map_or(0, |at| at.elapsed().as_secs());
+        let learned = Timestamp::from_unix_seconds(Timestamp::now().unix_seconds() - age as i64);
+        let is_later = time > learned.max(waiting.written.get(id).copied());
+        // With equal grains it may be an attempt of ours, whose answer was lost.
+        let differs =
+            cached.is_some_and(|theirs| theirs.grains.as_bytes() != ours.grains.as_bytes());
+        if is_later && differs {
+            overtaken.insert(id.clone());
+        }
+    }
+    Ok(overtaken)
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 //! Asking the connected minions that a target cannot judge for their data, and waiting for it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use salt_rs_fleet::first_few;
-use salt_rs_model::{MinionId, Packed};
+use salt_rs_model::MinionId;
 use tracing::info;
 
 use super::arrivals::Progress;
@@ -17,14 +17,15 @@ const LOOK_PERIOD: Duration = Duration::from_millis(20);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The wait of one job or one `mine.get`. It must be made before the cache is first read.
+/// The wait of one job, `mine.get` or pillar. It must be made before the cache is first read.
 pub(crate) struct Refresh<'a> {
     master: &'a Arc<Master>,
+    /// Data that comes after this may not have been read.
     start: Instant,
+    /// When the wait first began.
+    waiting_since: Option<Instant>,
     timeout: Duration,
     tried: HashSet<MinionId>,
-    /// The grains of minions that wait for their pillar, if that is not waited for.
-    early_grains: Option<HashMap<MinionId, Packed>>,
 }
 
 impl<'a> Refresh<'a> {
@@ -34,18 +35,13 @@ impl<'a> Refresh<'a> {
             start: Instant::now(),
             timeout,
             tried: HashSet::new(),
-            early_grains: None,
+            waiting_since: None,
         }
     }
 
-    /// Waits for no pillar. A render that waited for another could be waiting for itself.
-    pub(super) fn of_grains_only(mut self) -> Self {
-        self.early_grains = Some(HashMap::new());
-        self
-    }
-
-    pub(super) fn early_grains(&self, id: &MinionId) -> Option<Packed> {
-        self.early_grains.as_ref()?.get(id).cloned()
+    /// Whether the timeout has passed.
+    pub(crate) fn is_over(&self) -> bool {
+        (self.waiting_since).is_some_and(|since| since.elapsed() >= self.timeout)
     }
 
     /// Waits for the data of those of the `unknown` that are connected, and have not been waited for.
@@ -58,6 +54,7 @@ impl<'a> Refresh<'a> {
             return false;
         }
         self.tried.extend(wanted.iter().cloned());
+        self.waiting_since.get_or_insert_with(Instant::now);
         let mut timer = every(LOOK_PERIOD);
         let mut last_news = Instant::now();
         loop {
@@ -65,8 +62,7 @@ impl<'a> Refresh<'a> {
             if self.strike_off_answered(&mut wanted) {
                 last_news = Instant::now();
             }
-            let is_late =
-                self.start.elapsed() >= self.timeout || last_news.elapsed() >= LONGEST_SILENCE;
+            let is_late = self.is_over() || last_news.elapsed() >= LONGEST_SILENCE;
             if wanted.is_empty() || is_late {
                 break;
             }
@@ -81,19 +77,12 @@ impl<'a> Refresh<'a> {
     }
 
     /// Also strikes off those that have left. Returns whether any data has come or is being rendered.
-    fn strike_off_answered(&mut self, wanted: &mut Vec<MinionId>) -> bool {
+    fn strike_off_answered(&self, wanted: &mut Vec<MinionId>) -> bool {
         let mut has_news = false;
         wanted.retain(|id| {
             let progress = self.master.arrivals.progress(id, self.start);
             has_news |= !matches!(progress, Progress::Awaited);
-            match (progress, &mut self.early_grains) {
-                (Progress::Delivered, _) => false,
-                (Progress::Rendering(grains), Some(early)) => {
-                    early.insert(id.clone(), grains);
-                    false
-                }
-                _ => self.master.presence.contains(id),
-            }
+            !matches!(progress, Progress::Delivered) && self.master.presence.contains(id)
         });
         has_news
     }

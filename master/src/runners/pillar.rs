@@ -116,9 +116,7 @@ async fn read_mine_directly(
     roster: &Roster,
     query: MineQuery<'_>,
 ) -> Result<Packed, FleetError> {
-    let answer = roster
-        .search_mine(query, &|_| None, context.reporter)
-        .await?;
+    let answer = roster.search_mine(query, &[], context.reporter).await?;
     if answer.is_whole() {
         return Ok(answer.found);
     }

@@ -16,7 +16,7 @@ use super::renders::{Renders, Ticket};
 use crate::auth::{Call, VerifiedMinion};
 use crate::metrics::{Fault, Limit, Queue};
 use crate::pillar::Pillars;
-use crate::records::Stored;
+use crate::records::{Pass, Refresh, Stored};
 use crate::state::Master;
 
 /// The answer waits this long for the write, so that a target sees a grain once `grains.setval` returns.
@@ -24,8 +24,13 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The fields of a request that a render depends on.
 const INPUTS: [&str; 4] = ["grains", "saltenv", "pillarenv", "pillar_override"];
 
-/// The error is what the minion gets after a failure, with `_errors`.
-type Rendered = Result<Packed, Packed>;
+#[derive(Clone)]
+struct Rendered {
+    /// The error is what the minion gets after a failure, with `_errors`.
+    pillar: Result<Packed, Packed>,
+    /// Connected minions whose data the templates missed. With any, this is only a draft.
+    lacking: Vec<MinionId>,
+}
 
 pub(crate) struct PillarSource {
     pillars: Pillars,
@@ -85,67 +90,100 @@ async fn render_and_cache(
     let id = minion.id();
     let request = &call.request;
     let learned = call.first_seen();
-    let order = order(master, id, request);
     // A minion with a `pillarenv` of its own names it each time. Only a refresh tells that from a single call's.
-    let is_usual = master
-        .pillar
-        .pillars
-        .compiler
-        .has_usual_environments(&order)
-        || given(request, "clean_cache").is_some();
+    let compiler = &master.pillar.pillars.compiler;
+    let is_usual = compiler.has_usual_environments(&in_environments(
+        Order::new(id.clone(), Map::default()),
+        request,
+    )) || given(request, "clean_cache").is_some();
     // A pillar made to order says nothing about the minion's usual one.
     let grains = (request.get("grains"))
         .filter(|grains| grains.as_map().is_some() && given(request, "pillar_override").is_none())
         .and_then(|grains| Fields::copy(grains, &["id"]).with("id", id).packed().ok());
-    let _arrival = (grains.clone()).map(|grains| master.arrivals.start(id, grains));
+    let _arrival = grains.as_ref().map(|_| master.arrivals.start(id));
     let mut unsaved = UnsavedGrains(master, grains.as_ref().map(|_| id));
+    let grains = grains.filter(|_| is_usual);
 
-    let inputs = INPUTS.map(|name| request.get(name)).to_vec().to_msgpack();
-    let ticket = Ticket {
-        id: id.clone(),
-        digest: master.pillar.hasher.hash_one(inputs),
-        first_seen: learned,
-    };
-    let rendered = render(master, ticket, order).await?;
-    if minion.is_revoked(master) {
-        return None;
+    let mut refresh = Refresh::new(master, master.settings.timeout);
+    let mut wanted_since = learned;
+    let mut is_last = false;
+    loop {
+        let Rendered { pillar, lacking } =
+            render(master, id, request, wanted_since, is_last).await?;
+        if minion.is_revoked(master) {
+            return None;
+        }
+        if let Some(grains) = grains.clone() {
+            // A draft is cached too, since other renders may wait for it. It must not outrank the result.
+            let learned = match lacking.is_empty() {
+                true => learned,
+                false => learned - Duration::from_nanos(1),
+            };
+            let pillar = pillar.as_ref().ok().cloned();
+            unsaved.1.take_if(|_| lacking.is_empty());
+            cache(master, id, Snapshot { grains, pillar }, learned).await;
+        }
+        if lacking.is_empty() {
+            return Some(pillar.unwrap_or_else(|partial| partial));
+        }
+        is_last = !refresh.wait_for(&lacking).await || refresh.is_over();
+        wanted_since = Instant::now();
     }
-    if let Some(grains) = grains.filter(|_| is_usual) {
-        unsaved.1 = None;
-        let pillar = rendered.as_ref().ok().cloned();
-        cache(master, id, Snapshot { grains, pillar }, learned).await;
-    }
-    Some(rendered.unwrap_or_else(|partial| partial))
 }
 
 fn given<'a>(request: &'a Request, name: &str) -> Option<View<'a>> {
     request.get(name).filter(|value| value.is_truthy())
 }
 
-fn order(master: &Arc<Master>, id: &MinionId, request: &Request) -> Order {
+fn order(master: &Master, pass: Arc<Pass>, id: &MinionId, request: &Request) -> Order {
     let map = |name| {
         let entries = request.get(name).and_then(View::as_map);
         Map::from_iter(entries.into_iter().flatten())
     };
-    let environment = |name| given(request, name).map(|name| python::str(name).into());
-    let mut order = (master.pillar.pillars).order_in_daemon(master, id, map("grains"));
-    order.saltenv = environment("saltenv");
-    order.pillarenv = environment("pillarenv");
+    let order = (master.pillar.pillars).order_in(pass, id, map("grains"));
+    let mut order = in_environments(order, request);
     order.overrides = map("pillar_override");
     order
 }
 
-async fn render(master: &Arc<Master>, ticket: Ticket, order: Order) -> Option<Rendered> {
+fn in_environments(mut order: Order, request: &Request) -> Order {
+    let environment = |name| given(request, name).map(|name| python::str(name).into());
+    order.saltenv = environment("saltenv");
+    order.pillarenv = environment("pillarenv");
+    order
+}
+
+/// One pass, which may be shared with an equal one that began after `wanted_since`.
+async fn render(
+    master: &Arc<Master>,
+    id: &MinionId,
+    request: &Request,
+    wanted_since: Instant,
+    is_last: bool,
+) -> Option<Rendered> {
     let _place = master.metrics.join(Queue::Pillars);
+    let inputs = INPUTS.map(|name| request.get(name)).to_vec().to_msgpack();
+    let ticket = Ticket {
+        id: id.clone(),
+        digest: master.pillar.hasher.hash_one((inputs, is_last)),
+        first_seen: wanted_since,
+    };
+    let pass = Pass::new(master, is_last);
+    let order = order(master, pass.clone(), id, request);
     let compiler = master.pillar.pillars.compiler.clone();
     let metrics = master.metrics.clone();
     let work = move || {
         let id = order.id.clone();
-        compiler.compile(order).map_err(|error| {
-            error!("the pillar of {id} has errors: {error}");
-            metrics.fail(Fault::Pillar);
+        let compiled = compiler.compile(order);
+        let lacking = pass.lacking();
+        let pillar = compiled.map_err(|error| {
+            if lacking.is_empty() {
+                error!("the pillar of {id} has errors: {error}");
+                metrics.fail(Fault::Pillar);
+            }
             error.for_minion().packed().unwrap_or_else(|_| too_large())
-        })
+        });
+        Rendered { pillar, lacking }
     };
     master.pillar.renders.run(ticket, work).await
 }

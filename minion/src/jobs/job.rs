@@ -113,8 +113,7 @@ impl Job {
         });
         let pillar = (target.needs(Record::Pillar).then(|| source.kept_pillar()))
             .transpose()
-            .map_err(|error| format!("it is targeted by pillar: {error}"))?
-            .filter(|pillar| !pillar.has_errors());
+            .map_err(|error| format!("it is targeted by pillar: {error}"))?;
         (target.verdict_on(
             minion.id(),
             grains.as_ref().map(Packed::view),

@@ -6,7 +6,7 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
 const CHUNK: usize = 64 << 10;
 
-/// Gives as UTF-8 what [`decode`](super::decode) would make of its input, with the same errors.
+/// Gives as UTF-8 what [`read`](super::read) would make of its input, with the same errors.
 pub struct Reader<R> {
     input: BufReader<R>,
     decoder: Decoder,
@@ -39,6 +39,9 @@ impl<R: Read> Reader<R> {
             (self.decoder).decode_to_utf8_without_replacement(bytes, &mut text, is_last);
         self.input.consume(read);
         text.truncate(written);
+        if text.contains(&0) {
+            return Err(super::has_nul());
+        }
         self.ready = Cursor::new(text);
         self.state = match result {
             DecoderResult::Malformed(..) => State::Malformed,

@@ -92,14 +92,15 @@ fn a_reader_that_allow_tgt_cannot_judge_is_asked_for_its_grains() {
 }
 
 #[test]
-fn a_pillar_that_reads_the_mine_does_not_wait_for_itself() {
+fn a_pillar_that_reads_the_mine_lacks_no_connected_minion_and_does_not_wait_for_itself() {
     let master = Master::new("timeout: 80\npillar_timeout: 80\npillar_workers: 1");
     master.write("pillars/top.sls", "base: {'*': [peers]}");
     master.write(
         "pillars/peers.sls",
         "{% set mine = salt['saltutil.runner']('mine.get', tgt='roles:web', fun='test.echo', tgt_type='grain') %}\n\
-         {% do salt['saltutil.runner']('mine.get', tgt='a:b', fun='test.echo', tgt_type='pillar') %}\n\
-         peers: {{ mine | json }}",
+         {% set same = salt['saltutil.runner']('mine.get', tgt='a:b', fun='test.echo', tgt_type='pillar') %}\n\
+         {% set cached = salt['saltutil.runner']('cache.grains', tgt='roles:web', tgt_type='grain') %}\n\
+         {a: b, peers: {{ mine | json }}, counts: [{{ same | length }}, {{ cached | length }}]}",
     );
     let _daemon = master.start();
     let minions = ["web1", "web2"].map(|id| Minion::ours(&master, id, ROLE));
@@ -108,8 +109,9 @@ fn a_pillar_that_reads_the_mine_does_not_wait_for_itself() {
     }
     master.ask("run cache.clear_grains *").exits(0);
     master.ask("run cache.clear_pillar *").exits(0);
-    (master.ask("web1 pillar.items"))
-        .answers(r#"{"web1": {"peers": {"web1": "hi", "web2": "hi"}}}"#);
+    (master.ask("web1 pillar.items")).answers(
+        r#"{"web1": {"a": "b", "peers": {"web1": "hi", "web2": "hi"}, "counts": [2, 2]}}"#,
+    );
 }
 
 #[test]
@@ -119,10 +121,43 @@ fn data_that_the_store_will_not_take_yet_still_decides_a_job() {
     let _daemon = master.start();
     let mut web = Impostor::enrol(&master, "web1", 1);
     web.report_grains("{role: db}");
+    web.ask("_mine", "data: {a: 1}");
     master.configure_redis("maxmemory", "1");
     web.report_grains("{role: web}");
     master.ask("-G role:web test.ping --async").exits(0);
     master.ask("-G role:db test.ping --async").exits(2);
+    let of_role = |role| format!("{{tgt: 'role:{role}', tgt_type: grain, fun: a}}");
+    assert_eq!(web.ask("_mine_get", &of_role("web")), "{'web1': 1}");
+    assert_eq!(web.ask("_mine_get", &of_role("db")), "{}");
+}
+
+#[test]
+fn a_pillar_fails_if_a_connected_minion_of_the_mine_stays_unknown() {
+    let master = Master::new("timeout: 0.3");
+    master.write("pillars/top.sls", "base: {lb1: [peers]}");
+    master.write(
+        "pillars/peers.sls",
+        "a: {{ salt['saltutil.runner']('mine.get', tgt='role:web', fun='address', tgt_type='grain') | json }}",
+    );
+    let daemon = master.start();
+    let mut mute = Impostor::enrol(&master, "web1", 1);
+    mute.ask("_mine", "data: {address: 1}");
+    let _reader = Minion::ours(&master, "lb1", "");
+    master.ask("lb1 pillar.items").shows("_errors");
+    daemon.comes_to_say("are not in the cache: web1");
+}
+
+#[test]
+fn our_minion_takes_a_job_for_what_its_pillar_with_errors_does_show() {
+    let master = Master::new("timeout: 60");
+    master.write("pillars/top.sls", "base: {'*': [role, other]}");
+    master.write("pillars/role.sls", "role: web");
+    master.write("pillars/other.sls", "a: 1");
+    let _daemon = master.start();
+    let _minion = Minion::ours(&master, "web1", "");
+    master.write("pillars/other.sls", "a: {{ typo }}");
+    master.ask("web1 saltutil.refresh_pillar").exits(0);
+    (master.ask("-I role:web test.ping")).answers(r#"{"web1": true}"#);
 }
 
 #[test]

@@ -29,6 +29,30 @@ fn beside(first: &Master) -> Master {
     second
 }
 
+#[test]
+#[ignore = "needs redis-server"]
+fn data_that_waited_does_not_replace_what_another_master_has_written_since() {
+    let master = Master::on_redis("cache.layout: 3008");
+    let daemon = master.start();
+    let mut web = Impostor::enrol(&master, "web1", 1);
+    master.configure_redis("maxmemory", "1");
+    web.report_grains("{role: old}");
+    drop(web);
+    master.comes_to("run manage.alived", "[]");
+    // Write times are whole seconds.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    daemon.signal(rustix::process::Signal::STOP);
+    master.configure_redis("maxmemory", "0");
+    master.put(
+        "grains",
+        "web1",
+        crate::support::packed("{role: new}").into_bytes(),
+    );
+    daemon.signal(rustix::process::Signal::CONT);
+    daemon.comes_to_say("the cache is being written again");
+    master.ask("-G role:new").answers(r#"["web1"]"#);
+}
+
 on_every_backend!(two_masters_share_the_mine_and_spare_each_others_data);
 fn two_masters_share_the_mine_and_spare_each_others_data(a: &Master) {
     let b = &beside(a);
