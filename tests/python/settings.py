@@ -6,7 +6,7 @@ import re
 
 import salt
 import salt.config
-import salt.utils.parsers as parsers
+from salt.utils import parsers
 from salt.utils.immutabletypes import ImmutableDict, ImmutableList
 
 PARSERS = {
