@@ -63,7 +63,8 @@ pub(crate) fn load_json(text: &str) -> Result<Value, String> {
     if text.trim().is_empty() {
         return Ok(Value::Null);
     }
-    let value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let value =
+        serde_json::from_str(&with_unsigned_zeros(text)).map_err(|error| error.to_string())?;
     // serde_json rounds a wide integer to a float.
     let unescaped = text.replace(r"\\", "").replace(r#"\""#, "");
     let outside_strings = unescaped.split('"').step_by(2);
@@ -76,4 +77,20 @@ pub(crate) fn load_json(text: &str) -> Result<Value, String> {
         }
     }
     Ok(value)
+}
+
+/// serde_json takes `-0` for a float, and Python for the whole number. Columns stay as they are.
+fn with_unsigned_zeros(json: &str) -> String {
+    let mut text = String::with_capacity(json.len());
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    for (at, c) in json.char_indices() {
+        let is_sign_of_zero = !is_in_string
+            && !text.ends_with(['e', 'E'])
+            && (json[at..].strip_prefix("-0"))
+                .is_some_and(|rest| !rest.starts_with(['.', 'e', 'E']));
+        text.push(if is_sign_of_zero { ' ' } else { c });
+        is_in_string ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+    }
+    text
 }

@@ -11,7 +11,7 @@ use crate::compiler::Session;
 use crate::data::{load_json, load_yaml};
 use crate::error::Problem;
 use crate::gpg::Decryption;
-use crate::jinja::Jinja;
+use crate::jinja::{Defaults, Jinja};
 
 /// For a file, and for what a template makes of it.
 pub(crate) const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -89,6 +89,32 @@ impl File {
             .text
             .lines()
             .position(|line| line.contains(words) && !line.trim_start().starts_with('#'));
+        self.place(line)
+    }
+
+    /// The file, with the line of its `include`, or that of `member` if it is written out there.
+    pub(crate) fn place_of_include(&self, member: Option<&str>) -> String {
+        let lines = || {
+            let uncommented = |line| str::split(line, '#').next().unwrap_or_default();
+            self.text.lines().map(uncommented).enumerate()
+        };
+        let is_key = |line: &str| {
+            let key = line.split_once(':').map(|(key, _)| key);
+            key.is_some_and(|key| key.trim_end().trim_matches(['"', '\'']) == "include")
+        };
+        let key = (lines().find(|(_, line)| is_key(line)))
+            .or_else(|| lines().find(|(_, line)| is_key(line.trim_start())))
+            .map(|(number, _)| number);
+        let has_member = |line: &str| {
+            line.split([' ', ',', ':', '[', ']', '{', '}', '"', '\''])
+                .any(|word| Some(word) == member)
+        };
+        let own = key.and_then(|key| lines().skip(key).find(|(_, line)| has_member(line)));
+        self.place(own.map(|(number, _)| number).or(key))
+    }
+
+    /// `line` counts from 0.
+    fn place(&self, line: Option<usize>) -> String {
         format!(
             "{}{}",
             self.path.display(),
@@ -193,7 +219,7 @@ impl Files {
         &self,
         file: &File,
         sls: Option<&str>,
-        defaults: &Map,
+        defaults: &Defaults,
     ) -> Result<Map, Failure> {
         self.session.start_source();
         let mut decryption = Decryption::new(&self.session);
@@ -218,7 +244,7 @@ impl Files {
         &self,
         file: &File,
         sls: Option<&str>,
-        defaults: &Map,
+        defaults: &Defaults,
         decryption: &mut Decryption<'_>,
     ) -> Result<Map, String> {
         let path = file.path.display();

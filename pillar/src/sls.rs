@@ -8,6 +8,7 @@ use salt_rs_targeting::NamePattern;
 
 use crate::error::Problem;
 use crate::guards;
+use crate::jinja::Defaults;
 use crate::merge::Tree;
 use crate::render::{File, Files};
 use crate::top::Match;
@@ -31,7 +32,7 @@ pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Tree {
             } else {
                 names
             } {
-                let state = environment.render(&name, place, Map::default(), 0);
+                let state = environment.render(&name, place, Defaults::default(), 0);
                 pillar = session.settings.strategy.merge(pillar, state);
             }
         }
@@ -67,7 +68,7 @@ impl Environment<'_> {
     }
 
     /// `place` is where it was asked for.
-    fn render(&mut self, name: &str, place: &str, defaults: Map, depth: usize) -> Tree {
+    fn render(&mut self, name: &str, place: &str, defaults: Defaults, depth: usize) -> Tree {
         match self.files.open_sls(&self.found.environment, name) {
             Ok(Some(file)) if depth < MAX_INCLUDE_DEPTH => {
                 return self.render_file(name, &file, defaults, depth);
@@ -108,7 +109,7 @@ impl Environment<'_> {
         Some(Problem { summary, detail })
     }
 
-    fn render_file(&mut self, name: &str, file: &File, defaults: Map, depth: usize) -> Tree {
+    fn render_file(&mut self, name: &str, file: &File, defaults: Defaults, depth: usize) -> Tree {
         let rendered = self.files.render(file, Some(name), &defaults);
         let body = rendered.map(Some).unwrap_or_else(|failure| {
             self.report(name, failure.cause);
@@ -133,7 +134,7 @@ impl Environment<'_> {
         name: &str,
         file: &File,
         mut body: Map,
-        mut defaults: Map,
+        mut defaults: Defaults,
         depth: usize,
     ) -> Tree {
         let includes = body.remove(&"include".into());
@@ -142,7 +143,7 @@ impl Environment<'_> {
         let Some(includes) = includes else {
             return own;
         };
-        let place = file.place_of("include");
+        let place = file.place_of_include(None);
         let Value::List(includes) = includes else {
             self.report(name, format!("{place}: 'include' must be a list"));
             return own;
@@ -162,6 +163,7 @@ impl Environment<'_> {
             };
             // Salt keeps these for the plain names that follow.
             defaults = given.unwrap_or(defaults);
+            let place = file.place_of_include(Some(glob));
             for included in self.resolve(glob, name, file) {
                 let state = match self.bodies.get(&included) {
                     Some(body) => Tree::of(body),
@@ -211,7 +213,7 @@ struct Include<'a> {
     glob: &'a str,
     key: Option<&'a str>,
     /// `None` after a plain name.
-    defaults: Option<Map>,
+    defaults: Option<Defaults>,
 }
 
 impl<'a> Include<'a> {
@@ -233,7 +235,7 @@ impl<'a> Include<'a> {
         Some(Self {
             glob: glob.as_str()?,
             key,
-            defaults: Some(defaults.cloned().unwrap_or_default()),
+            defaults: Some(defaults.map(Defaults::of).unwrap_or_default()),
         })
     }
 }

@@ -6,6 +6,7 @@ use salt_rs_targeting::{Source, TargetKind, Verdict};
 use tracing::warn;
 
 use crate::error::Problem;
+use crate::jinja::Defaults;
 use crate::render::{File, Files};
 
 const RENDERING: &str = "Rendering the top file";
@@ -59,7 +60,7 @@ impl Top {
         let Ok(Some(file)) = file.map_err(|why| report(files, why)) else {
             return Value::Null;
         };
-        let rendered = files.render(&file, None, &Map::default());
+        let rendered = files.render(&file, None, &Defaults::default());
         let mut document = rendered.unwrap_or_else(|failure| {
             report(files, failure.cause);
             failure.kept.unwrap_or_default()

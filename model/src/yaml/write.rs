@@ -22,7 +22,15 @@ pub fn write(out: &mut impl Write, value: View<'_>, style: Style) -> io::Result<
     document(out, style, |yaml| yaml.value(value))
 }
 
-/// The same for a map that is given by its entries.
+/// Writes one document, with the keys of its maps in their own order.
+pub fn write_unsorted(out: &mut impl Write, value: View<'_>, style: Style) -> io::Result<()> {
+    document(out, style, |yaml| {
+        yaml.sorts_keys = false;
+        yaml.value(value)
+    })
+}
+
+/// Like [`write()`], for a map that is given by its entries.
 pub fn write_map(
     out: &mut impl Write,
     entries: Vec<(View<'_>, View<'_>)>,
@@ -43,7 +51,11 @@ fn document(
         emitter.set_indent(spaces.into());
     }
     let is_flow = style == Style::Flow;
-    let mut yaml = Yaml { emitter, is_flow };
+    let mut yaml = Yaml {
+        emitter,
+        is_flow,
+        sorts_keys: true,
+    };
     yaml.emit(Event::stream_start(Encoding::Utf8))?;
     yaml.emit(Event::document_start(None, &[], true))?;
     body(&mut yaml)?;
@@ -54,6 +66,7 @@ fn document(
 struct Yaml<'w> {
     emitter: Emitter<'w>,
     is_flow: bool,
+    sorts_keys: bool,
 }
 
 impl Yaml<'_> {
@@ -100,7 +113,9 @@ impl Yaml<'_> {
     }
 
     fn map(&mut self, mut entries: Vec<(View<'_>, View<'_>)>) -> io::Result<()> {
-        python::sort_by_key(&mut entries);
+        if self.sorts_keys {
+            python::sort_by_key(&mut entries);
+        }
         let style = if self.is_flow {
             MappingStyle::Flow
         } else {

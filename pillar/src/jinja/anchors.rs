@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use libyaml_safer::{Emitter, Event, EventData, Parser};
 use minijinja::Value;
-use salt_rs_model::{Node, View, python};
+use salt_rs_model::{self as model, Map, Node, View, python};
 
 use super::{Result, lookup, markup, problem, values};
 
@@ -18,7 +18,7 @@ pub(super) struct Anchors {
 }
 
 impl Anchors {
-    /// `view` is `value` as data.
+    /// `view` is `value` as data, in the order of writing.
     pub(super) fn of(value: &Value, view: View<'_>) -> Result<Self> {
         let mut anchors = Self::default();
         anchors.visit(value, view).map(|()| anchors)
@@ -42,15 +42,9 @@ impl Anchors {
                 .iter()
                 .zip(views)
                 .try_for_each(|(member, view)| self.visit(member, view)),
-            Node::Map(views) => sorted(views.collect())
-                .into_iter()
-                .try_for_each(|(key, view)| {
-                    let member = lookup::member(value, &values::from_data(&key.into()))?;
-                    self.visit(
-                        &member.ok_or_else(|| problem("YAML cannot have this kind of key"))?,
-                        view,
-                    )
-                }),
+            Node::Map(mut views) => {
+                views.try_for_each(|(key, view)| self.visit(&member(value, key)?, view))
+            }
             _ => Ok(()),
         }
     }
@@ -107,7 +101,35 @@ impl Anchors {
     }
 }
 
-/// As the writer has them: by key, unless some keys are text and some are not.
+/// `view`, which is `value` as data, in the order of writing. Only an `odict` keeps its own.
+pub(super) fn in_order(value: &Value, view: View<'_>) -> Result<model::Value> {
+    match view.node() {
+        Node::List(views) => (values::items(value)?.iter().zip(views))
+            .map(|(member, view)| in_order(member, view))
+            .collect(),
+        Node::Map(views) => {
+            let entries = match values::is_odict(value) {
+                true => views.collect(),
+                false => sorted(views.collect()),
+            };
+            let entries = entries.into_iter().map(|(key, view)| {
+                Ok((
+                    model::Value::from(key),
+                    in_order(&member(value, key)?, view)?,
+                ))
+            });
+            entries.collect::<Result<Map>>().map(Into::into)
+        }
+        _ => Ok(view.into()),
+    }
+}
+
+fn member(map: &Value, key: View<'_>) -> Result<Value> {
+    lookup::member(map, &values::from_data(&key.into()))?
+        .ok_or_else(|| problem("YAML cannot have this kind of key"))
+}
+
+/// By key, unless some keys are text and some are not.
 fn sorted<'a>(entries: Vec<(View<'a>, View<'a>)>) -> Vec<(View<'a>, View<'a>)> {
     let all = |holds: fn(Node<'_>) -> bool| entries.iter().all(|(key, _)| holds(key.node()));
     match all(|key| matches!(key, Node::Str(_)))

@@ -49,8 +49,7 @@ pub(super) const FILTERS: &[Builtin] = &[
             None => vec![call.optional("attribute").cloned()],
         };
         let key = |member: &Value| {
-            let part =
-                |path: &Option<Value>| Ok(folded(&dotted(member, path.as_ref(), None)?, call));
+            let part = |path: &Option<Value>| folded(&dotted(member, path.as_ref(), None)?, call);
             paths
                 .iter()
                 .map(part)
@@ -73,7 +72,7 @@ pub(super) const FILTERS: &[Builtin] = &[
             .into_iter()
             .map(|(key, value)| tuple([key, value]));
         list(sorted_by(pairs.collect(), call.flag("reverse"), |pair| {
-            Ok(folded(&pair.get_item_by_index(by)?, call))
+            folded(&pair.get_item_by_index(by)?, call)
         })?)
     }),
     ("min", "obj", |call| extreme(call, Ordering::Less)),
@@ -84,8 +83,8 @@ pub(super) const FILTERS: &[Builtin] = &[
             .iter()
             .try_fold(start, |total, member| {
                 let term = dotted(member, call.optional("attribute"), None)?;
-                call.state.spend(total.len().unwrap_or(0) as u64 / 8)?;
-                operators::apply(&total, Operator::Add, &term)
+                call.state
+                    .spend_on(operators::apply(&total, Operator::Add, &term)?)
             })
     }),
     ("sequence", "data", |call| {
@@ -112,10 +111,13 @@ pub(super) const FILTERS: &[Builtin] = &[
 ];
 
 /// `value` as a key to sort by.
-pub(super) fn folded(value: &Value, call: &Call<'_>) -> Value {
+pub(super) fn folded(value: &Value, call: &Call<'_>) -> Result<Value> {
+    call.state.spend(1)?;
     match as_text(value) {
-        Some(text) if !call.flag("case_sensitive") => markup::like(value, text.to_lowercase()),
-        _ => value.clone(),
+        Some(text) if !call.flag("case_sensitive") => call
+            .state
+            .spend_on(markup::like(value, text.to_lowercase())),
+        _ => Ok(value.clone()),
     }
 }
 

@@ -55,6 +55,10 @@ fn are_equal(a: &Value, b: &Value, pairs: &mut usize) -> Result<bool> {
             )
         }
         (ValueKind::Map, ValueKind::Map) => {
+            if values::is_odict(a) && values::is_odict(b) && values::items(a)? != values::items(b)?
+            {
+                return Ok(false);
+            }
             let other = |key: &Value| b.downcast_object_ref::<Dict>()?.get(key);
             Vec::from_iter(
                 values::entries(a)?

@@ -23,7 +23,8 @@ fn copy(value: &Value, state: &State, made: &mut HashMap<usize, Value>) -> Resul
     }
     let copied = if values::is::<Dict>(value) {
         let entry = |(key, value)| Ok((key, copy(&value, state, made)?));
-        values::dict(
+        values::dict_like(
+            value,
             values::entries(value)?
                 .into_iter()
                 .map(entry)

@@ -191,7 +191,11 @@ fn int(call: &Call<'_>) -> Result<Value> {
         .map_or("", |(_, prefix)| prefix);
     let exact = match value.kind() {
         ValueKind::String => value.as_str().and_then(digits).and_then(|text| {
-            i128::from_str_radix(&text.to_lowercase().replacen(prefix, "", 1), base as u32).ok()
+            let text = text.to_lowercase();
+            let (sign, rest) = text.split_at(usize::from(text.starts_with(['-', '+'])));
+            let rest = rest.strip_prefix(prefix).unwrap_or(rest);
+            let number = i128::from_str_radix(&format!("{sign}{rest}"), base as u32);
+            number.ok().filter(|_| !rest.starts_with(['-', '+']))
         }),
         _ => values::whole(value),
     };

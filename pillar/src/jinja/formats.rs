@@ -1,10 +1,12 @@
 //! The filters that write and read JSON, YAML, base64 and digests.
 
+use std::io;
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use minijinja::Value;
 use salt_rs_model::{self as model, HashType, Pack, Packed, json, python, yaml};
 
-use super::anchors::Anchors;
+use super::anchors::{self, Anchors};
 use super::call::{Builtin, Call};
 use super::run::templates::Module;
 use super::values::{self, from_data, to_data};
@@ -58,14 +60,14 @@ pub(super) const FILTERS: &[Builtin] = &[
         markup::refuse(call.value("value")?, "load_yaml")?;
         data::load_yaml(&source(call)?)
             .map(|data| from_data(&data))
-            .map_err(|error| problem(format!("in the YAML that it loads, {error}")))
+            .map_err(|error| problem(format!("in {}, {error}", origin(call, "YAML"))))
     }),
     ("load_json", "value", |call| {
         let data = Some(source(call)?)
             .filter(|text| !text.trim().is_empty())
             .ok_or_else(|| "it is empty".into())
             .and_then(|text| data::load_json(&text))
-            .map_err(|error| problem(format!("in the JSON that it loads, {error}")))?;
+            .map_err(|error| problem(format!("in {}, {error}", origin(call, "JSON"))))?;
         Ok(from_data(&data))
     }),
     ("load_text", "value", |call| match call.value("value")? {
@@ -88,17 +90,45 @@ fn source(call: &Call<'_>) -> Result<String> {
     }
 }
 
+/// Where the text to load is from.
+fn origin(call: &Call<'_>, format: &str) -> String {
+    match call
+        .given("value")
+        .and_then(Value::downcast_object_ref::<Module>)
+    {
+        Some(module) => format!("{}, as rendered", module.path.display()),
+        None => format!("the {format} that it loads"),
+    }
+}
+
 pub(super) fn packed(value: &Value) -> Result<Packed> {
     to_data(value)?
         .packed()
         .map_err(|error| problem(error.to_string()))
 }
 
-fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Result<String> {
-    let mut out = Vec::new();
-    write(&mut out).map_err(|error| problem(error.to_string()))?;
-    values::room_for(out.len())?;
-    Ok(String::from_utf8_lossy(&out).into())
+/// Takes no more once it is past the limit for text, which indentation alone can reach.
+struct Limited(Vec<u8>);
+
+impl io::Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match values::room_for(self.0.len()) {
+            Ok(()) => self.0.write(bytes),
+            Err(_) => Ok(0),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn written(write: impl FnOnce(&mut Limited) -> io::Result<()>) -> Result<String> {
+    let mut out = Limited(Vec::new());
+    let outcome = write(&mut out);
+    values::room_for(out.0.len())?;
+    outcome.map_err(|error| problem(error.to_string()))?;
+    Ok(String::from_utf8_lossy(&out.0).into())
 }
 
 fn to_json(call: &Call<'_>, sorts_keys: bool) -> Result<String> {
@@ -114,8 +144,9 @@ fn to_json(call: &Call<'_>, sorts_keys: bool) -> Result<String> {
 }
 
 fn to_yaml(value: &Value, style: yaml::Style) -> Result<String> {
-    let data = packed(value)?;
-    let text = written(|out| yaml::write(out, data.view(), style))?;
+    let data = anchors::in_order(value, packed(value)?.view())?.packed();
+    let data = data.map_err(|error| problem(error.to_string()))?;
+    let text = written(|out| yaml::write_unsorted(out, data.view(), style))?;
     let text = Anchors::of(value, data.view())?.add_to(text)?;
     Ok(text.trim().trim_end_matches("\n...").into())
 }

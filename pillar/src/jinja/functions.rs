@@ -1,13 +1,11 @@
 //! The global functions: Jinja's and Salt's.
 
-use std::sync::atomic::Ordering;
-
 use minijinja::Value;
 
 use super::call::{self, Builtin, Call};
 use super::lazy::Lazy;
 use super::run::scope::{Namespace, Scope};
-use super::values::{self, Dict};
+use super::values;
 use super::{Result, methods, problem, unsupported};
 
 /// Jinja's sandbox allows no more.
@@ -18,11 +16,7 @@ const FUNCTIONS: &[Builtin] = &[
         values::dict(methods::given_entries(call)?)
     }),
     ("odict", "*", |call| {
-        let map = values::dict(methods::given_entries(call)?)?;
-        if let Some(dict) = map.downcast_object_ref::<Dict>() {
-            dict.is_odict.store(true, Ordering::Relaxed);
-        }
-        Ok(map)
+        values::odict(methods::given_entries(call)?)
     }),
     ("namespace", "*", |call| {
         let named = |(name, value): (Value, Value)| Some((name.as_str()?.into(), value));

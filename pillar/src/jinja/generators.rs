@@ -218,7 +218,7 @@ impl Object for Group {
 fn group(call: &Call<'_>) -> Result<Value> {
     let path = call.value("attribute")?;
     let name = |member: &Value| lookup::dotted(member, Some(path), call.optional("default"));
-    let key = |member: &Value| Ok(collections::folded(&name(member)?, call));
+    let key = |member: &Value| collections::folded(&name(member)?, call);
     let mut groups = Vec::<Vec<Value>>::new();
     for member in comparison::sorted_by(sets::in_any_order(call.value("value")?)?, false, key)? {
         match groups.last_mut() {

@@ -35,7 +35,7 @@ fn own_attribute(value: &Value, name: &str) -> Result<Option<Value>> {
     if let Some(method) = Method::of(values::defined(value)?, name) {
         Ok(Some(Value::from_object(method)))
     } else if let Some(function) = value.downcast_object_ref::<salt::Name>() {
-        Ok(Some(function.child(name)))
+        function.child(name).map(Some)
     } else if let Some(Namespace(scope)) = value.downcast_object_ref() {
         scope.own(name)
     } else if let Some(module) = value.downcast_object_ref::<Module>() {

@@ -9,7 +9,7 @@ use super::call::{self, Arguments, Builtin, Call};
 use super::lazy::{self, Lazy, Part};
 use super::run::State;
 use super::run::loops::{self, Loop};
-use super::values::{self, Dict, List, dict, entries, hashable, list};
+use super::values::{self, Dict, List, entries, hashable, list};
 use super::{Result, comparison, lookup, markup, problem, strings, unsupported};
 
 /// Every attribute that Python's types have. Each hides a key of that name, supported or not.
@@ -90,7 +90,10 @@ const MAP: &[Builtin] = &[
     ("keys", "d", |call| view(call, Part::Keys)),
     ("values", "d", |call| view(call, Part::Values)),
     ("items", "d", |call| view(call, Part::Items)),
-    ("copy", "d", |call| dict(entries(call.value("d")?)?)),
+    ("copy", "d", |call| {
+        let map = call.value("d")?;
+        values::dict_like(map, entries(map)?)
+    }),
     ("update", "__d *", |call| {
         let map = as_dict(call, "__d")?;
         for (key, value) in given_entries(call)? {

@@ -11,6 +11,7 @@ mod comparison;
 mod copies;
 mod error;
 mod filters;
+mod fixed;
 mod formats;
 mod functions;
 mod generators;
@@ -38,10 +39,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use error::{Error, Result, problem, unsupported};
+pub(crate) use fixed::fixed_text;
 use minijinja::Value;
 use opts::{Opts, Reader};
 use parking_lot::Mutex;
-use parse::tree::Action;
 use run::State;
 use run::scope::Variables;
 use run::templates::{self, Template};
@@ -109,7 +110,7 @@ impl Jinja {
         file: &File,
         text: &str,
         sls: Option<&str>,
-        defaults: &Map,
+        defaults: &Defaults,
     ) -> Result<String, String> {
         let (syntax, source) = (self.0.session.settings.syntax[usize::from(sls.is_some())]
             .in_file(text))
@@ -136,7 +137,7 @@ impl Jinja {
             .map_err(|error| error.to_string())
     }
 
-    fn variables(&self, file: &File, sls: Option<&str>, defaults: &Map) -> Variables {
+    fn variables(&self, file: &File, sls: Option<&str>, defaults: &Defaults) -> Variables {
         let name = match sls {
             Some(_) => &file.name,
             None => file.name.rsplit('/').next().unwrap_or_default(),
@@ -158,31 +159,20 @@ impl Jinja {
         let mut variables = templates::whereabouts(name);
         variables.extend(own.map(|(name, value)| (name.into(), value)));
         variables.insert("salt".into(), salt::Name::root(&self.0));
-        for (name, value) in defaults.iter() {
-            variables.extend(
-                name.as_str()
-                    .map(|name| (name.into(), values::from_data(value))),
-            );
-        }
+        variables.extend(defaults.0.clone());
         variables
     }
 }
 
-/// What `source` gives whatever its tags do, with `gap` where a tag would add to that.
-pub(crate) fn fixed_text(source: &str, gap: char) -> Option<String> {
-    let mut text = String::new();
-    for statement in &parse::parse(source, Syntax::default()).ok()?.statements {
-        match &statement.action {
-            Action::Text(fixed) => text += fixed,
-            Action::Set(..)
-            | Action::Do(_)
-            | Action::Macro(_)
-            | Action::Import(..)
-            | Action::Capture(Some(_), ..) => {}
-            Action::Print(_) => text.push(gap),
-            // These usually give whole lines, even where `{%-` has taken the line end before them.
-            _ => text.extend(['\n', gap]),
-        }
+/// The `defaults` of an include. As in Salt, a change that one file makes to them is seen by the next.
+#[derive(Clone, Default)]
+pub(crate) struct Defaults(Variables);
+
+impl Defaults {
+    pub(crate) fn of(map: &Map) -> Self {
+        let named = map
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str()?.into(), values::from_data(value))));
+        Self(named.collect())
     }
-    Some(text)
 }

@@ -55,7 +55,11 @@ fn parse(value: &Value) -> Option<(IpAddr, String)> {
         .filter(|address: &IpAddr| address.is_ipv6() || zone.is_empty())?;
     let length = |mask: &str| match mask.parse::<Ipv4Addr>().map(u32::from) {
         Ok(bits) if address.is_ipv4() => {
-            (bits.leading_ones() == bits.count_ones()).then_some(bits.count_ones())
+            // A mask of the network, or else one of the host.
+            let mut masks = [bits, !bits].into_iter();
+            masks
+                .find(|bits| bits.leading_ones() == bits.count_ones())
+                .map(u32::count_ones)
         }
         _ => mask
             .parse()

@@ -121,7 +121,9 @@ fn add(a: &Value, b: &Value) -> Result<Option<Value>> {
     {
         return Ok(None);
     }
-    sequence_like(a, [values::items(a)?, values::items(b)?].concat()).map(Some)
+    let mut members = values::items(a)?;
+    members.extend(values::items(b)?);
+    sequence_like(a, members).map(Some)
 }
 
 fn repeat(value: &Value, times: i128) -> Result<Option<Value>> {

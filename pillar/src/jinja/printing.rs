@@ -1,14 +1,12 @@
 //! Values as text.
 
-use std::sync::atomic::Ordering;
-
 use minijinja::Value;
 use minijinja::value::ValueKind;
 use salt_rs_model::python;
 
 use super::generators::Group;
 use super::run::templates::Module;
-use super::values::{self, Dict, Omitted};
+use super::values::{self, Omitted};
 use super::{Result, formats, unsupported};
 
 /// Python's `str()`.
@@ -90,8 +88,8 @@ impl Writer {
     }
 
     fn map(&mut self, map: &Value) -> Result<()> {
-        let is_odict = |dict: &Dict| dict.is_odict.load(Ordering::Relaxed);
-        if !self.is_printed && map.downcast_object_ref().is_some_and(is_odict) {
+        // The form of an `odict` as text depends on the version of Python.
+        if !self.is_printed && values::is_odict(map) {
             return Err(unsupported("an odict as text; use '| json'"));
         }
         self.out.push('{');

@@ -54,8 +54,8 @@ pub(super) struct Shared<T> {
     is_frozen: AtomicBool,
     /// How often members were added or removed, for a loop to notice.
     resizes: AtomicUsize,
-    /// An `odict`, whose form as text depends on the version of Python.
-    pub(super) is_odict: AtomicBool,
+    /// An `odict`, whose order counts in `==` and `| yaml`.
+    is_odict: AtomicBool,
 }
 
 impl<T> Shared<T> {
@@ -126,6 +126,9 @@ impl Dict {
 
 /// Notes that `value` lies at `level`. `in_tuples` counts their members, which have no level to stop at.
 fn sink(value: &Value, level: usize, in_tuples: &mut usize) -> Result<()> {
+    if level <= MAX_DEPTH && value.as_object().is_none() {
+        return Ok(());
+    }
     let known = (value.downcast_object_ref::<List>().map(|list| &list.level))
         .or(value.downcast_object_ref::<Dict>().map(|dict| &dict.level));
     match known {
@@ -272,6 +275,26 @@ pub(super) fn dict(entries: impl IntoIterator<Item = (Value, Value)>) -> Result<
     Ok(Value::from_object(dict))
 }
 
+pub(super) fn odict(entries: impl IntoIterator<Item = (Value, Value)>) -> Result<Value> {
+    let map = dict(entries)?;
+    if let Some(dict) = map.downcast_object_ref::<Dict>() {
+        dict.is_odict.store(true, Ordering::Relaxed);
+    }
+    Ok(map)
+}
+
+pub(super) fn is_odict(value: &Value) -> bool {
+    (value.downcast_object_ref::<Dict>()).is_some_and(|dict| dict.is_odict.load(Ordering::Relaxed))
+}
+
+/// An `odict` if `original` is one.
+pub(super) fn dict_like(original: &Value, entries: Vec<(Value, Value)>) -> Result<Value> {
+    match is_odict(original) {
+        true => odict(entries),
+        false => dict(entries),
+    }
+}
+
 /// For members that are plain, or that come from a list or a map.
 pub(super) fn tuple(members: impl IntoIterator<Item = impl Into<Value>>) -> Value {
     Tuple::from(Vec::from_iter(members.into_iter().map(Into::into))).into()
@@ -416,8 +439,10 @@ fn from_map_at(map: &Map, level: usize) -> Value {
 }
 
 pub(super) fn to_data(value: &Value) -> Result<model::Value> {
+    /// About the least that a value takes as text, with its quotes or brackets and a comma.
+    const OVERHEAD: usize = 4;
     fn convert(value: &Value, bytes: &mut usize) -> Result<model::Value> {
-        *bytes += 1 + value.as_bytes().map_or(0, <[u8]>::len);
+        *bytes += OVERHEAD + value.as_bytes().map_or(0, <[u8]>::len);
         room_for(*bytes)?;
         let mut inner = |value: &Value| convert(value, bytes);
         Ok(match defined(value)?.kind() {

@@ -14,7 +14,20 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         "pillars/map.jinja",
         "\n\n{% set x = salt['cmd.run']('id') %}",
     );
+    master.write("pillars/data.yaml", "a: 1\n\na: 2");
     for (text, place, cause) in [
+        (
+            "{% import_yaml 'data.yaml' as d %}",
+            "all.sls, line 1",
+            "data.yaml, as rendered, line 3",
+        ),
+        ("a: 1\n{# b\n#}{# c\n\nd: 1\n", "all.sls, line 3", "comment"),
+        ("a: 1\nb: {{ 'c }}\n\nd: 1\n", "all.sls, line 2", "string"),
+        (
+            "included: absent\ninclude:\n- all\n- absent",
+            "all.sls, line 4",
+            "'absent'",
+        ),
         (
             "a: 1\nb: {{ grains.rolse }}",
             "all.sls, line 2",
@@ -115,6 +128,37 @@ fn what_would_never_end_stops_at_a_limit() {
     master
         .pillar_of_web1()
         .fails(1, "limit of 2s (pillar_timeout)");
+}
+
+#[test]
+fn what_would_fill_the_memory_stops_at_a_limit() {
+    let master = Master::with_web1("pillar_timeout: 600");
+    let start = "{% set s = 'a' * 16000000 %}{% set n = namespace(v=[1], name=salt) %}";
+    let repeated = |tag: &str| format!("{{% for i in range(60) %}}{{% {tag} %}}{{% endfor %}}");
+    for (text, limit) in [
+        ("{{ ([s] * 1000) | sort | length }}".into(), "512 MiB"),
+        (
+            "{{ ([[s]] * 1000) | groupby(0) | length }}".into(),
+            "512 MiB",
+        ),
+        (repeated("do n.v.append(s ~ i)"), "512 MiB"),
+        (
+            repeated("set n.v = [n.v, n.v]") + "{{ n.v | json }}",
+            "16 MiB",
+        ),
+        (repeated("set n.name = n.name[s]"), "256 bytes"),
+    ] {
+        master
+            .give_all(&format!("{start}{text}"))
+            .pillar_of_web1()
+            .fails(1, limit);
+    }
+    // What is no longer held does not count.
+    let text = format!("{start}{}a: 1", repeated("set n.v = s ~ i"));
+    master
+        .give_all(&text)
+        .pillar_of_web1()
+        .answers(r#"{"a": 1}"#);
 }
 
 #[test]

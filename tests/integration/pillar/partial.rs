@@ -87,6 +87,8 @@ fn a_guard_outside_the_tags_of_a_failed_file_holds() {
     for text in [
         format!("lost: 1\n{GUARD}\nkey: {{{{ salt['vault.read']('a') }}}}"),
         "include: [guard]\nkey: {{ salt['vault.read']('a') }}".into(),
+        format!("{GUARD}\n{{% profile as 'x' %}}a: 1{{% endprofile %}}"),
+        "include:\n{% if a %}\n- b\n{% endif %}\n- {{ c }}\n- guard".into(),
     ] {
         let master = with_files("", &[("top", "base: {'*': [own]}"), ("own", &text)]);
         assert_sent(&master, "'minion_blackout': True");

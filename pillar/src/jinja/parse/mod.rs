@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokens::Token;
+pub(super) use tokens::masked;
 use tree::{Block, Mention, Name, Statement};
 
 use super::{Error, Result, Syntax, problem};

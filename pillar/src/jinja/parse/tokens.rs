@@ -26,19 +26,17 @@ pub(super) fn read(source: &str, syntax: Syntax) -> Result<Vec<(Token<'_>, usize
     let mut tokens = Vec::new();
     let mut line = 1;
     let mut counted = 0;
+    let mut end = 0;
     for found in tokenize(&masked(source), false, syntax.config()) {
-        let (found, span) = found.map_err(|error| {
-            let line = error.line().unwrap_or(line);
-            Error::from(error).on_line(line)
-        })?;
+        let (found, span) =
+            found.map_err(|error| Error::from(error).on_line(next_line(source, end)))?;
+        end = span.end_offset as usize;
         let start = span.start_offset as usize;
         line += source
             .get(counted..start)
             .map_or(0, |passed| passed.matches('\n').count());
         counted = start;
-        let text = source
-            .get(start..span.end_offset as usize)
-            .unwrap_or_default();
+        let text = source.get(start..end).unwrap_or_default();
         let on_line = |error: Error| error.on_line(line);
         let token = match found {
             Found::TemplateData(_) => Token::Text(raw_text(source, start, text).unwrap_or(text)),
@@ -69,6 +67,18 @@ pub(super) fn read(source: &str, syntax: Syntax) -> Result<Vec<(Token<'_>, usize
     Ok(tokens)
 }
 
+/// The line where the token after `offset` starts. minijinja gives the one where it stopped looking for its end.
+fn next_line(source: &str, offset: usize) -> usize {
+    let mut rest = source.get(offset..).unwrap_or_default().trim_start();
+    while let Some((_, after)) = rest
+        .strip_prefix("{#")
+        .and_then(|rest| rest.split_once("#}"))
+    {
+        rest = after.trim_start();
+    }
+    source[..source.len() - rest.len()].matches('\n').count() + 1
+}
+
 /// What Jinja keeps of a raw block, if that is more than the `text` which minijinja found at `start`.
 fn raw_text<'a>(source: &'a str, start: usize, text: &str) -> Option<&'a str> {
     let (before, after) = source.split_at_checked(start)?;
@@ -97,7 +107,7 @@ fn raw_text<'a>(source: &'a str, start: usize, text: &str) -> Option<&'a str> {
 }
 
 /// `source` with the same offsets, but only the white space and escapes that minijinja knows.
-fn masked(source: &str) -> String {
+pub(crate) fn masked(source: &str) -> String {
     let mut masked = String::with_capacity(source.len());
     for c in source.chars() {
         if !c.is_ascii_whitespace() && python::is_space(c) {

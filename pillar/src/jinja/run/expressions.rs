@@ -73,7 +73,11 @@ impl State {
         }
     }
 
-    fn each(self: &Arc<Self>, members: &[Expr], scope: &Arc<Scope>) -> Result<Vec<Value>> {
+    pub(super) fn each(
+        self: &Arc<Self>,
+        members: &[Expr],
+        scope: &Arc<Scope>,
+    ) -> Result<Vec<Value>> {
         members
             .iter()
             .map(|member| self.evaluate(member, scope))

@@ -3,6 +3,7 @@
 mod expressions;
 pub(super) mod loops;
 pub(super) mod macros;
+mod memory;
 pub(super) mod scope;
 mod statements;
 pub(super) mod templates;
@@ -11,16 +12,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use memory::{Large, Memory};
 use minijinja::Value;
 use parking_lot::Mutex;
 use scope::{Scope, Variables};
 use templates::{Module, Template};
 
+use super::lazy::Lazy;
 use super::{Globals, Result, Syntax, problem};
 use crate::render::File;
 
-/// A tag or an operator costs one step, and so do 64 bytes.
+/// A tag or an operator costs one step, and so does each member of a small value.
 const MAX_STEPS: u64 = 10_000_000;
+/// What a member is taken to need, and how much text costs a step.
+const MEMBER_BYTES: usize = 64;
+/// A value of this size counts as memory, and not as steps.
+const LARGE_BYTES: usize = 1024;
 /// Reading the clock costs more than a step does.
 const STEPS_BETWEEN_CLOCKS: u64 = 64;
 /// Tags, operators and calls that are under way at once. The stack has room for this many.
@@ -42,6 +49,7 @@ pub(super) struct State {
     modules: Mutex<HashMap<String, Arc<Module>>>,
     /// Macros and scopes refer to each other, so these are emptied at the end.
     kept: Mutex<Vec<Arc<Scope>>>,
+    memory: Mutex<Memory>,
     steps: AtomicU64,
     depth: AtomicUsize,
 }
@@ -63,6 +71,7 @@ impl State {
             templates: Mutex::default(),
             modules: Mutex::default(),
             kept: Mutex::default(),
+            memory: Mutex::default(),
             steps: AtomicU64::new(0),
             depth: AtomicUsize::new(0),
         });
@@ -88,11 +97,22 @@ impl State {
 
     /// Counts the making of `value`, and passes it on.
     pub(super) fn spend_on(&self, value: Value) -> Result<Value> {
-        let size = match value.as_bytes() {
-            Some(bytes) => bytes.len() / 64,
-            None => value.len().unwrap_or(0),
+        let bytes = match (value.as_bytes(), value.downcast_object_ref()) {
+            (Some(bytes), _) => bytes.len(),
+            (_, Some(Lazy::View(..))) => 0,
+            _ => value.len().unwrap_or(0) * MEMBER_BYTES,
         };
-        self.spend(size as u64).map(|()| value)
+        match (bytes >= LARGE_BYTES)
+            .then(|| Large::of(&value, bytes))
+            .flatten()
+        {
+            Some(large) => {
+                self.memory.lock().hold(large)?;
+                self.globals.session.time_left().map_err(problem)?;
+            }
+            None => self.spend((bytes / MEMBER_BYTES) as u64)?,
+        }
+        Ok(value)
     }
 
     /// Takes a step, one level further down the stack.

@@ -7,7 +7,7 @@ use minijinja::Value;
 use super::State;
 use super::macros::Closure;
 use super::scope::{Namespace, Scope};
-use crate::jinja::parse::tree::{Action, Application, Block, Expr, Statement, Target};
+use crate::jinja::parse::tree::{Action, Application, Block, Expr, Kind, Statement, Target};
 use crate::jinja::{Result, printing, problem, values};
 
 /// How statements ended.
@@ -70,7 +70,7 @@ impl State {
                 self.write(out, &printing::printed(&self.required(value, scope)?)?)
             }
             Action::Do(value) => self.evaluate(value, scope).map(drop),
-            Action::Set(target, value) => assign(target, self.evaluate(value, scope)?, scope),
+            Action::Set(target, value) => self.set(target, value, scope),
             Action::Macro(definition) => {
                 scope.set(&definition.name, Closure::of(definition, scope));
                 Ok(())
@@ -87,6 +87,17 @@ impl State {
             Action::Import(source, binding) => self.import(source, binding, scope),
         };
         done.map(|()| Flow::Finished)
+    }
+
+    fn set(self: &Arc<Self>, target: &Target, value: &Expr, scope: &Arc<Scope>) -> Result<()> {
+        match (target, &*value.kind) {
+            // No tuple is made, so these may be values that one cannot hold, such as `d.keys()`.
+            (Target::Tuple(targets), Kind::Tuple(members)) if targets.len() == members.len() => {
+                let mut pairs = targets.iter().zip(self.each(members, scope)?);
+                pairs.try_for_each(|(target, member)| assign(target, member, scope))
+            }
+            _ => assign(target, self.evaluate(value, scope)?, scope),
+        }
     }
 
     fn with(

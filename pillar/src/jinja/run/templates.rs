@@ -30,6 +30,7 @@ impl Template {
 /// A template that has been run.
 pub(crate) struct Module {
     pub(crate) output: String,
+    pub(crate) path: Arc<Path>,
     scope: Arc<Scope>,
 }
 
@@ -80,7 +81,11 @@ impl State {
             let scope = self.keep(Scope::of_file(context, &template.body, &template.path))?;
             let mut output = String::new();
             self.run(&template.body.statements, &scope, &mut output)?;
-            Ok(Module { output, scope })
+            Ok(Module {
+                output,
+                path: template.path.clone(),
+                scope,
+            })
         };
         run().map_err(|error: Error| error.in_file(&template.path))
     }
@@ -126,7 +131,7 @@ impl State {
                 }
             }
             Binding::Loaded(name, filter) => {
-                let output = Arguments::default().after(module.output.as_str().into());
+                let output = Arguments::default().after(Value::from_dyn_object(module));
                 scope.set(name, call::invoke(filters::named(filter)?, self, output)?);
             }
         }

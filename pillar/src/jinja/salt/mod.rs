@@ -16,6 +16,8 @@ use super::call::{self, Builtin, Call};
 use super::values::{self, from_data, to_data};
 use super::{Globals, Result, formats, printing, problem, unsupported};
 
+const MAX_NAME_BYTES: usize = 256;
+
 macro_rules! log {
     ($name:literal, $level:ident) => {
         ($name, "message", |call| {
@@ -90,8 +92,13 @@ impl Name {
         }
     }
 
-    pub(super) fn child(&self, part: &str) -> Value {
-        Value::from_object(self.joined(part))
+    pub(super) fn child(&self, part: &str) -> Result<Value> {
+        match self.path.len() + part.len() {
+            ..MAX_NAME_BYTES => Ok(Value::from_object(self.joined(part))),
+            _ => Err(problem(format!(
+                "a name in salt is past the limit of {MAX_NAME_BYTES} bytes"
+            ))),
+        }
     }
 
     /// Python's `in`, which finds functions and not modules.
