@@ -1,6 +1,6 @@
 //! The id that a Salt master gives itself, which its execution functions take for their own.
 
-use salt_rs_model::{Config, ConfigError, platform, text};
+use salt_rs_model::{Config, ConfigError, text};
 
 pub(crate) fn of(config: &Config) -> Result<String, ConfigError> {
     let given = config.text("id")?.filter(|id| !id.is_empty());
@@ -32,7 +32,7 @@ fn of_local_minion(config: &Config) -> Result<Option<String>, ConfigError> {
 }
 
 fn qualified_host_name() -> String {
-    let name = platform::host_name();
+    let name = dns_lookup::get_hostname().unwrap_or_else(|_| "localhost".into());
     let address = dns_lookup::lookup_host(&name)
         .ok()
         .and_then(|mut addresses| addresses.next());
