@@ -45,7 +45,8 @@ impl Exit {
     }
 
     pub(crate) fn because(self, message: impl ToString) -> Failure {
-        let (exit, message) = (self, message.to_string());
+        let exit = self;
+        let message = message.to_string();
         Failure { exit, message }
     }
 }

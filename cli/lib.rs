@@ -52,7 +52,8 @@ pub fn stock_main() -> ExitCode {
 }
 
 fn run(execute: impl FnOnce(Invocation, &Console) -> Result<Exit, Failure>) -> ExitCode {
-    let (console, arguments) = (Console::default(), Vec::from_iter(std::env::args_os()));
+    let console = Console::default();
+    let arguments = Vec::from_iter(std::env::args_os());
     #[cfg(unix)]
     if arguments
         .first()

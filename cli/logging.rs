@@ -116,10 +116,8 @@ impl Log {
             .or_insert((Instant::now(), 0));
         let mut dropped = 0;
         if since.elapsed() > PERIOD {
-            (*since, dropped) = (
-                Instant::now(),
-                std::mem::take(count).saturating_sub(ALLOWANCE),
-            );
+            *since = Instant::now();
+            dropped = std::mem::take(count).saturating_sub(ALLOWANCE);
         }
         *count += 1;
         match (*count, dropped) {
@@ -179,12 +177,14 @@ impl<S: Subscriber> Layer<S> for Log {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (metadata, mut message) = (event.metadata(), String::new());
+        let metadata = event.metadata();
+        let mut message = String::new();
         let Some(remark) = self.ration(metadata) else {
             return;
         };
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| _ = write!(message, "{value:?}"));
-        let (level, message) = (*metadata.level(), message.replace('\n', " "));
+        let level = *metadata.level();
+        let message = message.replace('\n', " ");
         let label = if level == Level::WARN {
             "WARNING"
         } else {
@@ -192,7 +192,8 @@ impl<S: Subscriber> Layer<S> for Log {
         };
         let message = without_controls(&message) + &*remark;
         // With nowhere to complain, there is nothing to do about a failure.
-        let (is_last, mut has_ended) = (metadata.target() == LAST_WORDS, self.has_ended.lock());
+        let is_last = metadata.target() == LAST_WORDS;
+        let mut has_ended = self.has_ended.lock();
         if std::mem::replace(&mut *has_ended, is_last) {
             *has_ended = true;
             return;

@@ -134,7 +134,8 @@ mod tests {
 
     #[test]
     fn no_name_can_escape() {
-        let (long, deep) = ("x".repeat(2000), "a/".repeat(40) + "a");
+        let long = "x".repeat(2000);
+        let deep = "a/".repeat(40) + "a";
         let names = [
             "", "/", "/etc", "..", "a/../b", "a/./b", "a//b", r"..\a", "a\0",
         ];

@@ -288,7 +288,8 @@ fn targeted<C: CommandFactory>(
         .take()
         .or((!flags.comparisons.is_empty() && flags.kind.chosen().is_none()).then(|| "*".into()))
         .ok_or_else(|| usage_error::<C>("a target is missing"))?;
-    let (function, flags) = (flags.function.take(), Box::new(flags));
+    let function = flags.function.take();
+    let flags = Box::new(flags);
     let command = match function.filter(|_| !flags.runs_nothing()) {
         None => MasterCommand::Preview { target, flags },
         Some(function) => MasterCommand::Job {

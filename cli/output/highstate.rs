@@ -122,7 +122,8 @@ struct State<'a> {
 impl<'a> State<'a> {
     fn read((key, fields): (View<'a>, View<'a>)) -> Option<Self> {
         let (module, rest) = key.as_str()?.split_once("_|-")?;
-        let ((id, rest), result) = (rest.split_once("_|-")?, fields.get("result")?);
+        let (id, rest) = rest.split_once("_|-")?;
+        let result = fields.get("result")?;
         let (name, function) = rest.rsplit_once("_|-")?;
         Some(Self {
             parts: [module, id, name, function],
@@ -281,7 +282,8 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn block(&mut self, state: &State<'_>) -> io::Result<()> {
-        let ([module, id, name, function], colour) = (state.parts, state.colour());
+        let [module, id, name, function] = state.parts;
+        let colour = state.colour();
         let comment = state
             .text("comment")
             .unwrap_or_default()

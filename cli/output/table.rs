@@ -132,7 +132,8 @@ fn write_padded(out: &mut impl Write, text: &str, width: usize) -> io::Result<()
 }
 
 pub(super) fn write_table(out: &mut impl Write, top: Top<'_>, names: Columns) -> io::Result<()> {
-    let (grid, mut line) = (Grid::new(top, names), Vec::new());
+    let grid = Grid::new(top, names);
+    let mut line = Vec::new();
     let mut widths = vec![0; grid.header.len()];
     for cells in grid.lines() {
         widths
@@ -207,13 +208,12 @@ pub(super) fn write_chart(
         .max()
         .unwrap_or(0)
         .max(1);
-    let (width, digits) = (
-        bars.iter()
-            .map(|(name, _)| fitting(name))
-            .max()
-            .unwrap_or(0),
-        most.to_string().len(),
-    );
+    let width = bars
+        .iter()
+        .map(|(name, _)| fitting(name))
+        .max()
+        .unwrap_or(0);
+    let digits = most.to_string().len();
     let [colour, reset] = if is_coloured { [CYAN, RESET] } else { ["", ""] };
     for (name, count) in bars {
         write_padded(out, &name, width)?;

@@ -16,7 +16,8 @@ const WIDTH: usize = 80;
 pub(super) fn write_txt(out: &mut impl Write, top: Top<'_>, is_terminal: bool) -> io::Result<()> {
     match top {
         Top::Map(entries) => entries.into_iter().try_for_each(|(key, value)| {
-            let (key, value) = (python::str(key), python::str(value));
+            let key = python::str(key);
+            let value = python::str(value);
             lines(&value)
                 .try_for_each(|line| write_text(out, &format!("{key}: {line}\n"), is_terminal))
         }),

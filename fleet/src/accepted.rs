@@ -96,7 +96,8 @@ impl KeyStore {
             });
         };
         if !ignored.is_empty() {
-            let (dir, names) = (self.folder(KeyState::Accepted), first_few(&ignored));
+            let dir = self.folder(KeyState::Accepted);
+            let names = first_few(&ignored);
             notes.push(format!(
                 "links and invalid ids in {} are not keys: {names}",
                 dir.display()

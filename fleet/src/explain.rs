@@ -84,7 +84,8 @@ impl Fleet<'_> {
 
     /// What each term of `target` makes of one minion.
     pub async fn reasons(&self, target: &Target, id: &MinionId) -> Result<Reasons, FleetError> {
-        let (ids, store) = (std::slice::from_ref(id), &self.roster.store);
+        let ids = std::slice::from_ref(id);
+        let store = &self.roster.store;
         let mut steps = Vec::from_iter(
             target
                 .outline()

@@ -85,14 +85,16 @@ impl<T: Derived> Followed<T> {
     pub(crate) async fn distrust_after(&self, period: Duration, then: impl FnOnce(&mut T)) {
         let mut state = self.state.lock().await;
         if state.read_whole.elapsed() > period {
-            (state.watch, state.looked, state.read_whole) =
-                (Watch::default(), None, Instant::now());
+            state.watch = Watch::default();
+            state.looked = None;
+            state.read_whole = Instant::now();
             then(&mut state.value);
         }
     }
 
     async fn look(&self, cache: &dyn CacheBackend, state: &mut State<T>) -> Result<(), CacheError> {
-        let (began, since) = (Instant::now(), std::mem::take(&mut state.watch));
+        let began = Instant::now();
+        let since = std::mem::take(&mut state.watch);
         state.looked = None;
         // The watch comes before the read, so a write between the two is reported next time.
         let (changes, watch) = match self.is_watched {
@@ -100,7 +102,8 @@ impl<T: Derived> Followed<T> {
             false => (Changes::Any, since),
         };
         state.value.update(cache, changes).await?;
-        (state.watch, state.looked) = (watch, Some(began));
+        state.watch = watch;
+        state.looked = Some(began);
         Ok(())
     }
 }

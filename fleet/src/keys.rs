@@ -112,7 +112,8 @@ impl KeyStore {
         if !self.has(state, id)? {
             return Ok(None);
         }
-        let (path, mut bytes) = (self.path(state, id), Vec::new());
+        let path = self.path(state, id);
+        let mut bytes = Vec::new();
         let reading =
             File::open(&path).and_then(|f| f.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         let read = files::if_present(reading).map_err(files::naming(&path))?;
@@ -190,7 +191,8 @@ pub(crate) fn read_folder(path: &Path) -> io::Result<Option<Folder>> {
     let mut folder = Folder::default();
     for entry in entries {
         let entry = entry?;
-        let (name, file_type) = (entry.file_name(), entry.file_type()?);
+        let name = entry.file_name();
+        let file_type = entry.file_type()?;
         // Salt passes over hidden files, such as its own `.key_cache`.
         if name.as_encoded_bytes().starts_with(b".") || file_type.is_dir() {
             continue;

@@ -85,7 +85,8 @@ impl Layout {
         cache: &dyn CacheBackend,
         likely: Option<&MinionId>,
     ) -> Result<Self, CacheError> {
-        let (old, new) = (Self::Salt3006, Self::Salt3008);
+        let old = Self::Salt3006;
+        let new = Self::Salt3008;
         // Finding one record spares Consul the listing of a whole fleet.
         let seems_used = async |layout: Self| match likely {
             Some(id) if cache.contains(&layout.address(id, Kind::Grains)).await? => Ok(true),
@@ -102,7 +103,8 @@ impl Layout {
             (Ok(true), Ok(true)) => {}
         }
         // The banks also hold things that are not minion data, such as uploaded files.
-        let (old_census, new_census) = (old.census(cache).await?, new.census(cache).await?);
+        let old_census = old.census(cache).await?;
+        let new_census = new.census(cache).await?;
         if old_census.is_empty() || new_census.is_empty() {
             return Ok(if old_census.is_empty() { new } else { old });
         }
@@ -144,7 +146,8 @@ impl Layout {
 
     /// Whose record is at `address`, and the first kind of data in it.
     pub(crate) fn identify(self, address: &Address) -> Option<(MinionId, Kind)> {
-        let (bank, key) = (address.bank(), address.key().as_str());
+        let bank = address.bank();
+        let key = address.key().as_str();
         let (id, kind) = match (self, key) {
             (Self::Salt3008, _) => (key, Kind::ALL[BY_KIND.iter().position(|b| b == bank)?]),
             (Self::Salt3006, "data") => (bank.below(&MINIONS[0])?, Kind::Grains),

@@ -229,7 +229,8 @@ impl<'a> Inquiry<'a> {
         kinds: &[Kind],
         mut visit: impl FnMut(usize, Kind, View<'_>) -> Result<(), FleetError>,
     ) -> Result<Vec<Damage>, FleetError> {
-        let (mut damage, mut cold) = (Vec::new(), Vec::new());
+        let mut damage = Vec::new();
+        let mut cold = Vec::new();
         for &kind in kinds {
             match self.hold(ids, kind).await? {
                 None => cold.push(kind),
@@ -304,10 +305,12 @@ impl<'a> Inquiry<'a> {
                 time.inspect(|time| target.examine_age(age_of(*time), evidence));
             }
         }
-        let (mut hints, mut typos) = (HintSearch::new(target), TypoSearch::new(target));
+        let mut hints = HintSearch::new(target);
+        let mut typos = TypoSearch::new(target);
         let mut kinds = self.kinds_needed(target);
         kinds.extend(shown.filter(|shown| !kinds.contains(shown)));
-        let (mut damage, mut unindexed) = (Vec::new(), Vec::new());
+        let mut damage = Vec::new();
+        let mut unindexed = Vec::new();
         for kind in kinds {
             if let Some(source) = kind
                 .source()
@@ -380,7 +383,8 @@ impl<'a> Inquiry<'a> {
             Unknowns::Exclude => "not selected",
             Unknowns::Include => "included",
         };
-        let (count, names) = (counted(unknown.len(), "minion"), first_few(unknown));
+        let count = counted(unknown.len(), "minion");
+        let names = first_few(unknown);
         self.reporter.note(&format!(
             "{count} unknown and {fate}, because {why}: {names}"
         ));

@@ -49,7 +49,8 @@ impl<T> Outbox<T> {
 
     /// Returns false if the reader is gone or too far behind. It then gets nothing more.
     pub(crate) fn send(&self, item: T, bytes: usize) -> bool {
-        let (account, cost) = (&self.account, bytes + OVERHEAD);
+        let account = &self.account;
+        let cost = bytes + OVERHEAD;
         if account.queued.fetch_add(cost, Ordering::Relaxed) > account.budget {
             account.overflow.cancel();
         }

@@ -62,7 +62,9 @@ impl Pillars {
         match name {
             "mine.get" => {
                 let [target, functions, kind] = arguments.bind(["tgt", "fun", "tgt_type"])?;
-                let (asker, target, functions) = (&*self.own_id, target.view(), functions.view());
+                let asker = &*self.own_id;
+                let target = target.view();
+                let functions = functions.view();
                 let query = MineQuery {
                     asker,
                     target,
@@ -99,8 +101,8 @@ impl Pillars {
             }
             "manage.alived" | "manage.present" => {
                 let [subset, shows_address] = arguments.bind(["subset", "show_ip"])?;
-                let (subset, mut connected) =
-                    (Value::from(subset.view()), self.client.connected().await?);
+                let subset = Value::from(subset.view());
+                let mut connected = self.client.connected().await?;
                 connected.retain(|id, _| {
                     !subset.is_truthy() || subset.members().contains(&id.as_str().into())
                 });

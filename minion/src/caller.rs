@@ -51,7 +51,8 @@ impl Caller {
                 true => Some(self.reach_any().await?),
                 false => None,
             };
-            let (function, control) = (function.to_owned(), control.clone());
+            let function = function.to_owned();
+            let control = control.clone();
             blocking(move || self.call(remote, &function, &arguments, &control)).await
         };
         tokio::select! {

@@ -8,7 +8,8 @@ pub const KEYWORDS_MARK: &str = "__kwarg__";
 /// A job's `arg`: the positional values, and then one map of all the keywords. Those named in
 /// `unparsed` stay text.
 pub fn from_words(words: &[String], unparsed: &[String]) -> Vec<Value> {
-    let (mut values, mut keywords) = (Vec::new(), Map::default());
+    let mut values = Vec::new();
+    let mut keywords = Map::default();
     for word in words {
         match split_keyword(word) {
             Some((name, text)) if unparsed.iter().any(|n| n == name) => {

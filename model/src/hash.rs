@@ -62,7 +62,8 @@ impl HashType {
 
     /// The same for a stream of any length.
     pub fn hex_of_stream(self, mut stream: impl Read) -> io::Result<String> {
-        let (mut digest, mut buffer) = ((self.start)(), vec![0; 64 << 10]);
+        let mut digest = (self.start)();
+        let mut buffer = vec![0; 64 << 10];
         loop {
             match stream.read(&mut buffer)? {
                 0 => return Ok(hex::encode(digest.finalize())),

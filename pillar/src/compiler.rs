@@ -244,10 +244,8 @@ impl Session {
 impl Scope {
     fn new(settings: &Settings, saltenv: Option<&str>, pillarenv: Option<&str>) -> Self {
         const ANY: &str = "__env__";
-        let (saltenv, pillarenv) = (
-            saltenv.filter(|name| !name.is_empty()),
-            pillarenv.filter(|name| !name.is_empty()),
-        );
+        let saltenv = saltenv.filter(|name| !name.is_empty());
+        let pillarenv = pillarenv.filter(|name| !name.is_empty());
         let pillarenv = pillarenv.or(if settings.takes_pillarenv_from_saltenv {
             saltenv
         } else {

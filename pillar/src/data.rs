@@ -82,7 +82,8 @@ pub(crate) fn load_json(text: &str) -> Result<Value, String> {
 /// serde_json takes `-0` for a float, and Python for the whole number. Columns stay as they are.
 fn with_unsigned_zeros(json: &str) -> String {
     let mut text = String::with_capacity(json.len());
-    let (mut is_in_string, mut is_escaped) = (false, false);
+    let mut is_in_string = false;
+    let mut is_escaped = false;
     for (at, c) in json.char_indices() {
         let is_sign_of_zero = !is_in_string
             && !text.ends_with(['e', 'E'])

@@ -21,8 +21,9 @@ pub(crate) struct Source {
 /// Those that salt-rs supports, and the names of the others.
 pub(crate) fn sources(config: &Config) -> Result<(Vec<Source>, Vec<String>), ConfigError> {
     let bad = |expected| config.error("ext_pillar", format!("expected {expected}"));
-    let (excluded, mut sources, mut others) =
-        (config.texts("exclude_ext_pillar")?, Vec::new(), Vec::new());
+    let excluded = config.texts("exclude_ext_pillar")?;
+    let mut sources = Vec::new();
+    let mut others = Vec::new();
     for entry in config.value("ext_pillar").map_or(&[][..], Value::members) {
         for (name, given) in entry
             .as_map()

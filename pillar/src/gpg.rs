@@ -114,10 +114,8 @@ fn run_gpg(message: &str, session: &Session) -> Result<Vec<u8>, String> {
             .binary
             .unwrap_or(finished.stdout.text.into())),
         Some(_) => {
-            let (dir, said) = (
-                session.settings.gpg_keydir.display(),
-                finished.stderr.text.lines().next_back().unwrap_or_default(),
-            );
+            let dir = session.settings.gpg_keydir.display();
+            let said = finished.stderr.text.lines().next_back().unwrap_or_default();
             Err(format!("cannot decrypt it with the keys in {dir}: {said}"))
         }
     }

@@ -53,7 +53,8 @@ struct Environment<'a> {
 impl Environment<'_> {
     /// The names that fit `glob`, sorted.
     fn matching(&mut self, glob: &str) -> Vec<String> {
-        let (files, environment) = (self.files, &self.found.environment);
+        let files = self.files;
+        let environment = &self.found.environment;
         if !glob.contains(['*', '?', '[']) {
             let exists = !glob.contains('/') && files.has_sls(environment, glob);
             return Vec::from_iter(exists.then(|| glob.into()));
@@ -93,7 +94,8 @@ impl Environment<'_> {
     }
 
     fn absence(&self, name: &str, place: &str) -> Option<Problem> {
-        let (session, environment) = (&self.files.session, &self.found.environment);
+        let session = &self.files.session;
+        let environment = &self.found.environment;
         let summary = if !session.scope.known.contains(environment) {
             format!("No matching pillar environment for environment '{environment}' found")
         } else if self.found.optional.iter().any(|own| own == name)

@@ -196,10 +196,8 @@ impl Entry {
         files: &Files,
         [grains, pillar]: &[Packed; 2],
     ) -> Result<bool, String> {
-        let (parser, kind) = (
-            &files.session.settings.parser,
-            self.kind.as_deref().unwrap_or("compound"),
-        );
+        let parser = &files.session.settings.parser;
+        let kind = self.kind.as_deref().unwrap_or("compound");
         let kind = TargetKind::from_name(kind)
             .ok_or_else(|| format!("salt-rs does not support 'match: {kind}'"))?;
         let text = target

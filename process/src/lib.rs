@@ -83,7 +83,8 @@ pub fn run(mut command: Command, options: Options, control: &Control) -> io::Res
         Stdio::null()
     };
     command.stdin(stdin).stdout(writer).stderr(error_writer);
-    let (mut child, stdout) = (start(command)?, Arc::new(stdout));
+    let mut child = start(command)?;
+    let stdout = Arc::new(stdout);
     let pid = child.id();
     let _adopted = control.adopt(pid, stderr.iter().chain([&stdout]).cloned().collect());
 

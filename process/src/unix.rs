@@ -132,11 +132,9 @@ pub(super) fn signal_tree(leader: u32, Signal(number): Signal) {
     let (Ok(signal), leader) = (signal::Signal::try_from(number), leader.cast_signed()) else {
         return;
     };
-    let (mut children, mut family, mut strays) = (
-        HashMap::<i32, Vec<(i32, i32)>>::new(),
-        Vec::new(),
-        Vec::new(),
-    );
+    let mut children = HashMap::<i32, Vec<(i32, i32)>>::new();
+    let mut family = Vec::new();
+    let mut strays = Vec::new();
     for (pid, parent, group) in processes() {
         children.entry(parent).or_default().push((pid, group));
         family.extend((group == leader).then_some(pid));

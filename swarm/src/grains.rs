@@ -24,15 +24,16 @@ const SITES: [&str; 5] = ["ams1", "fra2", "iad1", "sfo3", "sin1"];
 
 pub(crate) fn of(prefix: &str, number: usize) -> io::Result<(MinionId, Packed)> {
     let mut random = StdRng::seed_from_u64(number as u64);
-    let ([os, family, release], site) =
-        (SYSTEMS[number % SYSTEMS.len()], SITES[number % SITES.len()]);
+    let [os, family, release] = SYSTEMS[number % SYSTEMS.len()];
+    let site = SITES[number % SITES.len()];
     if !prefix
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     {
         return Err(io::Error::other("--prefix takes letters, digits and '-'"));
     }
-    let (host, [_, a, b, c]) = (format!("{prefix}{number}"), (number as u32).to_be_bytes());
+    let host = format!("{prefix}{number}");
+    let [_, a, b, c] = (number as u32).to_be_bytes();
     let id = MinionId::new(&format!("{host}.{site}.example.com")).map_err(io::Error::other)?;
     let blanks = [
         ("$id", id.to_string()),

@@ -104,7 +104,8 @@ impl Swarm {
 
         // Making 10,000 would take an hour. A master does the same work for each id either way.
         let key = PrivateKey::generate(2048).map_err(io::Error::other)?;
-        let (runtime, count) = (Runtime::new()?, options.minions.get());
+        let runtime = Runtime::new()?;
+        let count = options.minions.get();
         let transport = if options.tcp {
             Transport::Tcp
         } else {

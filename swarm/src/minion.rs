@@ -244,7 +244,8 @@ impl Minion {
         load: Fields,
     ) -> io::Result<Packed> {
         for _ in 0..2 {
-            let (nonce, now) = (Nonce::generate(), jiff::Timestamp::now().as_second());
+            let nonce = Nonce::generate();
+            let now = jiff::Timestamp::now().as_second();
             let answer = self
                 .line
                 .exchange(

@@ -95,7 +95,8 @@ impl Target {
                 is_from_alias: false,
             });
         }
-        (self.root, self.is_expanded) = (Expr::All(operands), true);
+        self.root = Expr::All(operands);
+        self.is_expanded = true;
         Ok(self)
     }
 }
@@ -158,7 +159,8 @@ fn parse(
         };
     };
     let after = text[start..].trim_start_matches(SIGNS);
-    let (sign, operand) = (start..text.len() - after.len(), after.trim());
+    let sign = start..text.len() - after.len();
+    let operand = after.trim();
     let holds: Option<Holds> = match &text[sign.clone()] {
         "==" | "=" | "!=" => None,
         "<" => Some(Ordering::is_lt),
@@ -318,10 +320,8 @@ mod tests {
     }
 
     fn passes(comparison: &str, grains: &str) -> bool {
-        let (id, grains) = (
-            MinionId::new("web1").unwrap(),
-            yaml::load(grains).unwrap().pack().unwrap(),
-        );
+        let id = MinionId::new("web1").unwrap();
+        let grains = yaml::load(grains).unwrap().pack().unwrap();
         narrowed(comparison)
             .unwrap()
             .verdict_on(&id, Some(grains.view()), None)

@@ -26,7 +26,8 @@ pub(crate) fn split_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let mut offset = 0;
     text.split_inclusive(python::is_space)
         .filter_map(move |piece| {
-            let (start, word) = (offset, piece.trim_end_matches(python::is_space));
+            let start = offset;
+            let word = piece.trim_end_matches(python::is_space);
             offset += piece.len();
             (!word.is_empty()).then_some((start, word))
         })

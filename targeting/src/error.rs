@@ -33,7 +33,8 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        let (message, from_end) = (message.into(), None);
+        let message = message.into();
+        let from_end = None;
         Self { message, from_end }
     }
 

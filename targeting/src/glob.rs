@@ -64,7 +64,8 @@ impl Glob {
                 if swallowed.next().is_none() {
                     return false;
                 }
-                (pieces, chars) = (resume, swallowed.clone());
+                pieces = resume;
+                chars = swallowed.clone();
             }
         }
     }

@@ -51,10 +51,8 @@ impl Index {
     pub fn replace(&mut self, row: usize, old: Option<&Packed>, new: Option<&Packed>) {
         self.is_in_columns
             .resize(self.is_in_columns.len().max(row + 1), false);
-        let (before, after) = (
-            old.and_then(entries).unwrap_or_default(),
-            new.and_then(entries),
-        );
+        let before = old.and_then(entries).unwrap_or_default();
+        let after = new.and_then(entries);
         self.is_in_columns[row] = after.is_some();
         match new.filter(|_| after.is_none()) {
             Some(new) => self.whole.insert(row, new.clone()),
@@ -161,7 +159,8 @@ fn digest(text: &str, hasher: &RandomState) -> u64 {
 }
 
 fn texts_in(entry: &Packed, hasher: &RandomState) -> HashSet<u64> {
-    let (mut pending, mut texts) = (vec![entry.view()], HashSet::new());
+    let mut pending = vec![entry.view()];
+    let mut texts = HashSet::new();
     while let Some(value) = pending.pop() {
         match value.node() {
             Node::Str(text) => _ = texts.insert(digest(text, hasher)),

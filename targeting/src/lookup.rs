@@ -165,7 +165,8 @@ pub fn follow_path<'a>(data: View<'a>, path: &str, delimiter: &str) -> Option<Vi
 
 /// The members of a list, the keys of a map, or else the value alone.
 pub fn members(value: View<'_>) -> impl Iterator<Item = View<'_>> {
-    let (list, map) = (value.as_list(), value.as_map());
+    let list = value.as_list();
+    let map = value.as_map();
     let alone = (list.is_none() && map.is_none()).then_some(value);
     (list.into_iter().flatten())
         .chain(map.into_iter().flatten().map(|(key, _)| key))
@@ -348,8 +349,8 @@ impl Search<'_> {
         if is_wildcard {
             suffix += WILDCARD.len();
         }
-        let (text, Suffix { pattern, splits }) =
-            (&lookup.text[suffix..], &lookup.suffixes[&suffix]);
+        let text = &lookup.text[suffix..];
+        let Suffix { pattern, splits } = &lookup.suffixes[&suffix];
         let entries = || map.as_map().into_iter().flatten();
         // A literal finds its own text among the keys anyway.
         if text == "*"

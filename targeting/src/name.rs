@@ -13,7 +13,8 @@ pub struct NamePattern {
 impl NamePattern {
     /// Python's `fnmatch`, where `*` also crosses a `/`.
     pub fn glob(pattern: &str) -> Self {
-        let (glob, regex) = (Some(Glob::new(pattern)), None);
+        let glob = Some(Glob::new(pattern));
+        let regex = None;
         Self { glob, regex }
     }
 

@@ -153,7 +153,8 @@ impl Parser {
             in_alias: false,
             is_expanded: false,
         };
-        let (span, via) = (0..text.len(), None);
+        let span = 0..text.len();
+        let via = None;
         let whole = Place { span, via };
         if text.len() > MAX_BYTES {
             let problem = format!("it is longer than the limit of {} MiB", MAX_BYTES >> 20);
@@ -243,7 +244,8 @@ impl Builder<'_> {
                 span: place.span.clone(),
                 via: Some(format!("the alias of {}", quoted(written.text)).into()),
             };
-            (self.in_alias, self.is_expanded) = (true, true);
+            self.in_alias = true;
+            self.is_expanded = true;
             let expanded = self.compound(split_words(expression), &place);
             self.in_alias = false;
             return expanded;

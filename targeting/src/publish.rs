@@ -22,13 +22,15 @@ pub struct Published {
 impl Published {
     /// Exactly these minions.
     pub fn ids(ids: &[MinionId]) -> Self {
-        let (kind, target) = (TargetKind::List, ids.iter().map(MinionId::as_str).collect());
+        let kind = TargetKind::List;
+        let target = ids.iter().map(MinionId::as_str).collect();
         Self { kind, target }
     }
 
     /// Every minion that hears it, and none of their resources.
     pub fn everyone() -> Self {
-        let (kind, target) = (TargetKind::Compound, "*".into());
+        let kind = TargetKind::Compound;
+        let target = "*".into();
         Self { kind, target }
     }
 }
@@ -95,7 +97,8 @@ impl Target {
             return Published::ids(selected);
         }
         words.extend(NO_RESOURCE.map(String::from));
-        let (kind, target) = (TargetKind::Compound, Value::from_iter(words));
+        let kind = TargetKind::Compound;
+        let target = Value::from_iter(words);
         Published { kind, target }
     }
 

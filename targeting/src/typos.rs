@@ -112,7 +112,8 @@ impl Unfound<'_> {
             return true;
         }
         if Some(steps) > self.furthest {
-            (self.furthest, self.names) = (Some(steps), HashSet::new());
+            self.furthest = Some(steps);
+            self.names = HashSet::new();
         }
         if Some(steps) == self.furthest && self.names.len() < MAX_NAMES {
             for name in reached

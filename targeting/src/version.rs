@@ -20,7 +20,8 @@ pub(crate) fn is_version(text: &str) -> bool {
 }
 
 pub(crate) fn compare(a: &str, b: &str) -> Ordering {
-    let (mut a, mut b) = (parts(a), parts(b));
+    let mut a = parts(a);
+    let mut b = parts(b);
     loop {
         let order = match (a.next(), b.next()) {
             (None, None) => return Ordering::Equal,

@@ -46,11 +46,9 @@ fn outcome(
     rows: &[usize],
     examine: impl FnOnce(&mut [Evidence], &mut HintSearch<'_>, &mut TypoSearch<'_>),
 ) -> String {
-    let (mut evidence, mut hints, mut typos) = (
-        vec![target.no_evidence(); rows.len()],
-        HintSearch::new(target),
-        TypoSearch::new(target),
-    );
+    let mut evidence = vec![target.no_evidence(); rows.len()];
+    let mut hints = HintSearch::new(target);
+    let mut typos = TypoSearch::new(target);
     examine(&mut evidence, &mut hints, &mut typos);
     let verdict = |(row, evidence)| {
         target
@@ -74,7 +72,8 @@ proptest! {
         rows in prop::sample::subsequence(Vec::from_iter(0..ROWS), 0..=ROWS).prop_shuffle(),
         target in targets(),
     ) {
-        let (mut index, mut stored) = (Index::default(), vec![None; ROWS]);
+        let mut index = Index::default();
+let mut stored = vec![None; ROWS];
         for (row, new) in changes {
             index.replace(row, stored[row].as_ref(), new.as_ref());
             stored[row] = new;

@@ -109,7 +109,8 @@ fn a_hint_names_the_grains_that_hold_the_value() {
             "{os: Debian, kernel: Linux, tags: {base: [linux, Linux]}}",
             "{os: SUSE, kernel: Linux, was: Debian, cpus: 2}",
         ] {
-            let (grains, mut evidence) = (packed(grains), target.no_evidence());
+            let grains = packed(grains);
+            let mut evidence = target.no_evidence();
             target
                 .examine(Source::Grains, grains.view(), &mut evidence)
                 .unwrap();

@@ -159,7 +159,8 @@ fn a_migration_does_not_pass_over_a_forbidden_bank() {
 #[test]
 #[ignore = "needs consul"]
 fn one_side_of_a_migration_outranks_the_environment() {
-    let (from, to) = (Master::on_consul(""), Master::on_consul(""));
+    let from = Master::on_consul("");
+    let to = Master::on_consul("");
     from.enrol_three(Layout::Salt3008);
     let options = format!("dst_options={{consul.port: {}}}", to.server().port);
     let mut command = from.command(&["run", "cache.migrate", "consul", "consul", &options]);

@@ -118,7 +118,8 @@ on_every_backend!(sixty_four_processes_lose_nothing);
 fn sixty_four_processes_lose_nothing(master: &Master) {
     master.set("cache.timeout: 60");
     let writers = Vec::from_iter((0..64).map(|n| {
-        let (key, value) = (format!("key{n:02}"), n.to_string());
+        let key = format!("key{n:02}");
+        let value = n.to_string();
         let mut command = master.command(&["run", "cache.store", "a/b", &key, &value]);
         command.stdout(Stdio::null()).spawn().unwrap()
     }));
@@ -137,7 +138,8 @@ fn a_killed_writer_leaves_the_old_value_or_the_new(master: &Master) {
     // A migration is nothing but writes, so a kill at any moment after the first lands among them.
     let source = Master::new("");
     let value = |letter: &str| packed(&letter.repeat(50_000)).into_bytes();
-    let (old, new) = (value("o"), value("n"));
+    let old = value("o");
+    let new = value("n");
     for n in 0..300 {
         source.write(&format!("cache/big/{n:03}.p"), &new);
     }

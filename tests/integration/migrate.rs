@@ -22,7 +22,8 @@ fn addresses(master: &Master) -> Vec<String> {
 #[test]
 #[ignore = "needs redis-server and consul"]
 fn any_backend_copies_to_any_other_with_its_times() {
-    let (master, consul) = (Master::on_redis(""), Server::consul(""));
+    let master = Master::on_redis("");
+    let consul = Server::consul("");
     master.set(&consul.settings());
     let on = |driver: &str| master.set(&format!("cache: {driver}"));
     let drivers = ["localfs", "sqlite", "redis", "consul"];

@@ -174,7 +174,8 @@ fn each_redis_format_has_exactly_salts_keys_and_indexes() {
 #[test]
 #[ignore = "needs Python Salt and consul"]
 fn binary_data_from_consul_does_not_spoil_a_localfs_record() {
-    let (salt, master) = (Python::Salt3008, Master::on_consul(""));
+    let salt = Python::Salt3008;
+    let master = Master::on_consul("");
     let store = r#"("store", "pillar", "web1", {"raw": b"\xff", "text": "a"})"#;
     salt.peer(
         "call",

@@ -68,7 +68,8 @@ fn a_unix_socket_outranks_the_host() {
 #[test]
 #[ignore = "needs redis-server"]
 fn tls_checks_both_ends() {
-    let (certificates, port) = (Certificates::new(), free_port());
+    let certificates = Certificates::new();
+    let port = free_port();
     let [ca, cert, key] =
         ["ca.pem", "server.pem", "server.key"].map(|name| certificates.path(name));
     let options = format!(

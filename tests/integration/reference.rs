@@ -80,8 +80,9 @@ fn assert_agreement_of(fleet: &Roster, cases: &[Case]) {
                 (Ok(ours), Some(salts)) if ours == *salts => {}
                 (Err(FleetError::Target(_)), None) => {}
                 (ours, salts) => {
-                    let (kind, target, ours) =
-                        (&case.kind, &case.target, ours.map_err(|e| e.to_string()));
+                    let kind = &case.kind;
+                    let target = &case.target;
+                    let ours = ours.map_err(|e| e.to_string());
                     disagreements.push(format!(
                         "{kind} {target:?}: Salt {salts:?}, salt-rs {ours:?}"
                     ));
@@ -105,10 +106,8 @@ fn all_reference_cases_pass(master: &Master) {
 #[test]
 fn all_reference_cases_pass_in_the_daemons_index() {
     let master = Master::new("");
-    let (cases, config) = (
-        load(&repo_path(DATA), &master, Layout::Salt3008),
-        master.config(),
-    );
+    let cases = load(&repo_path(DATA), &master, Layout::Salt3008);
+    let config = master.config();
     assert_agreement_of(
         &Roster::warmed(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
         &cases,

@@ -158,7 +158,8 @@ fn an_expiry_envelope_is_opened() {
 
 #[test]
 fn the_cachedir_argument_is_taken_as_it_is() {
-    let (master, elsewhere) = (Master::new(""), Master::new(""));
+    let master = Master::new("");
+    let elsewhere = Master::new("");
     let cachedir = elsewhere.path("cache");
     master
         .ask(&format!(

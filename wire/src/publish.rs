@@ -89,7 +89,8 @@ impl Session {
             envelope = Packed::new(inner.to_vec())?;
         }
         let envelope = envelope.view();
-        let (load, signature) = (envelope.bytes("load")?, envelope.bytes("sig").ok());
+        let load = envelope.bytes("load")?;
+        let signature = envelope.bytes("sig").ok();
         if let Some(signature) = signature {
             (self.master.key).verify(Digest::signing_in(envelope)?, load, signature)?;
         }

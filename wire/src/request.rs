@@ -135,7 +135,8 @@ impl Sealed {
     pub fn open(&self, key: &SealKey) -> Result<Request, WireError> {
         let load = key.open(None, &self.load)?;
         let view = load.view();
-        let (id, token) = (id_in(view).ok(), Token::in_load(view).ok());
+        let id = id_in(view).ok();
+        let token = Token::in_load(view).ok();
         let sent_at = view.get("ts").and_then(View::as_int);
         if self.sender.is_some() {
             (id == self.sender)

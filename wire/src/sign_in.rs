@@ -267,11 +267,13 @@ impl<'a> Attempt<'a> {
 
     /// Checks the master's answer.
     pub fn read(&self, answer: &Packed) -> Result<Outcome, WireError> {
-        let (answer, signing) = (answer.view(), self.minion.algorithms.signing);
+        let answer = answer.view();
+        let signing = self.minion.algorithms.signing;
         if let Some(words) = answer.as_str().or_else(|| answer.get("load")?.text("ret")) {
             return Ok(Outcome::NotUnderstood(words.chars().take(80).collect()));
         }
-        let (signed, signature) = (answer.bytes("load")?, answer.bytes("sig")?);
+        let signed = answer.bytes("load")?;
+        let signature = answer.bytes("sig")?;
         let load = answer.document("load")?;
         let load = load.view();
         if load.parsed("nonce", Nonce::from_text)? != self.nonce {

@@ -16,7 +16,9 @@ fn decode(
     stream: &[u8],
     step: usize,
 ) -> (Vec<Incoming>, Option<WireError>) {
-    let (mut link, mut received, mut all) = (Link::new(transport, role), BytesMut::new(), vec![]);
+    let mut link = Link::new(transport, role);
+    let mut received = BytesMut::new();
+    let mut all = vec![];
     for piece in stream.chunks(step) {
         received.extend_from_slice(piece);
         loop {
@@ -33,7 +35,8 @@ fn decode(
 /// The stream of a requester that sends `payloads`, and what should be read from it.
 fn requests(transport: Transport, payloads: &[Vec<u8>]) -> (Vec<u8>, Vec<Incoming>) {
     let mut link = Link::new(transport, Role::Requester);
-    let (mut stream, mut expected) = (link.opening().to_vec(), vec![Incoming::Ready]);
+    let mut stream = link.opening().to_vec();
+    let mut expected = vec![Incoming::Ready];
     for payload in payloads {
         let body = Fields::new()
             .with("load", vec![Binary(payload)])

@@ -85,7 +85,8 @@ fn a_minion_signs_in_and_is_answered_with_either_digest() {
             encryption: digest,
             signing: digest,
         });
-        let (session, nonce) = (pair.session(), Nonce::generate());
+        let session = pair.session();
+        let nonce = Nonce::generate();
         assert!(session.master().is_endorsed_by(KEYS[2].public()));
         assert!(!session.master().is_endorsed_by(KEYS[1].public()));
 
@@ -113,7 +114,9 @@ fn a_minion_signs_in_and_is_answered_with_either_digest() {
 
 #[test]
 fn a_minion_refuses_replayed_and_forged_answers() {
-    let (session, nonce, other) = (PAIR.session(), Nonce::generate(), Nonce::generate());
+    let session = PAIR.session();
+    let nonce = Nonce::generate();
+    let other = Nonce::generate();
     let request = PAIR
         .open(session.request("x", Fields::new(), nonce, 0))
         .unwrap();
@@ -135,7 +138,9 @@ fn a_minion_refuses_replayed_and_forged_answers() {
     );
 
     let attempt = || Attempt::new(&PAIR.minion, Some(KEYS[0].public()));
-    let (first, second, impostor) = (attempt(), attempt(), master_with(&KEYS[2]));
+    let first = attempt();
+    let second = attempt();
+    let impostor = master_with(&KEYS[2]);
     let replayed = second.read(&PAIR.accept(&first, &PAIR.master));
     assert_eq!(replayed.unwrap_err(), WireError::WrongNonce);
     let other_master = first.read(&PAIR.accept(&first, &impostor)).unwrap();
@@ -207,7 +212,8 @@ fn a_key_is_the_same_however_it_was_saved() {
 
 /// One of each message, the session that can read them, and their nonce.
 static SAMPLES: LazyLock<(Vec<Vec<u8>>, Session, Nonce)> = LazyLock::new(|| {
-    let (session, nonce) = (PAIR.session(), Nonce::generate());
+    let session = PAIR.session();
+    let nonce = Nonce::generate();
     let attempt = Attempt::new(&PAIR.minion, None);
     let request = session.request("x", Fields::new(), nonce, 0);
     let opened = PAIR.open(request.clone()).unwrap();

@@ -9,7 +9,8 @@ use crate::{Bank, Changes, Key, Record, Swap, Timestamp, Version, Watch};
 pub(super) async fn a_conditional_write_needs_the_value_that_it_expects(
     scratch: &Scratch<'_>,
 ) -> Outcome {
-    let (cache, at) = (scratch.cache, address("swap", "key")?);
+    let cache = scratch.cache;
+    let at = address("swap", "key")?;
     let steps = [
         (Some(""), "refused", false),
         (None, "", true),
@@ -20,7 +21,8 @@ pub(super) async fn a_conditional_write_needs_the_value_that_it_expects(
     ];
     let mut held = None;
     for (expected, value, is_stored) in steps {
-        let (expected, value) = (expected.map(str::as_bytes), value.as_bytes());
+        let expected = expected.map(str::as_bytes);
+        let value = value.as_bytes();
         let outcome = cache
             .store_if(&at, expected, Bytes::from_static(value))
             .await?;
@@ -147,7 +149,8 @@ pub(super) async fn conditional_writers_lose_nothing(scratch: &Scratch<'_>) -> O
 }
 
 pub(super) async fn no_change_goes_unreported(scratch: &Scratch<'_>) -> Outcome {
-    let (cache, top) = (scratch.cache, Bank::new(super::ROOT)?);
+    let cache = scratch.cache;
+    let top = Bank::new(super::ROOT)?;
     let (first, mut watch) = cache.changes(&top, Watch::default()).await?;
     expect("the first look", first, Changes::Any)?;
     let mut expect_change = async |what: &str, changed: Option<&crate::Address>| -> Outcome {

@@ -64,21 +64,22 @@ impl Retry {
         identify: fn(&T) -> Id,
     ) -> Batches<'a, T> {
         Box::pin(try_stream! {
-            let (mut passed_on, mut failures) = (HashSet::new(), 0);
-            let mut batches = attempt();
-            while let Some(batch) = batches.next().await {
-                match batch {
-                    Ok(mut batch) => {
-                        batch.retain(|item| passed_on.insert(identify(item)));
-                        yield batch;
+                    let mut passed_on = HashSet::new();
+        let mut failures = 0;
+                    let mut batches = attempt();
+                    while let Some(batch) = batches.next().await {
+                        match batch {
+                            Ok(mut batch) => {
+                                batch.retain(|item| passed_on.insert(identify(item)));
+                                yield batch;
+                            }
+                            Err(error) => {
+                                self.pause(error, &mut failures).await?;
+                                batches = attempt();
+                            }
+                        }
                     }
-                    Err(error) => {
-                        self.pause(error, &mut failures).await?;
-                        batches = attempt();
-                    }
-                }
-            }
-        })
+                })
     }
 }
 

@@ -138,7 +138,8 @@ fn fields(branch: &Branch) -> Fields {
 
 /// Drawn from the bottom up, so that each branch knows whether a sibling follows.
 fn tree(branches: &[&Branch]) -> Vec<String> {
-    let (mut lines, mut is_open) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut is_open = Vec::new();
     for Branch {
         depth,
         label,

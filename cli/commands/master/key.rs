@@ -92,7 +92,8 @@ impl KeyCommand<'_> {
         globs: Option<&str>,
         is_wanted: impl Fn(KeyState) -> bool,
     ) -> Result<Vec<Key>, Failure> {
-        let (matches, mut found) = (matcher(globs), Vec::new());
+        let matches = matcher(globs);
+        let mut found = Vec::new();
         for state in KeyState::ALL.into_iter().filter(|state| is_wanted(*state)) {
             let ids = self
                 .keys
@@ -162,10 +163,8 @@ impl KeyCommand<'_> {
                 self.keys.fingerprint(&text)
             })
         };
-        let (found, mut listing) = (
-            self.find(globs, |state| self.is_in_scope(state))?,
-            KeyListing::default(),
-        );
+        let found = self.find(globs, |state| self.is_in_scope(state))?;
+        let mut listing = KeyListing::default();
         for key @ (state, id) in &found {
             listing
                 .section(Some(*state))

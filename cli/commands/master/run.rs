@@ -17,7 +17,8 @@ pub(super) async fn run(
     runner: Runner,
     flags: &RunFlags,
 ) -> Result<Exit, Failure> {
-    let (console, name) = (context.console, runner.signature().name);
+    let console = context.console;
+    let name = runner.signature().name;
     if !flags.comparisons.is_empty() && !runner.signature().has_target() {
         return Err(Exit::Usage.because(format!("{name} has no target for --where to narrow")));
     }
@@ -73,7 +74,8 @@ async fn call(
     runner: Runner,
     flags: &RunFlags,
 ) -> Result<Outcome, FleetError> {
-    let (words, comparisons) = (&flags.arguments, &flags.comparisons);
+    let words = &flags.arguments;
+    let comparisons = &flags.comparisons;
     let Context {
         config,
         open_cache,

@@ -117,10 +117,8 @@ pub(in crate::commands) fn stop_signal() -> Result<impl Future<Output = &'static
     let listen = |kind| {
         signal(kind).map_err(|error| Exit::Failed.because(format!("cannot take signals: {error}")))
     };
-    let (mut terminate, mut interrupt) = (
-        listen(SignalKind::terminate())?,
-        listen(SignalKind::interrupt())?,
-    );
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     drop(listen(SignalKind::hangup())?);
     Ok(async move {
         let name = tokio::select! {

@@ -50,7 +50,8 @@ pub(super) fn create_public(folder: &Path) -> io::Result<()> {
 /// Resolves with the name of what a console or a service wrapper sends.
 pub(in crate::commands) fn stop_signal() -> Result<impl Future<Output = &'static str>, Failure> {
     let cannot = |error| Exit::Failed.because(format!("cannot take signals: {error}"));
-    let (mut interrupt, mut stop) = (ctrl_c().map_err(cannot)?, ctrl_break().map_err(cannot)?);
+    let mut interrupt = ctrl_c().map_err(cannot)?;
+    let mut stop = ctrl_break().map_err(cannot)?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => "Ctrl-C",

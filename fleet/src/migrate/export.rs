@@ -95,10 +95,8 @@ async fn write(
     let mut batches = cache.fetch_many(&plan.sources);
     while let Some(batch) = batches.try_next().await? {
         for (index, stored) in batch {
-            let (address, time) = (
-                &plan.sources[index],
-                plan.times[index].unwrap_or_else(Timestamp::now),
-            );
+            let address = &plan.sources[index];
+            let time = plan.times[index].unwrap_or_else(Timestamp::now);
             match store::decode(stored) {
                 Ok(value) => put(&mut out, &Line::of(address, time, value.as_bytes()))
                     .map(|()| records += 1)

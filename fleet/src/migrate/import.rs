@@ -23,7 +23,8 @@ pub(crate) async fn import(
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
     let began = Timestamp::now();
-    let (dry_run, overwrite) = (arguments.flag("dry_run")?, arguments.flag("overwrite")?);
+    let dry_run = arguments.flag("dry_run")?;
+    let overwrite = arguments.flag("overwrite")?;
     let file = arguments.word("file").filter(|name| *name != "-");
     let name = file.unwrap_or("the input");
     let damaged =

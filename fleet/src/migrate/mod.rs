@@ -72,7 +72,8 @@ pub(crate) async fn run(
     arguments.required_text("dst_driver")?;
     let from = Side::new(fleet.config, arguments, "src")?;
     let mut to = Side::new(fleet.config, arguments, "dst")?;
-    let (dry_run, overwrite) = (arguments.flag("dry_run")?, arguments.flag("overwrite")?);
+    let dry_run = arguments.flag("dry_run")?;
+    let overwrite = arguments.flag("overwrite")?;
     let bank = arguments
         .text("bank")?
         .as_deref()
@@ -172,7 +173,8 @@ async fn is_same_cache(a: &dyn CacheBackend, b: &dyn CacheBackend) -> Result<boo
 
 /// Adds the counts to `report`, and names on the side whatever the operator should look at.
 fn tally(report: &mut Map, fleet: &Fleet<'_>, plan: Plan, fates: &[Fate], dry_run: bool) -> Status {
-    let (mut copied, mut unchanged) = (0, 0);
+    let mut copied = 0;
+    let mut unchanged = 0;
     let mut newer = Vec::new();
     let mut banks = BTreeMap::new();
     let mut left = plan.left;

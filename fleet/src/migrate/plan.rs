@@ -135,7 +135,8 @@ impl Plan {
                     let position = *positions
                         .entry(to.address(&id, kind))
                         .or_insert_with_key(|to| plan.add_entry(to, true));
-                    let (take, put) = (from.member(kind), to.member(kind));
+                    let take = from.member(kind);
+                    let put = to.member(kind);
                     plan.entries[position]
                         .pieces
                         .push(Piece { source, take, put });
@@ -150,7 +151,9 @@ impl Plan {
     }
 
     fn copy_whole(&mut self, address: &Address, time: Option<Timestamp>, is_minion_data: bool) {
-        let (source, take, put) = (self.add_source(address, time), None, None);
+        let source = self.add_source(address, time);
+        let take = None;
+        let put = None;
         let position = self.add_entry(address, is_minion_data);
         self.entries[position]
             .pieces

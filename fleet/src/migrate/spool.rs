@@ -76,10 +76,8 @@ impl CacheBackend for Spool {
 
     async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
         let read = |&(start, length, _): &(u64, usize, Timestamp)| {
-            let (mut file, mut value) = (
-                self.file.lock().unwrap_or_else(PoisonError::into_inner),
-                vec![0; length],
-            );
+            let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut value = vec![0; length];
             file.seek(SeekFrom::Start(start))
                 .and_then(|_| file.read_exact(&mut value))
                 .map(|()| value.into())

@@ -42,10 +42,8 @@ pub(crate) struct Peers {
 impl Peers {
     pub(crate) fn from_config(config: &Config, is_watched: bool) -> Result<Self, ConfigError> {
         let host = platform::host_name();
-        let (keys, port) = (
-            config.pki_dir()?,
-            config.text("ret_port")?.unwrap_or("4506".into()),
-        );
+        let keys = config.pki_dir()?;
+        let port = config.text("ret_port")?.unwrap_or("4506".into());
         // Masters often have one config and one key pair, so neither tells them apart.
         let token = HashType::SHA256.hex(format!("{host} {port} {}", keys.display()));
         Ok(Self {
@@ -75,7 +73,8 @@ impl Roster {
     /// Enters this master's minions in the register, of whom the sorted `connected` are connected.
     /// Returns those that are connected to another master.
     pub async fn register(&self, connected: &[MinionId]) -> Result<BTreeSet<MinionId>, FleetError> {
-        let (peers, cache) = (&self.peers, self.store.cache());
+        let peers = &self.peers;
+        let cache = self.store.cache();
         peers
             .register
             .distrust_after(crate::warm::LONGEST_TRUST, |_| {})
@@ -109,7 +108,8 @@ impl Roster {
     /// name or port. It would pass for a peer that still accepts every key that is deleted here.
     /// If it is a peer, with a copy of the keys, it enters itself again.
     pub async fn succeed_former_self(&self) -> Result<(), FleetError> {
-        let (path, own) = (self.keys.dir().join(LAST_ENTRY_FILE), &self.peers.own);
+        let path = self.keys.dir().join(LAST_ENTRY_FILE);
+        let own = &self.peers.own;
         let unusable = |error| FleetError::Keys(files::naming(&path)(error).to_string());
         let former = files::if_present(std::fs::read_to_string(&path)).map_err(unusable)?;
         match former.and_then(|name| Bank::new(name.trim()).ok()) {
@@ -186,7 +186,8 @@ impl Roster {
             return Ok((Vec::new(), vec![note]));
         }
         let register = self.current_register().await?;
-        let (mut unclaimed, mut notes) = (ids.to_vec(), Vec::new());
+        let mut unclaimed = ids.to_vec();
+        let mut notes = Vec::new();
         for (bank, entry) in self.peers.others(&register, CLAIM_LIFETIME) {
             let claimed =
                 Vec::from_iter(unclaimed.extract_if(.., |id| entry.minions.contains_key(id)));
@@ -282,7 +283,8 @@ impl Roster {
         is_connected: impl Fn(&MinionId) -> bool,
         pulse: Option<i64>,
     ) -> Result<(), FleetError> {
-        let (peers, blank) = (&self.peers, Entry::default());
+        let peers = &self.peers;
+        let blank = Entry::default();
         let stored = register.entries.get(&peers.own).unwrap_or(&blank);
         let accepted = self.keys.accepted_shared(&()).await?.unwrap_or_default();
         let mut wanted: BTreeMap<_, _> =
@@ -312,7 +314,8 @@ impl Roster {
         let records = wanted
             .into_iter()
             .map(|(key, value)| at(&key).map(|at| Record::new(at, value.into())));
-        let (records, cache) = (records.collect::<Result<Vec<_>, _>>()?, self.store.cache());
+        let records = records.collect::<Result<Vec<_>, _>>()?;
+        let cache = self.store.cache();
         if !records.is_empty() {
             cache.store_many(&records).await?;
         }

@@ -81,7 +81,8 @@ impl<'a> Arguments<'a> {
 
     /// A wrong call. It must never quote a value, which could be a secret on its way into the cache.
     pub fn error(&self, problem: impl Display) -> FleetError {
-        let (name, usage) = (self.runner.name, self.runner.usage());
+        let name = self.runner.name;
+        let usage = self.runner.usage();
         FleetError::Call(format!(
             "Passed invalid arguments to {name}: {problem}\nusage: {usage}"
         ))

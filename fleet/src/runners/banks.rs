@@ -43,7 +43,8 @@ pub(super) async fn store(
     fleet: &Fleet<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let (address, value) = (address(arguments)?, pack(&arguments.value("data"))?);
+    let address = address(arguments)?;
+    let value = pack(&arguments.value("data"))?;
     cache(fleet, arguments)?
         .store(&address, value.into_bytes())
         .await?;

@@ -66,7 +66,8 @@ pub(super) async fn show(
         (fleet.reporter).note("minion_data_cache is False, so the cache was not read");
     } else if !without.is_empty() && kind != Kind::Mine {
         // Most minions have no mine, but all that have ever connected have grains and pillar.
-        let (count, names) = (counted(without.len(), "minion"), first_few(&without));
+        let count = counted(without.len(), "minion");
+        let names = first_few(&without);
         (fleet.reporter).note(&format!(
             "{count} with unknown {}, shown as empty: {names}",
             kind.name()

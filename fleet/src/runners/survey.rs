@@ -17,10 +17,8 @@ pub(super) async fn summary(
     fleet: &Fleet<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let (text, (kind, source)) = (
-        arguments.word("path").unwrap_or_default(),
-        source(arguments)?,
-    );
+    let text = arguments.word("path").unwrap_or_default();
+    let (kind, source) = source(arguments)?;
     let (text, kind, source) = text
         .strip_prefix("I@")
         .map_or((text, kind, source), |path| {
@@ -41,7 +39,8 @@ pub(super) async fn summary(
         .iter()
         .for_each(|typo| fleet.reporter.note(&typo.message));
 
-    let (mut counts, mut lacking) = (HashMap::<_, usize>::new(), 0);
+    let mut counts = HashMap::<_, usize>::new();
+    let mut lacking = 0;
     for value in found.iter().filter_map(|(_, value)| value.as_ref()) {
         let mut own = Vec::from_iter(
             value
@@ -80,7 +79,8 @@ pub(super) async fn paths(
     fleet: &Fleet<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let ((kind, _), mut tree) = (source(arguments)?, PathTree::new(delimiter(arguments)));
+    let (kind, _) = source(arguments)?;
+    let mut tree = PathTree::new(delimiter(arguments));
     let found = fleet
         .inquiry()
         .gather(&target_or_all(fleet, arguments)?, kind, |data| {
@@ -180,7 +180,8 @@ impl<'a> PathTree<'a> {
     }
 
     fn child(&mut self, parent: u32, key: View<'_>) -> Result<u32, FleetError> {
-        let (next, node) = (self.nodes.len(), &mut self.nodes[parent as usize]);
+        let next = self.nodes.len();
+        let node = &mut self.nodes[parent as usize];
         let known = |name| node.children.get(name).copied();
         if let Some(path) = key.as_bytes().and_then(known) {
             return Ok(path);
@@ -229,10 +230,8 @@ impl Fleet<'_> {
     ) -> Result<Vec<String>, FleetError> {
         let (lead, last) = typed.split_at(typed.rfind(':').map_or(0, |colon| colon + 1));
         let path = lead.strip_suffix(':').map(|path| DataPath::new(path, ":"));
-        let (mut words, everyone): (std::collections::BTreeSet<_>, Target) = (
-            Default::default(),
-            self.parser().parse(TargetKind::Glob, "*")?,
-        );
+        let mut words: std::collections::BTreeSet<_> = Default::default();
+        let everyone: Target = self.parser().parse(TargetKind::Glob, "*")?;
         let collect = |data: View<'_>| {
             let value = path.as_ref().map_or(Some(data), |path| path.follow(data));
             let is_map = value.is_some_and(|value| value.as_map().is_some());

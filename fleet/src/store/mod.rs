@@ -93,7 +93,8 @@ impl MinionStore {
     }
 
     pub(crate) async fn describe(&self) -> Result<String, CacheError> {
-        let (layout, location) = (self.layout(&[]).await?, self.location());
+        let layout = self.layout(&[]).await?;
+        let location = self.location();
         Ok(match self.cache.format().await? {
             Some(format) => format!("{location}, in the {layout} layout and the {format} format"),
             None => format!("{location}, in the {layout} layout"),
@@ -130,7 +131,8 @@ impl MinionStore {
         let mut batches = self.cache.fetch_many(&addresses);
         while let Some(batch) = batches.try_next().await? {
             for (index, stored) in batch {
-                let (position, record) = (index % ids.len(), decode(stored));
+                let position = index % ids.len();
+                let record = decode(stored);
                 for &kind in by_record[index / ids.len()] {
                     let record = record.as_ref().map_err(Unreadable::clone);
                     match record.and_then(|record| data_in(record, layout.member(kind))) {

@@ -131,7 +131,8 @@ impl Held<'_> {
     }
 
     pub(crate) fn damage(&self, ids: &[MinionId]) -> impl Iterator<Item = Damage> {
-        let (table, kind) = (self.shelf.table(self.kind), self.kind);
+        let table = self.shelf.table(self.kind);
+        let kind = self.kind;
         (ids.iter().zip(&self.rows)).filter_map(move |(id, row)| {
             Some(Damage {
                 cause: table.damage(*row)?.clone(),
@@ -148,7 +149,8 @@ impl Roster {
     /// Only the sorted `connected` are expected to have what this master last wrote for them. Others
     /// may have moved to another master, and could not be asked again anyway.
     pub async fn audit(&self, connected: &[MinionId]) -> Result<Audit, FleetError> {
-        let (mut audit, asked) = (Audit::default(), Instant::now());
+        let mut audit = Audit::default();
+        let asked = Instant::now();
         let (Some(warm), Some(ids)) = (&self.warm, self.keys.accepted_shared(&()).await?) else {
             return Ok(audit);
         };

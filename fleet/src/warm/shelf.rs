@@ -115,10 +115,8 @@ impl Shelf {
             seen,
             has_lost_mine,
         } = &mut self.rows[row];
-        let (has_gone, is_absent) = (
-            std::mem::take(has_lost_mine),
-            seen[Kind::Mine as usize][0].is_none(),
-        );
+        let has_gone = std::mem::take(has_lost_mine);
+        let is_absent = seen[Kind::Mine as usize][0].is_none();
         match is_absent
             .then(|| self.receipts.binding(id, Kind::Mine, read))
             .flatten()
@@ -166,7 +164,8 @@ impl Shelf {
             has_lost_mine,
             ..
         } = &mut self.rows[row];
-        let (seen, was_settled) = (&mut seen[first as usize], !self.unsettled.remove(&place));
+        let seen = &mut seen[first as usize];
+        let was_settled = !self.unsettled.remove(&place);
         let is_withheld = matches!(stored, Some(Err(_)));
         if seen[0] != digest {
             *has_lost_mine |= first == Kind::Mine && stored.is_none();
@@ -206,14 +205,16 @@ impl Derived for Shelf {
         cache: &dyn CacheBackend,
         changes: Changes,
     ) -> Result<(), CacheError> {
-        let (began, places) = (Instant::now(), self.places_to_read(changes));
+        let began = Instant::now();
+        let places = self.places_to_read(changes);
         if places.is_empty() {
             return Ok(());
         }
         let addresses: Vec<Address> = (places.iter())
             .map(|(row, kind)| self.layout.address(&self.rows[*row].id, *kind))
             .collect();
-        let (mut is_found, mut not_ours) = (vec![false; places.len()], Vec::new());
+        let mut is_found = vec![false; places.len()];
+        let mut not_ours = Vec::new();
         let mut batches = cache.fetch_many(&addresses);
         while let Some(batch) = batches.try_next().await? {
             for (index, stored) in batch {

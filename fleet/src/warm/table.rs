@@ -57,10 +57,8 @@ impl Table {
     pub(super) fn set(&mut self, row: usize, data: Result<Option<Packed>, Unreadable>) {
         self.cells
             .resize(self.cells.len().max(row + 1), Cell::Absent);
-        let (old, new) = (
-            self.data(row).cloned(),
-            data.as_ref().ok().and_then(Option::as_ref),
-        );
+        let old = self.data(row).cloned();
+        let new = data.as_ref().ok().and_then(Option::as_ref);
         if let Some(room) = self.room {
             let bytes = |data: Option<&Packed>| data.map_or(0, |data| data.as_bytes().len());
             self.room = (room + bytes(old.as_ref())).checked_sub(bytes(new));

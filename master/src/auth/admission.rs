@@ -109,7 +109,8 @@ async fn answer_in_turn(
     offer: Arc<Offer>,
     address: IpAddr,
 ) -> Result<Result<Vec<u8>, WireError>, Elapsed> {
-    let (admission, deadline) = (&master.admission, Instant::now() + LONGEST_WAIT);
+    let admission = &master.admission;
+    let deadline = Instant::now() + LONGEST_WAIT;
     let is_expected = |id| master.presence.expected().binary_search(id).is_ok();
     if offer.id.as_ref().is_some_and(is_expected) {
         let _turn = timeout_at(deadline, admission.accepted_lane.acquire()).await?;
@@ -158,7 +159,8 @@ impl Applicant {
     }
 
     fn answer(&self, master: &Master, offer: &Offer) -> Result<Vec<u8>, WireError> {
-        let (credentials, id) = (&master.credentials, &self.id);
+        let credentials = &master.credentials;
+        let id = &self.id;
         // A session under this same key stands or falls with the decision below.
         let has_same_key = credentials
             .session(id)
@@ -190,7 +192,8 @@ impl Applicant {
     }
 
     fn decide(&self, master: &Master, offer: &Offer) -> io::Result<Decision> {
-        let (keys, id) = (master.roster.keys(), &self.id);
+        let keys = master.roster.keys();
+        let id = &self.id;
         if let Some(most) = master.settings.max_minions
             && master.presence.count() >= most
             && !master.presence.contains(id)
@@ -235,7 +238,9 @@ impl Applicant {
         editor: &KeyEditor<'_>,
         pending: Option<&str>,
     ) -> io::Result<Decision> {
-        let (autosign, id, address) = (&master.admission.autosign, &self.id, self.address);
+        let autosign = &master.admission.autosign;
+        let id = &self.id;
+        let address = self.address;
         // If a rule cannot be read, the key waits for an operator.
         let or_pending = |error| error!("the key of {id} is left pending: {error}");
         let rejects = autosign.rejects(id).map_err(or_pending);

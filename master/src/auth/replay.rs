@@ -100,7 +100,8 @@ mod tests {
         const SKEW: i64 = -7200;
         for start in (0..700).step_by(50) {
             for lead in [-300, 0, 300] {
-                let (mut guard, nonce) = (ReplayGuard::default(), Nonce::generate());
+                let mut guard = ReplayGuard::default();
+                let nonce = Nonce::generate();
                 assert_eq!(
                     guard.check(Nonce::generate(), start + SKEW, start),
                     Freshness::New

@@ -192,10 +192,8 @@ fn check_time(
     request: &Request,
     session: &Session,
 ) -> Result<bool, Denial> {
-    let (now, sent_at) = (
-        jiff::Timestamp::now().as_second(),
-        request.sent_at.unwrap_or_default(),
-    );
+    let now = jiff::Timestamp::now().as_second();
+    let sent_at = request.sent_at.unwrap_or_default();
     let distance = now.abs_diff(sent_at);
     if master
         .settings

@@ -75,10 +75,8 @@ impl Commander {
 
 pub(crate) async fn serve(socket: LocalSocket, master: Arc<Master>, tasks: Tasks) {
     loop {
-        let (mut commander, master) = (
-            Commander(Channel::new(socket.accept().await)),
-            master.clone(),
-        );
+        let mut commander = Commander(Channel::new(socket.accept().await));
+        let master = master.clone();
         tasks.until_stopped(async move {
             let last = match obey(&master, &mut commander).await {
                 Ok(()) => Reply::Done,

@@ -65,7 +65,8 @@ async fn ask(
     else {
         return Ok(None);
     };
-    let (mut notes, mut answer) = (Vec::new(), None);
+    let mut notes = Vec::new();
+    let mut answer = None;
     loop {
         match updates.next_or_hangup().await {
             Ok(Ok(Some(Update::Note(note)))) => notes.push(note),

@@ -50,7 +50,8 @@ impl Bus {
     pub(crate) async fn serve(self, master: Arc<Master>, tasks: Tasks) {
         let ended = |outcome: io::Result<()>| debug!("a client left the event bus: {outcome:?}");
         loop {
-            let (master, has_prefix) = (master.clone(), self.has_length_prefix);
+            let master = master.clone();
+            let has_prefix = self.has_length_prefix;
             tokio::select! {
                 stream = self.listeners.accept() => {
                     tasks.until_stopped(async move { ended(tell(stream, &master, has_prefix).await) });
@@ -88,7 +89,8 @@ async fn tell(mut stream: UnixStream, master: &Master, has_prefix: bool) -> io::
 }
 
 async fn hear(mut stream: UnixStream, master: &Master) -> io::Result<()> {
-    let (mut received, mut scanner) = (BytesMut::new(), Scanner::default());
+    let mut received = BytesMut::new();
+    let mut scanner = Scanner::default();
     while stream.read_buf(&mut received).await? > 0 {
         while let Some(&first) = received.first() {
             let prefix = if first == MESSAGE_START { 0 } else { 4 };

@@ -247,7 +247,8 @@ fn children(dir: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 pub(crate) async fn expire(master: Arc<Master>) {
-    let (least, most) = (Duration::from_secs(1), Duration::from_mins(1));
+    let least = Duration::from_secs(1);
+    let most = Duration::from_mins(1);
     let lifetime = master.job_cache.lifetime;
     let mut timer = every(lifetime.map_or(most, |lifetime| (lifetime / 4).clamp(least, most)));
     loop {

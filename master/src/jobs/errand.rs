@@ -57,7 +57,8 @@ impl Errand<'_> {
         watch: &mut Watch<'_>,
         commander: &mut Commander,
     ) -> Result<BTreeMap<MinionId, Silence>, FleetError> {
-        let (master, expected) = (self.master, &self.addressees.expected);
+        let master = self.master;
+        let expected = &self.addressees.expected;
         let mut wait = Wait::new(expected, patience(master, waiting), Instant::now());
         // A subscriber that has not said who it is may be a minion that serves both masters.
         if master.subscribers.count() <= master.presence.count() {
@@ -96,7 +97,8 @@ impl Errand<'_> {
         watch: &mut Watch<'_>,
         commander: &mut Commander,
     ) -> Result<(), FleetError> {
-        let (master, jid) = (self.master, &self.jid);
+        let master = self.master;
+        let jid = &self.jid;
         let mut timer = every(LOOK_PERIOD);
         // A live peer is heard from once in each heartbeat, give or take.
         let pulse = master.settings.heartbeat().mul_f32(1.2);

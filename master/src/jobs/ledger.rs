@@ -93,10 +93,8 @@ impl Ledger {
         let Some(load) = master.job_cache.load(jid)? else {
             return Ok(None);
         };
-        let (expected, target) = (
-            master.job_cache.minions(jid)?,
-            stored_target(master, load.view()),
-        );
+        let expected = master.job_cache.minions(jid)?;
+        let target = stored_target(master, load.view());
         let addressees = Some(Arc::new(Addressees { expected, target }));
         let entry = Entry {
             addressees,

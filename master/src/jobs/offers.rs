@@ -71,7 +71,9 @@ impl Offers {
 
     /// Oldest first.
     pub(crate) fn open_to(&self, id: &MinionId) -> Vec<Packed> {
-        let (entries, now, mut bytes) = (self.0.lock(), Instant::now(), 0);
+        let entries = self.0.lock();
+        let now = Instant::now();
+        let mut bytes = 0;
         (entries.values())
             .filter(|entry| entry.lasts_at(now) && entry.position_of(id).is_some())
             .map(|entry| entry.job.clone())
@@ -84,7 +86,8 @@ impl Offers {
     }
 
     pub(super) fn forget_expired(&self) {
-        let (mut entries, now) = (self.0.lock(), Instant::now());
+        let mut entries = self.0.lock();
+        let now = Instant::now();
         entries.retain(|_, entry| entry.lasts_at(now));
         let mut excess =
             (entries.values().map(Entry::kept_bytes).sum::<usize>()).saturating_sub(MAX_KEPT_BYTES);
@@ -145,9 +148,11 @@ mod tests {
     #[test]
     fn a_job_is_offered_to_its_minions_while_they_are_awaited() {
         let [a, b, other] = ["a", "b", "other"].map(|id| MinionId::new(id).unwrap());
-        let (offers, jid) = (Offers::default(), Jid::generate());
+        let offers = Offers::default();
+        let jid = Jid::generate();
         let open = || {
-            let (expected, target) = (vec![a.clone(), b.clone()], None);
+            let expected = vec![a.clone(), b.clone()];
+            let target = None;
             offers.open(
                 &jid,
                 Fields::new(),

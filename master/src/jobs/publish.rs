@@ -46,7 +46,8 @@ pub(super) async fn publish(
                              settings,
                              ..
                          }: &Master| {
-        let (shared, signer) = (credentials.shared(), &credentials.identity.key);
+        let shared = credentials.shared();
+        let signer = &credentials.identity.key;
         let seal = |job| {
             Ok(settings.transport.publication(&publish::seal(
                 job,

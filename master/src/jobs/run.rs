@@ -83,7 +83,8 @@ pub(crate) async fn run(
             minions: expected.clone(),
         })
         .await?;
-    let (job, sent_at) = (errand.job(&published), Instant::now());
+    let job = errand.job(&published);
+    let sent_at = Instant::now();
     let offer = master.offers.open(jid, job.clone(), addressees.clone());
     errand.send(job, expected, is_limited).await?;
     if order.is_async {
@@ -116,13 +117,15 @@ async fn report(
     mut silent: BTreeMap<MinionId, Silence>,
     commander: &mut Commander,
 ) -> Result<(), FleetError> {
-    let (mut moved, mut is_early) = (Vec::new(), false);
+    let mut moved = Vec::new();
+    let mut is_early = false;
     for (id, why) in (silent.iter_mut()).filter(|(_, why)| **why == Silence::NotConnected) {
         if master.presence.is_elsewhere(id) {
             *why = Silence::Elsewhere;
             moved.push(id);
         } else if master.presence.was_not_back_yet(id, sent_at) {
-            (*why, is_early) = (Silence::NotBackYet, true);
+            *why = Silence::NotBackYet;
+            is_early = true;
         }
     }
     if !moved.is_empty() {
@@ -146,7 +149,9 @@ async fn record(
     typed: Published,
     keyless: &[MinionId],
 ) -> Result<(), FleetError> {
-    let (master, jid, addressees) = (errand.master, &errand.jid, errand.addressees);
+    let master = errand.master;
+    let jid = &errand.jid;
+    let addressees = errand.addressees;
     let load = (errand
         .call
         .clone()
@@ -154,7 +159,9 @@ async fn record(
         .with("tgt", &typed.target))
     .with("tgt_type", typed.kind.name());
     let save = {
-        let (jid, load, addressees) = (jid.clone(), load.clone(), addressees.clone());
+        let jid = jid.clone();
+        let load = load.clone();
+        let addressees = addressees.clone();
         move |master: &Master| master.job_cache.save_job(&jid, &load, &addressees.expected)
     };
     let unsynced = (master.blocking(save).await).map_err(|error| {

@@ -127,7 +127,8 @@ impl Subscribers {
             let is_queued = subscriber.outbox.send(job.clone(), job.len());
             if !is_queued {
                 metrics.shed(Limit::SubscriberBacklog);
-                let (address, limit) = (subscriber.address, BACKLOG_BYTES >> 20);
+                let address = subscriber.address;
+                let limit = BACKLOG_BYTES >> 20;
                 warn!(
                     "dropped a subscriber at {address}: it is more than {limit} MiB of jobs behind"
                 );

@@ -118,7 +118,8 @@ impl Wait {
         };
         minion.unanswered_since = None;
         if is_running {
-            (minion.running_at, minion.has_denied) = (Some(now), false);
+            minion.running_at = Some(now);
+            minion.has_denied = false;
             minion.look_at = now + self.patience.timeout.max(SECOND_LOOK);
         } else if !std::mem::replace(&mut minion.has_denied, true) {
             minion.look_at = now + SECOND_LOOK;
@@ -133,7 +134,8 @@ impl Wait {
     }
 
     pub(super) fn look(&mut self, now: Instant, contact: impl Fn(&MinionId) -> Contact) -> Round {
-        let (mut round, patience) = (Round::default(), self.patience);
+        let mut round = Round::default();
+        let patience = self.patience;
         self.awaited.retain(|id, minion| {
             if minion.look_at > now && minion.unanswered_since.is_none() {
                 return true;
@@ -174,7 +176,8 @@ impl Awaited {
     ) -> Option<Silence> {
         if matches!(contact, Contact::Absent | Contact::Reconnecting) {
             // A question that it missed must be put again. A running job may outlive its connection.
-            (self.unanswered_since, self.look_at) = (None, now);
+            self.unanswered_since = None;
+            self.look_at = now;
             let may_come_back = contact == Contact::Reconnecting
                 || self
                     .running_at
@@ -209,7 +212,8 @@ mod tests {
         contact: impl Fn(u64) -> Contact,
         says: impl Fn(u64) -> Option<bool>,
     ) -> Option<(u64, Silence)> {
-        let (id, start) = (MinionId::new("web1").unwrap(), Instant::now());
+        let id = MinionId::new("web1").unwrap();
+        let start = Instant::now();
         let [timeout, gather, busy] = [5, 10, 300].map(Duration::from_secs);
         let mut wait = Wait::new(
             std::slice::from_ref(&id),

@@ -19,7 +19,8 @@ pub(super) fn explain(keys: &KeyStore, hash: HashType, id: &MinionId) -> io::Res
     let mut lines = explain_denied(keys, hash, id)?;
     for state in [KeyState::Pending, KeyState::Rejected] {
         if keys.has(state, id)? && keys.has(KeyState::Accepted, id)? {
-            let (state, word) = (state.name(), as_argument(id));
+            let state = state.name();
+            let word = as_argument(id);
             lines.push(format!(
                 "{id} is both accepted and {state}, so it gets no jobs."
             ));

@@ -110,7 +110,8 @@ impl<'a> Keys<'a> {
         if self.config.flag("preserve_minion_cache")?.unwrap_or(false) {
             purged.clear();
         }
-        let (changed, purged) = (Vec::from_iter(changed), Vec::from_iter(purged));
+        let changed = Vec::from_iter(changed);
+        let purged = Vec::from_iter(purged);
         let request = Request::KeysChanged {
             action,
             changed,

@@ -45,7 +45,8 @@ impl Endpoint {
         let turns = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         Ok(async move {
             while let Ok(turn) = turns.clone().acquire_owned().await {
-                let ((stream, _), master) = (net::accept(&listener).await, master.clone());
+                let (stream, _) = net::accept(&listener).await;
+                let master = master.clone();
                 tasks.until_stopped(async move {
                     let service = service_fn(|request| {
                         std::future::ready(Ok::<_, Infallible>(answer(

@@ -146,7 +146,8 @@ fn each<M: Clone + Default, const N: usize>(
 impl Metrics {
     pub(crate) fn new() -> Self {
         let mut registry = Registry::with_prefix("salt");
-        let (all, timer): (_, fn() -> Histogram) = (&mut registry, || Histogram::new(SECONDS));
+        let all = &mut registry;
+        let timer: fn() -> Histogram = || Histogram::new(SECONDS);
         Self {
             readings: READINGS
                 .map(|(name, help, read)| (add(all, name, help, Gauge::default()), read))

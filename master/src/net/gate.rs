@@ -70,10 +70,8 @@ impl Gate {
     /// Raises the process's limit as far towards `wanted` as it may.
     pub(crate) fn for_open_files(wanted: u64, metrics: Arc<Metrics>) -> Self {
         let mut limit = getrlimit(Resource::Nofile);
-        let (current, maximum) = (
-            limit.current.unwrap_or(u64::MAX),
-            limit.maximum.unwrap_or(u64::MAX),
-        );
+        let current = limit.current.unwrap_or(u64::MAX);
+        let maximum = limit.maximum.unwrap_or(u64::MAX);
         limit.current = Some(wanted.min(maximum).max(current));
         let _ = setrlimit(Resource::Nofile, limit);
         let files = getrlimit(Resource::Nofile)

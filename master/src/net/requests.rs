@@ -88,7 +88,8 @@ async fn screen(
     attendance: &mut Attendance<'_>,
     master: &Arc<Master>,
 ) -> Result<Screened, Fault> {
-    let (address, least) = (peer.pass.address, master.settings.least_version);
+    let address = peer.pass.address;
+    let least = master.settings.least_version;
     let sealed = match Envelope::read(body) {
         Err(error) => {
             warn!("refused a request from {address}: {error}");

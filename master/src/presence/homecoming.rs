@@ -64,9 +64,8 @@ mod tests {
     /// For a fleet of `size`, of which each of `arrivals` comes in the second of its number.
     fn awaits(size: usize, arrivals: impl IntoIterator<Item = u64>) -> impl Fn(u64, u64) -> bool {
         let start = Instant::now();
-        let (mut homecoming, at) = (Homecoming::new(start), move |s| {
-            start + Duration::from_secs(s)
-        });
+        let mut homecoming = Homecoming::new(start);
+        let at = move |s| start + Duration::from_secs(s);
         homecoming.expect(size);
         for number in arrivals {
             homecoming.welcome(&id(number), at(number));

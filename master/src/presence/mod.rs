@@ -202,7 +202,8 @@ impl Drop for Attendance<'_> {
 /// A frozen minion's kernel keeps its connection open, and the TCP transport has no heartbeat. So
 /// there, those that have been quiet for `presence_timeout` must first answer a ping.
 pub(crate) async fn confirmed(master: &Arc<Master>) -> Vec<(MinionId, IpAddr)> {
-    let (presence, period) = (&master.presence, master.settings.presence_timeout);
+    let presence = &master.presence;
+    let period = master.settings.presence_timeout;
     let mut quiet = presence.ids();
     quiet.retain(|id| presence.contact(id, period) == Contact::Quiet);
     let silent = jobs::ping(master, quiet).await;
@@ -218,7 +219,8 @@ pub(crate) async fn announce(master: Arc<Master>) {
     let Some(period) = master.settings.presence_events else {
         return;
     };
-    let (mut timer, mut before) = (every(period), BTreeSet::new());
+    let mut timer = every(period);
+    let mut before = BTreeSet::new();
     loop {
         timer.tick().await;
         let now = BTreeSet::from_iter(confirmed(&master).await.into_iter().map(|(id, _)| id));

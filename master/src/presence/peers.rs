@@ -37,7 +37,9 @@ impl Elsewhere {
 }
 
 pub(crate) async fn keep_in_touch(master: Arc<Master>) {
-    let (mut timer, mut has_succeeded, mut pause) = (every(PERIOD), false, PERIOD);
+    let mut timer = every(PERIOD);
+    let mut has_succeeded = false;
+    let mut pause = PERIOD;
     while master.roster.caches_minion_data() {
         timer.tick().await;
         if !has_succeeded {
@@ -68,7 +70,8 @@ mod tests {
 
     #[test]
     fn a_register_that_is_empty_for_a_moment_loses_nobody() {
-        let (mut elsewhere, id) = (Elsewhere::default(), MinionId::new("web1").unwrap());
+        let mut elsewhere = Elsewhere::default();
+        let id = MinionId::new("web1").unwrap();
         let known = [true, false, false, true, false, false, false, false].map(|is_listed| {
             elsewhere.take_in(is_listed.then(|| id.clone()).into_iter().collect());
             elsewhere.contains(&id)

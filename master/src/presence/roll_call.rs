@@ -33,8 +33,10 @@ pub(super) fn pause_between_calls(subscribers: usize) -> Duration {
 }
 
 pub(crate) async fn call_the_roll(master: Arc<Master>) {
-    let (mut timer, mut called) = (every(PERIOD), HashMap::<MinionId, Called>::new());
-    let (mut was_short, mut last_call) = (false, Instant::now());
+    let mut timer = every(PERIOD);
+    let mut called = HashMap::<MinionId, Called>::new();
+    let mut was_short = false;
+    let mut last_call = Instant::now();
     loop {
         timer.tick().await;
         // A minion that is just starting speaks up by itself within a tick.
@@ -46,7 +48,8 @@ pub(crate) async fn call_the_roll(master: Arc<Master>) {
         if master.admission.is_busy() || last_call.elapsed() < pause_between_calls(subscribers) {
             continue;
         }
-        let (accepted, arrivals) = (master.presence.expected(), master.subscribers.arrivals());
+        let accepted = master.presence.expected();
+        let arrivals = master.subscribers.arrivals();
         called.retain(|_, call| call.at.elapsed() < 2 * LONGEST_PAUSE);
         // A subscriber that came after the last call cannot have heard it.
         let pause = |call: &Called| {

@@ -115,7 +115,9 @@ impl Cases {
 }
 
 pub(crate) async fn heal(master: Arc<Master>) {
-    let (mut timer, mut next_audit, mut over_budget) = (every(PERIOD), Instant::now(), Vec::new());
+    let mut timer = every(PERIOD);
+    let mut next_audit = Instant::now();
+    let mut over_budget = Vec::new();
     let mut is_first_audit = true;
     loop {
         timer.tick().await;
@@ -209,7 +211,8 @@ mod tests {
     #[test]
     fn a_remembered_minion_is_asked_once_when_it_is_back() {
         let ids = ["db1", "web1"].map(|id| MinionId::new(id).unwrap());
-        let (mut cases, now) = (Cases::default(), Instant::now());
+        let mut cases = Cases::default();
+        let now = Instant::now();
         cases.wanted.extend(ids.clone());
         assert_eq!(cases.due(&[], &ids[..1], now), []);
         assert_eq!(cases.due(&ids, &ids, now), ids[..1]);

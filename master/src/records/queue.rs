@@ -203,7 +203,8 @@ impl WriteQueue {
 
 /// The only writer, so that a minion's changes reach the backend in order.
 pub(crate) async fn write(master: Arc<Master>) {
-    let (queue, mut batch) = (&master.writes, BATCH);
+    let queue = &master.writes;
+    let mut batch = BATCH;
     loop {
         let _ = timeout(RETRY, queue.wake.notified()).await;
         let (mut changes, tried) = {
@@ -245,7 +246,8 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Fl
             .get(id)
             .is_some_and(|current| current.serial == change.serial)
     };
-    let (mut purged, mut snapshots) = (Vec::new(), Vec::new());
+    let mut purged = Vec::new();
+    let mut snapshots = Vec::new();
     for (id, change) in changes
         .iter()
         .filter(|entry| is_current(&master.writes.waiting.lock(), entry))

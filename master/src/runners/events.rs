@@ -13,7 +13,8 @@ pub(super) async fn watch(
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
     let tags = NamePattern::glob_or_regex(arguments.word("tagmatch").unwrap_or("*"));
-    let (is_quiet, is_pretty) = (arguments.flag("quiet")?, arguments.flag("pretty")?);
+    let is_quiet = arguments.flag("quiet")?;
+    let is_pretty = arguments.flag("pretty")?;
     let mut left = match arguments.value("count") {
         Value::Null | Value::Int(..0) => i128::MAX,
         Value::Int(count) => count,

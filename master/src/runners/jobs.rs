@@ -113,13 +113,12 @@ pub(super) fn list(
     context: &Context<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let (functions, targets) = (
-        globs(arguments, "search_function"),
-        globs(arguments, "search_target"),
-    );
+    let functions = globs(arguments, "search_function");
+    let targets = globs(arguments, "search_target");
     let period = time(arguments, "start_time")?.unwrap_or(Timestamp::MIN)
         ..=time(arguments, "end_time")?.unwrap_or(Timestamp::MAX);
-    let (mut reader, mut jobs) = (Reader::new(context)?, Vec::new());
+    let mut reader = Reader::new(context)?;
+    let mut jobs = Vec::new();
     for jid in reader.cache.jids().map_err(unavailable)? {
         if jid.time().is_none_or(|time| period.contains(&time))
             && let Some(load) = reader.load(&jid)?
@@ -183,7 +182,8 @@ pub(super) fn look_up(
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
     let shows_returned = arguments.word("returned").is_none() || arguments.flag("returned")?;
-    let (shows_missing, mut reader) = (arguments.flag("missing")?, Reader::new(context)?);
+    let shows_missing = arguments.flag("missing")?;
+    let mut reader = Reader::new(context)?;
     let (jid, _) = reader.named(arguments)?;
     let mut shown = BTreeMap::new();
     if shows_missing {

@@ -40,10 +40,8 @@ pub(super) async fn present(
     context: &Context<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let (shows_address, connected) = (
-        arguments.flag("show_ip")?,
-        context.client()?.connected().await?,
-    );
+    let shows_address = arguments.flag("show_ip")?;
+    let connected = context.client()?.connected().await?;
     let candidates = candidates(context, arguments).await?;
     let present = candidates
         .iter()
@@ -85,7 +83,8 @@ pub(super) async fn ping(
         gather_timeout: seconds("gather_job_timeout")?,
         ..Waiting::default()
     };
-    let (removes_keys, target) = (arguments.flag("removekeys")?, arguments.target()?);
+    let removes_keys = arguments.flag("removekeys")?;
+    let target = arguments.target()?;
     let selector = (target.as_ref())
         .map_or(Selector::new(TargetKind::Glob, "*"), |(kind, text)| {
             Selector::new(*kind, text)

@@ -70,9 +70,11 @@ impl<'a> Context<'a> {
 
     /// Runs a quick job to its end. Both lists are sorted.
     async fn poll(&self, mut order: Order, mut waiting: Waiting) -> Result<Poll, FleetError> {
-        (waiting.timeout, waiting.spares_busy) = (waiting.timeout.or(self.timeout), false);
+        waiting.timeout = waiting.timeout.or(self.timeout);
+        waiting.spares_busy = false;
         order.waiting = waiting;
-        let (mut updates, mut poll) = (self.client()?.send(order).await?, Poll::default());
+        let mut updates = self.client()?.send(order).await?;
+        let mut poll = Poll::default();
         while let Some(update) = updates.next().await? {
             match update {
                 Update::Note(note) => self.reporter.note(&note),

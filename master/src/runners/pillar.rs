@@ -49,10 +49,8 @@ async fn render<T: Pack + Send + 'static>(
         Map::default().with("fqdn", id.as_str())
     });
     let mut order = pillars.order(&id, grains);
-    (order.saltenv, order.pillarenv) = (
-        arguments.text("saltenv")?.or(Some("base".into())),
-        arguments.text("pillarenv")?,
-    );
+    order.saltenv = arguments.text("saltenv")?.or(Some("base".into()));
+    order.pillarenv = arguments.text("pillarenv")?;
     let outcome = tokio::task::spawn_blocking(move || work(&pillars.compiler, order)).await;
     let outcome = outcome.map_err(|error| Blame::Operation.because(error))?;
     Outcome::of(
@@ -65,12 +63,10 @@ pub(super) async fn mine(
     context: &Context<'_>,
     arguments: &Arguments<'_>,
 ) -> Result<Outcome, FleetError> {
-    let (pillars, (kind, target)) = (
-        context.pillars()?,
-        arguments
-            .target()?
-            .ok_or_else(|| arguments.error("tgt is missing"))?,
-    );
+    let pillars = context.pillars()?;
+    let (kind, target) = arguments
+        .target()?
+        .ok_or_else(|| arguments.error("tgt is missing"))?;
     let (kind, target) = match context.comparisons {
         [] => (kind, Value::from(target)),
         comparisons => {
@@ -89,7 +85,8 @@ pub(super) async fn mine(
     };
     let [target, functions] = [target, arguments.value("fun")]
         .map(|value| value.packed().map_err(|error| arguments.error(error)));
-    let (target, functions) = (target?, functions?);
+    let target = target?;
+    let functions = functions?;
     let question = MineQuestion {
         asker: pillars.own_id.to_string(),
         kind: kind.name().into(),

@@ -236,8 +236,8 @@ impl FileServer {
                 // A second write within one tick of the file system's clock would go unnoticed.
                 let has_settled = jiff::Timestamp::now().as_second() - metadata.ctime() > 2;
                 let digest = File::open(path).and_then(|file| self.hash.hex_of_stream(file));
-                let (digest, mut hashes) =
-                    (digest.map_err(files::naming(path))?, self.hashes.lock());
+                let digest = digest.map_err(files::naming(path))?;
+                let mut hashes = self.hashes.lock();
                 if hashes.len() >= MAX_HASHES {
                     hashes.clear();
                 }

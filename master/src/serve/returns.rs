@@ -96,7 +96,8 @@ fn take_unasked(master: &Master, request: &Request, answer: Answer) -> io::Resul
 }
 
 fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Result<Vec<PathBuf>> {
-    let (id, jid) = (answer.id.clone(), answer.jid.clone());
+    let id = answer.id.clone();
+    let jid = answer.jid.clone();
     master.offers.withdraw(&jid, &id);
     let Some(job) = master.ledger.find(master, &jid)? else {
         // Its minion has failed over, or is late. It is kept for `jobs.lookup_jid`, and nobody is told.

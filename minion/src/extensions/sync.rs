@@ -66,7 +66,8 @@ impl Extensions {
                     .map(|path| (path, environment.as_str())),
             );
         }
-        let (mut changes, mut python) = (Vec::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut python = Vec::new();
         for kind in choice.kinds {
             let folder = format!(
                 "_{}/",
@@ -118,7 +119,9 @@ impl Extensions {
         kind: &str,
         wanted: &[(&str, &str, &str)],
     ) -> io::Result<Vec<String>> {
-        let (dir, mut changed, mut kept) = (self.dir.join(kind), Vec::new(), Vec::new());
+        let dir = self.dir.join(kind);
+        let mut changed = Vec::new();
+        let mut kept = Vec::new();
         for (environment, path, file) in wanted {
             let target = dir.join(file);
             let has_same_name = |other: &PathBuf| {

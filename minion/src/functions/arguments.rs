@@ -45,9 +45,11 @@ impl Arguments {
                 .iter()
                 .map(|parameter| parameter.trim_end_matches('?'))
         };
-        let (mut bound, mut unknown) = (Self::default(), Vec::new());
+        let mut bound = Self::default();
+        let mut unknown = Vec::new();
 
-        let (count, mut values) = (values.len(), values.into_iter());
+        let count = values.len();
+        let mut values = values.into_iter();
         let positional = Vec::from_iter(names().take_while(|name| !name.starts_with('*')));
         bound
             .named
@@ -182,7 +184,8 @@ impl Arguments {
 
 /// Keywords come in a marked map, or from Salt's Python clients as `name=value`.
 pub(super) fn split(given: &[Value]) -> (Vec<Value>, Map) {
-    let (mut values, mut keywords) = (Vec::new(), Map::default());
+    let mut values = Vec::new();
+    let mut keywords = Map::default();
     for value in given {
         match (value, value.as_str().and_then(split_keyword)) {
             (Value::Map(map), _) if map.at(KEYWORDS_MARK) == Some(&true.into()) => {

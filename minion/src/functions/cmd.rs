@@ -83,11 +83,9 @@ impl Ran {
 
 fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome {
     let args = &call.args;
-    let (strips, hides, ignores_code) = (
-        args.flag("rstrip", true)?,
-        args.flag("hide_output", false)?,
-        args.flag("ignore_retcode", false)?,
-    );
+    let strips = args.flag("rstrip", true)?;
+    let hides = args.flag("hide_output", false)?;
+    let ignores_code = args.flag("ignore_retcode", false)?;
     let successes = args
         .texts("success_retcodes")?
         .into_iter()
@@ -172,15 +170,14 @@ fn shown(
 
 /// The command, and its line for messages.
 fn command(call: &Call<'_>) -> Result<(Command, String), Failure> {
-    let (args, given) = (&call.args, call.args.value("cmd"));
+    let args = &call.args;
+    let given = call.args.value("cmd");
     let words: Option<Vec<_>> = given.members().iter().map(Value::scalar_text).collect();
     let words = words
         .filter(|words| !words.is_empty())
         .ok_or_else(|| Arguments::invalid("cmd", "text, or a list of words"))?;
-    let (line, shell) = (
-        words.join(" "),
-        args.text("shell")?.unwrap_or_else(process::default_shell),
-    );
+    let line = words.join(" ");
+    let shell = args.text("shell")?.unwrap_or_else(process::default_shell);
     guards::check_command(call.minion, call.source, &line)?;
     let is_list = matches!(given, Value::List(_));
     // What a mine function runs may hold text from grains or pillar, so Salt gives it no shell.

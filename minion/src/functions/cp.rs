@@ -64,7 +64,8 @@ fn environment(call: &Call<'_>) -> Result<String, Failure> {
 }
 
 fn get_file(call: &Call<'_>) -> Outcome {
-    let ((environment, name), given) = (locate(call)?, call.args.required_text("dest")?);
+    let (environment, name) = locate(call)?;
+    let given = call.args.required_text("dest")?;
     let Some(checksum) = call.source.checksum(&environment, &name)? else {
         return reply("");
     };

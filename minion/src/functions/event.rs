@@ -20,7 +20,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 fn send(call: &Call<'_>) -> Outcome {
-    let (args, settings, mut data) = (&call.args, &call.minion.settings, Map::default());
+    let args = &call.args;
+    let settings = &call.minion.settings;
+    let mut data = Map::default();
     if args.get("preload").is_some() {
         return Err(Failure::Invalid(
             "salt-rs does not support 'preload'".into(),

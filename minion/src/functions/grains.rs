@@ -247,11 +247,9 @@ fn placed(
     is_forced: bool,
     removes_null: bool,
 ) -> Result<Result<Map, String>, Failure> {
-    let (key, delimiter, grains) = (
-        call.args.required_text("key")?,
-        call.args.delimiter()?,
-        call.minion.grains(),
-    );
+    let key = call.args.required_text("key")?;
+    let delimiter = call.args.delimiter()?;
+    let grains = call.minion.grains();
     let mut path = key.as_str();
     while let Some((parent, name)) = path.rsplit_once(&delimiter) {
         let entry = || Value::from(Map::default().with(name, &value));
@@ -303,10 +301,8 @@ fn set(call: &Call<'_>, value: Value, removes_null: bool) -> Outcome {
         )
     };
     let is_complex = |value: &Value| matches!(value, Value::List(_) | Value::Map(_));
-    let (key, is_forced) = (
-        call.args.required_text("key")?,
-        call.args.flag("force", false)?,
-    );
+    let key = call.args.required_text("key")?;
+    let is_forced = call.args.flag("force", false)?;
     let refuse = |why: &str| {
         report(
             &format!(
@@ -338,7 +334,8 @@ fn edit_list(
     change: fn(&mut Vec<Value>, Value) -> Result<(), &'static str>,
 ) -> Outcome {
     let _alone = EDITING.lock();
-    let (key, value) = (call.args.required_text("key")?, call.args.value("val"));
+    let key = call.args.required_text("key")?;
+    let value = call.args.value("val");
     let mut list = match at_key(call)? {
         None => Vec::new(),
         Some(Value::List(list)) => list,

@@ -58,7 +58,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "key delimiter? unmask?",
         "The names in the map at a path.",
         |call| {
-            let (pillar, key) = (call.source.pillar()?, call.args.required_text("key")?);
+            let pillar = call.source.pillar()?;
+            let key = call.args.required_text("key")?;
             let map = follow_path(pillar.view(), &key, &call.args.delimiter()?)
                 .filter(|value| value.as_map().is_some());
             reply(names(
@@ -100,11 +101,9 @@ fn items(call: &Call<'_>) -> Outcome {
 }
 
 fn get(call: &Call<'_>) -> Outcome {
-    let (pillar, key, settings) = (
-        kept(call)?,
-        call.args.required_text("key")?,
-        &call.minion.settings,
-    );
+    let pillar = kept(call)?;
+    let key = call.args.required_text("key")?;
+    let settings = &call.minion.settings;
     let found = follow_path(pillar.view(), &key, &call.args.delimiter()?).map(Value::from);
     match (call.args.given("default").cloned(), found) {
         (Some(mut default), Some(found)) if call.args.flag("merge", false)? => {

@@ -43,10 +43,8 @@ fn sync_one(call: &Call<'_>) -> Outcome {
 }
 
 fn sync(call: &Call<'_>, kinds: &[&'static str]) -> Result<Vec<(&'static str, Value)>, Failure> {
-    let (mut environments, refreshes) = (
-        call.args.texts("saltenv")?,
-        call.args.flag("refresh", true)?,
-    );
+    let mut environments = call.args.texts("saltenv")?;
+    let refreshes = call.args.flag("refresh", true)?;
     if environments.is_empty() {
         environments.push(call.minion.settings.environment().into());
     }

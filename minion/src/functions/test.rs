@@ -62,7 +62,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "code?",
         "Returns True with that code, or 42.",
         |call| {
-            let (value, retcode) = (true.into(), call.args.number("code")?.unwrap_or(42));
+            let value = true.into();
+            let retcode = call.args.number("code")?.unwrap_or(42);
             Ok(Reply { value, retcode })
         },
     )

@@ -166,10 +166,8 @@ impl Grains {
 }
 
 fn of_host(minion: &Minion) -> Map {
-    let (id, path) = (
-        minion.id().as_str(),
-        std::env::var_os("PATH").unwrap_or_default(),
-    );
+    let id = minion.id().as_str();
+    let path = std::env::var_os("PATH").unwrap_or_default();
     let text = |path: std::path::PathBuf| path.to_string_lossy().into_owned();
     // Salt takes the digest of the id as a number, modulo 2^31.
     let server_id =

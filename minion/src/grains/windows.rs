@@ -47,10 +47,8 @@ pub(super) fn grains() -> Map {
     let memory = System::new_with_specifics(
         RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
     );
-    let (maker, product) = (
-        text(BIOS, "SystemManufacturer"),
-        text(BIOS, "SystemProductName"),
-    );
+    let maker = text(BIOS, "SystemManufacturer");
+    let product = text(BIOS, "SystemProductName");
     let machine = [&maker, &product]
         .map(|name| name.clone().unwrap_or_default())
         .join(" ");

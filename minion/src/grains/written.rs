@@ -80,7 +80,8 @@ impl Written {
     }
 
     fn read_file(&self) -> Result<Map, String> {
-        let (path, name) = (self.file(), self.file().display().to_string());
+        let path = self.file();
+        let name = self.file().display().to_string();
         let text = text::read_if_present(&path)
             .map_err(|error| format!("{name}: cannot read it: {error}"))?;
         match yaml::load(&text.unwrap_or_default()).map_err(|error| format!("{name}, {error}"))? {

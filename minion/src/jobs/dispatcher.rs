@@ -56,10 +56,8 @@ impl Dispatcher {
         jobs: impl Iterator<Item = Packed>,
         uplink: &Arc<Uplink>,
     ) -> bool {
-        let (mut line, jobs) = (
-            Line::default(),
-            jobs.filter_map(|fields| self.admit(fields, false)),
-        );
+        let mut line = Line::default();
+        let jobs = jobs.filter_map(|fields| self.admit(fields, false));
         let start = |job: Arc<Job>| {
             let place = if job.is_instant() {
                 Place::default()
@@ -101,7 +99,8 @@ impl Dispatcher {
         if job.sought().is_some_and(|jid| !self.journal.has_seen(&jid)) {
             uplink.catch_up().await;
         }
-        let (master, control) = (remote.master.to_string(), Arc::<Control>::default());
+        let master = remote.master.to_string();
+        let control = Arc::<Control>::default();
         let _running = self
             .minion
             .running
@@ -189,7 +188,8 @@ impl Dispatcher {
         job: &Arc<Job>,
         work: impl FnOnce(&Self, &Job) -> T + Send + 'static,
     ) -> T {
-        let (this, job) = (self.clone(), job.clone());
+        let this = self.clone();
+        let job = job.clone();
         blocking(move || work(&this, &job)).await
     }
 
@@ -199,8 +199,10 @@ impl Dispatcher {
         job: &Arc<Job>,
         run: impl FnOnce(&Self, &Job) -> Packed + Send + 'static,
     ) -> Packed {
-        let ((done, result), runtime) = (oneshot::channel(), tokio::runtime::Handle::current());
-        let (this, its_job) = (self.clone(), job.clone());
+        let (done, result) = oneshot::channel();
+        let runtime = tokio::runtime::Handle::current();
+        let this = self.clone();
+        let its_job = job.clone();
         let thread = std::thread::Builder::new()
             .stack_size(8 << 20)
             .spawn(move || {
@@ -239,10 +241,8 @@ impl Dispatcher {
             let summary = Map::default()
                 .with("jid", jid.as_str())
                 .with("fun", result.view().get("fun"));
-            let (this, running) = (
-                self.clone(),
-                self.minion.running.add(&jid, summary, Arc::default()),
-            );
+            let this = self.clone();
+            let running = self.minion.running.add(&jid, summary, Arc::default());
             tokio::spawn(async move {
                 uplink.deliver(&result, &master).await;
                 blocking(move || this.journal.close(jid)).await;
@@ -255,7 +255,8 @@ impl Dispatcher {
     /// because one may be the upgrade that is restarting the minion.
     pub(crate) async fn wind_down(&self, patience: Duration) {
         self.is_stopping.store(true, Ordering::Relaxed);
-        let (running, deadline) = (&self.minion.running, Instant::now() + patience);
+        let running = &self.minion.running;
+        let deadline = Instant::now() + patience;
         while !running.jids().is_empty() && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;
         }

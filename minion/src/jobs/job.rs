@@ -36,7 +36,9 @@ impl Job {
                 Value::from(arguments).members().to_vec(),
             )
         };
-        let (function, arguments, _) = (field("fun")?, field("arg")?, field("tgt")?);
+        let function = field("fun")?;
+        let arguments = field("arg")?;
+        let _ = field("tgt")?;
         let calls = match (function.as_list(), arguments.as_list()) {
             (None, _) => vec![call(function, arguments)],
             (Some(functions), Some(lists)) if functions.len() == lists.len() => {

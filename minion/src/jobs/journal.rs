@@ -51,13 +51,11 @@ impl Journal {
                 .filter_map(|entry| Jid::new(entry.file_name().to_str()?).ok()),
         );
         jids.sort_unstable();
-        let (journal, mut undelivered) = (
-            Self {
-                dir,
-                memory: Mutex::default(),
-            },
-            Vec::new(),
-        );
+        let journal = Self {
+            dir,
+            memory: Mutex::default(),
+        };
+        let mut undelivered = Vec::new();
         for jid in jids {
             journal.is_new(&jid);
             match journal.read(&jid) {
@@ -107,10 +105,8 @@ impl Journal {
     }
 
     pub(super) fn save(&self, jid: &Jid, master: &str, result: &Packed) -> io::Result<()> {
-        let (path, record) = (
-            self.path(jid),
-            Fields::new().with("format", FORMAT).with("master", master),
-        );
+        let path = self.path(jid);
+        let record = Fields::new().with("format", FORMAT).with("master", master);
         files::replace_durably(&path, &record.with("return", result).to_msgpack(), 0o600)
             .map_err(files::naming(&path))
     }
@@ -150,7 +146,8 @@ mod tests {
 
     #[test]
     fn format_1_opens() {
-        let (dir, jid) = (tempfile::tempdir().unwrap(), "20260101000000000000");
+        let dir = tempfile::tempdir().unwrap();
+        let jid = "20260101000000000000";
         fs::write(
             dir.path().join(jid),
             b"\x83\xa6format\x01\xa6master\xa9salt:4506\xa6return\x81\xa6return\xc3",
@@ -176,10 +173,8 @@ mod tests {
 
     #[test]
     fn a_job_that_ran_is_known_after_a_restart_and_after_any_number_of_pings() {
-        let (dir, [closed, damaged]) = (
-            tempfile::tempdir().unwrap(),
-            [(); 2].map(|()| Jid::generate()),
-        );
+        let dir = tempfile::tempdir().unwrap();
+        let [closed, damaged] = [(); 2].map(|()| Jid::generate());
         let (journal, _) = Journal::open(dir.path().into()).unwrap();
         journal
             .save(&closed, "salt:4506", &Packed::empty_map())

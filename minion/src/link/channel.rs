@@ -35,7 +35,8 @@ impl Channel {
 
     /// A request that outlasts a cut or two. Each try has the same nonce, so that a salt-rs master acts once.
     pub(crate) async fn ask(&mut self, command: &str, load: &Fields) -> Result<Packed, Fault> {
-        let (nonce, patience) = (Nonce::generate(), self.remote.settings().request_timeout);
+        let nonce = Nonce::generate();
+        let patience = self.remote.settings().request_timeout;
         for _ in 1..TRIES {
             match self.ask_once(command, load, nonce, patience).await {
                 Err(Fault::Closed | Fault::Io(_) | Fault::Silent(_)) => {}

@@ -104,7 +104,8 @@ impl Connection {
                 unwritten.min(SEND_BUFFER_BYTES) as f64 / SLOWEST_BYTES_PER_SECOND,
             );
         self.unsent.push_back(framed);
-        let (mut deadline, mut has_read) = (Instant::now() + patience, false);
+        let mut deadline = Instant::now() + patience;
+        let mut has_read = false;
         loop {
             match self.decode()? {
                 Some(Incoming::Message { route: back, body }) if back == route => {
@@ -120,8 +121,8 @@ impl Connection {
                 Progress::TimedOut => return Err(Fault::Silent(patience)),
                 Progress::Read => has_read = true,
                 Progress::Wrote(bytes) if unwritten > 0 => {
-                    (unwritten, deadline) =
-                        (unwritten.saturating_sub(bytes), Instant::now() + patience);
+                    unwritten = unwritten.saturating_sub(bytes);
+                    deadline = Instant::now() + patience;
                 }
                 Progress::Wrote(_) => {}
             }

@@ -41,7 +41,8 @@ pub(crate) struct Remote {
 impl Enrolment {
     /// It blocks, and makes the minion's key if there is none.
     pub(crate) fn new(minion: Arc<Minion>) -> Result<Arc<Self>, MinionError> {
-        let (config, pki_dir) = (&minion.config, &minion.settings.pki_dir);
+        let config = &minion.config;
+        let pki_dir = &minion.settings.pki_dir;
         let settings = LinkSettings::of(&minion)?;
         let key_settings = KeySettings::from_config(config, pki_dir)?;
         let unavailable =
@@ -167,10 +168,8 @@ impl Enrolment {
         {
             return Err(self.changed_key(master, pinned, Some(&offered.key)));
         }
-        let (finger, is_pinned) = (
-            self.finger(&offered.key),
-            pinned.as_ref() == Some(&offered.key),
-        );
+        let finger = self.finger(&offered.key);
+        let is_pinned = pinned.as_ref() == Some(&offered.key);
         if let Some(expected) = (self.keys.master_finger.as_ref())
             .filter(|expected| !expected.trim().eq_ignore_ascii_case(&finger))
         {
@@ -201,7 +200,8 @@ impl Enrolment {
     }
 
     fn refusal(&self, master: &Master, refusal: Refusal) -> MinionError {
-        let (id, finger) = (self.identity.id(), self.finger(self.identity.public_key()));
+        let id = self.identity.id();
+        let finger = self.finger(self.identity.public_key());
         let word = shlex::try_quote(id.as_str()).unwrap_or_default();
         match refusal {
             Refusal::Pending => MinionError::Pending(format!(

@@ -32,7 +32,8 @@ pub(super) async fn run(
     uplink: &Uplink,
     mut errands: mpsc::UnboundedReceiver<Errand>,
 ) -> Infallible {
-    let (mut current, mut errand) = (uplink.current.subscribe(), None);
+    let mut current = uplink.current.subscribe();
+    let mut errand = None;
     loop {
         let channel = Channel::new(reached(&mut current).await);
         tokio::select! {
@@ -60,7 +61,8 @@ async fn serve(
 ) -> Infallible {
     let remote = channel.remote.clone();
     let settings = remote.settings();
-    let (mut backoff, mut failures) = (Backoff::new(settings.reconnect_waits), 0);
+    let mut backoff = Backoff::new(settings.reconnect_waits);
+    let mut failures = 0;
     loop {
         let Some(Errand { command, load, .. }) = errand else {
             tokio::select! {

@@ -25,7 +25,8 @@ pub(super) struct Subscription {
 
 impl Subscription {
     pub(super) async fn open(remote: Arc<Remote>) -> Result<Self, Fault> {
-        let (settings, session) = (remote.settings(), remote.session());
+        let settings = remote.settings();
+        let session = remote.session();
         let mut address = remote.address;
         address.set_port(settings.publish_port.unwrap_or(session.publish_port()));
         let mut connection = (Connection::open(address, Role::Subscriber, settings).await)
@@ -70,7 +71,8 @@ impl Subscription {
                     tokio::time::sleep_until(renewed + LEAST_BETWEEN_SIGN_INS).await;
                 }
                 self.remote.renew(&session).await?;
-                (session, self.renewed) = (self.remote.session(), Some(Instant::now()));
+                session = self.remote.session();
+                self.renewed = Some(Instant::now());
                 opened = session.read_job(body);
             }
             let master = &self.remote.master;

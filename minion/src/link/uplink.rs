@@ -98,10 +98,8 @@ impl Uplink {
 
     async fn stay_subscribed(self: &Arc<Self>) -> MinionError {
         let settings = self.settings();
-        let (mut retry, mut acceptance) = (
-            Backoff::new(settings.reconnect_waits),
-            Backoff::new(settings.acceptance_waits),
-        );
+        let mut retry = Backoff::new(settings.reconnect_waits);
+        let mut acceptance = Backoff::new(settings.acceptance_waits);
         let mut serials = Vec::from_iter(self.masters.iter().map(|_| Serials::default()));
         loop {
             let mut faults = Vec::new();
@@ -173,7 +171,8 @@ impl Uplink {
         let remote = self.enrolment.reach(master).await?;
         // A job may be targeted by pillar, or forbidden by it.
         if master.pillar.last().is_none() {
-            let (minion, remote) = (self.enrolment.minion.clone(), remote.clone());
+            let minion = self.enrolment.minion.clone();
+            let remote = remote.clone();
             let fetched =
                 blocking(move || Source::new(&minion, Some(remote)).refresh_pillar()).await;
             fetched.map_err(|problem| std::io::Error::other(format!("no pillar: {problem}")))?;
@@ -247,12 +246,12 @@ impl Uplink {
     }
 
     fn announce_start(&self) {
-        let (minion, settings) = (&self.enrolment.minion, self.settings());
-        let (id, time) = (
-            minion.id(),
-            jiff::Timestamp::now().strftime("%a %b %e %H:%M:%S %Y"),
-        );
-        let (grains, names) = (minion.grains(), &settings.start_event_grains);
+        let minion = &self.enrolment.minion;
+        let settings = self.settings();
+        let id = minion.id();
+        let time = jiff::Timestamp::now().strftime("%a %b %e %H:%M:%S %Y");
+        let grains = minion.grains();
+        let names = &settings.start_event_grains;
         let shown = Fields::from_iter(
             names
                 .iter()
@@ -281,7 +280,8 @@ impl Uplink {
     where
         L: Fn(&Remote) -> Fields + Send + Sync + 'static,
     {
-        let ((done, answer), load) = (oneshot::channel(), Box::new(load));
+        let (done, answer) = oneshot::channel();
+        let load = Box::new(load);
         let _ = self.errands.send(Errand {
             command,
             load,
@@ -292,12 +292,11 @@ impl Uplink {
 
     /// Shows that the master still answers. With salt-rs, that is also how missed jobs are found.
     async fn beat(self: &Arc<Self>) -> Infallible {
-        let (mut current, mut asked, mut beats) =
-            (self.current.subscribe(), std::sync::Weak::new(), 0);
-        let (period, is_tcp) = (
-            self.settings().heartbeat,
-            self.settings().transport == Transport::Tcp,
-        );
+        let mut current = self.current.subscribe();
+        let mut asked = std::sync::Weak::new();
+        let mut beats = 0;
+        let period = self.settings().heartbeat;
+        let is_tcp = self.settings().transport == Transport::Tcp;
         loop {
             let is_due = timeout(period, self.check_in.notified()).await.is_err();
             let remote = lane::reached(&mut current).await;
@@ -366,7 +365,8 @@ impl Uplink {
             return;
         }
         let load = {
-            let (result, sender) = (result.clone(), sender.to_owned());
+            let result = result.clone();
+            let sender = sender.to_owned();
             move |remote: &Remote| {
                 let has_moved = remote.master.to_string() != sender;
                 Fields::copy(result.view(), &[]).with_some(SENT_BY, has_moved.then_some(&sender))
@@ -380,7 +380,8 @@ impl Uplink {
             let outcome = if result.as_bytes().len() <= MAX_LANE_BYTES {
                 self.ask("_return", load.clone()).await
             } else {
-                let (load, runtime) = (load.clone(), tokio::runtime::Handle::current());
+                let load = load.clone();
+                let runtime = tokio::runtime::Handle::current();
                 blocking(move || {
                     runtime.block_on(Channel::new(remote.clone()).ask("_return", &load(&remote)))
                 })

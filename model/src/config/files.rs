@@ -132,7 +132,8 @@ fn read(file: &Path) -> Result<Config, ConfigError> {
     };
     let path: Arc<Path> = file.into();
     for (name, value) in map {
-        let (path, line) = (path.clone(), lines.get(&name).copied().unwrap_or(1));
+        let path = path.clone();
+        let line = lines.get(&name).copied().unwrap_or(1);
         if let Value::Str(name) = name {
             let origin = Origin::File { path, line };
             config.settings.insert(name, Setting { value, origin });

@@ -96,7 +96,8 @@ impl Config {
 
     /// Sets `name`, whatever the files say.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
-        let (value, origin) = (value.into(), Origin::Override);
+        let value = value.into();
+        let origin = Origin::Override;
         self.settings.insert(name.into(), Setting { value, origin });
     }
 

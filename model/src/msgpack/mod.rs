@@ -92,7 +92,8 @@ impl Packed {
     /// such string by returning every string in the document as bytes. All drivers read `bin`.
     pub fn portable(&self) -> Result<Self, MsgpackError> {
         let mut rewritten = Vec::new();
-        let (mut copied, mut rest) = (0, &self.0[..]);
+        let mut copied = 0;
+        let mut rest = &self.0[..];
         while !rest.is_empty() {
             let (token, after) = token::read(rest)?;
             if let Token::Str(bytes) = token

@@ -105,7 +105,8 @@ impl Yaml<'_> {
             }
             // Inside brackets a timestamp needs quotes, and then a tag to remain a timestamp.
             Node::DateTime(moment) => {
-                let (text, style) = (moment.to_string(), ScalarStyle::Plain);
+                let text = moment.to_string();
+                let style = ScalarStyle::Plain;
                 self.emit(Event::scalar(None, None, &text, true, false, style))
             }
             _ => self.scalar(&python::str(value), true),

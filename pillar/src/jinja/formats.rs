@@ -136,10 +136,8 @@ fn to_json(call: &Call<'_>, sorts_keys: bool) -> Result<String> {
         .int("indent")?
         .map(|indent| u8::try_from(indent).map(usize::from))
         .transpose();
-    let (indent, value) = (
-        indent.map_err(|_| problem("'indent' must be from 0 to 255"))?,
-        packed(call.value("value")?)?,
-    );
+    let indent = indent.map_err(|_| problem("'indent' must be from 0 to 255"))?;
+    let value = packed(call.value("value")?)?;
     written(|out| json::write(out, value.view(), json::Style { indent, sorts_keys }))
 }
 

@@ -15,7 +15,8 @@ pub(super) fn interpolate(format: &str, arguments: &Value) -> Result<Value> {
         vec![arguments.clone()]
     }
     .into_iter();
-    let (mut out, mut rest) = (String::new(), format);
+    let mut out = String::new();
+    let mut rest = format;
     while let Some((before, field)) = rest.split_once('%') {
         let (key, field) = field
             .strip_prefix('(')
@@ -59,12 +60,15 @@ pub(super) fn interpolate(format: &str, arguments: &Value) -> Result<Value> {
 
 /// `format.format(…)`.
 pub(super) fn format(format: &str, call: &Call<'_>) -> Result<Value> {
-    let (mut out, mut rest, mut unnumbered) = (String::new(), format, call.rest.iter());
+    let mut out = String::new();
+    let mut rest = format;
+    let mut unnumbered = call.rest.iter();
     while let Some(start) = rest.find(['{', '}']) {
         out += &rest[..start];
         let (bracket, after) = rest[start..].split_at(1);
         if let Some(after) = after.strip_prefix(bracket) {
-            (out, rest) = (out + bracket, after);
+            out += bracket;
+            rest = after;
             continue;
         }
         let (field, after) = (after

@@ -116,7 +116,8 @@ fn kept(value: &Value, family: Family, call: &Call<'_>) -> Result<Option<String>
 
 /// Of a list, those of each family in turn.
 fn keep(call: &Call<'_>, families: &[Family]) -> Result<Value> {
-    let (value, mut found) = (call.value("value")?, Vec::new());
+    let value = call.value("value")?;
+    let mut found = Vec::new();
     let candidates = if is_many(value) {
         items(value)?
     } else if values::is::<Lazy>(value) {

@@ -29,7 +29,8 @@ fn compile(call: &Call<'_>) -> Result<Search> {
 
 /// The groups of the first match, or the match itself if the regex has none.
 pub(super) fn groups(call: &Call<'_>, is_anchored: bool) -> Result<Value> {
-    let (text, regex) = (call.str("txt")?, compile(call)?);
+    let text = call.str("txt")?;
+    let regex = compile(call)?;
     let found = regex.matches(text).next().transpose().map_err(problem)?;
     let found = found
         .filter(|groups| !is_anchored || groups[0].as_ref().is_some_and(|whole| whole.start == 0));
@@ -44,8 +45,11 @@ pub(super) fn groups(call: &Call<'_>, is_anchored: bool) -> Result<Value> {
 }
 
 fn replace(call: &Call<'_>) -> Result<Value> {
-    let (text, template, regex) = (call.str("txt")?, call.str("val")?, compile(call)?);
-    let (mut out, mut copied) = (String::new(), 0);
+    let text = call.str("txt")?;
+    let template = call.str("val")?;
+    let regex = compile(call)?;
+    let mut out = String::new();
+    let mut copied = 0;
     for groups in regex.matches(text) {
         let groups = groups.map_err(problem)?;
         let whole = groups[0].clone().unwrap_or_default();

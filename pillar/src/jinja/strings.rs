@@ -62,14 +62,16 @@ pub(super) const METHODS: &[Builtin] = &[
         list(python::lines(call.str("s")?))
     }),
     ("partition", "s sep", |call| {
-        let (text, separator) = (call.str("s")?, call.str("sep")?);
+        let text = call.str("s")?;
+        let separator = call.str("sep")?;
         Ok(tuple(
             text.split_once(separator)
                 .map_or([text, "", ""], |(before, after)| [before, separator, after]),
         ))
     }),
     ("rpartition", "s sep", |call| {
-        let (text, separator) = (call.str("s")?, call.str("sep")?);
+        let text = call.str("s")?;
+        let separator = call.str("sep")?;
         Ok(tuple(
             text.rsplit_once(separator)
                 .map_or(["", "", text], |(before, after)| [before, separator, after]),
@@ -113,7 +115,8 @@ pub(super) const METHODS: &[Builtin] = &[
         interpolation::format(call.str("__s")?, call)
     }),
     ("zfill", "s width", |call| {
-        let (text, zeros) = (call.str("s")?, "0".repeat(lacking(call)?));
+        let text = call.str("s")?;
+        let zeros = "0".repeat(lacking(call)?);
         let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
         Ok(format!("{sign}{zeros}{digits}").into())
     }),
@@ -186,7 +189,8 @@ fn split(call: &Call<'_>, is_from_end: bool) -> Result<Value> {
         .int("maxsplit")?
         .and_then(|most| usize::try_from(most).ok()))
     .map_or(usize::MAX, |most| most + 1);
-    let (mut text, mut parts) = (call.str("s")?, Vec::new());
+    let mut text = call.str("s")?;
+    let mut parts = Vec::new();
     match call.optional_str("sep")? {
         Some("") => return Err(problem("the separator is empty")),
         Some(separator) if is_from_end => parts.extend(text.rsplitn(most, separator)),
@@ -248,7 +252,8 @@ fn lacking(call: &Call<'_>) -> Result<usize> {
 
 /// `on_left` is given how many characters are lacking, and the width.
 fn pad(call: &Call<'_>, on_left: fn(usize, usize) -> usize) -> Result<Value> {
-    let (text, lacking) = (call.str("s")?, lacking(call)?);
+    let text = call.str("s")?;
+    let lacking = lacking(call)?;
     let fill = call.optional_str("fillchar")?.unwrap_or(" ");
     if fill.chars().count() != 1 {
         return Err(problem("'fillchar' must be one character"));

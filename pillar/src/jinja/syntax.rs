@@ -42,10 +42,8 @@ impl Syntax {
 
     fn with(mut self, options: &Map) -> Result<Self, String> {
         for (name, value) in options.iter() {
-            let (name, text) = (
-                name.scalar_text().unwrap_or_default().to_lowercase(),
-                value.scalar_text().unwrap_or_default(),
-            );
+            let name = name.scalar_text().unwrap_or_default().to_lowercase();
+            let text = value.scalar_text().unwrap_or_default();
             match name.as_str() {
                 "trim_blocks" => self.trim_blocks = value.is_truthy(),
                 "lstrip_blocks" => self.lstrip_blocks = value.is_truthy(),

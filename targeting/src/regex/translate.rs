@@ -261,7 +261,8 @@ impl<'a> Translator<'a> {
     fn repeat(&mut self, item: Fragment, (least, most): Width) -> Fragment {
         let is_lazy = self.input.eat("?");
         let is_possessive = !is_lazy && self.input.eat("+");
-        let (body, lazy) = (item.text, if is_lazy { "?" } else { "" });
+        let body = item.text;
+        let lazy = if is_lazy { "?" } else { "" };
         let text = match (item.width.1, most) {
             // The engine refuses to repeat what consumes nothing, and once is as good as many.
             (0, _) if least == 0 => format!("(?:{body}|)"),

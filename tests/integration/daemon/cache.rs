@@ -11,7 +11,8 @@ use crate::support::{Impostor, Layout, Master, Minion, Python, Server, eventuall
 #[test]
 #[ignore = "needs Python Salt, redis-server and consul"]
 fn a_grain_target_is_right_after_the_cache_is_emptied() {
-    let (redis, consul) = (Server::redis(&[]), Server::consul(""));
+    let redis = Server::redis(&[]);
+    let consul = Server::consul("");
     let on_redis = |format| format!("{}cache.redis.format: {format}", redis.settings());
     let backends = [
         "cache: localfs".into(),
@@ -114,10 +115,8 @@ fn outlasts_an_outage(master: &Master) {
 
     master.server().signal(Signal::STOP);
     let daemon = master.start();
-    let (mut web, mut gone) = (
-        Impostor::enrol(master, "web1", 1),
-        Impostor::enrol(master, "gone", 2),
-    );
+    let mut web = Impostor::enrol(master, "web1", 1);
+    let mut gone = Impostor::enrol(master, "gone", 2);
     web.report_grains("{os: Debian}");
     web.report_grains("{os: Rocky}");
     gone.report_grains("{os: Rocky}");

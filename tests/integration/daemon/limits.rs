@@ -127,7 +127,8 @@ fn a_flood_of_sign_ins_neither_fills_the_disk_nor_shuts_out_the_fleet() {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         for flooder in 0..20 {
-            let (master, is_over) = (&master, &is_over);
+            let master = &master;
+            let is_over = &is_over;
             scope.spawn(move || {
                 let mut connection = Connection::open(master, Role::Requester);
                 (0..200)
@@ -175,7 +176,8 @@ fn a_subscriber_that_stops_reading_stalls_nobody() {
     let master = Master::new("presence_timeout: 600");
     let daemon = master.start();
     let web = Impostor::enrol(&master, "web1", 1);
-    let (_stalled, mut jobs) = (web.subscribe(&master), web.subscribe(&master));
+    let _stalled = web.subscribe(&master);
+    let mut jobs = web.subscribe(&master);
     let filler = "x".repeat(120_000);
     let words = [&["web1", "test.arg", "--async"], &[filler.as_str(); 12][..]].concat();
     eventually(|| {

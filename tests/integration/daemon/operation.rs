@@ -306,10 +306,8 @@ fn in_the_background_it_still_says_why_it_cannot_start() {
             .unwrap(),
     )
     .unwrap();
-    let (presence, second) = (
-        master.ask("run manage.alived"),
-        master.run(&["master", "-d"]),
-    );
+    let presence = master.ask("run manage.alived");
+    let second = master.run(&["master", "-d"]);
     kill_process(pid, Signal::TERM).unwrap();
     presence.answers("[]");
     second.fails(69, "cannot listen");

@@ -72,10 +72,8 @@ fn signing_in_or_claiming_an_address_makes_nobody_present() {
     let master = Master::new("presence_events: True\nloop_interval: 1");
     let _daemon = master.start();
     let events = master.watch_events();
-    let (_signed_in, mut behind_nat) = (
-        Impostor::enrol(&master, "db1", 1),
-        Impostor::enrol(&master, "web1", 2),
-    );
+    let _signed_in = Impostor::enrol(&master, "db1", 1);
+    let mut behind_nat = Impostor::enrol(&master, "web1", 2);
     master.put(
         "grains",
         "db1",

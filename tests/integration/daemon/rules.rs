@@ -389,10 +389,8 @@ fn cve_2025_62349_version_2_needs_the_operators_word() {
     daemon.stop().says("minimum_auth_version is 3");
 
     let _daemon = master.set("minimum_auth_version: 2").start();
-    let (_db, mut web) = (
-        Impostor::enrol(&master, "db1", 2),
-        Impostor::enrol(&master, "web1", 1),
-    );
+    let _db = Impostor::enrol(&master, "db1", 2);
+    let mut web = Impostor::enrol(&master, "web1", 1);
     web.session = web.session.in_version_2();
     assert_eq!(
         web.ask("_file_envs", "{id: null, tok: null}"),

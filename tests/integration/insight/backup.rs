@@ -32,7 +32,8 @@ fn an_export_restores_whole(master: &Master) {
         import(master, export(&source)).exits(0);
         assert_eq!(master.dump(), source.dump());
 
-        let (file, copy) = (master.path("backup"), Master::new(""));
+        let file = master.path("backup");
+        let copy = Master::new("");
         master
             .run(&["run", "cache.export", file.to_str().unwrap()])
             .exits(0);
@@ -128,7 +129,8 @@ fn grains_come_from_salts_json_and_pillar_stays() {
 #[test]
 fn a_slip_destroys_neither_grains_nor_a_backup() {
     let master = Master::varied("");
-    let (before, file) = (master.dump(), master.path("backup").display().to_string());
+    let before = master.dump();
+    let file = master.path("backup").display().to_string();
     import(&master, &master.ask("run cache.pillar").stdout).fails(1, "lacks its id");
     assert_eq!(master.dump(), before);
 

@@ -110,7 +110,8 @@ fn a_job_runs_only_where_the_comparison_holds() {
 fn a_terminal_gets_a_sorted_chart() {
     let shown =
         on_a_terminal(Master::varied("").command(&["run", "cache.summary", "roles", "--no-color"]));
-    let (long, short) = ("█".repeat(40), "█".repeat(20));
+    let long = "█".repeat(40);
+    let short = "█".repeat(20);
     assert_eq!(
         shown,
         format!(

@@ -173,10 +173,8 @@ fn no_two_values_share_an_ansible_group() {
 
 #[test]
 fn the_manual_shows_real_output() {
-    let (master, page) = (
-        Master::new(""),
-        fs::read_to_string(repo_path("docs/questions.md")).unwrap(),
-    );
+    let master = Master::new("");
+    let page = fs::read_to_string(repo_path("docs/questions.md")).unwrap();
     let examples = Vec::from_iter(
         page.split("```text\n$ ")
             .skip(1)

@@ -72,10 +72,8 @@ fn every_function_is_listed_and_documented() {
     minion
         .call("sys.list_functions key test.p*")
         .gives(r#"["key.finger", "key.finger_master", "test.ping"]"#);
-    let (names, docs) = (
-        minion.call("sys.list_functions").json(),
-        minion.call("--doc").json(),
-    );
+    let names = minion.call("sys.list_functions").json();
+    let docs = minion.call("--doc").json();
     let manual = fs::read_to_string(crate::support::repo_path("docs/functions.md")).unwrap();
     for name in names["local"]
         .as_array()

@@ -66,10 +66,8 @@ fn a_changed_master_key_is_refused_until_the_pin_is_removed() {
     master.write("pki/master.pem", key_pair(4).to_pem().unwrap());
     let _daemon = master.start();
 
-    let (new, pin) = (
-        finger(&master, "local", "master.pub"),
-        minion.path("pki/minion_master.pub"),
-    );
+    let new = finger(&master, "local", "master.pub");
+    let pin = minion.path("pki/minion_master.pub");
     minion
         .process()
         .comes_to_say(&format!("it was {old}, and is now {new}"));
@@ -121,7 +119,8 @@ pub(super) fn two_masters(settings: &str) -> ([Master; 2], String) {
 fn a_minion_fails_over_with_its_returns_and_fails_back() {
     let ([first, second], settings) =
         two_masters("master_type: failover\nmaster_failback: True\nmaster_failback_interval: 1");
-    let (daemon, _standby) = (first.start(), second.start());
+    let daemon = first.start();
+    let _standby = second.start();
     let _minion = Minion::ours(&first, "web1", &settings);
     second.ask("run manage.alived").prints("[]");
     let go = first.path("go").display().to_string();

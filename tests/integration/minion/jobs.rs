@@ -97,7 +97,8 @@ fn hung_jobs_delay_no_ping_and_die_with_their_children() {
         "web1",
         "multiprocessing: False\nprocess_count_max: 2",
     );
-    let (pids, ran) = (master.path("pids"), master.path("ran"));
+    let pids = master.path("pids");
+    let ran = master.path("ran");
     let line = format!(
         "sleep 500 & a=$!; setsid sleep 500 & echo $$ $a $! >{}; wait",
         pids.display()

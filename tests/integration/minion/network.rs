@@ -25,9 +25,11 @@ fn five_hundred_jobs_on_tcp() {
 fn each_runs_once_and_returns(settings: &str) {
     let master = Master::new(settings);
     master.set("missed_job_timeout: 600\ntimeout: 60\ngather_job_timeout: 60");
-    let (_daemon, network) = (master.start(), BadNetwork::to(&master));
+    let _daemon = master.start();
+    let network = BadNetwork::to(&master);
     let minion = Minion::ours(&master, "web1", &format!("{QUICK}{}", network.settings));
-    let (log, is_over) = (master.path("log"), AtomicBool::new(false));
+    let log = master.path("log");
+    let is_over = AtomicBool::new(false);
     let job = |number: usize| format!("echo {number} >>{}; echo {number}", log.display());
     // Odd jobs are waited for, and even ones are looked up.
     let run = |number: usize| match number % 2 {
@@ -84,7 +86,8 @@ fn a_silently_dead_subscription_is_noticed_on_either_transport() {
         ("tcp", "its jobs no longer arrive"),
     ] {
         let master = Master::new(&format!("transport: {transport}"));
-        let (_daemon, network) = (master.start(), BadNetwork::to(&master));
+        let _daemon = master.start();
+        let network = BadNetwork::to(&master);
         let minion = Minion::ours(&master, "web1", &format!("{QUICK}{}", network.settings));
         network
             .links()

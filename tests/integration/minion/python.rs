@@ -38,7 +38,8 @@ fn serves_a_python_master(python: Python, transport: &str) {
         "#!/bin/sh\necho '{\"site\": \"ams\"}'\n",
     );
     master.write("files/blob", [0xff, 0, 0xfe].repeat(500_000));
-    let (_daemon, network) = (python.start_master(&master), BadNetwork::to(&master));
+    let _daemon = python.start_master(&master);
+    let network = BadNetwork::to(&master);
     let minion = Minion::ours(
         &master,
         "web1",

@@ -48,13 +48,13 @@ impl Rogue {
             returns,
             stores: AtomicBool::new(true),
         });
-        let (server, key_file) = (rogue.clone(), master.path("pki/minions/web1"));
+        let server = rogue.clone();
+        let key_file = master.path("pki/minions/web1");
         thread::spawn(move || {
             for stream in requests.incoming().flatten() {
-                let (server, key) = (
-                    server.clone(),
-                    PublicKey::from_pem(&std::fs::read_to_string(&key_file).unwrap()).unwrap(),
-                );
+                let server = server.clone();
+                let key =
+                    PublicKey::from_pem(&std::fs::read_to_string(&key_file).unwrap()).unwrap();
                 thread::spawn(move || server.serve(stream, &key));
             }
         });
@@ -62,11 +62,9 @@ impl Rogue {
     }
 
     fn serve(&self, mut stream: TcpStream, minion: &PublicKey) {
-        let (mut link, mut received, mut buffer) = (
-            Link::new(Transport::Tcp, Role::Replier),
-            BytesMut::new(),
-            [0; 4096],
-        );
+        let mut link = Link::new(Transport::Tcp, Role::Replier);
+        let mut received = BytesMut::new();
+        let mut buffer = [0; 4096];
         while let Ok(length @ 1..) = stream.read(&mut buffer) {
             received.extend(&buffer[..length]);
             while let Some(incoming) = link.decode(&mut received).unwrap() {

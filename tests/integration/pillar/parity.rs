@@ -85,13 +85,15 @@ fn compare(cases: &[Case], mode: &str, names: &[String]) {
 #[test]
 #[ignore = "needs Python Salt"]
 fn templates_render_as_in_salt() {
-    let (text, master) = (data("templates.txt"), Master::with_web1("site: paris"));
+    let text = data("templates.txt");
+    let master = Master::with_web1("site: paris");
     let mut files = sections(&text, "--- ");
     let (_, templates) = files.pop().unwrap();
     for (name, text) in files {
         master.write(&format!("pillars/{name}"), text);
     }
-    let (mut cases, mut names) = (Vec::new(), vec![folder(&master)]);
+    let mut cases = Vec::new();
+    let mut names = vec![folder(&master)];
     for (number, line) in templates.lines().enumerate() {
         let (expected, text) = match line.split_once(' ').unwrap() {
             ("=", expression) => (
@@ -191,10 +193,8 @@ fn gpg_decrypts_as_in_salt() {
         "gpg",
         "--batch --armor --recipient pillar --output - --encrypt plain",
     );
-    let (block, flat) = (
-        message.replace('\n', "\n    "),
-        message.replace('\n', "\\n"),
-    );
+    let block = message.replace('\n', "\n    ");
+    let flat = message.replace('\n', "\\n");
     master.give_all(&format!("#!jinja|yaml|gpg\ndb:\n  password: |\n    {block}\n  urls: ['{{{{ grains.id }}}}:{flat}']\n"));
     // With the environment, because gpg is found on PATH.
     let show = || {

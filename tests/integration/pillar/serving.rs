@@ -253,7 +253,8 @@ fn a_minion_cannot_claim_the_pillar_of_another() {
 #[test]
 fn a_hung_render_delays_no_job_or_sign_in() {
     let master = Master::new("");
-    let (started, go) = (master.path("started"), master.path("go"));
+    let started = master.path("started");
+    let go = master.path("go");
     let wait = format!(
         "case %s in slow) touch {}; until [ -e {} ]; do sleep 0.1; done;; esac",
         started.display(),

@@ -41,7 +41,8 @@ fn minions_that_reconnect_silently_are_called() {
     let swarm = master.swarm("m", 30, &["--silent"]);
     drop(daemon);
     eventually(|| Some(swarm.counts()).filter(|counts| counts.ready > 0));
-    let (_daemon, before) = (master.start(), swarm.counts().returns);
+    let _daemon = master.start();
+    let before = swarm.counts().returns;
     master.metric_comes_to("minions_connected", |connected| connected == 30.0);
     eventually(|| Some(swarm.counts()).filter(|counts| counts.returns < before + 30));
 }
@@ -95,7 +96,8 @@ fn jobs_and_reconnects_leave_no_memory_behind() {
         daemon.resident_mib()
     };
     // The returns between the two come to 12 MB.
-    let (warm, later) = (mib_after(100), mib_after(500));
+    let warm = mib_after(100);
+    let later = mib_after(500);
     assert!(later < warm + 8, "from {warm} to {later} MiB");
 }
 
@@ -156,10 +158,8 @@ fn no_acknowledged_return_is_lost_to_reconnects_and_restarts() {
     drop(swarm);
     master.metric_comes_to("connections", |open| open == 0.0);
 
-    let (receipts, mut jobs) = (
-        fs::read_to_string(master.path("receipts")).unwrap(),
-        BTreeMap::<_, BTreeSet<_>>::new(),
-    );
+    let receipts = fs::read_to_string(master.path("receipts")).unwrap();
+    let mut jobs = BTreeMap::<_, BTreeSet<_>>::new();
     for (jid, id) in receipts.lines().filter_map(|line| line.split_once(' ')) {
         jobs.entry(jid).or_default().insert(id);
     }

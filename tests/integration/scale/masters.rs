@@ -8,7 +8,8 @@ use crate::support::{Impostor, Layout, Master, Minion, Python, eventually, free_
 
 /// Another master with keys of its own, on the cache of `first`.
 fn beside(first: &Master) -> Master {
-    let (config, second) = (first.config(), Master::new(""));
+    let config = first.config();
+    let second = Master::new("");
     second.set(
         &first
             .server
@@ -204,7 +205,8 @@ fn a_python_master_shares_the_cache_and_its_clean_up_is_mended() {
     let ours = Master::on_redis("cache.python_masters: True");
     let theirs = beside(&ours);
     let python = Python::Salt3008;
-    let (daemon, _theirs) = (ours.start(), python.start_master(&theirs));
+    let daemon = ours.start();
+    let _theirs = python.start_master(&theirs);
     let _minions = [ours.swarm("rs", 2, &[]), theirs.swarm("py", 2, &[])];
 
     let addresses = |ids: serde_json::Value| {

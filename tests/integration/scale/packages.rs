@@ -19,7 +19,8 @@ const NAMES: [&str; 6] = [
 #[ignore = "needs dpkg-dev"]
 fn with_dpkg_the_packages_install_take_over_and_give_back() {
     let scratch = tempfile::tempdir().unwrap();
-    let (dir, root) = (scratch.path(), scratch.path().join("root"));
+    let dir = scratch.path();
+    let root = scratch.path().join("root");
     let shell = |script: &str| {
         let dpkg = r#"dpkg() { command dpkg --root="$DPKG_ROOT" --log=/dev/null --force-script-chrootless,not-root,depends "$@"; }"#;
         let mut command = Command::new("sh");

@@ -124,7 +124,8 @@ fn a_cluster_keeps_every_promise_and_can_be_resharded() {
         master.ask("-G os:Rocky").answers(expected);
     };
     rocky("db1", r#"["db1"]"#);
-    let (from, to) = (&cluster.servers[0], &cluster.servers[2]);
+    let from = &cluster.servers[0];
+    let to = &cluster.servers[2];
     let id = |server: &Server| server.query::<String>(&["CLUSTER", "MYID"]);
     to.order(&format!("CLUSTER SETSLOT 9065 IMPORTING {}", id(from)));
     from.order(&format!("CLUSTER SETSLOT 9065 MIGRATING {}", id(to)));

@@ -30,15 +30,14 @@ fn rosters(master: &Master) -> [Roster; 2] {
 
 /// Whom it selects, what their mines hold, and every note.
 async fn answer(roster: &Roster, text: &str) -> String {
-    let (notes, target) = (
-        Notes::default(),
-        roster.parser().parse(TargetKind::Compound, text).unwrap(),
-    );
+    let notes = Notes::default();
+    let target = roster.parser().parse(TargetKind::Compound, text).unwrap();
     let selection = roster
         .select(&target, Unknowns::Exclude, &notes)
         .await
         .unwrap();
-    let (target, functions) = (packed(&format!("'{text}'")), packed("addr"));
+    let target = packed(&format!("'{text}'"));
+    let functions = packed("addr");
     let query = MineQuery {
         asker: "master",
         target: target.view(),
@@ -55,12 +54,10 @@ async fn answer(roster: &Roster, text: &str) -> String {
 
 /// What another program might do to the cache or the keys.
 async fn meddle(master: &Master, cache: &dyn CacheBackend, layout: Layout, random: &mut StdRng) {
-    let (id, kind) = (
-        format!("web{}", random.random_range(0..12)),
-        *["grains", "grains", "pillar", "mine"]
-            .choose(random)
-            .unwrap(),
-    );
+    let id = format!("web{}", random.random_range(0..12));
+    let kind = *["grains", "grains", "pillar", "mine"]
+        .choose(random)
+        .unwrap();
     let data = |random: &mut StdRng| {
         format!(
             "{{os: {0}, 80: {0}, addr: {0}, a: {{b: [{1}]}}}}",
@@ -76,15 +73,13 @@ async fn meddle(master: &Master, cache: &dyn CacheBackend, layout: Layout, rando
             format!("{{grains: {}, pillar: {}}}", data(random), data(random)),
         ),
     };
-    let (address, top) = (
-        address.unwrap(),
-        Bank::new(if layout == Layout::Salt3008 {
-            kind
-        } else {
-            "minions"
-        })
-        .unwrap(),
-    );
+    let address = address.unwrap();
+    let top = Bank::new(if layout == Layout::Salt3008 {
+        kind
+    } else {
+        "minions"
+    })
+    .unwrap();
     match random.random_range(0..20) {
         0 | 1 => drop(cache.flush(&address).await.unwrap()),
         2 => drop(
@@ -130,7 +125,8 @@ fn the_warm_path_agrees_with_a_plain_scan(master: &Master) {
         (2, Layout::Salt3006, "cache.layout: 3006"),
     ] {
         master.set(settings).enrol_many(layout, 10);
-        let ([warm, plain], random) = (rosters(master), &mut StdRng::seed_from_u64(seed));
+        let [warm, plain] = rosters(master);
+        let random = &mut StdRng::seed_from_u64(seed);
         master.with_cache(async |cache| {
             for step in 0..50 {
                 for _ in 0..random.random_range(0..4) {
@@ -178,7 +174,8 @@ fn sees_through(master: &Master, tricks: &[&(dyn Fn() + Sync)]) {
 #[test]
 fn localfs_changes_by_hand_are_seen() {
     let master = Master::new("");
-    let (path, rocky) = (|name| master.path(name), packed("os: Rocky").into_bytes());
+    let path = |name| master.path(name);
+    let rocky = packed("os: Rocky").into_bytes();
     let flood = || {
         let queue: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
             .unwrap()

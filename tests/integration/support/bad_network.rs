@@ -66,14 +66,16 @@ impl BadNetwork {
         let links = Arc::<Mutex<Vec<Link>>>::default();
         let [requests, jobs] = [(master.request_port, false), (master.publish_port, true)].map(
             |(port, carries_jobs)| {
-                let (listener, links) = (TcpListener::bind("127.0.0.1:0").unwrap(), links.clone());
+                let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+                let links = links.clone();
                 let own_port = listener.local_addr().unwrap().port();
                 thread::spawn(move || {
                     for minion in listener.incoming().flatten() {
                         let Ok(master) = TcpStream::connect(("127.0.0.1", port)) else {
                             continue;
                         };
-                        let (ends, state) = (Arc::new([minion, master]), Arc::default());
+                        let ends = Arc::new([minion, master]);
+                        let state = Arc::default();
                         ends.iter().for_each(|end| _ = end.set_nodelay(true));
                         let link = Link {
                             carries_jobs,

@@ -39,7 +39,8 @@ impl Server {
     }
 
     fn sentinel_of(primary: &Self) -> Self {
-        let (port, watched) = (free_port(), primary.port);
+        let port = free_port();
+        let watched = primary.port;
         let config = format!(
             "bind 127.0.0.1\nport {port}\nsentinel monitor salt 127.0.0.1 {watched} 2\n\
              sentinel down-after-milliseconds salt 2000\nsentinel failover-timeout salt 2000\n"
@@ -160,7 +161,8 @@ impl Cluster {
 
     /// Lets the replica catch up and then cuts it off, so that a failover loses all later writes.
     pub(crate) fn stop_replicating(&self) {
-        let (primary, replica) = (&self.servers[0], &self.servers[1]);
+        let primary = &self.servers[0];
+        let replica = &self.servers[1];
         let offset = |server: &Server| {
             server
                 .replication("master_repl_offset")

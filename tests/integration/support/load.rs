@@ -40,10 +40,8 @@ impl Master {
             .number("metrics_port", 1..=u16::MAX)
             .unwrap()
             .unwrap();
-        let (mut stream, mut answer) = (
-            TcpStream::connect(("127.0.0.1", port)).unwrap(),
-            String::new(),
-        );
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let mut answer = String::new();
         write!(stream, "{request} HTTP/1.1\r\nHost: master\r\n\r\n").unwrap();
         stream.read_to_string(&mut answer).unwrap();
         answer
@@ -52,7 +50,8 @@ impl Master {
     /// `name` has its labels, and no `salt_`.
     #[track_caller]
     pub(crate) fn metric(&self, name: &str) -> f64 {
-        let (all, start) = (self.http("GET /metrics"), format!("salt_{name} "));
+        let all = self.http("GET /metrics");
+        let start = format!("salt_{name} ");
         let value = all
             .lines()
             .find_map(|line| line.strip_prefix(&start)?.parse().ok());

@@ -73,7 +73,8 @@ impl Master {
             fs::create_dir_all(dir.path().join(folder)).unwrap();
         }
         let root = dir.path().display();
-        let (request_port, publish_port) = (free_port(), free_port());
+        let request_port = free_port();
+        let publish_port = free_port();
         let base = format!(
             "root_dir: {root}\npki_dir: pki\ncachedir: cache\nsock_dir: run\n\
              interface: 127.0.0.1\nret_port: {request_port}\npublish_port: {publish_port}\n\
@@ -148,7 +149,8 @@ impl Master {
     }
 
     pub(crate) fn put(&self, bank: &str, key: &str, value: impl Into<Bytes>) {
-        let (address, value) = (Address::new(bank, key).unwrap(), value.into());
+        let address = Address::new(bank, key).unwrap();
+        let value = value.into();
         self.with_cache(async |cache| cache.store(&address, value).await.unwrap());
     }
 
@@ -184,7 +186,8 @@ impl Master {
 
     /// `web0`, `web1` and so on, all running Debian.
     pub(crate) fn enrol_many(&self, layout: Layout, count: usize) -> &Self {
-        let (grains, pillar) = (packed("os: Debian"), packed("role: web"));
+        let grains = packed("os: Debian");
+        let pillar = packed("role: web");
         let minions = (0..count).map(|n| (format!("web{n}"), grains.clone(), pillar.clone()));
         self.enrol(layout, &Vec::from_iter(minions));
         self

@@ -138,7 +138,8 @@ impl Server {
     /// Calls Consul's API directly, and returns the body of the answer.
     pub(crate) fn http(&self, method: &str, path: &str, body: &str) -> Option<String> {
         let mut stream = TcpStream::connect(("127.0.0.1", self.port)).ok()?;
-        let (token, length) = (Self::ROOT_TOKEN, body.len());
+        let token = Self::ROOT_TOKEN;
+        let length = body.len();
         let head = format!("X-Consul-Token: {token}\r\nContent-Length: {length}");
         write!(
             stream,

@@ -212,15 +212,11 @@ mod tests {
     #[test]
     fn each_engine_accepts_what_the_other_makes_and_nothing_else() {
         let key = rsa::PrivateKey::new(&mut rand::rng(), 2048).unwrap();
-        let (fast, plain) = (
-            native::Private::new(&key).unwrap(),
-            portable::Private::new(&key).unwrap(),
-        );
+        let fast = native::Private::new(&key).unwrap();
+        let plain = portable::Private::new(&key).unwrap();
         let key = key.to_public_key();
-        let (fast_public, plain_public) = (
-            native::Public::new(&key).unwrap(),
-            portable::Public::new(&key).unwrap(),
-        );
+        let fast_public = native::Public::new(&key).unwrap();
+        let plain_public = portable::Public::new(&key).unwrap();
         for digest in [Digest::Sha1, Digest::Sha224] {
             let signature = plain.sign(digest, b"job").unwrap();
             assert_eq!(fast.sign(digest, b"job").unwrap(), signature);

@@ -152,7 +152,8 @@ impl Consul {
     }
 
     fn check_storable(&self, record: &Record) -> Result<(), CacheError> {
-        let (size, limit) = (record.value.len(), self.max_value_bytes);
+        let size = record.value.len();
+        let limit = self.max_value_bytes;
         let problem = if size > limit {
             format!("its {size} bytes are past the limit of {limit} (consul.max_value_bytes)")
         } else if !is_addressable(&self.names.key(&record.address)) {
@@ -257,7 +258,8 @@ impl CacheBackend for Consul {
         expected: Option<&[u8]>,
         value: Bytes,
     ) -> Result<bool, CacheError> {
-        let (record, key) = (Record::new(address.clone(), value), self.names.key(address));
+        let record = Record::new(address.clone(), value);
+        let key = self.names.key(address);
         self.check_storable(&record)?;
         let (index, mut found) = self.client.get_indexed(&key).await?;
         if self.names.looks_like_stamp(&key) && !self.contains(address).await? {

@@ -88,7 +88,8 @@ mod tests {
     fn chunks_may_end_anywhere() {
         let is_wanted = |key: &str| ["a}]<", "empty"].iter().position(|wanted| *wanted == key);
         for size in 1..=ANSWER.len() {
-            let (mut reader, mut pairs) = (PairReader::default(), Vec::new());
+            let mut reader = PairReader::default();
+            let mut pairs = Vec::new();
             for chunk in ANSWER.chunks(size) {
                 assert!(!reader.is_complete());
                 pairs.extend(reader.feed(chunk, is_wanted).unwrap());

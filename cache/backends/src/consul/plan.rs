@@ -33,7 +33,8 @@ pub(super) fn plan(sorted: &[Wanted]) -> Vec<Read<'_>> {
     if sorted.len() <= FEW {
         return sorted.iter().map(Read::One).collect();
     }
-    let (mut reads, mut pending) = (Vec::new(), vec![sorted]);
+    let mut reads = Vec::new();
+    let mut pending = vec![sorted];
     while let Some(group) = pending.pop() {
         let [(first, _), .., (last, _)] = group else {
             reads.extend(group.iter().map(Read::One));

@@ -59,12 +59,11 @@ mod tests {
 
     /// Which of the looks, each a second and an index, find no change.
     fn quiet(reads_may_lag: bool, looks: &[(u64, u64)]) -> Vec<bool> {
-        let (start, mut last) = (Instant::now(), None);
+        let start = Instant::now();
+        let mut last = None;
         let mut look = |&(second, index): &(u64, u64)| {
-            let (outline, now) = (
-                Outline { index, names: None },
-                start + Duration::from_secs(second),
-            );
+            let outline = Outline { index, names: None };
+            let now = start + Duration::from_secs(second);
             let (changes, sighting) = Sighting::after(last.take(), outline, reads_may_lag, now);
             last = Some(sighting);
             changes == Changes::NONE

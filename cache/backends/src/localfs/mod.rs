@@ -111,7 +111,8 @@ impl CacheBackend for LocalFs {
     }
 
     fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {
-        let (tree, bank) = (self.0.clone(), bank.clone());
+        let tree = self.0.clone();
+        let bank = bank.clone();
         blocking::stream(self.location(), move |send| tree.walk(&bank, send))
     }
 
@@ -120,22 +121,23 @@ impl CacheBackend for LocalFs {
         let read = move |start, chunk: &[Address]| tree.read_each(start, chunk);
         let mut batches = blocking::in_parallel(self.location(), addresses, read);
         Box::pin(try_stream! {
-            // One forbidden file costs one entry. If all are, the user has no access to the cache.
-            let (mut any_allowed, mut denied) = (false, None);
-            while let Some(batch) = batches.try_next().await? {
-                let fetched = batch.into_iter().map(|(index, value)| {
-                    match &value {
-                        Err(error) if error.kind() == ErrorKind::Denied => {
-                            denied = Some(error.clone());
-                        }
-                        _ => any_allowed = true,
+                    // One forbidden file costs one entry. If all are, the user has no access to the cache.
+                    let mut any_allowed = false;
+        let mut denied = None;
+                    while let Some(batch) = batches.try_next().await? {
+                        let fetched = batch.into_iter().map(|(index, value)| {
+                            match &value {
+                                Err(error) if error.kind() == ErrorKind::Denied => {
+                                    denied = Some(error.clone());
+                                }
+                                _ => any_allowed = true,
+                            }
+                            (index, value.map_err(Unreadable::new))
+                        });
+                        yield fetched.collect();
                     }
-                    (index, value.map_err(Unreadable::new))
-                });
-                yield fetched.collect();
-            }
-            denied.filter(|_| !any_allowed).map_or(Ok(()), Err)?;
-        })
+                    denied.filter(|_| !any_allowed).map_or(Ok(()), Err)?;
+                })
     }
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {

@@ -216,11 +216,12 @@ impl Tree {
         bank: &Bank,
         send: &dyn Fn(Vec<Address>) -> bool,
     ) -> Result<(), CacheError> {
-        let (mut batch, mut seen) = (Vec::new(), 0usize);
+        let mut batch = Vec::new();
+        let mut seen = 0usize;
         let flow = self.visit(bank, &mut |found| {
             batch.extend(found);
             seen += 1;
-            match seen % 1024 != 0 || send(std::mem::take(&mut batch)) {
+            match !seen.is_multiple_of(1024) || send(std::mem::take(&mut batch)) {
                 true => ControlFlow::Continue(()),
                 false => ControlFlow::Break(()),
             }

@@ -137,7 +137,8 @@ impl Folders {
 
     /// `None` if the events do not tell all.
     fn drain(&mut self, top: &Bank) -> Option<HashSet<Address>> {
-        let (mut changed, mut arrivals) = (HashSet::new(), HashSet::new());
+        let mut changed = HashSet::new();
+        let mut arrivals = HashSet::new();
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
         loop {

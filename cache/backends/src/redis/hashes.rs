@@ -73,7 +73,9 @@ impl Hashes {
             .iter()
             .map(|bank| self.hash(Part::Value, bank))
             .collect();
-        let (mut remove, mut check, mut restore) = (redis::pipe(), redis::pipe(), redis::pipe());
+        let mut remove = redis::pipe();
+        let mut check = redis::pipe();
+        let mut restore = redis::pipe();
         for hash in &hashes {
             remove.cmd("ZREM").arg(&self.index).arg(hash);
             check.cmd("EXISTS").arg(hash);
@@ -181,7 +183,8 @@ impl Format for Hashes {
     }
 
     async fn remove_bank(&self, redis: &Connection, bank: &Bank) -> Result<bool, CacheError> {
-        let (mut pages, mut existed) = (self.banks(redis, Some(bank)), false);
+        let mut pages = self.banks(redis, Some(bank));
+        let mut existed = false;
         while let Some(page) = pages.try_next().await? {
             let mut pipeline = redis::pipe();
             pipeline.atomic();

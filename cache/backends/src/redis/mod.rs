@@ -107,7 +107,8 @@ impl Redis {
     }
 
     async fn detect(&self) -> Result<FormatName, CacheError> {
-        let (redis, old) = (&*self.connection, &self.formats.salt_3006);
+        let redis = &*self.connection;
+        let old = &self.formats.salt_3006;
         let (has_new, seems_old, seems_saltext) = tokio::try_join!(
             self.formats.salt_3008.has_index(redis),
             old.seems_present(redis),
@@ -212,7 +213,8 @@ impl CacheBackend for Redis {
     }
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
-        let (format, address) = (self.commands().await?, std::slice::from_ref(address));
+        let format = self.commands().await?;
+        let address = std::slice::from_ref(address);
         Ok(format::remove(format, &self.connection, address).await? > 0)
     }
 
@@ -222,17 +224,16 @@ impl CacheBackend for Redis {
         expected: Option<&[u8]>,
         value: Bytes,
     ) -> Result<bool, CacheError> {
-        let (format, record) = (self.commands().await?, Record::new(address.clone(), value));
+        let format = self.commands().await?;
+        let record = Record::new(address.clone(), value);
         self.swapper
             .store_if(&self.connection, format, expected, &record)
             .await
     }
 
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
-        let (format, primaries) = (
-            self.commands().await?,
-            self.connection.topology().await?.primaries(),
-        );
+        let format = self.commands().await?;
+        let primaries = self.connection.topology().await?.primaries();
         if let Some(mut tracking) = since.into_state::<Tracking>()
             && tracking.is_intact(&primaries).await
         {

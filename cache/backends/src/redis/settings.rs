@@ -138,7 +138,8 @@ impl Deployment {
         let own = own.ok_or_else(|| {
             config.error("cache.redis.host", "expected a host name or an address")
         })?;
-        let (socket, sentinels) = (text(config, SOCKET)?, nodes(SENTINELS, 26379)?);
+        let socket = text(config, SOCKET)?;
+        let sentinels = nodes(SENTINELS, 26379)?;
         let is_cluster = config.flag("cache.redis.cluster_mode")?.unwrap_or(false);
         match (is_cluster, sentinels.is_empty(), text(config, SERVICE)?) {
             (_, true, Some(_)) => Err(config.error(SERVICE, format!("needs {SENTINELS} too"))),

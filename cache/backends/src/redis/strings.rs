@@ -72,12 +72,14 @@ impl Strings {
     }
 
     fn name(&self, part: Part, address: &Address) -> String {
-        let (bank, key) = (address.bank().as_str(), address.key().as_str());
+        let bank = address.bank().as_str();
+        let key = address.key().as_str();
         match part {
             Part::Value => [&self.values, bank, "/", key].concat(),
             // Salt formats two one-element Python sets here, by accident: `{'bank'}/{'key'}`.
             Part::Time => {
-                let (bank, key) = (python::quote(bank), python::quote(key));
+                let bank = python::quote(bank);
+                let key = python::quote(key);
                 format!("{}{{{bank}}}/{{{key}}}", self.times)
             }
         }

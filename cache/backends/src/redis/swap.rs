@@ -27,7 +27,9 @@ impl Swapper {
         record: &Record,
     ) -> Result<bool, CacheError> {
         let key = format.key_of_value(&record.address);
-        let (mut read, mut write, mut afterwards) = (redis::pipe(), redis::pipe(), redis::pipe());
+        let mut read = redis::pipe();
+        let mut write = redis::pipe();
+        let mut afterwards = redis::pipe();
         read.cmd("WATCH").arg(&key).ignore();
         format.queue_read(
             &mut read,

@@ -104,7 +104,8 @@ async fn ask_sentinels(pool: &Pool, sentinels: &[Node], service: &str) -> RedisR
         })
     };
     let mut answers = FuturesUnordered::from_iter(sentinels.iter().map(ask));
-    let (mut named, mut failure) = (Vec::new(), unavailable("no sentinel answers"));
+    let mut named = Vec::new();
+    let mut failure = unavailable("no sentinel answers");
     while named.len() <= sentinels.len() / 2
         && let Some(answer) = answers.next().await
     {
@@ -150,7 +151,8 @@ fn read_slots(asked: &Node, rows: Vec<Vec<Value>>) -> RedisResult<Topology> {
             from_redis_value(parts.next()?).ok()?,
         ))
     };
-    let (mut ranges, mut informants) = (Vec::new(), vec![asked.clone()]);
+    let mut ranges = Vec::new();
+    let mut informants = vec![asked.clone()];
     for row in rows {
         let mut parts = row.into_iter();
         let mut slot = || {
@@ -158,7 +160,8 @@ fn read_slots(asked: &Node, rows: Vec<Vec<Value>>) -> RedisResult<Topology> {
                 .ok()
                 .filter(|slot| *slot < SLOTS)
         };
-        let (bounds, servers) = (slot().zip(slot()), Vec::from_iter(parts.filter_map(node)));
+        let bounds = slot().zip(slot());
+        let servers = Vec::from_iter(parts.filter_map(node));
         ranges.extend(bounds.zip(servers.first().cloned()));
         informants.extend(servers);
     }

@@ -101,12 +101,14 @@ impl Sqlite {
         first: usize,
         column: Column<T>,
     ) -> Batches<'_, (usize, T)> {
-        let (database, addresses) = (self.0.clone(), addresses.to_vec());
+        let database = self.0.clone();
+        let addresses = addresses.to_vec();
         blocking::stream(self.location(), move |send| {
             // A transaction for each batch, because a long-lived reader stalls checkpoints.
             for (batch, start) in addresses.chunks(BATCH).zip((first..).step_by(BATCH)) {
                 let found = database.read(|db| {
-                    let (mut query, mut found) = (db.prepare_cached(sql)?, Vec::new());
+                    let mut query = db.prepare_cached(sql)?;
+                    let mut found = Vec::new();
                     for (index, address) in (start..).zip(batch) {
                         let item = query.query_row(names(address), column).optional()?;
                         found.extend(item.flatten().map(|item| (index, item)));
@@ -225,7 +227,8 @@ impl CacheBackend for Sqlite {
         expected: Option<&[u8]>,
         value: Bytes,
     ) -> Result<bool, CacheError> {
-        let (record, expected) = (Record::new(address.clone(), value), expected.map(Vec::from));
+        let record = Record::new(address.clone(), value);
+        let expected = expected.map(Vec::from);
         let swap = move |db: &Connection| {
             let found = db
                 .prepare_cached(VALUE)?
@@ -247,7 +250,8 @@ impl CacheBackend for Sqlite {
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        let (sql, bank) = (format!("DELETE FROM entries WHERE {WITHIN}"), bank.clone());
+        let sql = format!("DELETE FROM entries WHERE {WITHIN}");
+        let bank = bank.clone();
         let delete = move |db: &Connection| db.execute(&sql, [bank.as_str()]);
         Ok(self.write(WhenMissing::DoNothing, delete).await? > 0)
     }
@@ -271,15 +275,14 @@ impl CacheBackend for Sqlite {
     }
 
     async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        let (sql, bank) = (
-            format!("SELECT 1 FROM entries WHERE {WITHIN}"),
-            bank.clone(),
-        );
+        let sql = format!("SELECT 1 FROM entries WHERE {WITHIN}");
+        let bank = bank.clone();
         (self.read(move |db| db.prepare_cached(&sql)?.exists([bank.as_str()]))).await
     }
 
     fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {
-        let (database, bank) = (self.0.clone(), bank.clone());
+        let database = self.0.clone();
+        let bank = bank.clone();
         blocking::stream(self.location(), move |send| {
             let mut batch = Vec::new();
             let visit = |address| {

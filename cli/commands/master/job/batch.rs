@@ -32,27 +32,28 @@ pub(super) async fn run(
             && !(flags.failhard && report.has_failure());
         let next_place = places.front().copied().filter(|_| may_start);
         tokio::select! {
-            // A failure that has arrived must be seen before anything more is started.
-            biased;
-            Some(update) = jobs.next(), if !jobs.is_empty() => {
-                let awaited = report.awaited();
-                report.take(Result::<Update, _>::map_err(update, Failure::from)?)?;
-                let free_at = Instant::now() + flags.batch_wait.unwrap_or_default();
-                places.extend((report.awaited() < awaited).then_some(free_at));
-            }
-            () = sleep_until(next_place.unwrap_or_else(Instant::now)), if next_place.is_some() => {
-                let free = places.partition_point(|at| *at <= Instant::now()).min(queue.len());
-                places.drain(..free);
-                let ids = Vec::from_iter(queue.drain(..free));
-                let names = Vec::from_iter(ids.iter().map(|id| python::quote(id.as_str()))).join(", ");
-                report.say(&format!("\nExecuting run on [{names}]\n"))?;
-                report.start(&ids);
-                let mut part = order.clone();
-                (part.selector, part.subset) = (Selector::Ids(ids), None);
-                jobs.push(updates_of(client.send(part).await?));
-            }
-            else => return Ok(()),
-        }
+                    // A failure that has arrived must be seen before anything more is started.
+                    biased;
+                    Some(update) = jobs.next(), if !jobs.is_empty() => {
+                        let awaited = report.awaited();
+                        report.take(Result::<Update, _>::map_err(update, Failure::from)?)?;
+                        let free_at = Instant::now() + flags.batch_wait.unwrap_or_default();
+                        places.extend((report.awaited() < awaited).then_some(free_at));
+                    }
+                    () = sleep_until(next_place.unwrap_or_else(Instant::now)), if next_place.is_some() => {
+                        let free = places.partition_point(|at| *at <= Instant::now()).min(queue.len());
+                        places.drain(..free);
+                        let ids = Vec::from_iter(queue.drain(..free));
+                        let names = Vec::from_iter(ids.iter().map(|id| python::quote(id.as_str()))).join(", ");
+                        report.say(&format!("\nExecuting run on [{names}]\n"))?;
+                        report.start(&ids);
+                        let mut part = order.clone();
+                        part.selector = Selector::Ids(ids);
+        part.subset = None;
+                        jobs.push(updates_of(client.send(part).await?));
+                    }
+                    else => return Ok(()),
+                }
     }
 }
 
@@ -70,8 +71,10 @@ async fn responsive(
     report: &mut Report<'_>,
 ) -> Result<Vec<MinionId>, Failure> {
     let mut ping = Order::simple(order.selector.clone(), "test.ping");
-    (ping.subset, ping.waiting) = (order.subset, order.waiting);
-    let (mut updates, mut ids) = (client.send(ping).await?, Vec::new());
+    ping.subset = order.subset;
+    ping.waiting = order.waiting;
+    let mut updates = client.send(ping).await?;
+    let mut ids = Vec::new();
     while let Some(update) = updates.next().await? {
         match update {
             Update::Sent { .. } => report.has_matched = true,

@@ -93,7 +93,8 @@ async fn send_only(
     report: &mut Report<'_>,
 ) -> Result<(), Failure> {
     order.is_async = true;
-    let (mut updates, mut sent) = (client.send(order).await?, None);
+    let mut updates = client.send(order).await?;
+    let mut sent = None;
     while let Some(update) = updates.next().await? {
         match update {
             Update::Sent { jid, .. } => sent = Some(jid),

@@ -106,8 +106,9 @@ impl<'a> Report<'a> {
     }
 
     pub(super) fn expect_batch(&mut self, ids: &[MinionId]) {
-        (self.is_batch, self.queued, self.skipped) =
-            (true, ids.iter().cloned().collect(), self.silent.len());
+        self.is_batch = true;
+        self.queued = ids.iter().cloned().collect();
+        self.skipped = self.silent.len();
     }
 
     pub(super) fn start(&mut self, ids: &[MinionId]) {
@@ -163,18 +164,16 @@ impl<'a> Report<'a> {
     }
 
     fn take_return(&mut self, answer: Answer) -> Result<(), Failure> {
-        let (
-            Answer {
-                id,
-                jid,
-                value,
-                retcode,
-                standing,
-                outputter,
-                ..
-            },
-            console,
-        ) = (answer, self.context.console);
+        let Answer {
+            id,
+            jid,
+            value,
+            retcode,
+            standing,
+            outputter,
+            ..
+        } = answer;
+        let console = self.context.console;
         match standing {
             Standing::Expected if self.awaited.remove(&id).is_none() => return Ok(()),
             Standing::Expected => {

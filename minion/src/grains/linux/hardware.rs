@@ -82,7 +82,9 @@ pub(super) fn fields(text: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 fn processors(info: &str) -> Map {
-    let (mut count, mut model, mut flags) = (0, "Unknown", "");
+    let mut count = 0;
+    let mut model = "Unknown";
+    let mut flags = "";
     for (name, value) in fields(info) {
         match name {
             "processor" => count += 1,

@@ -136,7 +136,8 @@ fn init() -> &'static str {
 }
 
 fn account() -> Map {
-    let (uid, gid) = (unistd::geteuid(), unistd::getegid());
+    let uid = unistd::geteuid();
+    let gid = unistd::getegid();
     (Map::default()
         .with("uid", uid.as_raw() as usize)
         .with("gid", gid.as_raw() as usize))
