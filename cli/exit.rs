@@ -1,7 +1,7 @@
 //! Exit statuses, and which failure earns which.
 
 #[cfg(feature = "master")]
-use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_minion::MinionError;
 use salt_rs_model::ConfigError;
 
@@ -69,10 +69,10 @@ impl From<MinionError> for Failure {
 #[cfg(feature = "master")]
 impl From<FleetError> for Failure {
     fn from(error: FleetError) -> Self {
-        let exit = match error.blame() {
-            Blame::Call => Exit::Usage,
-            Blame::Config => Exit::BadConfig,
-            Blame::Outage => Exit::Unavailable,
+        let exit = match error.kind() {
+            FleetErrorKind::Call => Exit::Usage,
+            FleetErrorKind::Config => Exit::BadConfig,
+            FleetErrorKind::Outage => Exit::Unavailable,
             _ => Exit::Failed,
         };
         exit.because(error)

@@ -37,7 +37,7 @@ pub fn main(backends: &Registry) -> ExitCode {
     })
 }
 
-/// The same, with whatever was built in. Without the `master` feature, that is `minion` and `call`.
+/// Runs the command line with the built-in backends. Without the `master` feature, that is `minion` and `call`.
 pub fn stock_main() -> ExitCode {
     #[cfg(feature = "master")]
     return main(&Registry::builtin());

@@ -45,7 +45,7 @@ impl Options {
         ] {
             flag.as_deref().inspect(|value| config.set(name, *value));
         }
-        let blame = |error: salt_rs_model::ConfigError| {
+        let kind = |error: salt_rs_model::ConfigError| {
             if error.is_about_override() {
                 Exit::Usage.because(error)
             } else {
@@ -63,7 +63,7 @@ impl Options {
             "changes" => Mode::Changes,
             "filter" => Mode::Filter,
             _ => {
-                return Err(blame(config.error(
+                return Err(kind(config.error(
                     "state_output",
                     "expected full, terse, mixed, changes or filter, each with or without _id",
                 )));
@@ -82,7 +82,7 @@ impl Options {
         Ok(Self {
             mode,
             names_by_id: name.ends_with("_id"),
-            shows_unchanged: config.flag("state_verbose").map_err(blame)? != Some(false)
+            shows_unchanged: config.flag("state_verbose").map_err(kind)? != Some(false)
                 && config.flag("state_output_diff")? != Some(true),
             shows_times: config.flag("state_output_profile")?.unwrap_or(true),
             terse_results: results("state_output_terse")?,

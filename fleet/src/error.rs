@@ -29,13 +29,13 @@ pub enum FleetError {
     Value(String),
     /// Anything that a daemon reports, or that goes wrong on the way to it.
     #[error("{1}")]
-    Other(Blame, String),
+    Other(FleetErrorKind, String),
 }
 
 /// Where the fault behind an error lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub enum Blame {
+pub enum FleetErrorKind {
     /// In what was asked.
     Call,
     /// In the settings.
@@ -46,8 +46,8 @@ pub enum Blame {
     Operation,
 }
 
-impl Blame {
-    /// An error with this blame.
+impl FleetErrorKind {
+    /// An error of this kind.
     pub fn because(self, message: impl ToString) -> FleetError {
         FleetError::Other(self, message.to_string())
     }
@@ -55,18 +55,18 @@ impl Blame {
 
 impl FleetError {
     /// Where the fault lies.
-    pub fn blame(&self) -> Blame {
+    pub fn kind(&self) -> FleetErrorKind {
         match self {
-            Self::Target(_) | Self::Call(_) => Blame::Call,
-            Self::Config(_) => Blame::Config,
-            Self::Keys(_) => Blame::Outage,
+            Self::Target(_) | Self::Call(_) => FleetErrorKind::Call,
+            Self::Config(_) => FleetErrorKind::Config,
+            Self::Keys(_) => FleetErrorKind::Outage,
             Self::Cache(error) => match error.kind() {
-                ErrorKind::Misconfigured => Blame::Config,
-                ErrorKind::Rejected => Blame::Operation,
-                _ => Blame::Outage,
+                ErrorKind::Misconfigured => FleetErrorKind::Config,
+                ErrorKind::Rejected => FleetErrorKind::Operation,
+                _ => FleetErrorKind::Outage,
             },
-            Self::Value(_) => Blame::Operation,
-            Self::Other(blame, _) => *blame,
+            Self::Value(_) => FleetErrorKind::Operation,
+            Self::Other(kind, _) => *kind,
         }
     }
 }

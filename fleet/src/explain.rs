@@ -5,8 +5,8 @@ use salt_rs_model::MinionId;
 use salt_rs_targeting::{Branch, Target, Verdict};
 
 use crate::layout::Kind;
-use crate::select::Inquiry;
-use crate::{Blame, Fleet, FleetError, KeyState, Unknowns, store};
+use crate::select::Lookup;
+use crate::{Fleet, FleetError, FleetErrorKind, KeyState, Unknowns, store};
 
 /// How many minions get each verdict at one branch of a target.
 #[derive(Clone, Debug)]
@@ -14,9 +14,9 @@ use crate::{Blame, Fleet, FleetError, KeyState, Unknowns, store};
 pub struct Count {
     /// The operator or term.
     pub branch: Branch,
-    /// Those that it selects.
+    /// How many minions the term selects.
     pub yes: usize,
-    /// Those that it rules out.
+    /// How many minions the term rules out.
     pub no: usize,
     /// Those whose data cannot decide it.
     pub unknown: usize,
@@ -55,12 +55,12 @@ impl Fleet<'_> {
         target: &Target,
         unknowns: Unknowns,
     ) -> Result<Vec<Count>, FleetError> {
-        let inquiry = Inquiry {
+        let lookup = Lookup {
             is_in_doubt: true,
-            ..self.inquiry()
+            ..self.lookup()
         };
-        let candidates = inquiry.candidates().await?;
-        let judged = inquiry
+        let candidates = lookup.candidates().await?;
+        let judged = lookup
             .judge(&candidates, target, unknowns, None, |_, _, _, _| Ok(()))
             .await?;
         let mut counts = Vec::from_iter(target.outline().into_iter().map(|branch| Count {
@@ -85,7 +85,7 @@ impl Fleet<'_> {
     /// What each term of `target` makes of one minion.
     pub async fn reasons(&self, target: &Target, id: &MinionId) -> Result<Reasons, FleetError> {
         let ids = std::slice::from_ref(id);
-        let store = &self.roster.store;
+        let store = &self.minions.store;
         let mut steps = Vec::from_iter(
             target
                 .outline()
@@ -98,7 +98,7 @@ impl Fleet<'_> {
         let kinds = Vec::from_iter(
             [Kind::Grains, Kind::Pillar]
                 .into_iter()
-                .filter(|kind| self.roster.caches(*kind)),
+                .filter(|kind| self.minions.caches(*kind)),
         );
         let reading = store.read(ids, &kinds, |_, kind, data| {
             found.push(kind);
@@ -148,7 +148,7 @@ impl Fleet<'_> {
             .iter()
             .for_each(|trap| self.reporter.note(trap));
 
-        let candidates = self.inquiry().candidates().await?;
+        let candidates = self.lookup().candidates().await?;
         let obstacle = candidates
             .binary_search(id)
             .is_err()
@@ -163,10 +163,10 @@ impl Fleet<'_> {
     fn key_trouble(&self, id: &MinionId, candidates: &[MinionId]) -> Result<String, FleetError> {
         for state in [KeyState::Pending, KeyState::Rejected, KeyState::Denied] {
             if self
-                .roster
+                .minions
                 .keys
                 .has(state, id)
-                .map_err(|error| Blame::Outage.because(error))?
+                .map_err(|error| FleetErrorKind::Outage.because(error))?
             {
                 return Ok(format!("its key is {}", state.name()));
             }

@@ -7,8 +7,8 @@ use salt_rs_cache::CacheBackend;
 use salt_rs_model::{Config, ConfigError, MinionId};
 use salt_rs_targeting::{Parser, Target};
 
-use crate::select::Inquiry;
-use crate::{FleetError, KeyState, Reporter, Roster, Selection, Unknowns};
+use crate::select::Lookup;
+use crate::{FleetError, KeyState, Minions, Reporter, Selection, Unknowns};
 
 /// Turns a config into its backend. This crate never picks one itself.
 pub type OpenCache<'a> = dyn Fn(&Config) -> Result<Arc<dyn CacheBackend>, ConfigError> + Sync + 'a;
@@ -23,7 +23,7 @@ pub struct Fleet<'a> {
     pub(crate) reporter: &'a dyn Reporter,
     pub(crate) before_clearing: Option<&'a BeforeClearing<'a>>,
     pub(crate) before_clearing_mine: Option<&'a BeforeClearing<'a>>,
-    pub(crate) roster: Roster,
+    pub(crate) minions: Minions,
     pub(crate) comparisons: &'a [String],
 }
 
@@ -34,14 +34,14 @@ impl<'a> Fleet<'a> {
         open_cache: &'a OpenCache<'a>,
         reporter: &'a dyn Reporter,
     ) -> Result<Self, ConfigError> {
-        let roster = Roster::new(config, open_cache(config)?)?;
+        let minions = Minions::new(config, open_cache(config)?)?;
         Ok(Self {
             config,
             open_cache,
             reporter,
             before_clearing: None,
             before_clearing_mine: None,
-            roster,
+            minions,
             comparisons: &[],
         })
     }
@@ -53,7 +53,7 @@ impl<'a> Fleet<'a> {
         self
     }
 
-    /// The same for those that clear the mine, or a part of it.
+    /// Sets what runners call before they clear the mine, or a part of it.
     #[must_use]
     pub fn before_clearing_mine(mut self, hook: &'a BeforeClearing<'a>) -> Self {
         self.before_clearing_mine = Some(hook);
@@ -69,37 +69,37 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// See [`Roster::parser`].
+    /// See [`Minions::parser`].
     pub fn parser(&self) -> &Parser {
-        self.roster.parser()
+        self.minions.parser()
     }
 
-    /// See [`Roster::location`].
+    /// See [`Minions::location`].
     pub fn location(&self) -> &salt_rs_cache::Location {
-        self.roster.location()
+        self.minions.location()
     }
 
-    /// See [`Roster::select`].
+    /// See [`Minions::select`].
     pub async fn select(
         &self,
         target: &Target,
         unknowns: Unknowns,
     ) -> Result<Selection, FleetError> {
-        self.inquiry().select(target, unknowns).await
+        self.lookup().select(target, unknowns).await
     }
 
-    pub(crate) fn inquiry(&self) -> Inquiry<'_> {
-        Inquiry::new(&self.roster, self.reporter)
+    pub(crate) fn lookup(&self) -> Lookup<'_> {
+        Lookup::new(&self.minions, self.reporter)
     }
 
     /// Whose data a command may change. That takes a key: other masters may share the cache.
     pub(crate) async fn own_ids(&self) -> Result<Vec<MinionId>, FleetError> {
-        self.roster
+        self.minions
             .keys
             .accepted(self.reporter)
             .await?
             .ok_or_else(|| {
-                let dir = self.roster.keys.folder(KeyState::Accepted);
+                let dir = self.minions.keys.folder(KeyState::Accepted);
                 let problem = format!(
                     "{} does not exist, so no minion is this master's to change",
                     dir.display()
@@ -116,11 +116,11 @@ impl<'a> Fleet<'a> {
         if !cache.capabilities().may_hide_entries {
             return Ok(Vec::new());
         }
-        Ok(self.roster.keys.accepted(&()).await?.unwrap_or_default())
+        Ok(self.minions.keys.accepted(&()).await?.unwrap_or_default())
     }
 
     pub(crate) async fn select_own(&self, target: &Target) -> Result<Vec<MinionId>, FleetError> {
-        self.inquiry()
+        self.lookup()
             .select_among(&self.own_ids().await?, target)
             .await
     }

@@ -9,8 +9,8 @@ use salt_rs_targeting::{Parser, Search, TargetKind, Verdict};
 use tokio::sync::Mutex;
 
 use crate::layout::Kind;
-use crate::select::Inquiry;
-use crate::{Blame, FleetError, Reporter, Roster, Selection, Snapshot, first_few};
+use crate::select::Lookup;
+use crate::{FleetError, FleetErrorKind, Minions, Reporter, Selection, Snapshot, first_few};
 
 const RULES: &str = "mine_get";
 
@@ -86,7 +86,7 @@ impl MineAnswer {
                 self.unreadable,
             ),
         };
-        Err(Blame::Operation.because(format!(
+        Err(FleetErrorKind::Operation.because(format!(
             "the answer depends on connected minions whose {what}: {}",
             first_few(&ids)
         )))
@@ -142,7 +142,7 @@ impl Mine {
     }
 }
 
-impl Roster {
+impl Minions {
     /// Changes that are made at the same time are all kept, even through several salt-rs masters.
     pub async fn change_mine(
         &self,
@@ -209,18 +209,18 @@ impl Roster {
             self.mine
                 .exact_parser
                 .parse_published(kind_named(query.kind)?, query.target, ":")?;
-        let inquiry = Inquiry::new(self, reporter);
-        let mut candidates = inquiry.candidates().await?;
+        let lookup = Lookup::new(self, reporter);
+        let mut candidates = lookup.candidates().await?;
         if self.caches(Kind::Mine) {
             candidates = self.sharing_the_mine(candidates).await?;
         }
-        let mut selection = inquiry.selection_among(&candidates, &target).await?;
+        let mut selection = lookup.selection_among(&candidates, &target).await?;
         let is_candidate = |(id, _): &&(MinionId, _)| candidates.binary_search(id).is_ok();
         selection.amend(&target, unwritten.iter().filter(is_candidate))?;
         let Selection { selected, unknown } = selection;
         let mut ids = [&selected[..], &unknown].concat();
         ids.sort();
-        let (mines, unreadable) = inquiry
+        let (mines, unreadable) = lookup
             .gather_with_unreadable(ids, Kind::Mine, |mine| Ok(Packed::from(mine)))
             .await?;
 
@@ -257,7 +257,7 @@ impl Roster {
             }
         }
         let found = all.packed().map_err(|error| {
-            Blame::Operation.because(format!("cannot give the mine's answer: {error}"))
+            FleetErrorKind::Operation.because(format!("cannot give the mine's answer: {error}"))
         })?;
         // With no grains or pillar in the cache by choice, nobody can be waited for.
         let undecided = Vec::from_iter(undecided.into_iter().filter(|_| self.caches_minion_data()));
@@ -293,13 +293,13 @@ impl Roster {
         let verdict = match target.zip(asker) {
             None => Verdict::No,
             Some((target, asker)) => {
-                let inquiry = Inquiry::new(self, &());
+                let lookup = Lookup::new(self, &());
                 let own = unwritten.iter().filter(|(id, _)| *id == asker);
-                let selection = inquiry
+                let selection = lookup
                     .selection_among(std::slice::from_ref(&asker), &target)
                     .await;
                 match selection.and_then(|mut found| found.amend(&target, own).map(|()| found)) {
-                    Err(error) if error.blame() == Blame::Call => Verdict::No,
+                    Err(error) if error.kind() == FleetErrorKind::Call => Verdict::No,
                     Err(error) => return Err(error),
                     Ok(selection) if !selection.unknown.is_empty() => Verdict::Unknown,
                     Ok(selection) => Verdict::from(!selection.selected.is_empty()),
@@ -314,5 +314,5 @@ impl Roster {
 fn kind_named(name: &str) -> Result<TargetKind, FleetError> {
     let name = name.to_lowercase();
     let kind = TargetKind::from_name(name.strip_suffix("_pillar_exact").unwrap_or(&name));
-    kind.ok_or_else(|| Blame::Call.because(format!("there is no tgt_type '{name:.40}'")))
+    kind.ok_or_else(|| FleetErrorKind::Call.because(format!("there is no tgt_type '{name:.40}'")))
 }

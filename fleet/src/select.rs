@@ -11,7 +11,7 @@ use crate::layout::Kind;
 use crate::report::{SHOWN, counted, first_few};
 use crate::store::Damage;
 use crate::warm::Held;
-use crate::{Blame, FleetError, KeyState, Reporter, Roster, Snapshot};
+use crate::{FleetError, FleetErrorKind, KeyState, Minions, Reporter, Snapshot};
 
 /// What to do with a minion whose cached data cannot decide the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,9 +79,9 @@ impl Judged<'_> {
     }
 }
 
-/// A roster, and where the notes on one command's questions go.
-pub(crate) struct Inquiry<'a> {
-    pub(crate) roster: &'a Roster,
+/// One command's questions about the minions, and where its notes go.
+pub(crate) struct Lookup<'a> {
+    pub(crate) minions: &'a Minions,
     pub(crate) reporter: &'a dyn Reporter,
     /// Whether the operator wants every remark on the target, even if it selects someone.
     pub(crate) is_in_doubt: bool,
@@ -89,10 +89,10 @@ pub(crate) struct Inquiry<'a> {
     pub(crate) asked: Instant,
 }
 
-impl<'a> Inquiry<'a> {
-    pub(crate) fn new(roster: &'a Roster, reporter: &'a dyn Reporter) -> Self {
+impl<'a> Lookup<'a> {
+    pub(crate) fn new(minions: &'a Minions, reporter: &'a dyn Reporter) -> Self {
         Self {
-            roster,
+            minions,
             reporter,
             is_in_doubt: false,
             asked: Instant::now(),
@@ -104,7 +104,7 @@ impl<'a> Inquiry<'a> {
         target: &Target,
         unknowns: Unknowns,
     ) -> Result<Selection, FleetError> {
-        let unknowns = if self.roster.caches(Kind::Grains) {
+        let unknowns = if self.minions.caches(Kind::Grains) {
             unknowns
         } else {
             Unknowns::Include
@@ -156,9 +156,9 @@ impl<'a> Inquiry<'a> {
     ) -> Result<Gathered<T>, FleetError> {
         let candidates = &self.candidates().await?;
         let needed = self.kinds_needed(target);
-        let layout = match needed.is_empty() || self.roster.warm.is_some() {
+        let layout = match needed.is_empty() || self.minions.warm.is_some() {
             true => None,
-            false => Some(self.roster.store.layout(candidates).await?),
+            false => Some(self.minions.store.layout(candidates).await?),
         };
         // If it comes in the records that the target needs, one read does for both.
         if !layout.is_some_and(|layout| {
@@ -195,7 +195,7 @@ impl<'a> Inquiry<'a> {
         Ok(self.gather_with_unreadable(ids, kind, take).await?.0)
     }
 
-    /// Also returns the minions whose record is unreadable.
+    /// Like [`gather_from`](Self::gather_from), with the minions whose record is unreadable.
     pub(crate) async fn gather_with_unreadable<T>(
         &self,
         ids: Vec<MinionId>,
@@ -204,7 +204,7 @@ impl<'a> Inquiry<'a> {
     ) -> Result<(Gathered<T>, Vec<MinionId>), FleetError> {
         let mut found = Vec::from_iter(ids.iter().map(|_| None));
         let mut unreadable = Vec::new();
-        if self.roster.caches(kind) {
+        if self.minions.caches(kind) {
             let reading = self.read(&ids, std::slice::from_ref(&kind), |position, _, data| {
                 take(data).map(|taken| found[position] = Some(taken))
             });
@@ -216,8 +216,10 @@ impl<'a> Inquiry<'a> {
     }
 
     async fn hold(&self, ids: &[MinionId], kind: Kind) -> Result<Option<Held<'a>>, FleetError> {
-        match &self.roster.warm {
-            Some(warm) => Ok(warm.hold(&self.roster.store, ids, kind, self.asked).await?),
+        match &self.minions.warm {
+            Some(warm) => Ok(warm
+                .hold(&self.minions.store, ids, kind, self.asked)
+                .await?),
             None => Ok(None),
         }
     }
@@ -242,16 +244,16 @@ impl<'a> Inquiry<'a> {
             }
         }
         if !cold.is_empty() {
-            damage.extend(self.roster.store.read(ids, &cold, visit).await?);
+            damage.extend(self.minions.store.read(ids, &cold, visit).await?);
         }
         Ok(damage)
     }
 
     pub(crate) async fn candidates(&self) -> Result<Arc<[MinionId]>, FleetError> {
-        if let Some(accepted) = self.roster.keys.accepted_shared(self.reporter).await? {
+        if let Some(accepted) = self.minions.keys.accepted_shared(self.reporter).await? {
             return Ok(accepted);
         }
-        let dir = self.roster.keys.folder(KeyState::Accepted);
+        let dir = self.minions.keys.folder(KeyState::Accepted);
         (self.reporter).note(&format!(
             "the key directory {} does not exist, so the candidates are the ids in the cache",
             dir.display()
@@ -260,11 +262,11 @@ impl<'a> Inquiry<'a> {
     }
 
     pub(crate) async fn cached_ids(&self) -> Result<Vec<MinionId>, FleetError> {
-        let ids = self.roster.store.ids().await?;
+        let ids = self.minions.store.ids().await?;
         if ids.is_empty() {
             (self.reporter).note(&format!(
                 "the {} holds no minions",
-                self.roster.store.location()
+                self.minions.store.location()
             ));
         }
         Ok(ids)
@@ -275,7 +277,7 @@ impl<'a> Inquiry<'a> {
         (Kind::ALL
             .into_iter()
             .filter(is_needed)
-            .filter(|kind| self.roster.caches(*kind)))
+            .filter(|kind| self.minions.caches(*kind)))
         .collect()
     }
 
@@ -288,14 +290,14 @@ impl<'a> Inquiry<'a> {
         shown: Option<Kind>,
         mut show: impl FnMut(usize, &MinionId, View<'_>, &Evidence) -> Result<(), FleetError>,
     ) -> Result<Judged<'i>, FleetError> {
-        if target.is_narrowed() && !self.roster.caches(Kind::Grains) {
-            return Err(Blame::Config
+        if target.is_narrowed() && !self.minions.caches(Kind::Grains) {
+            return Err(FleetErrorKind::Config
                 .because("a comparison needs cached data, and minion_data_cache is False"));
         }
         let mut evidence = Vec::from_iter(ids.iter().map(|_| target.no_evidence()));
         if target.needs_age() {
             for (time, evidence) in self
-                .roster
+                .minions
                 .store
                 .times(ids, Kind::Grains)
                 .await?
@@ -372,21 +374,21 @@ impl<'a> Inquiry<'a> {
         if unknown.is_empty() {
             return;
         }
-        let why = match self.roster.caches(Kind::Grains) {
+        let why = match self.minions.caches(Kind::Grains) {
             true => format!(
                 "the {} has no usable data for this target",
-                self.roster.store.location()
+                self.minions.store.location()
             ),
             false => "minion_data_cache is False".into(),
         };
-        let fate = match unknowns {
+        let treatment = match unknowns {
             Unknowns::Exclude => "not selected",
             Unknowns::Include => "included",
         };
         let count = counted(unknown.len(), "minion");
         let names = first_few(unknown);
         self.reporter.note(&format!(
-            "{count} unknown and {fate}, because {why}: {names}"
+            "{count} unknown and {treatment}, because {why}: {names}"
         ));
     }
 

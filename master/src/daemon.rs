@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_cache::{CacheBackend, ErrorKind};
-use salt_rs_fleet::{Blame, FleetError, Roster};
+use salt_rs_fleet::{FleetError, FleetErrorKind, Minions};
 use salt_rs_model::Config;
 use salt_rs_wire::Transport;
 use tokio::task::JoinSet;
@@ -17,7 +17,7 @@ use crate::auth::{self, Admission, Credentials};
 use crate::jobs::{self, JobCache, Syncer};
 use crate::local_socket::LocalSocket;
 use crate::metrics::{Endpoint, Measured, Metrics};
-use crate::net::{Gate, Port};
+use crate::net::{ConnectionLimiter, Port};
 use crate::serve::{FileServer, PillarSource};
 use crate::settings::Settings;
 use crate::state::Master;
@@ -34,9 +34,9 @@ const LEAST_TCP_DOWNTIME: Duration = Duration::from_secs(3);
 pub struct Daemon {
     config: Config,
     settings: Settings,
-    roster: Arc<Roster>,
+    minions: Arc<Minions>,
     pillar: PillarSource,
-    gate: Gate,
+    limiter: ConnectionLimiter,
     ports: [Port; 2],
     metrics: Arc<Metrics>,
     endpoint: Option<Endpoint>,
@@ -48,14 +48,14 @@ impl Daemon {
         let settings = Settings::from_config(&config)?;
         unsupported::in_use(&config)?.refuse()?;
         let metrics = Arc::new(Metrics::new());
-        let roster = Arc::new(Roster::warmed(
+        let minions = Arc::new(Minions::warmed(
             &config,
             Arc::new(Measured(cache, metrics.clone())),
         )?);
         Ok(Self {
-            pillar: PillarSource::new(&config, roster.clone())?,
-            roster,
-            gate: Gate::for_open_files(settings.max_open_files, metrics.clone()),
+            pillar: PillarSource::new(&config, minions.clone())?,
+            minions,
+            limiter: ConnectionLimiter::for_open_files(settings.max_open_files, metrics.clone()),
             ports: Port::bind_both(&settings)?,
             endpoint: settings.metrics_address.map(Endpoint::bind).transpose()?,
             metrics,
@@ -83,9 +83,9 @@ impl Daemon {
         let Self {
             config,
             settings,
-            roster,
+            minions,
             pillar,
-            gate,
+            limiter,
             ports,
             metrics,
             endpoint,
@@ -93,25 +93,25 @@ impl Daemon {
         let master = Arc::new(Master {
             admission: Admission::from_config(&config)?,
             job_cache: JobCache::from_config(&config)?,
-            syncer: Syncer::start().map_err(|error| Blame::Outage.because(error))?,
+            syncer: Syncer::start().map_err(|error| FleetErrorKind::Outage.because(error))?,
             files: FileServer::from_config(&config)?,
-            credentials: Credentials::load(&config, &settings, roster.keys())?,
+            credentials: Credentials::load(&config, &settings, minions.keys())?,
             presence: presence::Presence::new(),
             subscribers: Default::default(),
-            ledger: Default::default(),
+            active_jobs: Default::default(),
             offers: Default::default(),
             events: Default::default(),
             writes: Default::default(),
             healer: Default::default(),
             arrivals: Default::default(),
-            viewpoint: control::viewpoint(&config, roster.location()),
+            settings_digest: control::settings_digest(&config, minions.location()),
             metrics,
             settings,
-            roster,
+            minions,
             pillar,
-            gate,
+            limiter,
         });
-        settle_cache(&master.roster).await?;
+        settle_cache(&master.minions).await?;
         let commands = LocalSocket::bind(control::socket_path(&config)?)?;
         let bus = events::Bus::bind(&config)?;
 
@@ -163,9 +163,9 @@ impl Daemon {
 }
 
 /// Only a cache that contradicts the config keeps the master from starting.
-async fn settle_cache(roster: &Roster) -> Result<(), FleetError> {
-    if roster.caches_minion_data() {
-        match roster.settle().await {
+async fn settle_cache(minions: &Minions) -> Result<(), FleetError> {
+    if minions.caches_minion_data() {
+        match minions.settle().await {
             Ok(description) => info!("using the {description}"),
             Err(error) if error.kind() == ErrorKind::Misconfigured => return Err(error.into()),
             Err(error) => warn!("{error}; starting all the same, and trying again"),

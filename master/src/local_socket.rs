@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::files;
 use tokio::net::{UnixListener, UnixStream};
 use tracing::warn;
@@ -23,7 +23,8 @@ impl LocalSocket {
             Ok(listener) => Ok(Self { listener, path }),
             Err(error) => {
                 let path = path.display();
-                Err(Blame::Outage.because(format!("cannot listen at {path} (sock_dir): {error}")))
+                Err(FleetErrorKind::Outage
+                    .because(format!("cannot listen at {path} (sock_dir): {error}")))
             }
         }
     }

@@ -2,26 +2,26 @@
 
 use std::sync::Arc;
 
-use salt_rs_fleet::{Blame, FleetError, MineQuery, Roster, Unknowns};
+use salt_rs_fleet::{FleetError, FleetErrorKind, MineQuery, Minions, Unknowns};
 use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Value};
-use salt_rs_pillar::{Compiler, Order, Runners};
+use salt_rs_pillar::{Compiler, PillarRequest, Runners};
 use salt_rs_targeting::TargetKind;
 use tokio::runtime::Handle;
 
 use crate::control::Client;
-use crate::records::Pass;
+use crate::records::RenderPass;
 
 #[derive(Clone)]
 pub(crate) struct Pillars {
     pub(crate) compiler: Compiler,
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) minions: Arc<Minions>,
     /// The name under which the master asks the mine.
     pub(crate) own_id: Arc<str>,
     client: Arc<Client>,
 }
 
 impl Pillars {
-    pub(crate) fn new(config: &Config, roster: Arc<Roster>) -> Result<Self, ConfigError> {
+    pub(crate) fn new(config: &Config, minions: Arc<Minions>) -> Result<Self, ConfigError> {
         Ok(Self {
             compiler: Compiler::new(config)?,
             own_id: config
@@ -29,33 +29,43 @@ impl Pillars {
                 .unwrap_or_else(|| salt_rs_model::platform::host_name() + "_master")
                 .into(),
             client: Client::new(config)?.into(),
-            roster,
+            minions,
         })
     }
 
     /// A minion's `id` grain is never its own claim. This must be called inside the runtime.
-    pub(crate) fn order(&self, id: &MinionId, grains: Map) -> Order {
-        self.order_through(None, id, grains)
+    pub(crate) fn pillar_request(&self, id: &MinionId, grains: Map) -> PillarRequest {
+        self.pillar_request_through(None, id, grains)
     }
 
-    /// Like [`order`](Self::order), for one `pass` of the daemon.
-    pub(crate) fn order_in(&self, pass: Arc<Pass>, id: &MinionId, grains: Map) -> Order {
-        self.order_through(Some(pass), id, grains)
+    /// Like [`pillar_request`](Self::pillar_request), for one `pass` of the daemon.
+    pub(crate) fn pillar_request_in(
+        &self,
+        pass: Arc<RenderPass>,
+        id: &MinionId,
+        grains: Map,
+    ) -> PillarRequest {
+        self.pillar_request_through(Some(pass), id, grains)
     }
 
-    fn order_through(&self, pass: Option<Arc<Pass>>, id: &MinionId, grains: Map) -> Order {
-        let mut order = Order::new(id.clone(), grains.with("id", id.as_str()));
-        order.runners = Some(Arc::new(Bridge {
+    fn pillar_request_through(
+        &self,
+        pass: Option<Arc<RenderPass>>,
+        id: &MinionId,
+        grains: Map,
+    ) -> PillarRequest {
+        let mut pillar_request = PillarRequest::new(id.clone(), grains.with("id", id.as_str()));
+        pillar_request.runners = Some(Arc::new(TemplateRunners {
             pillars: self.clone(),
             pass,
             runtime: Handle::current(),
         }));
-        order
+        pillar_request
     }
 
     async fn run(
         &self,
-        pass: Option<&Pass>,
+        pass: Option<&RenderPass>,
         name: &str,
         arguments: &Arguments<'_>,
     ) -> Result<Value, FleetError> {
@@ -73,21 +83,21 @@ impl Pillars {
                 };
                 let found = match pass {
                     Some(pass) => pass.read_mine(query).await?,
-                    None => self.roster.read_mine(query, &()).await?,
+                    None => self.minions.read_mine(query, &()).await?,
                 };
                 Ok(found.view().into())
             }
             "cache.grains" => {
                 let [target, kind] = arguments.bind(["tgt", "tgt_type"])?;
                 let kind = TargetKind::from_name(kind.view().as_str().unwrap_or("glob"))
-                    .ok_or_else(|| Blame::Call.because("there is no such tgt_type"))?;
+                    .ok_or_else(|| FleetErrorKind::Call.because("there is no such tgt_type"))?;
                 let target =
-                    self.roster
+                    self.minions
                         .plain_parser()
                         .parse_published(kind, target.view(), ":")?;
-                let found = self.roster.grains(&target, &()).await?;
+                let found = self.minions.grains(&target, &()).await?;
                 if let Some(pass) = pass {
-                    let selection = self.roster.select(&target, Unknowns::Exclude, &()).await?;
+                    let selection = self.minions.select(&target, Unknowns::Exclude, &()).await?;
                     let bare = found.iter().filter(|(_, grains)| grains.is_none());
                     pass.note_lacking(bare.map(|(id, _)| id).chain(&selection.unknown));
                 }
@@ -116,7 +126,7 @@ impl Pillars {
                     false => connected.keys().map(MinionId::as_str).collect(),
                 })
             }
-            _ => Err(Blame::Call.because(
+            _ => Err(FleetErrorKind::Call.because(
                 "in pillar salt-rs supports the runners mine.get, cache.grains and manage.alived",
             )),
         }
@@ -135,7 +145,7 @@ impl Arguments<'_> {
                 .any(|name| key.as_str() == Some(name))
         };
         if self.0.len() > N || !self.1.iter().all(|(key, _)| is_free(key)) {
-            return Err(Blame::Call.because(format!("it takes {}", names.join(", "))));
+            return Err(FleetErrorKind::Call.because(format!("it takes {}", names.join(", "))));
         }
         let value = |position: usize| self.0.get(position).or(self.1.at(names[position])).packed();
         Ok(std::array::from_fn(|position| {
@@ -144,13 +154,13 @@ impl Arguments<'_> {
     }
 }
 
-struct Bridge {
+struct TemplateRunners {
     pillars: Pillars,
-    pass: Option<Arc<Pass>>,
+    pass: Option<Arc<RenderPass>>,
     runtime: Handle,
 }
 
-impl Runners for Bridge {
+impl Runners for TemplateRunners {
     fn run(&self, name: &str, arguments: &[Value], keywords: &Map) -> Result<Value, String> {
         let arguments = Arguments(arguments, keywords);
         let running = self.pillars.run(self.pass.as_deref(), name, &arguments);

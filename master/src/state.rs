@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_fleet::Roster;
+use salt_rs_fleet::Minions;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::auth::{Admission, Credentials};
 use crate::events::Events;
-use crate::jobs::{JobCache, Ledger, Offers, Subscribers, Syncer};
+use crate::jobs::{ActiveJobs, JobCache, Offers, Subscribers, Syncer};
 use crate::metrics::Metrics;
-use crate::net::Gate;
+use crate::net::ConnectionLimiter;
 use crate::presence::Presence;
 use crate::records::{Arrivals, Healer, WriteQueue};
 use crate::serve::{FileServer, PillarSource};
@@ -19,13 +19,13 @@ use crate::settings::Settings;
 /// Each part has its own lock, and none is held across an `await` or while another is taken.
 pub(crate) struct Master {
     pub(crate) settings: Settings,
-    pub(crate) roster: Arc<Roster>,
+    pub(crate) minions: Arc<Minions>,
     pub(crate) admission: Admission,
     pub(crate) credentials: Credentials,
-    pub(crate) gate: Gate,
+    pub(crate) limiter: ConnectionLimiter,
     pub(crate) presence: Presence,
     pub(crate) subscribers: Subscribers,
-    pub(crate) ledger: Ledger,
+    pub(crate) active_jobs: ActiveJobs,
     pub(crate) offers: Offers,
     pub(crate) job_cache: JobCache,
     pub(crate) syncer: Syncer,
@@ -36,8 +36,8 @@ pub(crate) struct Master {
     pub(crate) files: FileServer,
     pub(crate) pillar: PillarSource,
     pub(crate) metrics: Arc<Metrics>,
-    /// See [`crate::control::viewpoint`].
-    pub(crate) viewpoint: String,
+    /// See [`crate::control::settings_digest`].
+    pub(crate) settings_digest: String,
 }
 
 impl Master {

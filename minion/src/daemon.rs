@@ -16,7 +16,7 @@ use crate::state::Minion;
 use crate::{MinionError, chores, private, refresh_request, unsupported};
 
 /// How long a stop waits for jobs to end and return.
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A minion whose config has been checked.
 pub struct Daemon(Arc<Minion>);
@@ -103,7 +103,7 @@ impl Daemon {
         };
         dispatcher
             .wind_down(if outcome.is_ok() {
-                STOP_PATIENCE
+                STOP_TIMEOUT
             } else {
                 Duration::ZERO
             })

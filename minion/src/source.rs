@@ -7,7 +7,7 @@ use std::thread::Builder;
 
 use parking_lot::Mutex;
 use salt_rs_model::{Fields, HashType, Map, Packed, Unsupported, View, files};
-use salt_rs_pillar::{Compiler, Order};
+use salt_rs_pillar::{Compiler, PillarRequest};
 use salt_rs_roots::Roots;
 use tokio::runtime::Handle;
 
@@ -39,7 +39,7 @@ impl Checksum {
 
 /// A pillar other than the minion's usual one.
 #[derive(Default)]
-pub(crate) struct PillarOrder {
+pub(crate) struct PillarOptions {
     pub(crate) pillarenv: Option<String>,
     pub(crate) overrides: Map,
     /// Whether it is the usual one after all, which the master should cache.
@@ -255,11 +255,13 @@ impl<'a> Source<'a> {
             .map(|remote| remote.master.known_grains.lock());
         let generation = self.slot().generation();
         let grains = self.minion.grains();
-        let order = PillarOrder {
+        let pillar_request = PillarOptions {
             is_refresh: true,
-            ..PillarOrder::default()
+            ..PillarOptions::default()
         };
-        let pillar = self.slot().keep(self.compile(&grains, order)?, generation);
+        let pillar = self
+            .slot()
+            .keep(self.compile(&grains, pillar_request)?, generation);
         if let Some(known) = &mut known {
             **known = Some(grains);
         }
@@ -286,45 +288,48 @@ impl<'a> Source<'a> {
     }
 
     /// A fresh pillar, which the minion does not keep.
-    pub(crate) fn pillar_to_order(&self, order: PillarOrder) -> io::Result<Packed> {
-        self.compile(&self.minion.grains.with_names(self.minion), order)
+    pub(crate) fn pillar_to_order(&self, pillar_request: PillarOptions) -> io::Result<Packed> {
+        self.compile(&self.minion.grains.with_names(self.minion), pillar_request)
     }
 
-    fn compile(&self, grains: &Packed, order: PillarOrder) -> io::Result<Packed> {
+    fn compile(&self, grains: &Packed, pillar_request: PillarOptions) -> io::Result<Packed> {
         let settings = &self.minion.settings;
         if settings.local_roots.is_some() {
-            return self.compile_here(grains, order);
+            return self.compile_here(grains, pillar_request);
         }
         let load = Fields::new()
             .with("grains", grains)
             .with("saltenv", &settings.saltenv)
             .with(
                 "pillarenv",
-                order.pillarenv.as_ref().or(settings.pillarenv.as_ref()),
+                pillar_request
+                    .pillarenv
+                    .as_ref()
+                    .or(settings.pillarenv.as_ref()),
             )
-            .with("pillar_override", order.overrides)
+            .with("pillar_override", pillar_request.overrides)
             .with("extra_minion_data", Fields::new())
-            .with("clean_cache", order.is_refresh)
+            .with("clean_cache", pillar_request.is_refresh)
             .with("ver", "2");
         self.ask("_pillar", load)
     }
 
-    fn compile_here(&self, grains: &Packed, wanted: PillarOrder) -> io::Result<Packed> {
+    fn compile_here(&self, grains: &Packed, wanted: PillarOptions) -> io::Result<Packed> {
         let config = &self.minion.config;
         let compiler = Unsupported::new(config).and_then(|mut found| {
             Compiler::check_support(config, &mut found)?;
             found.refuse().and_then(|()| Compiler::new(config))
         });
-        let mut order = Order::new(
+        let mut pillar_request = PillarRequest::new(
             self.minion.id().clone(),
             grains.view().as_map().into_iter().flatten().collect(),
         );
-        order.saltenv = self.minion.settings.saltenv.clone();
-        order.pillarenv = wanted.pillarenv;
-        order.overrides = wanted.overrides;
+        pillar_request.saltenv = self.minion.settings.saltenv.clone();
+        pillar_request.pillarenv = wanted.pillarenv;
+        pillar_request.overrides = wanted.overrides;
         compiler
             .map_err(io::Error::other)?
-            .compile(order)
+            .compile(pillar_request)
             .map_err(io::Error::other)
     }
 }

@@ -60,7 +60,7 @@ impl HashType {
         hex::encode(digest.finalize())
     }
 
-    /// The same for a stream of any length.
+    /// The digest of a stream of any length, in hex.
     pub fn hex_of_stream(self, mut stream: impl Read) -> io::Result<String> {
         let mut digest = (self.start)();
         let mut buffer = vec![0; 64 << 10];

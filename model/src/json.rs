@@ -25,7 +25,7 @@ pub fn write(out: &mut impl Write, value: View<'_>, style: Style) -> io::Result<
     .value(value)
 }
 
-/// The same for a map that is given by its entries.
+/// Writes as JSON a map that is given by its entries.
 pub fn write_map(out: &mut impl Write, entries: Vec<Entry<'_>>, style: Style) -> io::Result<()> {
     Json {
         out,

@@ -1,4 +1,4 @@
-//! One minion's pillar, from the order to the merged result.
+//! One minion's pillar, from the request to the merged result.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ pub trait Runners: Send + Sync {
 
 /// Whose pillar is wanted, and how.
 #[non_exhaustive]
-pub struct Order {
+pub struct PillarRequest {
     /// The minion.
     pub id: MinionId,
     /// Its grains.
@@ -41,7 +41,7 @@ pub struct Order {
     pub runners: Option<Arc<dyn Runners>>,
 }
 
-impl Order {
+impl PillarRequest {
     /// A minion's usual pillar.
     pub fn new(id: MinionId, grains: Map) -> Self {
         Self {
@@ -62,7 +62,7 @@ pub struct Compiler(Arc<Settings>);
 /// What every part of one compilation can see.
 pub(crate) struct Session {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) order: Order,
+    pub(crate) request: PillarRequest,
     pub(crate) scope: Scope,
     deadline: Mutex<Instant>,
     problems: Mutex<Vec<Problem>>,
@@ -70,13 +70,13 @@ pub(crate) struct Session {
     guards: Mutex<Map>,
 }
 
-/// Which environments an order draws on.
+/// Which environments a request draws on.
 #[derive(PartialEq)]
 pub(crate) struct Scope {
     pub(crate) pillarenv: Option<String>,
-    /// Those that have files, `base` first.
+    /// The environments that have files, `base` first.
     pub(crate) known: Vec<String>,
-    /// Those whose top files are read.
+    /// The environments whose top files are read.
     pub(crate) with_tops: Vec<String>,
 }
 
@@ -91,19 +91,19 @@ impl Compiler {
         settings::check_support(config, found)
     }
 
-    /// Whether the order's environments give what naming none would.
-    pub fn has_usual_environments(&self, order: &Order) -> bool {
+    /// Whether the request's environments give what naming none would.
+    pub fn has_usual_environments(&self, request: &PillarRequest) -> bool {
         Scope::new(
             &self.0,
-            order.saltenv.as_deref(),
-            order.pillarenv.as_deref(),
+            request.saltenv.as_deref(),
+            request.pillarenv.as_deref(),
         ) == Scope::new(&self.0, None, None)
     }
 
     /// The whole pillar. After a failure the other sources are still compiled, and the error has
     /// [what they gave](PillarError::for_minion). This blocks.
-    pub fn compile(&self, order: Order) -> Result<Packed, PillarError> {
-        self.in_session(order, |session| {
+    pub fn compile(&self, request: PillarRequest) -> Result<Packed, PillarError> {
+        self.in_session(request, |session| {
             let tree = compile(session);
             let within_limits = tree.to_map().and_then(|pillar| {
                 if !session.has_failed() {
@@ -122,8 +122,8 @@ impl Compiler {
     }
 
     /// The top files, rendered for the minion and merged.
-    pub fn top(&self, order: Order) -> Result<Map, PillarError> {
-        self.in_session(order, |session| {
+    pub fn top(&self, request: PillarRequest) -> Result<Map, PillarError> {
+        self.in_session(request, |session| {
             let top = top::read(&Files::new(session));
             match session.has_failed() {
                 true => Err(session.error(Map::default())),
@@ -134,20 +134,20 @@ impl Compiler {
 
     fn in_session<T: Send>(
         &self,
-        order: Order,
+        request: PillarRequest,
         work: impl FnOnce(&Arc<Session>) -> Result<T, PillarError> + Send,
     ) -> Result<T, PillarError> {
         let session = Arc::new(Session {
             scope: Scope::new(
                 &self.0,
-                order.saltenv.as_deref(),
-                order.pillarenv.as_deref(),
+                request.saltenv.as_deref(),
+                request.pillarenv.as_deref(),
             ),
             deadline: Mutex::new(Instant::now() + self.0.timeout),
             problems: Mutex::default(),
             guards: Mutex::default(),
             settings: self.0.clone(),
-            order,
+            request,
         });
         let failed = |why: &str| {
             session.report(Problem::failed(COMPILING, why));
@@ -168,7 +168,7 @@ impl Compiler {
 }
 
 fn compile(session: &Arc<Session>) -> Tree {
-    let overrides = &session.order.overrides;
+    let overrides = &session.request.overrides;
     let strategy = session.settings.strategy;
     let mut files = Files::new(session);
     let top = top::read(&files);
@@ -181,7 +181,7 @@ fn compile(session: &Arc<Session>) -> Tree {
         external::add_to(strategy.merge(pillar, Tree::of(overrides)), session)
     };
     let settings = &session.settings;
-    let is_masterless = session.order.runners.is_none();
+    let is_masterless = session.request.runners.is_none();
     if !settings.in_config.is_empty() && settings.uses_config.unwrap_or(is_masterless) {
         pillar = strategy.merge(Tree::of(&settings.in_config), pillar);
     }

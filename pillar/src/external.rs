@@ -97,7 +97,7 @@ impl Source {
             timeout: Some(session.time_left()?),
             ..Options::default()
         };
-        let command = self.command(session.order.id.as_str())?;
+        let command = self.command(session.request.id.as_str())?;
         process::run(command, options, &Control::default())
             .map_err(|error| format!("cannot start it: {error}"))
     }

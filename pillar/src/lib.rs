@@ -13,7 +13,7 @@
 //! config.set("pillar_roots", Map::default().with("base", root.path().to_str()));
 //!
 //! let grains = Map::default().with("id", "web1").with("os", "Debian");
-//! let pillar = Compiler::new(&config)?.compile(Order::new(MinionId::new("web1")?, grains))?;
+//! let pillar = Compiler::new(&config)?.compile(PillarRequest::new(MinionId::new("web1")?, grains))?;
 //! assert_eq!(Value::from(pillar.view()), Map::default().with("host", "WEB1").into());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -32,5 +32,5 @@ mod settings;
 mod sls;
 mod top;
 
-pub use compiler::{Compiler, Order, Runners};
+pub use compiler::{Compiler, PillarRequest, Runners};
 pub use error::PillarError;

@@ -17,7 +17,7 @@ const MAX_INCLUDE_DEPTH: usize = 100;
 
 pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Tree {
     let session = &files.session;
-    let mut pillar = Tree::of(&session.order.overrides);
+    let mut pillar = Tree::of(&session.request.overrides);
     for found in &matches {
         let mut environment = Environment {
             files,

@@ -124,7 +124,7 @@ impl Top {
     pub(crate) fn matches(&self, files: &Files) -> Vec<Match> {
         let session = &files.session;
         let mut matches = Vec::new();
-        let data = [&session.order.grains, files.pillar()]
+        let data = [&session.request.grains, files.pillar()]
             .map(|data| data.packed().unwrap_or(Packed::empty_map()));
         for (environment, targets) in &self.environments {
             if session
@@ -220,7 +220,7 @@ impl Entry {
         }
         let target = parser.parse(kind, text).map_err(|error| error.cause())?;
         let grains = target.needs(Source::Grains).then(|| grains.view());
-        let verdict = target.verdict_on(&files.session.order.id, grains, Some(pillar.view()));
+        let verdict = target.verdict_on(&files.session.request.id, grains, Some(pillar.view()));
         Ok(verdict.map_err(|error| error.cause())? == Verdict::Yes)
     }
 }

@@ -41,7 +41,7 @@ enum Links {
     ToFiles,
     /// To anything in the roots, of any environment.
     WithinRoots,
-    /// The same, but a file outside is listed, and finding it is an error.
+    /// Links are followed within the roots. A file outside is listed, and finding it is an error.
     WithinRootsOrFail,
     Anywhere,
 }

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-const GREETING_PATIENCE: Duration = Duration::from_secs(30);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Connection {
     stream: TcpStream,
@@ -38,7 +38,7 @@ impl Connection {
             while transport == Transport::ZeroMq && connection.next().await? != Incoming::Ready {}
             Ok(connection)
         };
-        timeout(GREETING_PATIENCE, greet).await?
+        timeout(GREETING_TIMEOUT, greet).await?
     }
 
     pub(crate) async fn send(&mut self, bytes: Bytes) -> io::Result<()> {
@@ -79,7 +79,7 @@ impl Connection {
 
 struct Exchange {
     request: Vec<u8>,
-    patience: Duration,
+    time_limit: Duration,
     answer: oneshot::Sender<io::Result<Packed>>,
 }
 
@@ -97,12 +97,12 @@ impl Line {
     pub(crate) async fn exchange(
         &self,
         request: Vec<u8>,
-        patience: Duration,
+        time_limit: Duration,
     ) -> io::Result<Packed> {
         let (answer, answered) = oneshot::channel();
         let _ = self.0.send(Exchange {
             request,
-            patience,
+            time_limit,
             answer,
         });
         answered.await.map_err(io::Error::other)?
@@ -125,7 +125,7 @@ async fn carry(
         };
         let Some(Exchange {
             request,
-            patience,
+            time_limit,
             answer,
         }) = exchange
         else {
@@ -143,7 +143,7 @@ async fn carry(
             Packed::new(body).map_err(io::Error::other)
         };
         let _ = answer.send(
-            timeout(patience, ask)
+            timeout(time_limit, ask)
                 .await
                 .unwrap_or_else(|late| Err(late.into())),
         );

@@ -24,7 +24,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::{Semaphore, mpsc};
 
 use connection::Line;
-use minion::{Minion, Order, Shared};
+use minion::{Instruction, Minion, Shared};
 
 /// Speak to a Salt master as many minions
 #[derive(Clone, Debug, Parser)]
@@ -91,7 +91,7 @@ pub struct Counts {
 /// The minions, until this is dropped.
 pub struct Swarm {
     shared: Arc<Shared>,
-    orders: Vec<mpsc::UnboundedSender<Order>>,
+    instructions: Vec<mpsc::UnboundedSender<Instruction>>,
     _runtime: Runtime,
 }
 
@@ -146,7 +146,7 @@ impl Swarm {
             sender
         };
         Ok(Self {
-            orders: minions.into_iter().map(start).collect(),
+            instructions: minions.into_iter().map(start).collect(),
             shared,
             _runtime: runtime,
         })
@@ -159,20 +159,20 @@ impl Swarm {
 
     /// Has every minion sign in again, as after a rotation of keys.
     pub fn sign_in(&self) {
-        self.orders
+        self.instructions
             .iter()
-            .for_each(|minion| _ = minion.send(Order::SignIn));
+            .for_each(|minion| _ = minion.send(Instruction::SignIn));
     }
 
     /// Has `count` minions, at random, drop their subscriptions and come back.
     pub fn reconnect(&self, count: usize) {
         let chosen = rand::seq::index::sample(
             &mut rand::rng(),
-            self.orders.len(),
-            count.min(self.orders.len()),
+            self.instructions.len(),
+            count.min(self.instructions.len()),
         );
         chosen
             .into_iter()
-            .for_each(|number| _ = self.orders[number].send(Order::Reconnect));
+            .for_each(|number| _ = self.instructions[number].send(Instruction::Reconnect));
     }
 }

@@ -22,8 +22,8 @@ use crate::connection::{Connection, Line};
 use crate::{Counts, Options, grains};
 
 /// Salt's `auth_timeout` and `request_channel_timeout`.
-const SIGN_IN_PATIENCE: Duration = Duration::from_secs(5);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(60);
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `None` for a bad one.
 type ParsedTarget = Option<Arc<Target>>;
@@ -39,7 +39,7 @@ pub(crate) struct Shared {
     pub(crate) recent_targets: Mutex<VecDeque<(Vec<u8>, ParsedTarget)>>,
 }
 
-pub(crate) enum Order {
+pub(crate) enum Instruction {
     SignIn,
     Reconnect,
 }
@@ -88,9 +88,9 @@ impl Minion {
         &self.id
     }
 
-    pub(crate) async fn live(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+    pub(crate) async fn live(mut self, mut instructions: mpsc::UnboundedReceiver<Instruction>) {
         loop {
-            if self.serve(&mut orders).await.is_err() {
+            if self.serve(&mut instructions).await.is_err() {
                 self.shared.counts.lock().failures += 1;
             }
             let longest = self.shared.options.reconnect_within.get().into();
@@ -98,7 +98,10 @@ impl Minion {
         }
     }
 
-    async fn serve(&mut self, orders: &mut mpsc::UnboundedReceiver<Order>) -> io::Result<()> {
+    async fn serve(
+        &mut self,
+        instructions: &mut mpsc::UnboundedReceiver<Instruction>,
+    ) -> io::Result<()> {
         let shared = self.shared.clone();
         let turn = match self.pillar {
             None => shared.starting.acquire().await.ok(),
@@ -143,12 +146,12 @@ impl Minion {
                 self.pay_return(&mut session).await?;
                 tokio::select! {
                     Some(job) = jobs.recv() => self.take(job, &mut session).await?,
-                    order = orders.recv() => match order {
-                        Some(Order::SignIn) => {
+                    instruction = instructions.recv() => match instruction {
+                        Some(Instruction::SignIn) => {
                             let _turn = shared.starting.acquire().await;
                             self.renew(&mut session).await?;
                         }
-                        Some(Order::Reconnect) | None => return Ok(()),
+                        Some(Instruction::Reconnect) | None => return Ok(()),
                     },
                 }
             }
@@ -176,7 +179,7 @@ impl Minion {
             .line
             .exchange(
                 attempt.request(None).map_err(io::Error::other)?,
-                SIGN_IN_PATIENCE,
+                SIGN_IN_TIMEOUT,
             )
             .await?;
         let outcome = attempt.read(&answer).map_err(io::Error::other)?;
@@ -250,7 +253,7 @@ impl Minion {
                 .line
                 .exchange(
                     session.request(command, load.clone(), nonce, now),
-                    REQUEST_PATIENCE,
+                    REQUEST_TIMEOUT,
                 )
                 .await?;
             let read = if command == "_pillar" {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use salt_rs::Registry;
-use salt_rs_fleet::{FleetError, Roster, Unknowns};
+use salt_rs_fleet::{FleetError, Minions, Unknowns};
 use salt_rs_model::{MinionId, Node, Packed};
 use salt_rs_targeting::TargetKind;
 
@@ -58,12 +58,12 @@ fn load(dir: &Path, master: &Master, layout: Layout) -> Vec<Case> {
 fn assert_agreement(master: &Master, cases: &[Case]) {
     let config = master.config();
     assert_agreement_of(
-        &Roster::new(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
+        &Minions::new(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
         cases,
     );
 }
 
-fn assert_agreement_of(fleet: &Roster, cases: &[Case]) {
+fn assert_agreement_of(fleet: &Minions, cases: &[Case]) {
     let select = async |case: &Case| {
         let kind = TargetKind::from_name(&case.kind).unwrap();
         let target = fleet.parser().parse(kind, &case.target)?;
@@ -109,7 +109,7 @@ fn all_reference_cases_pass_in_the_daemons_index() {
     let cases = load(&repo_path(DATA), &master, Layout::Salt3008);
     let config = master.config();
     assert_agreement_of(
-        &Roster::warmed(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
+        &Minions::warmed(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
         &cases,
     );
 }

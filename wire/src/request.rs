@@ -256,7 +256,7 @@ impl Session {
         self.own.is_some()
     }
 
-    /// The same, speaking version 2 as Salt 3006.9 does.
+    /// Makes it speak version 2, as Salt 3006.9 does.
     #[must_use]
     pub fn in_version_2(self) -> Self {
         Self { own: None, ..self }

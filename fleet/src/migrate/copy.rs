@@ -25,7 +25,7 @@ pub(super) struct Copier<'a> {
 
 /// What became of one entry of the plan.
 #[derive(Clone)]
-pub(super) enum Fate {
+pub(super) enum CopyOutcome {
     Copied,
     Unchanged,
     /// A master has written to the destination since. Copying would put stale data over it.
@@ -100,31 +100,31 @@ struct Run<'a> {
     /// What the destination held before.
     before: Vec<Held>,
     expected: Vec<Option<Expected>>,
-    fates: Vec<Fate>,
+    results: Vec<CopyOutcome>,
     unwritten: Vec<(usize, Record)>,
 }
 
 impl Copier<'_> {
-    /// The fate of each entry of `plan`, in order.
-    pub(super) async fn copy(&self, plan: &Plan) -> Result<Vec<Fate>, CacheError> {
+    /// What became of each entry of `plan`, in order.
+    pub(super) async fn copy(&self, plan: &Plan) -> Result<Vec<CopyOutcome>, CacheError> {
         let targets: Vec<_> = plan.entries.iter().map(|entry| entry.to.clone()).collect();
         let mut run = Run {
             plan,
             before: self.survey("comparing", &targets).await?,
             expected: vec![None; targets.len()],
-            fates: vec![Fate::Nothing; targets.len()],
+            results: vec![CopyOutcome::Nothing; targets.len()],
             unwritten: Vec::new(),
         };
         self.transfer(&mut run).await?;
         if !self.dry_run {
             let after = self.survey("verifying", &targets).await?;
-            for ((fate, expected), held) in run.fates.iter_mut().zip(run.expected).zip(after) {
+            for ((result, expected), held) in run.results.iter_mut().zip(run.expected).zip(after) {
                 if let Some(expected) = expected {
-                    *fate = verified(fate.clone(), expected, held);
+                    *result = verified(result.clone(), expected, held);
                 }
             }
         }
-        Ok(run.fates)
+        Ok(run.results)
     }
 
     /// The times are read last, so that none is older than its value.
@@ -193,7 +193,7 @@ impl Copier<'_> {
         self.write(run).await
     }
 
-    /// Decides the fate of one entry, and queues it if it is to be written.
+    /// Decides what to do with one entry, and queues it if it is to be written.
     async fn settle(
         &self,
         run: &mut Run<'_>,
@@ -205,9 +205,11 @@ impl Copier<'_> {
             Ok(Some(value)) => value,
             Ok(None) => return Ok(()),
             Err(fault) => {
-                run.fates[position] = match fault.is_other_format && !entry.is_minion_data {
-                    true => Fate::Foreign,
-                    false => Fate::Failed(format!("its source is unreadable: {}", fault.cause)),
+                run.results[position] = match fault.is_other_format && !entry.is_minion_data {
+                    true => CopyOutcome::Foreign,
+                    false => {
+                        CopyOutcome::Failed(format!("its source is unreadable: {}", fault.cause))
+                    }
                 };
                 return Ok(());
             }
@@ -222,19 +224,19 @@ impl Copier<'_> {
         // A source with no time cannot show that it is the newer one.
         let is_older = time < there.time;
         let limit = self.destination.capabilities().max_value_bytes;
-        run.fates[position] = match (there.digest, limit) {
+        run.results[position] = match (there.digest, limit) {
             (Some(same), _) if same == digest && time <= there.time => {
                 run.expected[position] = Some(Expected {
                     digest,
                     time: there.time,
                 });
-                Fate::Unchanged
+                CopyOutcome::Unchanged
             }
-            (Some(_), _) if is_older && !self.overwrite => Fate::NewerThere,
-            (_, Some(limit)) if value.as_bytes().len() > limit => Fate::Failed(format!(
+            (Some(_), _) if is_older && !self.overwrite => CopyOutcome::NewerThere,
+            (_, Some(limit)) if value.as_bytes().len() > limit => CopyOutcome::Failed(format!(
                 "it is larger than the destination's limit of {limit} bytes"
             )),
-            _ if self.dry_run => Fate::Copied,
+            _ if self.dry_run => CopyOutcome::Copied,
             _ => {
                 let time = time.unwrap_or_else(Timestamp::now);
                 run.expected[position] = Some(Expected {
@@ -245,7 +247,7 @@ impl Copier<'_> {
                     position,
                     Record::dated(entry.to.clone(), value.into_bytes(), time),
                 ));
-                Fate::Copied
+                CopyOutcome::Copied
             }
         };
         match run.unwritten.len() {
@@ -265,7 +267,7 @@ impl Copier<'_> {
         for one @ (position, _) in &records {
             match self.write_all(run, std::slice::from_ref(one)).await {
                 Err(error) if is_rejected(&error) => {
-                    run.fates[*position] = Fate::Failed(error.to_string())
+                    run.results[*position] = CopyOutcome::Failed(error.to_string())
                 }
                 outcome => outcome?,
             }
@@ -292,7 +294,7 @@ impl Copier<'_> {
             .zip(self.destination.swap_many(&swaps).await?)
         {
             if !is_applied {
-                run.fates[*position] = Fate::NewerThere;
+                run.results[*position] = CopyOutcome::NewerThere;
             }
         }
         Ok(())
@@ -300,19 +302,21 @@ impl Copier<'_> {
 }
 
 /// What became of an entry, now that it has been read back.
-fn verified(fate: Fate, expected: Expected, held: Held) -> Fate {
+fn verified(result: CopyOutcome, expected: Expected, held: Held) -> CopyOutcome {
     let is_equal = held.digest == Some(expected.digest);
-    match fate {
+    match result {
         // A write that was tried again finds its own first attempt in the way.
-        Fate::NewerThere if is_equal => Fate::Copied,
-        Fate::Copied | Fate::Unchanged if is_equal => fate,
-        Fate::Copied | Fate::Unchanged if held.digest.is_some() && held.time > expected.time => {
-            Fate::NewerThere
+        CopyOutcome::NewerThere if is_equal => CopyOutcome::Copied,
+        CopyOutcome::Copied | CopyOutcome::Unchanged if is_equal => result,
+        CopyOutcome::Copied | CopyOutcome::Unchanged
+            if held.digest.is_some() && held.time > expected.time =>
+        {
+            CopyOutcome::NewerThere
         }
-        Fate::Copied | Fate::Unchanged => {
-            Fate::Failed("the destination does not hold what was copied".into())
+        CopyOutcome::Copied | CopyOutcome::Unchanged => {
+            CopyOutcome::Failed("the destination does not hold what was copied".into())
         }
-        fate => fate,
+        result => result,
     }
 }
 

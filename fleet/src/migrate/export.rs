@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::unnamed::UnnamedFile;
 use crate::report::{SHOWN, counted};
 use crate::runners::{Arguments, Outcome, Shape, Status};
-use crate::{Blame, Fleet, FleetError, store};
+use crate::{Fleet, FleetError, FleetErrorKind, store};
 
 pub(crate) async fn export(
     fleet: &Fleet<'_>,
@@ -57,7 +57,7 @@ pub(crate) async fn export(
 }
 
 fn failed(name: &str) -> impl Fn(io::Error) -> FleetError {
-    move |error| Blame::Operation.because(format!("cannot write {name}: {error}"))
+    move |error| FleetErrorKind::Operation.because(format!("cannot write {name}: {error}"))
 }
 
 fn put(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
@@ -65,14 +65,14 @@ fn put(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
     out.write_all(b"\n")
 }
 
-/// Also gives the number of records.
+/// Writes the export, and counts its records.
 async fn write(
     fleet: &Fleet<'_>,
     sink: impl Write,
     name: &str,
 ) -> Result<(Outcome, usize), FleetError> {
-    let cache = fleet.roster.store.cache();
-    let layout = fleet.roster.store.layout(&[]).await?;
+    let cache = fleet.minions.store.cache();
+    let layout = fleet.minions.store.layout(&[]).await?;
     let plan = Plan::survey(
         cache,
         None,

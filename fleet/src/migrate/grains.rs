@@ -7,7 +7,7 @@ use super::returns::Returns;
 use crate::layout::Kind;
 use crate::report::{counted, first_few};
 use crate::runners::{Outcome, Status};
-use crate::{Blame, Fleet, FleetError};
+use crate::{Fleet, FleetError, FleetErrorKind};
 
 pub(super) struct GrainsImport<'a, 'f> {
     pub(super) fleet: &'a Fleet<'f>,
@@ -25,7 +25,7 @@ struct Skipped {
 }
 
 fn nothing_imported(why: String) -> FleetError {
-    Blame::Operation.because(format!("nothing was imported: {why}"))
+    FleetErrorKind::Operation.because(format!("nothing was imported: {why}"))
 }
 
 impl GrainsImport<'_, '_> {
@@ -68,7 +68,7 @@ impl GrainsImport<'_, '_> {
     }
 
     async fn check(&self, returns: &Returns) -> Result<(), FleetError> {
-        let store = &self.fleet.roster.store;
+        let store = &self.fleet.minions.store;
         let limit = store
             .cache()
             .capabilities()
@@ -96,7 +96,7 @@ impl GrainsImport<'_, '_> {
         store
             .read(&returns.doubtful, &[Kind::Grains], refuse)
             .await?;
-        let keys = &self.fleet.roster.keys;
+        let keys = &self.fleet.minions.keys;
         match returns
             .unlikely
             .iter()
@@ -111,7 +111,7 @@ impl GrainsImport<'_, '_> {
     }
 
     async fn store(&self, all: &[(MinionId, Packed)]) -> Result<Skipped, CacheError> {
-        let store = &self.fleet.roster.store;
+        let store = &self.fleet.minions.store;
         let layout = store.layout(&[]).await?;
         let ids = Vec::from_iter(all.iter().map(|(id, _)| id.clone()));
         let mut failed = store.failed_renders(&ids).await?;

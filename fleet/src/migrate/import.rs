@@ -7,13 +7,13 @@ use salt_rs_cache::Timestamp;
 use salt_rs_model::{Map, text};
 
 use super::archive::{Header, Line, MARK, Trailer, VERSION};
-use super::copy::{Copier, Fate};
+use super::copy::{Copier, CopyOutcome};
 use super::grains::GrainsImport;
 use super::plan::Plan;
 use super::spool::Spool;
 use crate::layout::{self, Layout};
 use crate::runners::{Arguments, Outcome};
-use crate::{Blame, Fleet, FleetError};
+use crate::{Fleet, FleetError, FleetErrorKind};
 
 /// The largest value in base64, and room for its names.
 const MAX_LINE_BYTES: u64 = 90 << 20;
@@ -27,8 +27,9 @@ pub(crate) async fn import(
     let overwrite = arguments.flag("overwrite")?;
     let file = arguments.word("file").filter(|name| *name != "-");
     let name = file.unwrap_or("the input");
-    let damaged =
-        |why: String| Blame::Operation.because(format!("nothing was imported: {name}: {why}"));
+    let damaged = |why: String| {
+        FleetErrorKind::Operation.because(format!("nothing was imported: {name}: {why}"))
+    };
     let (is_export, input) = open(file).map_err(|error| damaged(error.to_string()))?;
     if !is_export {
         let returns = super::returns::read(input).map_err(damaged)?;
@@ -45,11 +46,11 @@ pub(crate) async fn import(
 
     let mut config = fleet.config.clone();
     let configured = Layout::from_config(&config)?;
-    let current = fleet.roster.store.layout(&[]).await?;
+    let current = fleet.minions.store.layout(&[]).await?;
     let is_settled = configured.is_some()
-        || fleet.roster.store.keeps_pillar_apart
+        || fleet.minions.store.keeps_pillar_apart
         || !current
-            .records(fleet.roster.store.cache())
+            .records(fleet.minions.store.cache())
             .await?
             .is_empty();
     let to = if is_settled { current } else { from };
@@ -64,20 +65,20 @@ pub(crate) async fn import(
         dry_run: true,
         overwrite,
     };
-    let mut fates = copier.copy(&plan).await?;
-    for (entry, fate) in plan.entries.iter().zip(&fates) {
-        if let Fate::Failed(cause) = fate {
+    let mut results = copier.copy(&plan).await?;
+    for (entry, result) in plan.entries.iter().zip(&results) {
+        if let CopyOutcome::Failed(cause) = result {
             return Err(damaged(format!("{}: {cause}", entry.to)));
         }
     }
     if !dry_run {
         copier.dry_run = false;
-        fates = copier.copy(&plan).await?;
+        results = copier.copy(&plan).await?;
     }
     let mut report = Map::default()
         .with("destination", destination.location().to_string())
         .with("layout", to.to_string());
-    let status = super::tally(&mut report, fleet, plan, &fates, dry_run);
+    let status = super::tally(&mut report, fleet, plan, &results, dry_run);
     Outcome::new(report, status)
 }
 

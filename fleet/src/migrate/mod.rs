@@ -22,7 +22,7 @@ use crate::layout::{self, Layout};
 use crate::report::{counted, first_few};
 use crate::runners::{Arguments, Outcome, Status};
 use crate::{Fleet, FleetError};
-use copy::{Copier, Fate};
+use copy::{Copier, CopyOutcome};
 pub(crate) use export::export;
 pub(crate) use import::import;
 use plan::Plan;
@@ -142,7 +142,7 @@ pub(crate) async fn run(
         dry_run,
         overwrite,
     };
-    let fates = copier.copy(&plan).await?;
+    let results = copier.copy(&plan).await?;
 
     let mut report = Map::default();
     report.insert("source", source.location().to_string());
@@ -163,7 +163,7 @@ pub(crate) async fn run(
             ));
         }
     }
-    let status = tally(&mut report, fleet, plan, &fates, dry_run);
+    let status = tally(&mut report, fleet, plan, &results, dry_run);
     Outcome::new(report, status)
 }
 
@@ -172,7 +172,13 @@ async fn is_same_cache(a: &dyn CacheBackend, b: &dyn CacheBackend) -> Result<boo
 }
 
 /// Adds the counts to `report`, and names on the side whatever the operator should look at.
-fn tally(report: &mut Map, fleet: &Fleet<'_>, plan: Plan, fates: &[Fate], dry_run: bool) -> Status {
+fn tally(
+    report: &mut Map,
+    fleet: &Fleet<'_>,
+    plan: Plan,
+    results: &[CopyOutcome],
+    dry_run: bool,
+) -> Status {
     let mut copied = 0;
     let mut unchanged = 0;
     let mut newer = Vec::new();
@@ -180,20 +186,20 @@ fn tally(report: &mut Map, fleet: &Fleet<'_>, plan: Plan, fates: &[Fate], dry_ru
     let mut left = plan.left;
     let mut failed = Map::default();
     let mut foreign = Vec::new();
-    for (entry, fate) in plan.entries.iter().zip(fates) {
+    for (entry, result) in plan.entries.iter().zip(results) {
         let top_bank = plan::top_bank(&entry.to);
-        match fate {
-            Fate::Copied => copied += 1,
-            Fate::Unchanged => unchanged += 1,
-            Fate::NewerThere => newer.push(&entry.to),
-            Fate::Failed(cause) => drop(failed.insert(entry.to.to_string(), cause.as_str())),
-            Fate::Foreign => {
+        match result {
+            CopyOutcome::Copied => copied += 1,
+            CopyOutcome::Unchanged => unchanged += 1,
+            CopyOutcome::NewerThere => newer.push(&entry.to),
+            CopyOutcome::Failed(cause) => drop(failed.insert(entry.to.to_string(), cause.as_str())),
+            CopyOutcome::Foreign => {
                 *left.entry(top_bank.into()).or_default() += 1;
                 foreign.push(&entry.to);
             }
-            Fate::Nothing => {}
+            CopyOutcome::Nothing => {}
         }
-        if let Fate::Copied | Fate::Unchanged = fate {
+        if let CopyOutcome::Copied | CopyOutcome::Unchanged = result {
             *banks.entry(top_bank).or_insert(0usize) += 1;
         }
     }

@@ -6,7 +6,7 @@ use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Timestamp, bulk};
 use salt_rs_model::MinionId;
 
 use crate::layout::{self, Kind, Layout};
-use crate::{peers, store};
+use crate::{masters, store};
 
 /// Folders that a master keeps in its cache directory without going through the cache.
 const NOT_BANKS: [&str; 17] = [
@@ -70,7 +70,7 @@ impl Plan {
         // The register is about the masters of this store. Each enters itself in the next.
         let own = banks
             .iter()
-            .find(|top| top.as_str() == peers::TOP_BANK)
+            .find(|top| top.as_str() == masters::TOP_BANK)
             .cloned();
         if let Some(own) = own.filter(|_| bank.is_none()) {
             banks.remove(&own);

@@ -35,7 +35,7 @@ async fn leftovers(
 
 /// Whose pillar the main store holds, although `pillar.cache_driver` names another.
 async fn misplaced_pillars(fleet: &Fleet<'_>) -> Result<Vec<MinionId>, FleetError> {
-    if !fleet.roster.store.keeps_pillar_apart {
+    if !fleet.minions.store.keeps_pillar_apart {
         return Ok(Vec::new());
     }
     let main = (fleet.open_cache)(&layout::main_store_only(fleet.config.clone()))?;
@@ -89,10 +89,10 @@ pub(super) async fn status(
 ) -> Result<Outcome, FleetError> {
     const REFRESH: &str = "salt-rs TARGET saltutil.refresh_pillar";
     let max_age = age(arguments, "max_age")?;
-    let cache = fleet.roster.store.cache();
-    let keys = fleet.roster.keys.accepted(fleet.reporter).await?;
+    let cache = fleet.minions.store.cache();
+    let keys = fleet.minions.keys.accepted(fleet.reporter).await?;
     let accepted = keys.as_deref().unwrap_or_default();
-    let (mut layout, is_guess) = match fleet.roster.store.layout(accepted).await {
+    let (mut layout, is_guess) = match fleet.minions.store.layout(accepted).await {
         Err(error) if error.kind() == ErrorKind::Misconfigured => (Layout::Salt3008, true),
         layout => (layout?, false),
     };
@@ -108,7 +108,7 @@ pub(super) async fn status(
             newest,
         )
     };
-    if is_guess && !fleet.roster.store.keeps_pillar_apart && weight(&left) > weight(&held) {
+    if is_guess && !fleet.minions.store.keeps_pillar_apart && weight(&left) > weight(&held) {
         (layout, held, left) = (layout.other(), left, held);
     }
     let probe = Address::new("grains", "salt-rs-probe")?;
@@ -127,7 +127,7 @@ pub(super) async fn status(
     let ids = Vec::from_iter(BTreeSet::from_iter(held.keys().chain(accepted).cloned()));
     let mut incomplete = Vec::new();
     let mut readable = Kind::ALL.map(|_| BTreeSet::new());
-    let reading = fleet.roster.store.in_layout(layout);
+    let reading = fleet.minions.store.in_layout(layout);
     let damage = reading
         .read(&ids, &Kind::ALL, |position, kind, data| {
             if kind == Kind::Pillar && store::is_incomplete(data) {
@@ -153,7 +153,7 @@ pub(super) async fn status(
         accepted
             .iter()
             .filter(lacks_data)
-            .filter(|_| fleet.roster.caches_minion_data()),
+            .filter(|_| fleet.minions.caches_minion_data()),
         REFRESH,
     );
     findings.add("unreadable", damaged(false), REFRESH);
@@ -179,8 +179,8 @@ pub(super) async fn status(
         &misplaced_pillars(fleet).await?,
         "salt-rs run cache.flush pillar",
     );
-    let elsewhere = fleet.roster.claimed_elsewhere().await?;
-    let can_tell = keys.is_some() && !fleet.roster.peers.include_python;
+    let elsewhere = fleet.minions.claimed_elsewhere().await?;
+    let can_tell = keys.is_some() && !fleet.minions.masters.include_python;
     findings.add(
         "no key",
         ids.iter().filter(|id| {

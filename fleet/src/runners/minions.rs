@@ -41,16 +41,16 @@ pub(super) async fn show(
         typos.observe(source, data);
         chosen(Some(data))
     };
-    let inquiry = fleet.inquiry();
+    let lookup = fleet.lookup();
     let found = match &target {
-        Some(target) => inquiry.gather(target, kind, take).await?,
+        Some(target) => lookup.gather(target, kind, take).await?,
         None => {
-            let ids = inquiry.cached_ids().await?;
-            let store = &fleet.roster.store;
+            let ids = lookup.cached_ids().await?;
+            let store = &fleet.minions.store;
             let mut unlisted = fleet.may_be_hidden_in(store.cache()).await?;
             unlisted.retain(|id| ids.binary_search(id).is_err());
             store.read(&unlisted, &[kind], |_, _, _| Ok(())).await?;
-            inquiry.gather_from(ids, kind, take).await?
+            lookup.gather_from(ids, kind, take).await?
         }
     };
     typos
@@ -62,7 +62,7 @@ pub(super) async fn show(
         .filter(|(_, data)| data.is_none())
         .map(|(id, _)| id)
         .collect();
-    if !fleet.roster.caches(kind) {
+    if !fleet.minions.caches(kind) {
         (fleet.reporter).note("minion_data_cache is False, so the cache was not read");
     } else if !without.is_empty() && kind != Kind::Mine {
         // Most minions have no mine, but all that have ever connected have grains and pillar.
@@ -93,9 +93,9 @@ pub(super) async fn clear(
     let ids = fleet.select_own(&target).await?;
     warn_of_clearing(fleet, &ids, kinds).await;
     let untouched = fleet
-        .roster
+        .minions
         .store
-        .clear(&ids, kinds, |id| fleet.roster.keys.is_accepted(id))
+        .clear(&ids, kinds, |id| fleet.minions.keys.is_accepted(id))
         .await?;
     cleared(fleet, &ids, &untouched)
 }
@@ -111,7 +111,7 @@ pub(super) async fn clear_mine_function(
     let ids = fleet.select_own(&target).await?;
     warn_of_clearing(fleet, &ids, &[Kind::Mine]).await;
     let untouched = fleet
-        .roster
+        .minions
         .store
         .clear_mine_function(&ids, &function)
         .await?;

@@ -7,7 +7,7 @@ use salt_rs_model::{Fields, MinionId};
 
 use super::holdings::{Holding, Holdings, age, holdings, is_older};
 use super::{Arguments, Outcome, Status};
-use crate::peers::PYTHON_MASTERS;
+use crate::masters::PYTHON_MASTERS;
 use crate::report::{counted, first_few};
 use crate::store::{Edit, rewrite};
 use crate::{Fleet, FleetError};
@@ -30,18 +30,18 @@ pub(super) async fn prune(
     );
     arguments.flag("dry_run")?;
     let accepted = fleet.own_ids().await?;
-    let cache = fleet.roster.store.cache();
+    let cache = fleet.minions.store.cache();
     if no_key && accepted.is_empty() && older_than.is_none() {
         return Err(arguments.error(
             "no key is accepted here, so no_key alone would empty the cache; add older_than",
         ));
     }
-    if no_key && fleet.roster.peers.include_python && older_than.is_none() {
+    if no_key && fleet.minions.masters.include_python && older_than.is_none() {
         return Err(arguments.error(format!(
             "with {PYTHON_MASTERS}, no_key alone would remove their minions too; add older_than"
         )));
     }
-    let in_force = fleet.roster.store.layout(&accepted).await?;
+    let in_force = fleet.minions.store.layout(&accepted).await?;
     // A record that is hidden might be the new one that spares the others.
     let hidden = fleet.may_be_hidden_in(cache).await?;
     if !hidden.is_empty() {
@@ -49,7 +49,7 @@ pub(super) async fn prune(
             .confirm_listing(cache, &in_force.addresses(cache).await?, &hidden)
             .await?;
     }
-    let mut doomed = holdings(
+    let mut to_remove = holdings(
         cache,
         if old_layout {
             in_force.other()
@@ -59,13 +59,13 @@ pub(super) async fn prune(
         &accepted,
     )
     .await?;
-    doomed.retain(|id, holding| {
+    to_remove.retain(|id, holding| {
         older_than.is_none_or(|most| is_older(holding.newest, most))
             && !(no_key && accepted.binary_search(id).is_ok())
     });
-    let elsewhere = fleet.roster.claimed_elsewhere().await?;
+    let elsewhere = fleet.minions.claimed_elsewhere().await?;
     let theirs = Vec::from_iter(
-        doomed
+        to_remove
             .extract_if(.., |id, _| elsewhere.contains(id))
             .map(|(id, _)| id),
     );
@@ -80,7 +80,7 @@ pub(super) async fn prune(
         let has_nothing_else = |id: &MinionId, _: &mut Holding| {
             accepted.binary_search(id).is_ok() && !current.contains_key(id)
         };
-        let spared = Vec::from_iter(doomed.extract_if(.., has_nothing_else).map(|(id, _)| id));
+        let spared = Vec::from_iter(to_remove.extract_if(.., has_nothing_else).map(|(id, _)| id));
         if !spared.is_empty() {
             fleet.reporter.note(&format!(
                 "spared, as they have a key and no data in the {in_force} layout: {}",
@@ -89,12 +89,12 @@ pub(super) async fn prune(
         }
     }
 
-    let strangers = doomed
+    let strangers = to_remove
         .keys()
         .filter(|id| accepted.binary_search(id).is_err())
         .count();
     if strangers > 0 {
-        fleet.roster.confirm_register().await?;
+        fleet.minions.confirm_register().await?;
     }
     fleet.reporter.note(&format!(
         "other masters may share the {}, and still use what this removes; it includes {} with no accepted key here",
@@ -106,8 +106,8 @@ pub(super) async fn prune(
             .reporter
             .note("nothing was removed; add dry_run=False");
     } else {
-        let spared = remove_unless_written(cache, &doomed).await?;
-        doomed.retain(|id, _| !spared.contains(id));
+        let spared = remove_unless_written(cache, &to_remove).await?;
+        to_remove.retain(|id, _| !spared.contains(id));
         if !spared.is_empty() {
             let names = first_few(&Vec::from_iter(spared));
             fleet.reporter.note(&format!(
@@ -116,29 +116,32 @@ pub(super) async fn prune(
         }
         if !old_layout {
             fleet
-                .roster
+                .minions
                 .store
-                .remove_marks(&Vec::from_iter(doomed.keys().cloned()))
+                .remove_marks(&Vec::from_iter(to_remove.keys().cloned()))
                 .await?;
         }
     }
-    let records: usize = doomed.values().map(|holding| holding.records.len()).sum();
+    let records: usize = to_remove
+        .values()
+        .map(|holding| holding.records.len())
+        .sum();
     let report = Fields::new()
         .with("dry_run", is_dry_run)
         .with("records", records as u64);
     Outcome::of(
-        report.with("minions", Vec::from_iter(doomed.into_keys())),
+        report.with("minions", Vec::from_iter(to_remove.into_keys())),
         Status::Success,
     )
 }
 
-/// Removes the records of the `doomed`, unless they have been written since they were listed. Returns
+/// Removes the records of the `to_remove`, unless they have been written since they were listed. Returns
 /// the minions for which that is so.
 async fn remove_unless_written(
     cache: &dyn CacheBackend,
-    doomed: &Holdings,
+    to_remove: &Holdings,
 ) -> Result<BTreeSet<MinionId>, CacheError> {
-    let (owners, records): (Vec<_>, Vec<_>) = (doomed.iter())
+    let (owners, records): (Vec<_>, Vec<_>) = (to_remove.iter())
         .flat_map(|(id, holding)| {
             holding
                 .records

@@ -9,7 +9,7 @@ use super::minions::{delimiter, target_or_all};
 use super::{Arguments, Outcome, Shape, Status};
 use crate::layout::Kind;
 use crate::report::counted;
-use crate::{Blame, Fleet, FleetError};
+use crate::{Fleet, FleetError, FleetErrorKind};
 
 const MAX_PATHS: usize = 1_000_000;
 
@@ -31,7 +31,7 @@ pub(super) async fn summary(
         Ok(path[0].follow(data).map(Packed::from))
     };
     let found = fleet
-        .inquiry()
+        .lookup()
         .gather(&target_or_all(fleet, arguments)?, kind, value)
         .await?;
     typos
@@ -82,7 +82,7 @@ pub(super) async fn paths(
     let (kind, _) = source(arguments)?;
     let mut tree = PathTree::new(delimiter(arguments));
     let found = fleet
-        .inquiry()
+        .lookup()
         .gather(&target_or_all(fleet, arguments)?, kind, |data| {
             tree.paths_in(data)
         })
@@ -191,7 +191,7 @@ impl<'a> PathTree<'a> {
             return Ok(*path);
         }
         if next > MAX_PATHS {
-            return Err(Blame::Operation.because(format!(
+            return Err(FleetErrorKind::Operation.because(format!(
                 "there are more paths than the limit of {MAX_PATHS}; narrow the target"
             )));
         }
@@ -212,7 +212,7 @@ impl<'a> PathTree<'a> {
 impl Fleet<'_> {
     /// The ids that start with `typed`.
     pub async fn complete_id(&self, typed: &str) -> Result<Vec<String>, FleetError> {
-        let ids = self.inquiry().candidates().await?;
+        let ids = self.lookup().candidates().await?;
         Ok(ids
             .iter()
             .map(ToString::to_string)
@@ -255,7 +255,7 @@ impl Fleet<'_> {
         } else {
             Kind::Pillar
         };
-        self.inquiry().gather(&everyone, kind, collect).await?;
+        self.lookup().gather(&everyone, kind, collect).await?;
         Ok(Vec::from_iter(words))
     }
 }

@@ -22,7 +22,7 @@ impl MinionStore {
     ) -> Result<Untouched, CacheError> {
         let mut untouched = Untouched::new();
         for layout in self.layouts_to_clear(ids).await? {
-            let mut doomed = Vec::new();
+            let mut to_remove = Vec::new();
             for group in Kind::ALL.chunk_by(|a, b| layout.shares_record(*a, *b)) {
                 let addresses = ids.iter().map(|id| layout.address(id, group[0]));
                 let cleared: Vec<_> = group.iter().filter(|kind| kinds.contains(kind)).collect();
@@ -34,14 +34,14 @@ impl MinionStore {
                                 .await?,
                         );
                     }
-                    _ => doomed.extend(addresses),
+                    _ => to_remove.extend(addresses),
                 }
             }
             if layout == Layout::Salt3008 && kinds.contains(&Kind::Pillar) {
                 let scoped = self.pillarenv_records(layout, ids).await?.into_iter();
-                doomed.extend(scoped.filter(|address| !is_minion(address.key().as_str())));
+                to_remove.extend(scoped.filter(|address| !is_minion(address.key().as_str())));
             }
-            self.cache.flush_many(&doomed).await?;
+            self.cache.flush_many(&to_remove).await?;
         }
         if kinds.contains(&Kind::Pillar) {
             self.remove_marks(ids).await?;

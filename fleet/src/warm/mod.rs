@@ -1,8 +1,8 @@
 //! A daemon's copy of the minions' data. Every use first asks the backend what has changed, so it
 //! gives what a plain read would, without the reading.
 
+mod bank_snapshot;
 mod receipts;
-mod shelf;
 mod table;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -13,13 +13,13 @@ use salt_rs_cache::CacheError;
 use salt_rs_model::{MinionId, View};
 use tokio::sync::MappedMutexGuard;
 
+use bank_snapshot::BankSnapshot;
 pub(crate) use receipts::Receipts;
-use shelf::Shelf;
 
 use crate::followed::Followed;
 use crate::layout::Kind;
 use crate::store::{Damage, MinionStore};
-use crate::{FleetError, Roster};
+use crate::{FleetError, Minions};
 
 /// How often a bank is read whole, whatever its signal says.
 pub(crate) const LONGEST_TRUST: Duration = Duration::from_mins(10);
@@ -33,14 +33,14 @@ pub(crate) struct Warm {
     budget: usize,
     pub(crate) receipts: Arc<Receipts>,
     /// One for each bank of the layout.
-    shelves: OnceLock<Vec<Followed<Shelf>>>,
+    bank_snapshots: OnceLock<Vec<Followed<BankSnapshot>>>,
     is_over_budget: [AtomicBool; 3],
     fleet_size: AtomicUsize,
 }
 
 /// One kind of data of some minions, up to date.
 pub(crate) struct Held<'a> {
-    shelf: MappedMutexGuard<'a, Shelf>,
+    bank_snapshot: MappedMutexGuard<'a, BankSnapshot>,
     kind: Kind,
     pub(crate) rows: Vec<usize>,
 }
@@ -65,7 +65,7 @@ impl Warm {
         Self {
             budget,
             receipts: Arc::default(),
-            shelves: OnceLock::new(),
+            bank_snapshots: OnceLock::new(),
             is_over_budget: Default::default(),
             fleet_size: 0.into(),
         }
@@ -84,22 +84,26 @@ impl Warm {
             return Ok(None);
         }
         Ok(Some(self.current(store, ids, kind, asked).await?)
-            .filter(|held| held.shelf.table(kind).is_whole()))
+            .filter(|held| held.bank_snapshot.table(kind).is_whole()))
     }
 
-    async fn shelf(&self, store: &MinionStore, kind: Kind) -> Result<&Followed<Shelf>, CacheError> {
+    async fn bank_snapshot(
+        &self,
+        store: &MinionStore,
+        kind: Kind,
+    ) -> Result<&Followed<BankSnapshot>, CacheError> {
         let layout = store.layout(&[]).await?;
-        let shelves = self.shelves.get_or_init(|| {
-            let shelf = |bank: &salt_rs_cache::Bank| {
+        let bank_snapshots = self.bank_snapshots.get_or_init(|| {
+            let bank_snapshot = |bank: &salt_rs_cache::Bank| {
                 Followed::new(
                     bank.clone(),
-                    Shelf::new(layout, bank, self.budget, self.receipts.clone()),
+                    BankSnapshot::new(layout, bank, self.budget, self.receipts.clone()),
                     true,
                 )
             };
-            layout.banks().iter().map(shelf).collect()
+            layout.banks().iter().map(bank_snapshot).collect()
         });
-        Ok(&shelves[layout.position_of_bank(kind)])
+        Ok(&bank_snapshots[layout.position_of_bank(kind)])
     }
 
     async fn current(
@@ -109,29 +113,35 @@ impl Warm {
         kind: Kind,
         asked: Instant,
     ) -> Result<Held<'_>, CacheError> {
-        let shelf = self.shelf(store, kind).await?;
-        let (shelf, rows) = shelf
-            .current(store.cache(), asked, |shelf| shelf.rows_of(ids))
+        let bank_snapshot = self.bank_snapshot(store, kind).await?;
+        let (bank_snapshot, rows) = bank_snapshot
+            .current(store.cache(), asked, |bank_snapshot| {
+                bank_snapshot.rows_of(ids)
+            })
             .await?;
-        self.is_over_budget[kind as usize].store(!shelf.table(kind).is_whole(), Relaxed);
-        Ok(Held { shelf, kind, rows })
+        self.is_over_budget[kind as usize].store(!bank_snapshot.table(kind).is_whole(), Relaxed);
+        Ok(Held {
+            bank_snapshot,
+            kind,
+            rows,
+        })
     }
 }
 
 impl Held<'_> {
     pub(crate) fn index(&self) -> &salt_rs_targeting::Index {
-        &self.shelf.table(self.kind).index
+        &self.bank_snapshot.table(self.kind).index
     }
 
     /// With the position of each among the minions that were asked for.
     pub(crate) fn records(&self) -> impl Iterator<Item = (usize, View<'_>)> {
-        let table = self.shelf.table(self.kind);
+        let table = self.bank_snapshot.table(self.kind);
         (self.rows.iter().enumerate())
             .filter_map(|(position, row)| Some((position, table.data(*row)?.view())))
     }
 
     pub(crate) fn damage(&self, ids: &[MinionId]) -> impl Iterator<Item = Damage> {
-        let table = self.shelf.table(self.kind);
+        let table = self.bank_snapshot.table(self.kind);
         let kind = self.kind;
         (ids.iter().zip(&self.rows)).filter_map(move |(id, row)| {
             Some(Damage {
@@ -143,8 +153,8 @@ impl Held<'_> {
     }
 }
 
-impl Roster {
-    /// Brings a [warm](Self::warmed) roster up to date, and says what the cache lacks.
+impl Minions {
+    /// Brings the [copy in memory](Self::warmed) up to date, and says what the cache lacks.
     ///
     /// Only the sorted `connected` are expected to have what this master last wrote for them. Others
     /// may have moved to another master, and could not be asked again anyway.
@@ -158,23 +168,27 @@ impl Roster {
         warm.receipts.keep_only(connected);
         let mut is_lacking = vec![false; ids.len()];
         for kind in Kind::ALL.into_iter().filter(|kind| self.caches(*kind)) {
-            warm.shelf(&self.store, kind)
+            warm.bank_snapshot(&self.store, kind)
                 .await?
-                .distrust_after(LONGEST_TRUST, Shelf::tidy)
+                .distrust_after(LONGEST_TRUST, BankSnapshot::tidy)
                 .await;
             let Held {
-                mut shelf, rows, ..
+                mut bank_snapshot,
+                rows,
+                ..
             } = warm.current(&self.store, &ids, kind, asked).await?;
-            audit.records_read += shelf.take_records_read(asked);
+            audit.records_read += bank_snapshot.take_records_read(asked);
             audit
                 .over_budget
-                .extend((!shelf.table(kind).is_whole()).then(|| kind.name()));
+                .extend((!bank_snapshot.table(kind).is_whole()).then(|| kind.name()));
             for ((id, row), is_lacking) in ids.iter().zip(rows).zip(&mut is_lacking) {
                 match kind {
-                    Kind::Mine => audit
-                        .lost_mines
-                        .extend(shelf.take_loss_of_mine(row, asked).then(|| id.clone())),
-                    _ => *is_lacking |= !shelf.table(kind).is_usable(row),
+                    Kind::Mine => audit.lost_mines.extend(
+                        bank_snapshot
+                            .take_loss_of_mine(row, asked)
+                            .then(|| id.clone()),
+                    ),
+                    _ => *is_lacking |= !bank_snapshot.table(kind).is_usable(row),
                 }
             }
         }

@@ -81,7 +81,7 @@ enum Decision {
     Full,
 }
 
-struct Applicant {
+struct SignInRequest {
     id: MinionId,
     key: PublicKey,
     address: IpAddr,
@@ -117,10 +117,10 @@ async fn answer_in_turn(
         let offer = offer.clone();
         // With another key it is a stranger after all, and has cost this lane no RSA work.
         let answer = master.blocking(move |master| {
-            let applicant = Applicant::read(&offer, address).ok()?;
-            applicant
+            let sign_in_request = SignInRequest::read(&offer, address).ok()?;
+            sign_in_request
                 .is_accepted(master)
-                .then(|| applicant.answer(master, &offer))
+                .then(|| sign_in_request.answer(master, &offer))
         });
         if let Some(answer) = answer.await {
             return Ok(answer);
@@ -128,8 +128,8 @@ async fn answer_in_turn(
     }
     let _turn = timeout_at(deadline, admission.stranger_lane.acquire()).await?;
     let slot_end = Instant::now() + STRANGER_SLOT;
-    let answer = master.blocking(move |master| match Applicant::read(&offer, address) {
-        Ok(applicant) => applicant.answer(master, &offer),
+    let answer = master.blocking(move |master| match SignInRequest::read(&offer, address) {
+        Ok(sign_in_request) => sign_in_request.answer(master, &offer),
         Err(complaint) => {
             warn!("{complaint}");
             offer.refuse(&master.credentials.identity, Refusal::Refused)
@@ -140,7 +140,7 @@ async fn answer_in_turn(
     Ok(answer)
 }
 
-impl Applicant {
+impl SignInRequest {
     fn read(offer: &Offer, address: IpAddr) -> Result<Self, String> {
         let id = (offer.id.clone().filter(KeyStore::can_hold)).ok_or_else(|| {
             format!("refused a sign-in from {address}: its id is not a plain file name")
@@ -155,7 +155,7 @@ impl Applicant {
     }
 
     fn is_accepted(&self, master: &Master) -> bool {
-        matches!(master.roster.keys().read_accepted(&self.id), Ok(Some(text)) if self.holds(&text))
+        matches!(master.minions.keys().read_accepted(&self.id), Ok(Some(text)) if self.holds(&text))
     }
 
     fn answer(&self, master: &Master, offer: &Offer) -> Result<Vec<u8>, WireError> {
@@ -192,7 +192,7 @@ impl Applicant {
     }
 
     fn decide(&self, master: &Master, offer: &Offer) -> io::Result<Decision> {
-        let keys = master.roster.keys();
+        let keys = master.minions.keys();
         let id = &self.id;
         if let Some(most) = master.settings.max_minions
             && master.presence.count() >= most
@@ -266,7 +266,7 @@ impl Applicant {
             None if decision != Decision::Accept
                 && !master
                     .admission
-                    .take_room(master.roster.keys(), state, limit)? =>
+                    .take_room(master.minions.keys(), state, limit)? =>
             {
                 master.metrics.shed(Limit::PendingKeys);
                 warn!(
@@ -284,7 +284,7 @@ impl Applicant {
     fn deny(&self, master: &Master, editor: &KeyEditor<'_>) -> io::Result<Decision> {
         editor.write(KeyState::Denied, &self.id, &self.key.to_pem())?;
         let explanation =
-            keys::explain_denied(master.roster.keys(), master.admission.hash, &self.id)?;
+            keys::explain_denied(master.minions.keys(), master.admission.hash, &self.id)?;
         warn!(
             "denied a key from {}: {}",
             self.address,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use salt_rs_fleet::{Blame, FleetError, KeyStore};
+use salt_rs_fleet::{FleetError, FleetErrorKind, KeyStore};
 use salt_rs_model::{Config, MinionId};
 use salt_rs_wire::request::Token;
 use salt_rs_wire::sign_in::{MasterIdentity, SharedKey};
@@ -55,10 +55,12 @@ impl Credentials {
         keys: &KeyStore,
     ) -> Result<Self, FleetError> {
         // This makes the folders, and shows now whether keys can be stored.
-        let _editor = keys.edit().map_err(|error| Blame::Outage.because(error))?;
+        let _editor = keys
+            .edit()
+            .map_err(|error| FleetErrorKind::Outage.because(error))?;
         let identity = identity::load(config, keys.dir(), settings.publish_port)?;
-        let shared =
-            SharedKey::generate(&identity.key).map_err(|error| Blame::Config.because(error))?;
+        let shared = SharedKey::generate(&identity.key)
+            .map_err(|error| FleetErrorKind::Config.because(error))?;
         Ok(Self {
             identity,
             lifetime: settings.key_lifetime,

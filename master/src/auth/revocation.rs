@@ -28,7 +28,7 @@ pub(crate) fn review(master: &Master, ids: &[MinionId]) {
         let is_holder = |text: String| session.holder.is_in(&text);
         // A file that cannot be read just now refuses requests, but is no reason to rotate.
         master
-            .roster
+            .minions
             .keys()
             .read_accepted(id)
             .is_ok_and(|text| !text.is_some_and(is_holder))
@@ -52,7 +52,7 @@ pub(crate) fn review(master: &Master, ids: &[MinionId]) {
 /// The disk is read only for a minion that has no session.
 pub(crate) fn has_lost_its_key(master: &Master, id: &MinionId) -> bool {
     master.credentials.session(id).is_none()
-        && matches!(master.roster.keys().read_accepted(id), Ok(None))
+        && matches!(master.minions.keys().read_accepted(id), Ok(None))
 }
 
 /// [Reviews](review) those of `ids` whose key file may have been overwritten, which changes no folder.
@@ -69,7 +69,7 @@ fn has_its_own_key_file(master: &Master, id: &MinionId) -> bool {
     let Some(session) = master.credentials.session(id) else {
         return true;
     };
-    let keys = master.roster.keys();
+    let keys = master.minions.keys();
     let settled_before = jiff::Timestamp::now().as_second() - COARSEST_CLOCK_SECONDS;
     let Ok(file) = keys.path(KeyState::Accepted, id).symlink_metadata() else {
         return false;
@@ -91,7 +91,7 @@ fn has_its_own_key_file(master: &Master, id: &MinionId) -> bool {
 pub(crate) async fn review_all(master: &Arc<Master>) -> Result<Arc<[MinionId]>, FleetError> {
     // Without the folder there are no keys, and a new allocation has everyone reviewed.
     let accepted =
-        (master.roster.keys().accepted_shared(&()).await?).unwrap_or_else(|| Vec::new().into());
+        (master.minions.keys().accepted_shared(&()).await?).unwrap_or_else(|| Vec::new().into());
     if !Arc::ptr_eq(&master.credentials.reviewed.lock(), &accepted) {
         let accepted = accepted.clone();
         let compare = move |master: &Master| {

@@ -92,7 +92,7 @@ impl From<WireError> for Denial {
     }
 }
 
-/// This blocks.
+/// Opens a sealed request, and checks whose it is. This blocks.
 pub(crate) fn authenticate(master: &Master, sealed: &Sealed) -> Result<Call, Denial> {
     let Some(id) = sealed.sender() else {
         return authenticate_version_2(master, sealed);
@@ -153,7 +153,7 @@ pub(crate) fn identify(master: &Master, hello: Bytes) -> Option<MinionId> {
 
 /// The file is read each time, so that moving it takes effect at once.
 fn check_key(master: &Master, id: &MinionId, session: &Session) -> Result<(), Denial> {
-    let text = master.roster.keys().read_accepted(id);
+    let text = master.minions.keys().read_accepted(id);
     let text = text.map_err(|error| Denial::Suspect(format!("cannot read the key: {error}")))?;
     if text.is_some() && session.checks.lock().key_file == text {
         return Ok(());

@@ -6,18 +6,18 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::{Config, ConfigError, MinionId};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::channel::{Channel, VERSION};
 use super::definitions::Definitions;
-use super::messages::{Order, Reply, Request, Selector, Update};
+use super::messages::{JobRequest, Reply, Request, Selector, Update};
 
 /// How long a daemon may take to greet. A request is sent only after that, so one that was given up
 /// on never runs when a frozen daemon wakes.
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The way to a daemon. Each call makes a connection of its own.
 #[derive(Clone, Debug)]
@@ -65,15 +65,15 @@ impl Client {
     }
 
     /// Sends a job.
-    pub async fn send(&self, mut order: Order) -> Result<Updates, FleetError> {
-        order.selector = self.defined(order.selector)?;
-        self.ask(Request::Job(order)).await
+    pub async fn send(&self, mut job_request: JobRequest) -> Result<Updates, FleetError> {
+        job_request.selector = self.defined(job_request.selector)?;
+        self.ask(Request::Job(job_request)).await
     }
 
     /// Asks whom a job would go to, after waiting as it would for the data of unknown minions.
-    pub async fn select(&self, order: &Order) -> Result<Updates, FleetError> {
-        let selector = self.defined(order.selector.clone())?;
-        let timeout = order.waiting.timeout;
+    pub async fn select(&self, job_request: &JobRequest) -> Result<Updates, FleetError> {
+        let selector = self.defined(job_request.selector.clone())?;
+        let timeout = job_request.waiting.timeout;
         self.ask(Request::Select { selector, timeout }).await
     }
 
@@ -87,7 +87,7 @@ impl Client {
         self.tell_if_running(Request::Clearing(ids)).await
     }
 
-    /// The same for their mines.
+    /// Tells a running daemon not to ask these minions for the mines that are about to be cleared.
     pub async fn warn_of_clearing_mines(&self, ids: Vec<MinionId>) -> Result<(), FleetError> {
         self.tell_if_running(Request::ClearingMines(ids)).await
     }
@@ -102,7 +102,7 @@ impl Client {
     pub(crate) async fn ask(&self, request: Request) -> Result<Updates, FleetError> {
         self.ask_if_running(request).await?.ok_or_else(|| {
             let socket = self.socket.display();
-            Blame::Outage.because(format!(
+            FleetErrorKind::Outage.because(format!(
                 "the master is not running, or is not salt-rs: nothing listens at {socket}"
             ))
         })
@@ -121,8 +121,8 @@ impl Client {
             }
             channel.send(&request).await.map(|()| Updates(channel))
         };
-        let silent = |_| io::Error::other(format!("it did not answer in {GREETING_PATIENCE:?}"));
-        match timeout(GREETING_PATIENCE, connect)
+        let silent = |_| io::Error::other(format!("it did not answer in {GREETING_TIMEOUT:?}"));
+        match timeout(GREETING_TIMEOUT, connect)
             .await
             .map_err(silent)
             .flatten()
@@ -139,7 +139,8 @@ impl Client {
             }
             Err(error) => {
                 let socket = self.socket.display();
-                Err(Blame::Outage.because(format!("cannot reach the master at {socket}: {error}")))
+                Err(FleetErrorKind::Outage
+                    .because(format!("cannot reach the master at {socket}: {error}")))
             }
         }
     }
@@ -157,7 +158,7 @@ impl Updates {
     /// `None` once the answer is complete. Nothing is lost if this is dropped before it is done.
     pub async fn next(&mut self) -> Result<Option<Update>, FleetError> {
         self.next_or_hangup().await.unwrap_or_else(|error| {
-            Err(Blame::Outage.because(match error.kind() {
+            Err(FleetErrorKind::Outage.because(match error.kind() {
                 ErrorKind::InvalidData => format!("cannot read the master's answer: {error}"),
                 _ => "the master stopped before it had finished".into(),
             }))
@@ -171,7 +172,7 @@ impl Updates {
         Ok(match self.0.receive().await? {
             Reply::Update(update) => Ok(Some(update)),
             Reply::Done => Ok(None),
-            Reply::Failed(blame, message) => Err(blame.because(message)),
+            Reply::Failed(kind, message) => Err(kind.because(message)),
         })
     }
 }

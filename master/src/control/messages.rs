@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::num::NonZero;
 use std::time::Duration;
 
-use salt_rs_fleet::{Blame, MineQuery};
+use salt_rs_fleet::{FleetErrorKind, MineQuery};
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value};
 use salt_rs_targeting::TargetKind;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use crate::keys::Action;
 /// A connection carries one of these, and then replies until [`Reply::Done`] or [`Reply::Failed`].
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    Job(Order),
+    Job(JobRequest),
     /// Whom a job with this timeout would go to.
     Select {
         selector: Selector,
@@ -31,11 +31,11 @@ pub(crate) enum Request {
     },
     /// The cached data of these minions is about to be cleared on purpose.
     Clearing(Vec<MinionId>),
-    /// The same for their mines.
+    /// The mines of these minions are about to be cleared on purpose.
     ClearingMines(Vec<MinionId>),
-    /// A daemon with another [viewpoint](super::viewpoint) gives no answer.
+    /// A daemon with other [settings](super::settings_digest) gives no answer.
     Shortcut {
-        viewpoint: String,
+        settings_digest: String,
         question: Question,
     },
 }
@@ -69,7 +69,7 @@ impl MineQuestion {
 pub(super) enum Reply {
     Update(Update),
     Done,
-    Failed(Blame, String),
+    Failed(FleetErrorKind, String),
 }
 
 /// Which minions.
@@ -92,7 +92,7 @@ pub enum Selector {
         /// The nodegroups and aliases to read it with. A [`Client`](super::Client) fills them in.
         definitions: Definitions,
     },
-    /// These.
+    /// The minions with these ids.
     Ids(Vec<MinionId>),
 }
 
@@ -138,7 +138,7 @@ impl Selector {
 /// A job to send.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Order {
+pub struct JobRequest {
     /// Where it runs.
     pub selector: Selector,
     /// Only so many of those, drawn at random from the connected ones first.
@@ -151,7 +151,7 @@ pub struct Order {
     pub waiting: Waiting,
 }
 
-impl Order {
+impl JobRequest {
     /// A job that is waited for as the master's settings say.
     pub fn new(selector: Selector, call: Packed) -> Self {
         Self {
@@ -163,7 +163,7 @@ impl Order {
         }
     }
 
-    /// The same, for a function with no arguments.
+    /// A job for a function with no arguments, which is waited for as usual.
     pub fn simple(selector: Selector, function: &str) -> Self {
         let call = (Fields::new()
             .with("fun", function)
@@ -221,7 +221,7 @@ pub enum Update {
         /// Which.
         id: MinionId,
         /// Why not.
-        why: Silence,
+        why: NoReturnReason,
     },
     /// Whom a target selects, sorted.
     Selected(Vec<MinionId>),
@@ -266,7 +266,7 @@ pub enum Standing {
 /// Why a minion did not return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub enum Silence {
+pub enum NoReturnReason {
     /// It has no connection.
     NotConnected,
     /// It has had none since the master started, which was only a moment ago.
@@ -287,7 +287,7 @@ pub enum Silence {
     Elsewhere,
 }
 
-impl Silence {
+impl NoReturnReason {
     /// Whether the minion has no connection.
     pub fn is_absence(self) -> bool {
         matches!(

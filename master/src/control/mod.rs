@@ -14,11 +14,13 @@ use salt_rs_model::{Config, ConfigError};
 
 pub use client::{Client, Updates, user_name};
 pub use definitions::Definitions;
-pub use messages::{Answer, Event, Order, Selector, Silence, Standing, Update, Waiting};
+pub use messages::{
+    Answer, Event, JobRequest, NoReturnReason, Selector, Standing, Update, Waiting,
+};
 pub(crate) use messages::{MineQuestion, Request};
-pub(crate) use server::{Commander, Notes, serve};
+pub(crate) use server::{ClientConnection, Notes, serve};
 pub use shortcut::preview;
-pub(crate) use shortcut::{read_mine, viewpoint};
+pub(crate) use shortcut::{read_mine, settings_digest};
 
 pub(crate) const DEFAULT_SOCK_DIR: &str = "/var/run/salt/master";
 

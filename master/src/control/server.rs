@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_fleet::{Blame, FleetError, KeyState, Reporter};
+use salt_rs_fleet::{FleetError, FleetErrorKind, KeyState, Reporter};
 use salt_rs_model::{Fields, MinionId};
 
 use super::channel::{Channel, VERSION};
@@ -17,12 +17,12 @@ use crate::{auth, events, jobs, presence, records};
 
 /// How long data that an operator cleared stays so, unless its minion sends it unasked.
 const CLEARED_FOR: Duration = Duration::from_mins(10);
-const PURGE_PATIENCE: Duration = Duration::from_secs(10);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The command at the other end.
-pub(crate) struct Commander(Channel);
+pub(crate) struct ClientConnection(Channel);
 
-/// Notes that are gathered while the commander cannot be told.
+/// Notes that are gathered while the client cannot be told.
 #[derive(Default)]
 pub(crate) struct Notes(Mutex<Vec<String>>);
 
@@ -40,16 +40,17 @@ impl Notes {
     }
 }
 
-impl Commander {
+impl ClientConnection {
     /// Does not wait for a command that is not reading, so that its job's timeouts still run.
     pub(crate) fn queue(&mut self, update: Update) -> Result<(), FleetError> {
         if self.0.queued_bytes() > jobs::BACKLOG_BYTES {
-            return Err(Blame::Operation.because(format!(
+            return Err(FleetErrorKind::Operation.because(format!(
                 "this command is {} MiB behind the returns of its job",
                 jobs::BACKLOG_BYTES >> 20
             )));
         }
-        (self.0.queue(&Reply::Update(update))).map_err(|error| Blame::Outage.because(error))
+        (self.0.queue(&Reply::Update(update)))
+            .map_err(|error| FleetErrorKind::Outage.because(error))
     }
 
     pub(crate) async fn pass_on(&mut self, notes: Notes) -> Result<(), FleetError> {
@@ -63,41 +64,46 @@ impl Commander {
         self.0
             .send(&Reply::Update(update))
             .await
-            .map_err(|error| Blame::Outage.because(error))
+            .map_err(|error| FleetErrorKind::Outage.because(error))
     }
 
     /// Resolves when it hangs up.
     pub(crate) async fn leaves(&mut self) -> FleetError {
         let _ = self.0.receive::<()>().await;
-        Blame::Call.because("a command sends one request")
+        FleetErrorKind::Call.because("a command sends one request")
     }
 }
 
 pub(crate) async fn serve(socket: LocalSocket, master: Arc<Master>, tasks: Tasks) {
     loop {
-        let mut commander = Commander(Channel::new(socket.accept().await));
+        let mut client = ClientConnection(Channel::new(socket.accept().await));
         let master = master.clone();
         tasks.until_stopped(async move {
-            let last = match obey(&master, &mut commander).await {
+            let last = match handle_request(&master, &mut client).await {
                 Ok(()) => Reply::Done,
-                Err(error) => Reply::Failed(error.blame(), error.to_string()),
+                Err(error) => Reply::Failed(error.kind(), error.to_string()),
             };
             // If it has gone, there is nobody to tell.
-            let _ = commander.0.send(&last).await;
+            let _ = client.0.send(&last).await;
         });
     }
 }
 
-async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), FleetError> {
-    let unreadable =
-        |error| Blame::Call.because(format!("the master cannot read the request: {error}"));
-    commander.0.send(&VERSION).await.map_err(unreadable)?;
-    match commander.0.receive().await.map_err(unreadable)? {
-        Request::Job(order) => jobs::run(master, order, commander).await,
+async fn handle_request(
+    master: &Arc<Master>,
+    client: &mut ClientConnection,
+) -> Result<(), FleetError> {
+    let unreadable = |error| {
+        FleetErrorKind::Call.because(format!("the master cannot read the request: {error}"))
+    };
+    client.0.send(&VERSION).await.map_err(unreadable)?;
+    match client.0.receive().await.map_err(unreadable)? {
+        Request::Job(job_request) => jobs::run(master, job_request, client).await,
         // Without the key folder, a command takes the ids in the cache.
-        Request::Shortcut { viewpoint, .. }
-            if viewpoint != master.viewpoint
-                || !master.roster.keys().folder(KeyState::Accepted).exists() =>
+        Request::Shortcut {
+            settings_digest, ..
+        } if settings_digest != master.settings_digest
+            || !master.minions.keys().folder(KeyState::Accepted).exists() =>
         {
             Ok(())
         }
@@ -107,12 +113,12 @@ async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), Fle
         } => {
             let notes = Notes::default();
             let found = records::read_mine(master, question.query(), &notes).await?;
-            commander.pass_on(notes).await?;
-            commander.tell(Update::Mine(found)).await
+            client.pass_on(notes).await?;
+            client.tell(Update::Mine(found)).await
         }
         Request::Select { selector, timeout } => {
-            let choice = jobs::select_for_job(master, &selector, timeout, commander).await?;
-            commander
+            let choice = jobs::select_for_job(master, &selector, timeout, client).await?;
+            client
                 .tell(Update::Selected(choice.selection.selected))
                 .await
         }
@@ -120,29 +126,29 @@ async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), Fle
             question: Question::Preview(selector),
             ..
         } => {
-            let choice = jobs::select(master, &selector, commander).await?;
-            commander
+            let choice = jobs::select(master, &selector, client).await?;
+            client
                 .tell(Update::Selected(choice.selection.selected))
                 .await
         }
         Request::Presence => {
-            commander
+            client
                 .tell(Update::Present(presence::confirmed(master).await))
                 .await
         }
-        Request::Events => relay_events(master, commander).await,
+        Request::Events => relay_events(master, client).await,
         Request::KeysChanged {
             action,
             changed,
             purged,
         } => {
             keys_changed(master, action, changed).await;
-            purge(master, &purged, commander).await
+            purge(master, &purged, client).await
         }
         Request::Clearing(ids) => {
             master.healer.leave_alone(&ids, CLEARED_FOR);
             master.writes.cancel(&ids);
-            master.roster.expect_clearing(&ids);
+            master.minions.expect_clearing(&ids);
             Ok(())
         }
         Request::ClearingMines(ids) => {
@@ -155,25 +161,25 @@ async fn obey(master: &Arc<Master>, commander: &mut Commander) -> Result<(), Fle
 async fn purge(
     master: &Master,
     ids: &[MinionId],
-    commander: &mut Commander,
+    client: &mut ClientConnection,
 ) -> Result<(), FleetError> {
     if ids.is_empty() {
         return Ok(());
     }
     master.writes.purge(ids);
-    let notes = match master.writes.flush(PURGE_PATIENCE).await {
-        0 => master.roster.unclaimed(ids).await?.1,
+    let notes = match master.writes.flush(PURGE_TIMEOUT).await {
+        0 => master.minions.unclaimed(ids).await?.1,
         _ => vec!["the cache cannot be written; the master will purge it when it can, unless it is restarted first".into()],
     };
-    commander.pass_on(Notes(notes.into())).await
+    client.pass_on(Notes(notes.into())).await
 }
 
-async fn relay_events(master: &Master, commander: &mut Commander) -> Result<(), FleetError> {
+async fn relay_events(master: &Master, client: &mut ClientConnection) -> Result<(), FleetError> {
     let mut events = master.events.listen();
     loop {
         let event = tokio::select! {
             event = events.next() => event,
-            left = commander.leaves() => return Err(left),
+            left = client.leaves() => return Err(left),
         };
         let behind = || {
             format!(
@@ -181,9 +187,9 @@ async fn relay_events(master: &Master, commander: &mut Commander) -> Result<(), 
                 events::BACKLOG_BYTES >> 20
             )
         };
-        commander
+        client
             .tell(Update::Event(
-                event.ok_or_else(|| Blame::Operation.because(behind()))?,
+                event.ok_or_else(|| FleetErrorKind::Operation.because(behind()))?,
             ))
             .await?;
     }

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use salt_rs_cache::Location;
-use salt_rs_fleet::{Blame, FleetError, Reporter};
+use salt_rs_fleet::{FleetError, FleetErrorKind, Reporter};
 use salt_rs_model::{Config, MinionId, Packed};
 
 use super::messages::{MineQuestion, Question, Request};
 use super::{Client, Selector, Update};
 
 /// A daemon that takes longer to greet is passed over.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Equal for a command and a daemon that would give the same answers. The environment can move a cache.
-pub(crate) fn viewpoint(config: &Config, cache: &Location) -> String {
+pub(crate) fn settings_digest(config: &Config, cache: &Location) -> String {
     format!("{} {cache}", config.digest())
 }
 
@@ -27,7 +27,7 @@ pub async fn preview(
     let client = Client::new(config)?;
     let question = Question::Preview(client.defined(selector)?);
     Ok(
-        match ask(&client, viewpoint(config, cache), question, reporter).await? {
+        match ask(&client, settings_digest(config, cache), question, reporter).await? {
             Some(Update::Selected(ids)) => Some(ids),
             _ => None,
         },
@@ -43,7 +43,7 @@ pub(crate) async fn read_mine(
     let client = Client::new(config)?;
     let question = Question::Mine(question);
     Ok(
-        match ask(&client, viewpoint(config, cache), question, reporter).await? {
+        match ask(&client, settings_digest(config, cache), question, reporter).await? {
             Some(Update::Mine(found)) => Some(found),
             _ => None,
         },
@@ -52,16 +52,16 @@ pub(crate) async fn read_mine(
 
 async fn ask(
     client: &Client,
-    viewpoint: String,
+    settings_digest: String,
     question: Question,
     reporter: &dyn Reporter,
 ) -> Result<Option<Update>, FleetError> {
     let request = Request::Shortcut {
-        viewpoint,
+        settings_digest,
         question,
     };
     let Ok(Ok(Some(mut updates))) =
-        tokio::time::timeout(PATIENCE, client.ask_if_running(request)).await
+        tokio::time::timeout(TIMEOUT, client.ask_if_running(request)).await
     else {
         return Ok(None);
     };
@@ -73,7 +73,12 @@ async fn ask(
             Ok(Ok(Some(update))) => answer = Some(update),
             Ok(Ok(None)) => break,
             // The cache is down, or lacks a connected minion. Reading it directly would do no better.
-            Ok(Err(error)) if matches!(error.blame(), Blame::Outage | Blame::Operation) => {
+            Ok(Err(error))
+                if matches!(
+                    error.kind(),
+                    FleetErrorKind::Outage | FleetErrorKind::Operation
+                ) =>
+            {
                 return Err(error);
             }
             // It has stopped, or is an earlier release.

@@ -253,7 +253,7 @@ pub(crate) async fn expire(master: Arc<Master>) {
     let mut timer = every(lifetime.map_or(most, |lifetime| (lifetime / 4).clamp(least, most)));
     loop {
         timer.tick().await;
-        master.ledger.forget_idle();
+        master.active_jobs.forget_idle();
         master.offers.forget_expired();
         if let Some(lifetime) = lifetime
             && let Err(error) = master

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use salt_rs_fleet::{Blame, FleetError, Reporter, Selection, Unknowns, counted};
+use salt_rs_fleet::{FleetError, FleetErrorKind, Reporter, Selection, Unknowns, counted};
 use salt_rs_model::MinionId;
 use salt_rs_targeting::{Source, Target, TargetKind};
 
-use crate::control::{Commander, Notes, Selector, Update};
+use crate::control::{ClientConnection, Notes, Selector, Update};
 use crate::records::Refresh;
 use crate::state::Master;
 use crate::{auth, metrics};
 
 /// How long a selection waits for minions' newest data to reach the cache.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The minions for a job.
 pub(crate) struct Choice {
@@ -39,10 +39,10 @@ impl Choice {
 pub(crate) async fn select(
     master: &Arc<Master>,
     selector: &Selector,
-    commander: &mut Commander,
+    client: &mut ClientConnection,
 ) -> Result<Choice, FleetError> {
     let (choice, notes) = choose_with_notes(master, selector).await;
-    commander.pass_on(notes).await?;
+    client.pass_on(notes).await?;
     choice
 }
 
@@ -51,7 +51,7 @@ pub(crate) async fn select_for_job(
     master: &Arc<Master>,
     selector: &Selector,
     timeout: Option<Duration>,
-    commander: &mut Commander,
+    client: &mut ClientConnection,
 ) -> Result<Choice, FleetError> {
     let mut refresh = Refresh::new(master, timeout.unwrap_or(master.settings.timeout));
     loop {
@@ -60,15 +60,15 @@ pub(crate) async fn select_for_job(
         let may_know_more = tokio::select! {
             biased;
             may_know_more = refresh.wait_for(&left_out) => may_know_more,
-            left = commander.leaves() => return Err(left),
+            left = client.leaves() => return Err(left),
         };
         if may_know_more {
             continue;
         }
-        commander.pass_on(notes).await?;
+        client.pass_on(notes).await?;
         left_out.retain(|id| master.presence.contains(id));
         if !left_out.is_empty() {
-            commander.tell(Update::Undecided(left_out)).await?;
+            client.tell(Update::Undecided(left_out)).await?;
         }
         return choice;
     }
@@ -112,14 +112,14 @@ async fn choose(
             definitions,
         } => {
             let kind = TargetKind::from_name(kind)
-                .ok_or_else(|| Blame::Call.because("unknown kind of target"))?;
+                .ok_or_else(|| FleetErrorKind::Call.because("unknown kind of target"))?;
             let target = (definitions.parser()?)
                 .parse_with_delimiter(kind, text, delimiter)?
                 .narrowed(comparisons, delimiter)?;
             let looks_at_data =
                 target.needs(Source::Grains) || target.needs(Source::Pillar) || target.needs_age();
             let mut unwritten = Vec::new();
-            if looks_at_data && master.writes.flush(FLUSH_PATIENCE).await > 0 {
+            if looks_at_data && master.writes.flush(FLUSH_TIMEOUT).await > 0 {
                 unwritten = master.writes.snapshots();
                 unwritten.retain(|(id, _)| is_accepted(id));
                 notes.note(&format!(
@@ -132,7 +132,7 @@ async fn choose(
             } else {
                 Unknowns::Exclude
             };
-            choice.selection = master.roster.select(&target, unknowns, notes).await?;
+            choice.selection = master.minions.select(&target, unknowns, notes).await?;
             choice.selection.amend(&target, &unwritten)?;
             if kind == TargetKind::List && target.is_self_evident() {
                 let listed = text.split(',').filter_map(|id| MinionId::new(id).ok());

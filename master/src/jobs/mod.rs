@@ -1,19 +1,19 @@
 //! Jobs: choosing the minions, publishing, waiting, and keeping the returns.
 
+mod active_jobs;
 mod cache;
 mod choice;
-mod errand;
-mod ledger;
 mod offers;
 mod publish;
 mod run;
+mod running_job;
 mod subscribers;
 mod syncer;
 mod wait;
 
+pub(crate) use active_jobs::{ActiveJobs, BACKLOG_BYTES};
 pub(crate) use cache::{JobCache, SavedReturn, expire, read as read_stored};
 pub(crate) use choice::{select, select_for_job};
-pub(crate) use ledger::{BACKLOG_BYTES, Ledger};
 pub(crate) use offers::Offers;
 pub(crate) use publish::{ping, prompt, prompt_everyone};
 pub(crate) use run::run;

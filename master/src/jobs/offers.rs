@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed};
 use tracing::warn;
 
-use super::ledger::Addressees;
+use super::active_jobs::Recipients;
 
 /// For the jobs that no command waits for. Past it, the oldest go.
 const MAX_KEPT_BYTES: usize = 256 << 20;
@@ -23,7 +23,7 @@ pub(crate) struct Offers(Mutex<BTreeMap<Jid, Entry>>);
 
 struct Entry {
     job: Packed,
-    addressees: Arc<Addressees>,
+    recipients: Arc<Recipients>,
     /// For each expected minion, whether it may still take the job.
     is_open: Vec<bool>,
     open_count: usize,
@@ -37,11 +37,11 @@ pub(super) struct Offer<'a> {
 }
 
 impl Offers {
-    pub(super) fn open(&self, jid: &Jid, job: Fields, addressees: Arc<Addressees>) -> Offer<'_> {
-        let count = addressees.expected.len();
+    pub(super) fn open(&self, jid: &Jid, job: Fields, recipients: Arc<Recipients>) -> Offer<'_> {
+        let count = recipients.expected.len();
         let entry = job.packed().map(|job| Entry {
             job,
-            addressees,
+            recipients,
             is_open: vec![true; count],
             open_count: count,
             until: None,
@@ -105,7 +105,7 @@ impl Offers {
 
 impl Entry {
     fn position_of(&self, id: &MinionId) -> Option<usize> {
-        let position = self.addressees.expected.binary_search(id).ok()?;
+        let position = self.recipients.expected.binary_search(id).ok()?;
         self.is_open[position].then_some(position)
     }
 
@@ -156,7 +156,7 @@ mod tests {
             offers.open(
                 &jid,
                 Fields::new(),
-                Arc::new(Addressees { expected, target }),
+                Arc::new(Recipients { expected, target }),
             )
         };
         let counts = || [&a, &b, &other].map(|id| offers.open_to(id).len());

@@ -128,7 +128,7 @@ pub(crate) async fn prompt(master: &Arc<Master>, function: &str, ids: &[MinionId
 
 /// Those of `ids` that do not answer within the `timeout` setting.
 pub(crate) async fn ping(master: &Arc<Master>, ids: Vec<MinionId>) -> HashSet<MinionId> {
-    let mut watch = master.ledger.watch();
+    let mut watch = master.active_jobs.watch();
     publish_own(master, &watch.own_job(), PING, &[], &ids).await;
     let mut silent = HashSet::from_iter(ids);
     let gather = async {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use salt_rs_model::MinionId;
 
-use crate::control::Silence;
+use crate::control::NoReturnReason;
 
 /// A minion that says it is not running the job is asked once more after this long: the job's process
 /// may not have started yet, or its return may be on the way.
@@ -24,7 +24,7 @@ pub(crate) enum Contact {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct Timeouts {
     /// Before the first question, and between questions while the job runs.
     pub(super) timeout: Duration,
     /// For the answer to a question.
@@ -43,9 +43,9 @@ struct Awaited {
 }
 
 pub(super) struct Wait {
-    patience: Patience,
+    timeouts: Timeouts,
     awaited: BTreeMap<MinionId, Awaited>,
-    silent: BTreeMap<MinionId, Silence>,
+    silent: BTreeMap<MinionId, NoReturnReason>,
 }
 
 /// What to do after a look at the minions.
@@ -60,9 +60,9 @@ pub(super) struct Round {
 }
 
 impl Wait {
-    pub(super) fn new(ids: &[MinionId], patience: Patience, now: Instant) -> Self {
+    pub(super) fn new(ids: &[MinionId], timeouts: Timeouts, now: Instant) -> Self {
         let mut wait = Self {
-            patience,
+            timeouts,
             awaited: BTreeMap::new(),
             silent: BTreeMap::new(),
         };
@@ -72,7 +72,7 @@ impl Wait {
 
     fn start_for(&mut self, ids: &[MinionId], now: Instant) {
         let awaited = || Awaited {
-            look_at: now + self.patience.timeout,
+            look_at: now + self.timeouts.timeout,
             unanswered_since: None,
             running_at: None,
             has_denied: false,
@@ -87,21 +87,21 @@ impl Wait {
         self.silent.remove(id);
     }
 
-    pub(super) fn give_up(&mut self, id: &MinionId, why: Silence) {
+    pub(super) fn give_up(&mut self, id: &MinionId, why: NoReturnReason) {
         self.awaited.remove(id);
         self.silent.insert(id.clone(), why);
     }
 
     /// `id` cannot have missed the job. So if it has denied it for good, it found that it does not match.
     pub(super) fn take_as_declined(&mut self, id: &MinionId) {
-        if let Some(why @ Silence::NotRun) = self.silent.get_mut(id) {
-            *why = Silence::Stale;
+        if let Some(why @ NoReturnReason::NotRun) = self.silent.get_mut(id) {
+            *why = NoReturnReason::Stale;
         }
     }
 
     /// Starts over for those that have missed the job, and lists them.
     pub(super) fn renew(&mut self, now: Instant) -> Vec<MinionId> {
-        let renewed = (self.silent).extract_if(.., |_, why| *why == Silence::NotRun);
+        let renewed = (self.silent).extract_if(.., |_, why| *why == NoReturnReason::NotRun);
         let ids = Vec::from_iter(renewed.map(|(id, _)| id));
         self.start_for(&ids, now);
         ids
@@ -120,14 +120,14 @@ impl Wait {
         if is_running {
             minion.running_at = Some(now);
             minion.has_denied = false;
-            minion.look_at = now + self.patience.timeout.max(SECOND_LOOK);
+            minion.look_at = now + self.timeouts.timeout.max(SECOND_LOOK);
         } else if !std::mem::replace(&mut minion.has_denied, true) {
             minion.look_at = now + SECOND_LOOK;
         } else {
             let why = if minion.running_at.is_some() {
-                Silence::Ended
+                NoReturnReason::Ended
             } else {
-                Silence::NotRun
+                NoReturnReason::NotRun
             };
             self.give_up(id, why);
         }
@@ -135,12 +135,12 @@ impl Wait {
 
     pub(super) fn look(&mut self, now: Instant, contact: impl Fn(&MinionId) -> Contact) -> Round {
         let mut round = Round::default();
-        let patience = self.patience;
+        let timeouts = self.timeouts;
         self.awaited.retain(|id, minion| {
             if minion.look_at > now && minion.unanswered_since.is_none() {
                 return true;
             }
-            let verdict = minion.look(id, contact(id), patience, now, &mut round);
+            let verdict = minion.look(id, contact(id), timeouts, now, &mut round);
             self.silent.extend(verdict.map(|why| (id.clone(), why)));
             round.given_up.extend(verdict.map(|_| id.clone()));
             verdict.is_none()
@@ -149,7 +149,7 @@ impl Wait {
     }
 
     pub(super) fn spares_busy(&self) -> bool {
-        !self.patience.busy.is_zero()
+        !self.timeouts.busy.is_zero()
     }
 
     pub(super) fn awaits(&self, id: &MinionId) -> bool {
@@ -160,7 +160,7 @@ impl Wait {
         self.awaited.is_empty()
     }
 
-    pub(super) fn into_silent(self) -> BTreeMap<MinionId, Silence> {
+    pub(super) fn into_silent(self) -> BTreeMap<MinionId, NoReturnReason> {
         self.silent
     }
 }
@@ -170,10 +170,10 @@ impl Awaited {
         &mut self,
         id: &MinionId,
         contact: Contact,
-        patience: Patience,
+        timeouts: Timeouts,
         now: Instant,
         round: &mut Round,
-    ) -> Option<Silence> {
+    ) -> Option<NoReturnReason> {
         if matches!(contact, Contact::Absent | Contact::Reconnecting) {
             // A question that it missed must be put again. A running job may outlive its connection.
             self.unanswered_since = None;
@@ -181,14 +181,14 @@ impl Awaited {
             let may_come_back = contact == Contact::Reconnecting
                 || self
                     .running_at
-                    .is_some_and(|at| now < at + patience.timeout + patience.gather);
-            return (!may_come_back).then_some(Silence::NotConnected);
+                    .is_some_and(|at| now < at + timeouts.timeout + timeouts.gather);
+            return (!may_come_back).then_some(NoReturnReason::NotConnected);
         }
         self.running_at = self.running_at.and(Some(now));
         match self.unanswered_since.map(|since| now - since) {
-            Some(waited) if waited < patience.gather => return None,
-            Some(waited) if contact == Contact::Quiet || waited >= patience.busy => {
-                return Some(Silence::NoResponse);
+            Some(waited) if waited < timeouts.gather => return None,
+            Some(waited) if contact == Contact::Quiet || waited >= timeouts.busy => {
+                return Some(NoReturnReason::NoResponse);
             }
             Some(_) => round
                 .busy
@@ -196,7 +196,7 @@ impl Awaited {
             None => self.unanswered_since = Some(now),
         }
         if self.look_at <= now {
-            self.look_at = now + patience.gather.max(SECOND_LOOK);
+            self.look_at = now + timeouts.gather.max(SECOND_LOOK);
             round.ask.push(id.clone());
         }
         None
@@ -211,13 +211,13 @@ mod tests {
     fn outcome(
         contact: impl Fn(u64) -> Contact,
         says: impl Fn(u64) -> Option<bool>,
-    ) -> Option<(u64, Silence)> {
+    ) -> Option<(u64, NoReturnReason)> {
         let id = MinionId::new("web1").unwrap();
         let start = Instant::now();
         let [timeout, gather, busy] = [5, 10, 300].map(Duration::from_secs);
         let mut wait = Wait::new(
             std::slice::from_ref(&id),
-            Patience {
+            Timeouts {
                 timeout,
                 gather,
                 busy,
@@ -245,7 +245,7 @@ mod tests {
     #[test]
     fn a_minion_that_will_catch_up_is_waited_for_while_it_reconnects() {
         let gives_up = outcome(until(9, Reconnecting, Absent), |_| None);
-        assert_eq!(gives_up, Some((9, Silence::NotConnected)));
+        assert_eq!(gives_up, Some((9, NoReturnReason::NotConnected)));
         assert_eq!(
             outcome(until(9, Reconnecting, Beating), |_| Some(true)),
             None
@@ -256,11 +256,11 @@ mod tests {
     fn an_absent_minion_costs_the_timeout() {
         assert_eq!(
             outcome(|_| Absent, |_| None),
-            Some((5, Silence::NotConnected))
+            Some((5, NoReturnReason::NotConnected))
         );
         assert_eq!(
             outcome(until(8, Beating, Absent), |_| None),
-            Some((8, Silence::NotConnected))
+            Some((8, NoReturnReason::NotConnected))
         );
     }
 
@@ -270,7 +270,7 @@ mod tests {
         assert_eq!(outcome(contact, |_| Some(true)), None);
         assert_eq!(
             outcome(until(52, Beating, Absent), |_| Some(true)),
-            Some((65, Silence::NotConnected))
+            Some((65, NoReturnReason::NotConnected))
         );
     }
 
@@ -278,12 +278,12 @@ mod tests {
     fn a_minion_must_deny_the_job_twice() {
         assert_eq!(
             outcome(|_| Beating, |_| Some(false)),
-            Some((6, Silence::NotRun))
+            Some((6, NoReturnReason::NotRun))
         );
         assert_eq!(outcome(|_| Beating, |second| Some(second != 5)), None);
         assert_eq!(
             outcome(|_| Beating, |second| Some(second < 20)),
-            Some((21, Silence::Ended))
+            Some((21, NoReturnReason::Ended))
         );
     }
 
@@ -291,15 +291,15 @@ mod tests {
     fn a_busy_minion_gets_longer_than_a_frozen_one() {
         assert_eq!(
             outcome(|_| Quiet, |_| None),
-            Some((15, Silence::NoResponse))
+            Some((15, NoReturnReason::NoResponse))
         );
         assert_eq!(
             outcome(until(40, Beating, Quiet), |_| None),
-            Some((40, Silence::NoResponse))
+            Some((40, NoReturnReason::NoResponse))
         );
         assert_eq!(
             outcome(|_| Beating, |_| None),
-            Some((305, Silence::NoResponse))
+            Some((305, NoReturnReason::NoResponse))
         );
         assert_eq!(
             outcome(|_| Beating, |second| (second > 200).then_some(true)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use salt_rs_fleet::{Blame, FleetError, KeyEditor, KeyState, first_few};
+use salt_rs_fleet::{FleetError, FleetErrorKind, KeyEditor, KeyState, first_few};
 use salt_rs_model::MinionId;
 use salt_rs_wire::PublicKey;
 
@@ -100,7 +100,7 @@ impl Keys<'_> {
         };
         let outcome = match change_all() {
             Ok(outdated) if outdated.is_empty() => Ok(()),
-            Ok(outdated) => Err(Blame::Operation.because(format!(
+            Ok(outdated) => Err(FleetErrorKind::Operation.because(format!(
                 "the keys of {} changed after they were listed, and are left as they are now; \
                  look at them again",
                 first_few(&Vec::from_iter(outdated))

@@ -98,13 +98,13 @@ mod tests {
 
     #[test]
     fn an_id_stays_text_in_a_suggested_command() {
-        let cases = [
+        let backlog = [
             ("web-1.example", "web-1.example"),
             ("*", "'[*]'"),
             ("-A", "'[-]A'"),
             ("a,b';$(x)", r"'a?b'\'';$(x)'"),
         ];
-        for (id, word) in cases {
+        for (id, word) in backlog {
             assert_eq!(as_argument(&MinionId::new(id).unwrap()), word);
         }
     }

@@ -7,7 +7,7 @@ mod pair;
 
 use std::io;
 
-use salt_rs_fleet::{Blame, FleetError, KeyState, KeyStore, OpenCache, Reporter, Roster};
+use salt_rs_fleet::{FleetError, FleetErrorKind, KeyState, KeyStore, Minions, OpenCache, Reporter};
 use salt_rs_model::{Config, ConfigError, HashType, MinionId};
 use serde::{Deserialize, Serialize};
 
@@ -132,13 +132,13 @@ impl<'a> Keys<'a> {
         if purged.is_empty() {
             return Ok(());
         }
-        let purging = Roster::new(self.config, open_cache(self.config)?)?
+        let purging = Minions::new(self.config, open_cache(self.config)?)?
             .release(&purged)
             .await;
         purging
             .map(|notes| notes.iter().for_each(|note| reporter.note(note)))
             .map_err(|error| {
-                Blame::Outage.because(format!(
+                FleetErrorKind::Outage.because(format!(
                     "the keys are changed, but their cached data remains: {error}"
                 ))
             })

@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::{Config, ConfigError, files, platform, text};
 use salt_rs_wire::PrivateKey;
 use salt_rs_wire::sign_in::Endorsement;
@@ -21,7 +21,7 @@ const ID_SUFFIX: &str = "_master";
 const SIGNATURE_SUFFIX: &str = "_pubkey_signature";
 
 /// What shows minions that the master's key is genuine.
-enum Voucher {
+enum KeyProof {
     Signature(PathBuf),
     Key,
 }
@@ -53,10 +53,10 @@ impl<'a> OwnKeys<'a> {
     pub(crate) fn load(&self) -> Result<(PrivateKey, Option<Endorsement>), FleetError> {
         let name = self.key_name()?;
         let key = self.load_pair(&name, KEY_PASS)?;
-        let endorsement = match self.voucher(&name)? {
+        let endorsement = match self.proof(&name)? {
             None => None,
-            Some(Voucher::Signature(path)) => Some(Endorsement::Signature(read_signature(&path)?)),
-            Some(Voucher::Key) => Some(Endorsement::Key(
+            Some(KeyProof::Signature(path)) => Some(Endorsement::Signature(read_signature(&path)?)),
+            Some(KeyProof::Key) => Some(Endorsement::Key(
                 self.load_pair(&self.signer, SIGNING_KEY_PASS)?,
             )),
         };
@@ -67,10 +67,10 @@ impl<'a> OwnKeys<'a> {
     pub(crate) fn check(&self) -> Result<(), FleetError> {
         let name = self.key_name()?;
         self.existing_key(&name, KEY_PASS)?;
-        match self.voucher(&name)? {
+        match self.proof(&name)? {
             None => Ok(()),
-            Some(Voucher::Signature(path)) => read_signature(&path).map(drop),
-            Some(Voucher::Key) => self.existing_key(&self.signer, SIGNING_KEY_PASS).map(drop),
+            Some(KeyProof::Signature(path)) => read_signature(&path).map(drop),
+            Some(KeyProof::Key) => self.existing_key(&self.signer, SIGNING_KEY_PASS).map(drop),
         }
     }
 
@@ -101,7 +101,7 @@ impl<'a> OwnKeys<'a> {
                 warn!("taking {only}.pem for the master's key, as there is no other");
                 Ok((*only).into())
             }
-            _ => Err(Blame::Config.because(format!(
+            _ => Err(FleetErrorKind::Config.because(format!(
                 "{} has no master.pem, and no new key is made beside {}.pem. If the master's key is \
                  there, link master.pem to it or set 'id' to its name. If not, move those files away",
                 self.dir.display(),
@@ -142,17 +142,17 @@ impl<'a> OwnKeys<'a> {
         }
     }
 
-    fn voucher(&self, key_name: &str) -> Result<Option<Voucher>, ConfigError> {
+    fn proof(&self, key_name: &str) -> Result<Option<KeyProof>, ConfigError> {
         let flag = |name| Ok::<_, ConfigError>(self.config.flag(name)?.unwrap_or(false));
         if !flag("master_sign_pubkey")? {
             return Ok(None);
         }
         if !flag("master_use_pubkey_signature")? {
-            return Ok(Some(Voucher::Key));
+            return Ok(Some(KeyProof::Key));
         }
         let file = given(self.config, "master_pubkey_signature")?;
         let file = file.unwrap_or_else(|| self.signature_file(key_name));
-        Ok(Some(Voucher::Signature(self.dir.join(file))))
+        Ok(Some(KeyProof::Signature(self.dir.join(file))))
     }
 
     /// Salt 3008 names it after the whole id, and earlier releases after `master`.

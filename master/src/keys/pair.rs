@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::{Config, ConfigError, files, text};
 use salt_rs_wire::{InvalidKey, PrivateKey, PublicKey};
 use tracing::warn;
@@ -106,7 +106,8 @@ impl Pair {
         bits: usize,
         protection: &Protection,
     ) -> Result<PrivateKey, FleetError> {
-        let key = PrivateKey::generate(bits).map_err(|error| Blame::Call.because(error))?;
+        let key =
+            PrivateKey::generate(bits).map_err(|error| FleetErrorKind::Call.because(error))?;
         let pem = (protection.seal(&key))
             .map_err(|error| unusable(&self.private, protection.explain(error)))?;
         let write = || {
@@ -116,7 +117,7 @@ impl Pair {
             (self.write_public(key.public())).map_err(files::naming(&self.public))
         };
         write().map_err(|error| {
-            Blame::Operation.because(format!("cannot write a new key: {error}"))
+            FleetErrorKind::Operation.because(format!("cannot write a new key: {error}"))
         })?;
         Ok(key)
     }
@@ -133,7 +134,7 @@ fn is_there(path: &Path) -> Result<bool, FleetError> {
 }
 
 pub(super) fn unusable(path: &Path, problem: impl Display) -> FleetError {
-    Blame::Config.because(format!(
+    FleetErrorKind::Config.because(format!(
         "cannot use the key in {}: {problem}",
         path.display()
     ))

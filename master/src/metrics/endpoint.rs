@@ -11,7 +11,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tracing::debug;
@@ -22,7 +22,7 @@ use crate::state::Master;
 
 const MOST_CONNECTIONS: usize = 16;
 /// For a connection, from start to end. Each serves one request.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_REQUEST_BYTES: usize = 16 << 10;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -41,7 +41,7 @@ impl Endpoint {
         tasks: Tasks,
     ) -> Result<impl Future<Output = ()>, FleetError> {
         let listener =
-            TcpListener::from_std(self.0).map_err(|error| Blame::Outage.because(error))?;
+            TcpListener::from_std(self.0).map_err(|error| FleetErrorKind::Outage.because(error))?;
         let turns = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         Ok(async move {
             while let Ok(turn) = turns.clone().acquire_owned().await {
@@ -60,7 +60,7 @@ impl Endpoint {
                         .keep_alive(false)
                         .max_buf_size(MOST_REQUEST_BYTES)
                         .serve_connection(TokioIo::new(stream), service);
-                    let outcome = tokio::time::timeout(PATIENCE, exchange).await;
+                    let outcome = tokio::time::timeout(TIMEOUT, exchange).await;
                     debug!("a request for metrics ended: {outcome:?}");
                     drop(turn);
                 });

@@ -98,10 +98,10 @@ const READINGS: [(&str, &str, Reading); 7] = [
         master.subscribers.count()
     }),
     ("connections", "Open connections on both ports", |master| {
-        master.gate.count()
+        master.limiter.count()
     }),
     ("connections_limit", "How many there may be", |master| {
-        master.gate.max_connections
+        master.limiter.max_connections
     }),
     (
         "queued_write_bytes",

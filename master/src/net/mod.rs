@@ -1,6 +1,6 @@
 //! The two ports, and one task for each connection.
 
-mod gate;
+mod limiter;
 mod peer;
 mod requests;
 mod subscriber;
@@ -10,13 +10,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_rs_fleet::{Blame, FleetError};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_wire::Role;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::{debug, warn};
 
-pub(crate) use gate::Gate;
+pub(crate) use limiter::ConnectionLimiter;
 use peer::{Fault, Peer};
 
 use crate::daemon::Tasks;
@@ -45,7 +45,7 @@ impl Port {
 
     pub(crate) fn listen(self) -> Result<Listener, FleetError> {
         let listener =
-            TcpListener::from_std(self.0).map_err(|error| Blame::Outage.because(error))?;
+            TcpListener::from_std(self.0).map_err(|error| FleetErrorKind::Outage.because(error))?;
         Ok(Listener(listener, self.1))
     }
 }
@@ -59,7 +59,7 @@ pub(crate) fn bind(
             io::ErrorKind::AddrInUse => ". Is another master running?",
             _ => "",
         };
-        Blame::Outage.because(format!(
+        FleetErrorKind::Outage.because(format!(
             "cannot listen on {address} ({setting}): {error}{advice}"
         ))
     })
@@ -98,8 +98,8 @@ impl Listener {
                 master.clone(),
                 tasks.clone(),
             ));
-            // At the limit, a flood must not take the spare files before the gate has seen it.
-            if master.gate.is_nearly_full() {
+            // At the limit, a flood must not take the spare files before the limiter has seen it.
+            if master.limiter.is_nearly_full() {
                 tokio::task::yield_now().await;
             }
         }
@@ -114,10 +114,10 @@ async fn converse(
     tasks: Tasks,
 ) {
     let address = from.ip().to_canonical();
-    let pass = master.gate.admit(address, tasks.stop.child_token());
+    let slot = master.limiter.admit(address, tasks.stop.child_token());
     let conversation = async {
         keep_alive(&stream, &master.settings)?;
-        let mut peer = Peer::greet(stream, role, pass, &master.settings).await?;
+        let mut peer = Peer::greet(stream, role, slot, &master.settings).await?;
         match role {
             Role::Publisher => subscriber::serve(&mut peer, &master).await,
             _ => requests::serve(&mut peer, &master).await,

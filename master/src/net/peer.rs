@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::gate::{Pass, Standing};
+use super::limiter::{ConnectionSlot, Trust};
 use crate::settings::Settings;
 
 const LEAST_READ: usize = 4 << 10;
@@ -42,7 +42,7 @@ pub(super) enum Step {
 pub(super) struct Peer<'a> {
     stream: TcpStream,
     pub(super) link: Link,
-    pub(super) pass: Pass<'a>,
+    pub(super) slot: ConnectionSlot<'a>,
     settings: &'a Settings,
     received: BytesMut,
     next_beat: Instant,
@@ -54,13 +54,13 @@ impl<'a> Peer<'a> {
     pub(super) async fn greet(
         stream: TcpStream,
         role: Role,
-        pass: Pass<'a>,
+        slot: ConnectionSlot<'a>,
         settings: &'a Settings,
     ) -> Result<Self, Fault> {
         let mut peer = Self {
             stream,
             link: Link::new(settings.transport, role),
-            pass,
+            slot,
             settings,
             received: BytesMut::new(),
             next_beat: Instant::now() + settings.heartbeat(),
@@ -73,11 +73,11 @@ impl<'a> Peer<'a> {
     /// Nothing is lost if this is dropped before it is done.
     pub(super) async fn next(&mut self) -> Result<Step, Fault> {
         loop {
-            if self.pass.close.is_cancelled() {
+            if self.slot.close.is_cancelled() {
                 return Err(Fault::Closed);
             }
             match self.link.decode(&mut self.received)? {
-                Some(Incoming::Ready) => self.pass.promote(Standing::Greeted),
+                Some(Incoming::Ready) => self.slot.promote(Trust::Greeted),
                 Some(Incoming::Message { route, body }) => return Ok(Step::Message(route, body)),
                 Some(Incoming::Subscribe(topic)) => return Ok(Step::Subscribe(topic)),
                 Some(Incoming::Ping(answer)) => return Ok(Step::Send(answer)),
@@ -93,7 +93,7 @@ impl<'a> Peer<'a> {
 
     /// Waits for bytes or for the next beat, which may call for a ping.
     async fn wait(&mut self) -> Result<Option<Bytes>, Fault> {
-        self.pass.hold(self.received.len());
+        self.slot.hold(self.received.len());
         if self.received.is_empty() {
             // An idle connection keeps no buffer.
             self.received = BytesMut::new();
@@ -102,7 +102,7 @@ impl<'a> Peer<'a> {
         tokio::task::consume_budget().await;
         tokio::select! {
             biased;
-            () = self.pass.close.cancelled() => Err(Fault::Closed),
+            () = self.slot.close.cancelled() => Err(Fault::Closed),
             ready = self.stream.readable() => ready.map_err(Fault::Io).and_then(|()| self.read()).map(|()| None),
             () = sleep_until(self.next_beat) => self.beat(),
         }
@@ -137,15 +137,15 @@ impl<'a> Peer<'a> {
 
     /// A slow reader may take any time in all, but must keep reading.
     pub(super) async fn send(&mut self, mut bytes: impl Buf) -> Result<(), Fault> {
-        let patience = self.settings.presence_timeout;
+        let time_limit = self.settings.presence_timeout;
         while bytes.has_remaining() {
             tokio::select! {
                 // What fits at once still goes out while the master stops.
                 biased;
-                written = timeout(patience, self.stream.write_buf(&mut bytes)) => {
-                    written.map_err(|_| Fault::Silent(patience))??;
+                written = timeout(time_limit, self.stream.write_buf(&mut bytes)) => {
+                    written.map_err(|_| Fault::Silent(time_limit))??;
                 }
-                () = self.pass.close.cancelled() => return Err(Fault::Closed),
+                () = self.slot.close.cancelled() => return Err(Fault::Closed),
             }
         }
         Ok(())

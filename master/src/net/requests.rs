@@ -9,11 +9,11 @@ use salt_rs_wire::request::Envelope;
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
-use super::gate::Standing;
+use super::limiter::Trust;
 use super::peer::{Fault, Peer, Step};
 use crate::auth::{self, Call, Denial};
 use crate::metrics::Fault as Failure;
-use crate::presence::Attendance;
+use crate::presence::ConnectionPresence;
 use crate::serve;
 use crate::state::Master;
 
@@ -33,7 +33,7 @@ pub(super) async fn serve(peer: &mut Peer<'_>, master: &Arc<Master>) -> Result<I
     let mut waiting = Waiting::new();
     let Err(fault) = converse(peer, master, &mut waiting).await;
     // A master that is stopping still answers what it has taken.
-    while peer.pass.close.is_cancelled()
+    while peer.slot.close.is_cancelled()
         && let Some(Ok((route, answer))) = waiting.join_next().await
     {
         peer.send(peer.link.answer(&route, &answer)).await?;
@@ -46,10 +46,10 @@ async fn converse(
     master: &Arc<Master>,
     waiting: &mut Waiting,
 ) -> Result<Infallible, Fault> {
-    let pass = &peer.pass;
-    let mut attendance = master
+    let slot = &peer.slot;
+    let mut presence = master
         .presence
-        .attend(pass.number, pass.address, pass.close.clone());
+        .attend(slot.number, slot.address, slot.close.clone());
     loop {
         let has_room = waiting.len() < MOST_WAITING;
         let step = tokio::select! {
@@ -63,7 +63,7 @@ async fn converse(
         };
         match step {
             Step::Message(route, body) => {
-                let answer = match screen(body, peer, &mut attendance, master).await? {
+                let answer = match screen(body, peer, &mut presence, master).await? {
                     Screened::Answered(answer) => answer,
                     Screened::Passed(call) if serve::may_wait(&call) => {
                         let master = master.clone();
@@ -75,7 +75,7 @@ async fn converse(
                 peer.send(peer.link.answer(&route, &answer)).await?;
             }
             Step::Send(bytes) => peer.send(bytes).await?,
-            Step::Alive => attendance.answered_heartbeat(),
+            Step::Alive => presence.answered_heartbeat(),
             Step::Subscribe(_) => {}
         }
     }
@@ -85,10 +85,10 @@ async fn converse(
 async fn screen(
     body: Bytes,
     peer: &Peer<'_>,
-    attendance: &mut Attendance<'_>,
+    presence: &mut ConnectionPresence<'_>,
     master: &Arc<Master>,
 ) -> Result<Screened, Fault> {
-    let address = peer.pass.address;
+    let address = peer.slot.address;
     let least = master.settings.least_version;
     let sealed = match Envelope::read(body) {
         Err(error) => {
@@ -129,8 +129,8 @@ async fn screen(
         Ok(call) => {
             // Anyone who saw a request can send it again, from anywhere.
             if let Some(minion) = call.minion().filter(|_| !call.is_repeat()) {
-                peer.pass.promote(Standing::Authenticated);
-                attendance.heard_from(minion.id());
+                peer.slot.promote(Trust::Authenticated);
+                presence.heard_from(minion.id());
             }
             Ok(Screened::Passed(call))
         }

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use bytes::Buf;
 use salt_rs_wire::{Transport, publish};
 
-use super::gate::Standing;
+use super::limiter::Trust;
 use super::peer::{Fault, Peer, Step};
 use crate::auth;
 use crate::state::Master;
 
 pub(super) async fn serve(peer: &mut Peer<'_>, master: &Arc<Master>) -> Result<Infallible, Fault> {
-    let pass = &peer.pass;
+    let slot = &peer.slot;
     let mut subscription = master
         .subscribers
-        .join(pass.number, pass.address, pass.close.clone());
+        .join(slot.number, slot.address, slot.close.clone());
     let mut prefix = bytes::Bytes::new();
     // After a restart a minion may say who it is under the old key, and never again. So on TCP
     // every connection gets every job until it is known.
     if master.settings.transport == Transport::Tcp {
-        peer.pass.promote(Standing::Greeted);
+        peer.slot.promote(Trust::Greeted);
         subscription.start();
     }
     let mut may_say_hello = true;
@@ -45,7 +45,7 @@ pub(super) async fn serve(peer: &mut Peer<'_>, master: &Arc<Master>) -> Result<I
                     .blocking(|master| auth::identify(master, hello))
                     .await
                 {
-                    peer.pass.promote(Standing::Authenticated);
+                    peer.slot.promote(Trust::Authenticated);
                     subscription.narrow(publish::topic(&id).as_bytes());
                 }
             }

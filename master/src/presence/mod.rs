@@ -1,9 +1,9 @@
 //! Who is connected. A minion is present while a connection that carried a valid request of its own
 //! stays open. Addresses and grains play no part.
 
-mod homecoming;
-mod peers;
+mod masters;
 mod roll_call;
+mod startup_grace;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
@@ -14,17 +14,17 @@ use parking_lot::Mutex;
 use salt_rs_model::{Fields, MinionId};
 use tokio_util::sync::CancellationToken;
 
-use homecoming::Homecoming;
-use peers::Elsewhere;
-pub(crate) use peers::keep_in_touch;
+use masters::Elsewhere;
+pub(crate) use masters::keep_in_touch;
 pub(crate) use roll_call::call_the_roll;
+use startup_grace::StartupGrace;
 
 use crate::jobs::{self, Contact};
 use crate::settings::Settings;
 use crate::state::{Master, every};
 
 pub(crate) struct Presence {
-    homecoming: Mutex<Homecoming>,
+    startup_grace: Mutex<StartupGrace>,
     /// No list is empty.
     connections: Mutex<BTreeMap<MinionId, Vec<Connection>>>,
     /// The minions that ask for missed jobs, each with when it last asked or lost a connection.
@@ -44,7 +44,7 @@ struct Connection {
 }
 
 /// One connection's part in presence, until it is dropped.
-pub(crate) struct Attendance<'a> {
+pub(crate) struct ConnectionPresence<'a> {
     presence: &'a Presence,
     connection: Connection,
     /// Usually one, but a proxy can speak for many.
@@ -54,7 +54,7 @@ pub(crate) struct Attendance<'a> {
 impl Presence {
     pub(crate) fn new() -> Self {
         Self {
-            homecoming: Homecoming::new(Instant::now()).into(),
+            startup_grace: StartupGrace::new(Instant::now()).into(),
             connections: Mutex::default(),
             catching_up: Mutex::default(),
             expected: Mutex::default(),
@@ -64,7 +64,7 @@ impl Presence {
 
     /// Whether, at that time, `id` may only have been waiting to reconnect to a new master.
     pub(crate) fn was_not_back_yet(&self, id: &MinionId, at: Instant) -> bool {
-        self.homecoming.lock().awaited(id, at)
+        self.startup_grace.lock().awaited(id, at)
     }
 
     /// Where `id` connects from, if that connection was already open at `time`.
@@ -79,7 +79,7 @@ impl Presence {
         number: u64,
         address: IpAddr,
         close: CancellationToken,
-    ) -> Attendance<'_> {
+    ) -> ConnectionPresence<'_> {
         let connection = Connection {
             number,
             address,
@@ -87,7 +87,7 @@ impl Presence {
             heard: Instant::now(),
             close,
         };
-        Attendance {
+        ConnectionPresence {
             presence: self,
             connection,
             ids: HashSet::new(),
@@ -130,7 +130,7 @@ impl Presence {
     }
 
     pub(crate) fn expect(&self, accepted: Arc<[MinionId]>) {
-        self.homecoming.lock().expect(accepted.len());
+        self.startup_grace.lock().expect(accepted.len());
         *self.expected.lock() = accepted;
     }
 
@@ -151,10 +151,13 @@ impl Presence {
     }
 }
 
-impl Attendance<'_> {
+impl ConnectionPresence<'_> {
     pub(crate) fn heard_from(&mut self, id: &MinionId) {
         if self.ids.insert(id.clone()) {
-            self.presence.homecoming.lock().welcome(id, Instant::now());
+            self.presence
+                .startup_grace
+                .lock()
+                .welcome(id, Instant::now());
         }
         self.connection.heard = Instant::now();
         let mut connections = self.presence.connections.lock();
@@ -178,7 +181,7 @@ impl Attendance<'_> {
     }
 }
 
-impl Drop for Attendance<'_> {
+impl Drop for ConnectionPresence<'_> {
     fn drop(&mut self) {
         for id in &self.ids {
             if let Some(seen) = self.presence.catching_up.lock().get_mut(id) {

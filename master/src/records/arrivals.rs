@@ -8,7 +8,7 @@ use salt_rs_model::MinionId;
 
 /// How many minions are asked in one [`PERIOD`], however many jobs wait for them.
 const MOST_ASKED: usize = 100;
-/// Also the least time between two requests to one minion.
+/// The period of the rate limit, and the least time between two requests to one minion.
 const PERIOD: Duration = Duration::from_secs(1);
 /// After this long without an answer, a minion may have missed the request.
 const ANSWER_TIME: Duration = Duration::from_secs(5);

@@ -25,13 +25,13 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 
 #[derive(Default)]
 pub(crate) struct Healer {
-    grains: Mutex<Cases>,
-    mines: Mutex<Cases>,
+    grains: Mutex<Backlog>,
+    mines: Mutex<Backlog>,
     is_blind: AtomicBool,
 }
 
 #[derive(Default)]
-struct Cases {
+struct Backlog {
     wanted: BTreeSet<MinionId>,
     /// Until when a minion's data is meant to be missing.
     excused: HashMap<MinionId, Instant>,
@@ -61,10 +61,10 @@ impl Healer {
 
     /// The minion has sent its grains.
     pub(crate) fn received(&self, id: &MinionId) {
-        let mut cases = self.grains.lock();
-        cases.wanted.remove(id);
-        cases.excused.remove(id);
-        cases.received.insert(id.clone());
+        let mut backlog = self.grains.lock();
+        backlog.wanted.remove(id);
+        backlog.excused.remove(id);
+        backlog.received.insert(id.clone());
     }
 
     /// Whether the last audit failed.
@@ -73,7 +73,7 @@ impl Healer {
     }
 }
 
-impl Cases {
+impl Backlog {
     fn excuse(&mut self, ids: &[MinionId], time: Duration) {
         let until = Instant::now() + time;
         self.excused
@@ -154,11 +154,11 @@ pub(crate) async fn heal(master: Arc<Master>) {
         // Every audit finds missing grains again, but a lost mine is reported once.
         let accepted = master.presence.expected();
         let askable = master.arrivals.without_expected(&present);
-        for (cases, what, function, remembered) in [
+        for (backlog, what, function, remembered) in [
             (grains, "grains", jobs::REFRESH, &present[..]),
             (mines, "mine", jobs::MINE_UPDATE, &accepted[..]),
         ] {
-            let due = cases.lock().due(&askable, remembered, Instant::now());
+            let due = backlog.lock().due(&askable, remembered, Instant::now());
             if !due.is_empty() {
                 info!("asking for the {what} of {}", first_few(&due));
                 jobs::prompt(&master, function, &due).await;
@@ -171,7 +171,7 @@ async fn audit(master: &Master, present: &[MinionId]) -> Option<Audit> {
     let healer = &master.healer;
     healer.grains.lock().received.clear();
     let mut in_hand = master.writes.ids();
-    let audit = master.roster.audit(present).await;
+    let audit = master.minions.audit(present).await;
     let was_blind = healer.is_blind.swap(audit.is_err(), Ordering::Relaxed);
     let mut audit = audit
         .inspect_err(|error| {
@@ -189,12 +189,12 @@ async fn audit(master: &Master, present: &[MinionId]) -> Option<Audit> {
         .lock()
         .wanted
         .extend(std::mem::take(&mut audit.lost_mines));
-    let mut cases = healer.grains.lock();
-    in_hand.extend(cases.received.drain());
-    cases
+    let mut backlog = healer.grains.lock();
+    in_hand.extend(backlog.received.drain());
+    backlog
         .asked
         .retain(|id, _| in_hand.contains(id) || audit.lacking.binary_search(id).is_ok());
-    cases.wanted.extend(
+    backlog.wanted.extend(
         audit
             .lacking
             .iter()
@@ -211,11 +211,11 @@ mod tests {
     #[test]
     fn a_remembered_minion_is_asked_once_when_it_is_back() {
         let ids = ["db1", "web1"].map(|id| MinionId::new(id).unwrap());
-        let mut cases = Cases::default();
+        let mut backlog = Backlog::default();
         let now = Instant::now();
-        cases.wanted.extend(ids.clone());
-        assert_eq!(cases.due(&[], &ids[..1], now), []);
-        assert_eq!(cases.due(&ids, &ids, now), ids[..1]);
-        assert_eq!(cases.due(&ids, &ids, now + LONGEST_PAUSE), []);
+        backlog.wanted.extend(ids.clone());
+        assert_eq!(backlog.due(&[], &ids[..1], now), []);
+        assert_eq!(backlog.due(&ids, &ids, now), ids[..1]);
+        assert_eq!(backlog.due(&ids, &ids, now + LONGEST_PAUSE), []);
     }
 }

@@ -33,7 +33,7 @@ pub(super) async fn search_mine(
     reporter: &dyn Reporter,
 ) -> Result<MineAnswer, FleetError> {
     let unwritten = master.writes.snapshots();
-    let answer = (master.roster.search_mine(query, &unwritten, reporter)).await?;
+    let answer = (master.minions.search_mine(query, &unwritten, reporter)).await?;
     for id in &answer.unreadable {
         master.healer.suspect_mine(id);
     }

@@ -10,6 +10,6 @@ mod refresh;
 pub(crate) use arrivals::Arrivals;
 pub(crate) use healer::{Healer, heal};
 pub(crate) use mine::read_mine;
-pub(crate) use pass::Pass;
+pub(crate) use pass::RenderPass;
 pub(crate) use queue::{Stored, WriteQueue, write};
 pub(crate) use refresh::Refresh;

@@ -13,14 +13,14 @@ use salt_rs_model::{MinionId, Packed};
 use super::mine::{search_mine, unless_lacking};
 use crate::state::Master;
 
-pub(crate) struct Pass {
+pub(crate) struct RenderPass {
     master: Arc<Master>,
     /// Whether no other will follow, so that a short answer from the mine must fail this one.
     is_last: bool,
     lacking: Mutex<BTreeSet<MinionId>>,
 }
 
-impl Pass {
+impl RenderPass {
     pub(crate) fn new(master: &Arc<Master>, is_last: bool) -> Arc<Self> {
         Arc::new(Self {
             master: master.clone(),
@@ -38,7 +38,7 @@ impl Pass {
 
     /// Has the render run again for those of `ids` that can be asked for their data.
     pub(crate) fn note_lacking<'a>(&self, ids: impl IntoIterator<Item = &'a MinionId>) {
-        if !self.is_last && self.master.roster.caches_minion_data() {
+        if !self.is_last && self.master.minions.caches_minion_data() {
             let connected = (ids.into_iter()).filter(|id| self.master.presence.contains(id));
             self.lacking.lock().extend(connected.cloned());
         }

@@ -172,16 +172,16 @@ impl WriteQueue {
         self.progress.borrow().is_failing
     }
 
-    /// Has all that is waiting tried now, and returns how much of it is left after `patience`.
-    pub(crate) async fn flush(&self, patience: Duration) -> usize {
-        let serial = self.hurry(patience).await;
+    /// Has all that is waiting tried now, and returns how much of it is left after `time_limit`.
+    pub(crate) async fn flush(&self, time_limit: Duration) -> usize {
+        let serial = self.hurry(time_limit).await;
         (self.waiting.lock().changes.values())
             .filter(|change| change.serial < serial)
             .count()
     }
 
-    /// The same, but returns a serial above those of all that was waiting.
-    pub(crate) async fn hurry(&self, patience: Duration) -> u64 {
+    /// Has all that is waiting tried now, and returns a serial above theirs.
+    pub(crate) async fn hurry(&self, time_limit: Duration) -> u64 {
         let serial = {
             let mut waiting = self.waiting.lock();
             if waiting.changes.is_empty() {
@@ -193,7 +193,7 @@ impl WriteQueue {
         self.wake.notify_one();
         let mut progress = self.progress.subscribe();
         let _ = timeout(
-            patience,
+            time_limit,
             progress.wait_for(|progress| progress.tried >= serial),
         )
         .await;
@@ -257,7 +257,7 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Fl
     }
     if !purged.is_empty() {
         master
-            .roster
+            .minions
             .release(&purged)
             .await?
             .iter()
@@ -265,7 +265,7 @@ async fn apply(master: &Master, changes: &[(MinionId, Change)]) -> Result<(), Fl
     }
     let overtaken = overtaken(master, &snapshots).await?;
     snapshots.retain(|(id, _)| !overtaken.contains(id));
-    let refused = master.roster.record(&snapshots).await?;
+    let refused = master.minions.record(&snapshots).await?;
     let written = Timestamp::now();
     (master.writes.waiting.lock().written)
         .extend(snapshots.iter().map(|(id, _)| (id.clone(), written)));
@@ -308,8 +308,8 @@ async fn overtaken(
         return Ok(HashSet::new());
     }
     let ids = Vec::from_iter(absent.iter().map(|(id, _)| id.clone()));
-    let times = master.roster.times_of_grains(&ids).await?;
-    let cached = master.roster.snapshots(&ids).await?;
+    let times = master.minions.times_of_grains(&ids).await?;
+    let cached = master.minions.snapshots(&ids).await?;
     let waiting = master.writes.waiting.lock();
     let mut overtaken = HashSet::new();
     for (((id, ours), time), cached) in absent.into_iter().zip(times).zip(cached) {

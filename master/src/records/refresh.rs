@@ -50,7 +50,7 @@ impl<'a> Refresh<'a> {
         let master = self.master;
         let is_new = |id: &&MinionId| master.presence.contains(id) && !self.tried.contains(*id);
         let mut wanted = Vec::from_iter(unknown.iter().filter(is_new).cloned());
-        if wanted.is_empty() || !master.roster.caches_minion_data() {
+        if wanted.is_empty() || !master.minions.caches_minion_data() {
             return false;
         }
         self.tried.extend(wanted.iter().cloned());
@@ -76,7 +76,7 @@ impl<'a> Refresh<'a> {
         true
     }
 
-    /// Also strikes off those that have left. Returns whether any data has come or is being rendered.
+    /// Drops the minions that have answered or left. Returns whether any data has come or is being rendered.
     fn strike_off_answered(&self, wanted: &mut Vec<MinionId>) -> bool {
         let mut has_news = false;
         wanted.retain(|id| {

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 
 use futures_util::{StreamExt, stream};
 use salt_rs_fleet::runners::{Outcome, Status};
-use salt_rs_fleet::{Blame, FleetError, Snapshot, Unknowns, counted};
+use salt_rs_fleet::{FleetError, FleetErrorKind, Snapshot, Unknowns, counted};
 use salt_rs_model::{Config, Fields, Map, MinionId, Packed, Unsupported, Value};
 use salt_rs_pillar::{Compiler, PillarError};
 use salt_rs_settings::{InPillar, Program, Review, unsupported_in_pillar};
@@ -35,7 +35,7 @@ struct Findings {
     not_compared: ByFinding,
     /// What our minions have in their pillar, and do not act on.
     not_run: ByFinding,
-    /// The same for Python minions, which act on it until they are replaced.
+    /// What Python minions have in their pillar, and ours would not act on.
     needs_python: ByFinding,
 }
 
@@ -55,7 +55,7 @@ pub async fn check(
 
     let findings = match compare_pillars(context, target).await {
         Ok(findings) => Some(findings),
-        Err(error) if error.blame() == Blame::Config => {
+        Err(error) if error.kind() == FleetErrorKind::Config => {
             let problem = error.to_string();
             if !unsupported.contains(&problem) {
                 unsupported.push(problem);
@@ -124,9 +124,9 @@ fn report(
 
 async fn compare_pillars(context: &Context<'_>, target: &str) -> Result<Findings, FleetError> {
     let pillars = context.pillars()?;
-    let roster = &pillars.roster;
-    let target = roster.parser().parse(TargetKind::Compound, target)?;
-    let selection = roster.select(&target, Unknowns::Include, context.reporter);
+    let minions = &pillars.minions;
+    let target = minions.parser().parse(TargetKind::Compound, target)?;
+    let selection = minions.select(&target, Unknowns::Include, context.reporter);
     let ids = selection.await?.selected;
     let mut findings = Findings {
         selected: ids.len(),
@@ -137,22 +137,23 @@ async fn compare_pillars(context: &Context<'_>, target: &str) -> Result<Findings
     let compile = |(id, snapshot): (&MinionId, Option<Snapshot>)| {
         let work = snapshot.map(|snapshot| {
             let grains = Map::from_iter(snapshot.grains.view().as_map().into_iter().flatten());
-            (pillars.order(id, grains), snapshot)
+            (pillars.pillar_request(id, grains), snapshot)
         });
         let id = id.clone();
         let compiler = pillars.compiler.clone();
         tokio::task::spawn_blocking(move || {
-            let result = work.map(|(order, snapshot)| (compiler.compile(order), snapshot));
+            let result =
+                work.map(|(pillar_request, snapshot)| (compiler.compile(pillar_request), snapshot));
             (id, result)
         })
     };
     for (number, batch) in ids.chunks(BATCH).enumerate() {
         (context.reporter).progress("compiling", number * BATCH, ids.len());
-        let mut results = stream::iter(batch.iter().zip(roster.snapshots(batch).await?))
+        let mut results = stream::iter(batch.iter().zip(minions.snapshots(batch).await?))
             .map(compile)
             .buffered(threads);
         while let Some(result) = results.next().await {
-            match result.map_err(|error| Blame::Operation.because(error))? {
+            match result.map_err(|error| FleetErrorKind::Operation.because(error))? {
                 (id, Some((ours, cached))) => findings.add(&id, ours, &cached, &refused),
                 (id, None) => note(&mut findings.not_compared, "no grains are cached", &id),
             }

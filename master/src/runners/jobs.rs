@@ -5,16 +5,16 @@ use std::io::{self, ErrorKind};
 
 use jiff::Timestamp;
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{Blame, FleetError, first_few};
+use salt_rs_fleet::{FleetError, FleetErrorKind, first_few};
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value, View, python};
 use salt_rs_targeting::{NamePattern, TargetKind};
 
 use super::Context;
-use crate::control::{Order, Selector, Waiting};
+use crate::control::{JobRequest, Selector, Waiting};
 use crate::jobs::{JobCache, read_stored};
 
 fn unavailable(error: io::Error) -> FleetError {
-    Blame::Outage.because(format!("cannot read the job cache: {error}"))
+    FleetErrorKind::Outage.because(format!("cannot read the job cache: {error}"))
 }
 
 /// Reads the job cache. One damaged file is named, and costs only itself.
@@ -210,8 +210,8 @@ pub(super) fn look_up(
 }
 
 pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError> {
-    let order = Order::simple(Selector::new(TargetKind::Glob, "*"), "saltutil.running");
-    let poll = context.poll(order, Waiting::default()).await?;
+    let job_request = JobRequest::simple(Selector::new(TargetKind::Glob, "*"), "saltutil.running");
+    let poll = context.poll(job_request, Waiting::default()).await?;
     let mut reader = Reader::new(context)?;
     let silent = poll.silent.iter().filter(|(_, why)| !why.is_absence());
     let failed = poll

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{FleetError, KeyState, KeyStore, Roster, first_few};
+use salt_rs_fleet::{FleetError, KeyState, KeyStore, Minions, first_few};
 use salt_rs_model::{Fields, MinionId, SALT_VERSION};
 use salt_rs_targeting::TargetKind;
 
 use super::{Context, Poll, names};
-use crate::control::{Order, Selector, Silence, Waiting};
+use crate::control::{JobRequest, NoReturnReason, Selector, Waiting};
 use crate::jobs::{PING, VERSION};
 use crate::keys::{Action, Keys};
 
@@ -96,12 +96,12 @@ pub(super) async fn ping(
         undecided,
     } = loop {
         let poll = context
-            .poll(Order::simple(selector.clone(), PING), waiting)
+            .poll(JobRequest::simple(selector.clone(), PING), waiting)
             .await?;
         let is_early = poll
             .silent
             .iter()
-            .any(|(_, why)| *why == Silence::NotBackYet);
+            .any(|(_, why)| *why == NoReturnReason::NotBackYet);
         if !(is_early && removes_keys) {
             break poll;
         }
@@ -135,8 +135,8 @@ pub(super) async fn ping(
                 .note(&format!("left out, as {words}: {}", first_few(&ids)));
         }
     };
-    set_apart(Silence::NoKey, "they have no accepted key");
-    set_apart(Silence::Stale, "they no longer match the target");
+    set_apart(NoReturnReason::NoKey, "they have no accepted key");
+    set_apart(NoReturnReason::Stale, "they no longer match the target");
     let (absent, mute): (Vec<_>, Vec<_>) = silent.iter().partition(|(_, why)| why.is_absence());
     if !mute.is_empty() {
         let ids = first_few(&Vec::from_iter(mute.iter().map(|(id, _)| id)));
@@ -159,19 +159,16 @@ pub(super) async fn ping(
 /// Deletes the keys of those of the `absent` that are connected nowhere.
 async fn remove_keys(
     context: &Context<'_>,
-    absent: &[&(MinionId, Silence)],
+    absent: &[&(MinionId, NoReturnReason)],
 ) -> Result<(), FleetError> {
-    let roster = Roster::new(context.config, (context.open_cache)(context.config)?)?;
+    let minions = Minions::new(context.config, (context.open_cache)(context.config)?)?;
     let ids = Vec::from_iter(absent.iter().map(|(id, _)| id.clone()));
-    let elsewhere = (roster.may_be_elsewhere(&ids).await).map_err(|error| {
-        error
-            .blame()
-            .because(format!("no key was removed: {error}"))
-    })?;
+    let elsewhere = (minions.may_be_elsewhere(&ids).await)
+        .map_err(|error| error.kind().because(format!("no key was removed: {error}")))?;
     // The wait for the others may have been long.
     let connected = context.client()?.connected().await?;
-    let (spared, doomed): (Vec<_>, Vec<_>) = absent.iter().copied().partition(|(id, why)| {
-        *why == Silence::Elsewhere || elsewhere.contains(id) || connected.contains_key(id)
+    let (spared, to_delete): (Vec<_>, Vec<_>) = absent.iter().copied().partition(|(id, why)| {
+        *why == NoReturnReason::Elsewhere || elsewhere.contains(id) || connected.contains_key(id)
     });
     if !spared.is_empty() {
         let ids = first_few(&Vec::from_iter(spared.iter().map(|(id, _)| id)));
@@ -180,12 +177,12 @@ async fn remove_keys(
         ));
     }
     let keys = Keys::new(context.config)?;
-    let doomed = Vec::from_iter(
-        doomed
+    let to_delete = Vec::from_iter(
+        to_delete
             .iter()
             .map(|(id, _)| (KeyState::Accepted, id.clone())),
     );
-    let (changes, outcome) = keys.change(Action::Delete, &doomed, |_| {});
+    let (changes, outcome) = keys.change(Action::Delete, &to_delete, |_| {});
     outcome.and(
         keys.announce(changes, context.open_cache, context.reporter)
             .await,
@@ -193,8 +190,8 @@ async fn remove_keys(
 }
 
 pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetError> {
-    let order = Order::simple(Selector::new(TargetKind::Glob, "*"), VERSION);
-    let poll = context.poll(order, Waiting::default()).await?;
+    let job_request = JobRequest::simple(Selector::new(TargetKind::Glob, "*"), VERSION);
+    let poll = context.poll(job_request, Waiting::default()).await?;
     let mut offline = Vec::from_iter(poll.silent.iter().map(|(id, _)| (id, false)));
     let mut groups = BTreeMap::<_, Fields>::new();
     for answer in &poll.answers {

@@ -10,12 +10,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Signature};
-use salt_rs_fleet::{FleetError, OpenCache, Reporter, Roster};
+use salt_rs_fleet::{FleetError, Minions, OpenCache, Reporter};
 use salt_rs_model::{Config, MinionId, Value};
 
 pub use check::check;
 
-use crate::control::{Answer, Client, Event, Order, Silence, Standing, Update, Waiting};
+use crate::control::{
+    Answer, Client, Event, JobRequest, NoReturnReason, Standing, Update, Waiting,
+};
 use crate::pillar::Pillars;
 
 /// Shows an event at once, over several lines if the flag is set. Returns false if nobody is reading.
@@ -64,16 +66,20 @@ impl<'a> Context<'a> {
     }
 
     fn pillars(&self) -> Result<Pillars, FleetError> {
-        let roster = Roster::new(self.config, (self.open_cache)(self.config)?)?;
-        Ok(Pillars::new(self.config, roster.into())?)
+        let minions = Minions::new(self.config, (self.open_cache)(self.config)?)?;
+        Ok(Pillars::new(self.config, minions.into())?)
     }
 
     /// Runs a quick job to its end. Both lists are sorted.
-    async fn poll(&self, mut order: Order, mut waiting: Waiting) -> Result<Poll, FleetError> {
+    async fn poll(
+        &self,
+        mut job_request: JobRequest,
+        mut waiting: Waiting,
+    ) -> Result<Poll, FleetError> {
         waiting.timeout = waiting.timeout.or(self.timeout);
         waiting.spares_busy = false;
-        order.waiting = waiting;
-        let mut updates = self.client()?.send(order).await?;
+        job_request.waiting = waiting;
+        let mut updates = self.client()?.send(job_request).await?;
         let mut poll = Poll::default();
         while let Some(update) = updates.next().await? {
             match update {
@@ -82,7 +88,7 @@ impl<'a> Context<'a> {
                 Update::Returned(answer) if answer.standing == Standing::Expected => {
                     poll.answers.push(answer)
                 }
-                Update::Silent { id, why, .. } if why != Silence::NoMatch => {
+                Update::Silent { id, why, .. } if why != NoReturnReason::NoMatch => {
                     poll.silent.push((id, why))
                 }
                 _ => {}
@@ -110,7 +116,7 @@ fn names(arguments: &Arguments<'_>, parameter: &str) -> Option<BTreeSet<String>>
 #[derive(Default)]
 struct Poll {
     answers: Vec<Answer>,
-    silent: Vec<(MinionId, Silence)>,
+    silent: Vec<(MinionId, NoReturnReason)>,
     /// Connected minions that the target may or may not select.
     undecided: Vec<MinionId>,
 }

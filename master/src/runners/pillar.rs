@@ -1,9 +1,9 @@
 //! `pillar.show_pillar`, `pillar.show_top` and `mine.get`. They need no daemon.
 
 use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{Blame, FleetError, MineQuery, Roster, Unknowns};
+use salt_rs_fleet::{FleetError, FleetErrorKind, MineQuery, Minions, Unknowns};
 use salt_rs_model::{Map, MinionId, Pack, Packed, Unsupported, Value};
-use salt_rs_pillar::{Compiler, Order, PillarError};
+use salt_rs_pillar::{Compiler, PillarError, PillarRequest};
 use salt_rs_targeting::TargetKind;
 
 use super::Context;
@@ -26,7 +26,7 @@ pub(super) async fn show_top(
 async fn render<T: Pack + Send + 'static>(
     context: &Context<'_>,
     arguments: &Arguments<'_>,
-    work: fn(&Compiler, Order) -> Result<T, PillarError>,
+    work: fn(&Compiler, PillarRequest) -> Result<T, PillarError>,
 ) -> Result<Outcome, FleetError> {
     let mut unsupported = Unsupported::new(context.config)?;
     Compiler::check_support(context.config, &mut unsupported)?;
@@ -35,7 +35,7 @@ async fn render<T: Pack + Send + 'static>(
     let id = MinionId::new(arguments.word("minion").unwrap_or("*"))
         .map_err(|error| arguments.error(error))?;
     let snapshot = pillars
-        .roster
+        .minions
         .snapshots(std::slice::from_ref(&id))
         .await?
         .pop()
@@ -48,13 +48,14 @@ async fn render<T: Pack + Send + 'static>(
         ));
         Map::default().with("fqdn", id.as_str())
     });
-    let mut order = pillars.order(&id, grains);
-    order.saltenv = arguments.text("saltenv")?.or(Some("base".into()));
-    order.pillarenv = arguments.text("pillarenv")?;
-    let outcome = tokio::task::spawn_blocking(move || work(&pillars.compiler, order)).await;
-    let outcome = outcome.map_err(|error| Blame::Operation.because(error))?;
+    let mut pillar_request = pillars.pillar_request(&id, grains);
+    pillar_request.saltenv = arguments.text("saltenv")?.or(Some("base".into()));
+    pillar_request.pillarenv = arguments.text("pillarenv")?;
+    let outcome =
+        tokio::task::spawn_blocking(move || work(&pillars.compiler, pillar_request)).await;
+    let outcome = outcome.map_err(|error| FleetErrorKind::Operation.because(error))?;
     Outcome::of(
-        outcome.map_err(|error| Blame::Operation.because(error))?,
+        outcome.map_err(|error| FleetErrorKind::Operation.because(error))?,
         Status::Success,
     )
 }
@@ -71,12 +72,12 @@ pub(super) async fn mine(
         [] => (kind, Value::from(target)),
         comparisons => {
             let target = pillars
-                .roster
+                .minions
                 .plain_parser()
                 .parse(kind, &target)?
                 .narrowed(comparisons, ":")?;
             let ids = pillars
-                .roster
+                .minions
                 .select(&target, Unknowns::Exclude, context.reporter)
                 .await?
                 .selected;
@@ -95,14 +96,14 @@ pub(super) async fn mine(
     };
     let found = match control::read_mine(
         context.config,
-        pillars.roster.location(),
+        pillars.minions.location(),
         question.clone(),
         context.reporter,
     )
     .await?
     {
         Some(found) => found,
-        None => read_mine_directly(context, &pillars.roster, question.query()).await?,
+        None => read_mine_directly(context, &pillars.minions, question.query()).await?,
     };
     Outcome::of(found, Status::Success)
 }
@@ -110,10 +111,10 @@ pub(super) async fn mine(
 /// A daemon with other settings cannot answer, but it knows who is connected.
 async fn read_mine_directly(
     context: &Context<'_>,
-    roster: &Roster,
+    minions: &Minions,
     query: MineQuery<'_>,
 ) -> Result<Packed, FleetError> {
-    let answer = roster.search_mine(query, &[], context.reporter).await?;
+    let answer = minions.search_mine(query, &[], context.reporter).await?;
     if answer.is_whole() {
         return Ok(answer.found);
     }

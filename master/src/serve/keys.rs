@@ -35,7 +35,7 @@ pub(super) async fn revoke(master: &Arc<Master>, minion: &VerifiedMinion, call: 
 /// This blocks.
 fn delete_key(master: &Master, minion: &VerifiedMinion, purges: bool) -> io::Result<()> {
     let id = minion.id();
-    let keys = master.roster.keys();
+    let keys = master.minions.keys();
     let editor = keys.edit()?;
     let accepted = keys.read(KeyState::Accepted, id)?;
     if !accepted.is_some_and(|text| minion.key().is_in(&text)) {

@@ -28,7 +28,7 @@ pub(super) async fn change(master: &Master, minion: &VerifiedMinion, call: &Call
         return request.answer(false);
     };
     let store = async {
-        let outcome = master.roster.change_mine(id, change).await;
+        let outcome = master.minions.change_mine(id, change).await;
         // Its key may have gone meanwhile, and its data been purged before this change landed.
         if !master.settings.preserves_minion_cache && auth::has_lost_its_key(master, id) {
             master.writes.purge(std::slice::from_ref(id));

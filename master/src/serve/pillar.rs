@@ -4,19 +4,19 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use salt_rs_fleet::{Roster, Snapshot};
+use salt_rs_fleet::{Minions, Snapshot};
 use salt_rs_model::{
     Config, ConfigError, Fields, Map, MinionId, Pack, Packed, Value, View, python,
 };
-use salt_rs_pillar::Order;
+use salt_rs_pillar::PillarRequest;
 use salt_rs_wire::request::{Envelope, Request};
 use tracing::{error, warn};
 
-use super::renders::{Renders, Ticket};
+use super::renders::{RenderKey, Renders};
 use crate::auth::{Call, VerifiedMinion};
 use crate::metrics::{Fault, Limit, Queue};
 use crate::pillar::Pillars;
-use crate::records::{Pass, Refresh, Stored};
+use crate::records::{Refresh, RenderPass, Stored};
 use crate::state::Master;
 
 /// The answer waits this long for the write, so that a target sees a grain once `grains.setval` returns.
@@ -39,9 +39,9 @@ pub(crate) struct PillarSource {
 }
 
 impl PillarSource {
-    pub(crate) fn new(config: &Config, roster: Arc<Roster>) -> Result<Self, ConfigError> {
+    pub(crate) fn new(config: &Config, minions: Arc<Minions>) -> Result<Self, ConfigError> {
         Ok(Self {
-            pillars: Pillars::new(config, roster)?,
+            pillars: Pillars::new(config, minions)?,
             renders: Renders::new(config.number("pillar_workers", 1..=1024)?.unwrap_or(16)),
             hasher: RandomState::new(),
         })
@@ -93,7 +93,7 @@ async fn render_and_cache(
     // A minion with a `pillarenv` of its own names it each time. Only a refresh tells that from a single call's.
     let compiler = &master.pillar.pillars.compiler;
     let is_usual = compiler.has_usual_environments(&in_environments(
-        Order::new(id.clone(), Map::default()),
+        PillarRequest::new(id.clone(), Map::default()),
         request,
     )) || given(request, "clean_cache").is_some();
     // A pillar made to order says nothing about the minion's usual one.
@@ -135,22 +135,27 @@ fn given<'a>(request: &'a Request, name: &str) -> Option<View<'a>> {
     request.get(name).filter(|value| value.is_truthy())
 }
 
-fn order(master: &Master, pass: Arc<Pass>, id: &MinionId, request: &Request) -> Order {
+fn pillar_request(
+    master: &Master,
+    pass: Arc<RenderPass>,
+    id: &MinionId,
+    request: &Request,
+) -> PillarRequest {
     let map = |name| {
         let entries = request.get(name).and_then(View::as_map);
         Map::from_iter(entries.into_iter().flatten())
     };
-    let order = (master.pillar.pillars).order_in(pass, id, map("grains"));
-    let mut order = in_environments(order, request);
-    order.overrides = map("pillar_override");
-    order
+    let pillar_request = (master.pillar.pillars).pillar_request_in(pass, id, map("grains"));
+    let mut pillar_request = in_environments(pillar_request, request);
+    pillar_request.overrides = map("pillar_override");
+    pillar_request
 }
 
-fn in_environments(mut order: Order, request: &Request) -> Order {
+fn in_environments(mut pillar_request: PillarRequest, request: &Request) -> PillarRequest {
     let environment = |name| given(request, name).map(|name| python::str(name).into());
-    order.saltenv = environment("saltenv");
-    order.pillarenv = environment("pillarenv");
-    order
+    pillar_request.saltenv = environment("saltenv");
+    pillar_request.pillarenv = environment("pillarenv");
+    pillar_request
 }
 
 /// One pass, which may be shared with an equal one that began after `wanted_since`.
@@ -163,18 +168,18 @@ async fn render(
 ) -> Option<Rendered> {
     let _place = master.metrics.join(Queue::Pillars);
     let inputs = INPUTS.map(|name| request.get(name)).to_vec().to_msgpack();
-    let ticket = Ticket {
+    let render_key = RenderKey {
         id: id.clone(),
         digest: master.pillar.hasher.hash_one((inputs, is_last)),
         first_seen: wanted_since,
     };
-    let pass = Pass::new(master, is_last);
-    let order = order(master, pass.clone(), id, request);
+    let pass = RenderPass::new(master, is_last);
+    let pillar_request = pillar_request(master, pass.clone(), id, request);
     let compiler = master.pillar.pillars.compiler.clone();
     let metrics = master.metrics.clone();
     let work = move || {
-        let id = order.id.clone();
-        let compiled = compiler.compile(order);
+        let id = pillar_request.id.clone();
+        let compiled = compiler.compile(pillar_request);
         let lacking = pass.lacking();
         let pillar = compiled.map_err(|error| {
             if lacking.is_empty() {
@@ -185,7 +190,7 @@ async fn render(
         });
         Rendered { pillar, lacking }
     };
-    master.pillar.renders.run(ticket, work).await
+    master.pillar.renders.run(render_key, work).await
 }
 
 fn too_large() -> Packed {
@@ -195,7 +200,7 @@ fn too_large() -> Packed {
 }
 
 async fn cache(master: &Master, id: &MinionId, snapshot: Snapshot, learned: Instant) {
-    if !master.roster.caches_minion_data() {
+    if !master.minions.caches_minion_data() {
         return;
     }
     let room = master.settings.max_queued_write_bytes;

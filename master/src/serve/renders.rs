@@ -14,7 +14,7 @@ type Work<T> = Box<dyn FnOnce() -> T + Send>;
 
 /// What a request for pillar is known by.
 #[derive(Clone)]
-pub(super) struct Ticket {
+pub(super) struct RenderKey {
     pub(super) id: MinionId,
     /// Equal for requests that would give the same pillar at the same moment.
     pub(super) digest: u64,
@@ -73,14 +73,14 @@ impl<T: Clone + Send + Sync + 'static> Renders<T> {
     /// `None` if it panicked, or no thread could be started for it.
     pub(super) async fn run(
         &self,
-        ticket: Ticket,
+        render_key: RenderKey,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        let render = self.state.lock().join_or_queue(&ticket, Box::new(work));
+        let render = self.state.lock().join_or_queue(&render_key, Box::new(work));
         self.add_worker().then_some(())?;
         let mut result = render.result.subscribe();
         let result = result.wait_for(Option::is_some).await.ok()?.clone();
-        self.state.lock().unserved.remove(&ticket.id);
+        self.state.lock().unserved.remove(&render_key.id);
         result.flatten()
     }
 
@@ -108,19 +108,22 @@ fn work_off<T>(state: &Mutex<State<T>>) {
 }
 
 impl<T> State<T> {
-    fn join_or_queue(&mut self, ticket: &Ticket, work: Work<T>) -> Arc<Render<T>> {
+    fn join_or_queue(&mut self, render_key: &RenderKey, work: Work<T>) -> Arc<Render<T>> {
         self.last_number += 1;
-        let minion = self.unserved.entry(ticket.id.clone()).or_insert(Unserved {
-            place: self.last_number,
-            renders: Vec::new(),
-        });
+        let minion = self
+            .unserved
+            .entry(render_key.id.clone())
+            .or_insert(Unserved {
+                place: self.last_number,
+                renders: Vec::new(),
+            });
         minion.renders.retain(|render| render.strong_count() > 0);
         let mut known = minion.renders.iter().filter_map(Weak::upgrade);
-        if let Some(render) = known.find(|render| render.serves(ticket)) {
+        if let Some(render) = known.find(|render| render.serves(render_key)) {
             return render;
         }
         let render = Arc::new(Render {
-            digest: ticket.digest,
+            digest: render_key.digest,
             stage: Mutex::new(Stage::Queued(work)),
             result: watch::Sender::new(None),
         });
@@ -148,11 +151,11 @@ impl<T> State<T> {
 
 impl<T> Render<T> {
     /// One that started before the request may have read a file that has been edited since.
-    fn serves(&self, ticket: &Ticket) -> bool {
-        self.digest == ticket.digest
+    fn serves(&self, render_key: &RenderKey) -> bool {
+        self.digest == render_key.digest
             && match *self.stage.lock() {
                 Stage::Queued(_) => true,
-                Stage::Started(at) => at >= ticket.first_seen,
+                Stage::Started(at) => at >= render_key.first_seen,
             }
     }
 }
@@ -169,7 +172,7 @@ mod tests {
     async fn the_queue_skips_who_has_left_merges_repeats_and_keeps_places() {
         let renders = Renders::new(1);
         let rendered = Arc::new(Mutex::new(Vec::new()));
-        let ticket = |id| Ticket {
+        let render_key = |id| RenderKey {
             id: MinionId::new(id).unwrap(),
             digest: 0,
             first_seen: Instant::now(),
@@ -180,13 +183,13 @@ mod tests {
                 rendered.lock().push(label);
                 label
             };
-            let mut asking = Box::pin(renders.run(ticket(id), work));
+            let mut asking = Box::pin(renders.run(render_key(id), work));
             assert_eq!((&mut asking).now_or_never(), None);
             asking
         };
         let (release, held) = mpsc::channel::<()>();
         let mut first =
-            Box::pin(renders.run(ticket("slow"), move || held.recv().map_or("", |()| "")));
+            Box::pin(renders.run(render_key("slow"), move || held.recv().map_or("", |()| "")));
         assert_eq!((&mut first).now_or_never(), None);
 
         drop(ask("gone", "gone"));

@@ -99,7 +99,7 @@ fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Res
     let id = answer.id.clone();
     let jid = answer.jid.clone();
     master.offers.withdraw(&jid, &id);
-    let Some(job) = master.ledger.find(master, &jid)? else {
+    let Some(job) = master.active_jobs.find(master, &jid)? else {
         // Its minion has failed over, or is late. It is kept for `jobs.lookup_jid`, and nobody is told.
         if request.get(SENT_BY).is_some() || master.job_cache.may_have_expired(&jid) {
             return Ok(save(master, request, &answer)?.unsynced);
@@ -112,11 +112,11 @@ fn take_asked(master: &Master, request: &Request, mut answer: Answer) -> io::Res
         }
         return Ok(Vec::new());
     };
-    let Some(addressees) = &job.addressees else {
+    let Some(recipients) = &job.recipients else {
         job.deliver(answer);
         return Ok(Vec::new());
     };
-    answer.standing = addressees.standing(&id);
+    answer.standing = recipients.standing(&id);
     if answer.standing == Standing::Refused {
         warn!("refused a return from {id}: job {jid} could not have targeted it");
         job.deliver(Answer {

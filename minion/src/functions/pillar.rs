@@ -5,7 +5,7 @@ use salt_rs_targeting::follow_path;
 
 use super::grains::{item, names};
 use super::{Call, Failure, Function, Outcome, function, reply};
-use crate::source::PillarOrder;
+use crate::source::PillarOptions;
 
 const GET: &str = "key default? merge? merge_nested_lists? delimiter? pillarenv? saltenv? unmask?";
 const FRESH: &str = "*args pillar? pillarenv? saltenv? unmask?";
@@ -78,7 +78,7 @@ fn fresh(call: &Call<'_>) -> Result<Packed, Failure> {
     // As in Salt, `saltenv` chooses a pillar only through this setting.
     let implied = (call.args.text("saltenv")?.or(settings.saltenv.clone()))
         .filter(|_| settings.takes_pillarenv_from_saltenv);
-    Ok(call.source.pillar_to_order(PillarOrder {
+    Ok(call.source.pillar_to_order(PillarOptions {
         pillarenv: call.args.text("pillarenv")?.or(implied),
         overrides: call.args.map("pillar")?,
         is_refresh: false,

@@ -253,10 +253,10 @@ impl Dispatcher {
 
     /// Takes no more jobs, and waits a while for the others. Their commands are left running,
     /// because one may be the upgrade that is restarting the minion.
-    pub(crate) async fn wind_down(&self, patience: Duration) {
+    pub(crate) async fn wind_down(&self, time_limit: Duration) {
         self.is_stopping.store(true, Ordering::Relaxed);
         let running = &self.minion.running;
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + time_limit;
         while !running.jids().is_empty() && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;
         }

@@ -36,14 +36,14 @@ impl Channel {
     /// A request that outlasts a cut or two. Each try has the same nonce, so that a salt-rs master acts once.
     pub(crate) async fn ask(&mut self, command: &str, load: &Fields) -> Result<Packed, Fault> {
         let nonce = Nonce::generate();
-        let patience = self.remote.settings().request_timeout;
+        let time_limit = self.remote.settings().request_timeout;
         for _ in 1..TRIES {
-            match self.ask_once(command, load, nonce, patience).await {
+            match self.ask_once(command, load, nonce, time_limit).await {
                 Err(Fault::Closed | Fault::Io(_) | Fault::Silent(_)) => {}
                 outcome => return outcome,
             }
         }
-        self.ask_once(command, load, nonce, patience).await
+        self.ask_once(command, load, nonce, time_limit).await
     }
 
     /// If the master has a new key, this signs in again and repeats the request.
@@ -52,7 +52,7 @@ impl Channel {
         command: &str,
         load: &Fields,
         nonce: Nonce,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Packed, Fault> {
         let open = if command == "_pillar" {
             Session::read_pillar
@@ -75,7 +75,7 @@ impl Channel {
                 nonce,
                 jiff::Timestamp::now().as_second(),
             );
-            let answer = connection.exchange(&request, patience).await?;
+            let answer = connection.exchange(&request, time_limit).await?;
             self.connection = Some(connection);
             match open(&session, nonce, &answer) {
                 Err(WireError::WrongKey) if is_last => {}

@@ -63,7 +63,7 @@ impl Connection {
         role: Role,
         settings: &LinkSettings,
     ) -> Result<Self, Fault> {
-        let patience = settings.sign_in_timeout.min(settings.silence());
+        let time_limit = settings.sign_in_timeout.min(settings.silence());
         let opening = async {
             let stream = TcpStream::connect(address).await?;
             let period = settings
@@ -88,23 +88,23 @@ impl Connection {
             }
             Ok(connection)
         };
-        (timeout(patience, opening).await).unwrap_or(Err(Fault::Silent(patience)))
+        (timeout(time_limit, opening).await).unwrap_or(Err(Fault::Silent(time_limit)))
     }
 
-    /// It gives up after `patience` with no headway. Heartbeats are no headway.
+    /// It gives up after `time_limit` with no headway. Heartbeats are no headway.
     pub(super) async fn exchange(
         &mut self,
         request: &[u8],
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Packed, Fault> {
         let (route, framed) = self.link.request(request);
         let mut unwritten = framed.len();
-        let patience = patience
+        let time_limit = time_limit
             + Duration::from_secs_f64(
                 unwritten.min(SEND_BUFFER_BYTES) as f64 / SLOWEST_BYTES_PER_SECOND,
             );
         self.unsent.push_back(framed);
-        let mut deadline = Instant::now() + patience;
+        let mut deadline = Instant::now() + time_limit;
         let mut has_read = false;
         loop {
             match self.decode()? {
@@ -113,16 +113,16 @@ impl Connection {
                 }
                 Some(_) => continue,
                 None if std::mem::take(&mut has_read) && !self.received.is_empty() => {
-                    deadline = Instant::now() + patience
+                    deadline = Instant::now() + time_limit
                 }
                 None => {}
             }
             match self.advance(deadline).await? {
-                Progress::TimedOut => return Err(Fault::Silent(patience)),
+                Progress::TimedOut => return Err(Fault::Silent(time_limit)),
                 Progress::Read => has_read = true,
                 Progress::Wrote(bytes) if unwritten > 0 => {
                     unwritten = unwritten.saturating_sub(bytes);
-                    deadline = Instant::now() + patience;
+                    deadline = Instant::now() + time_limit;
                 }
                 Progress::Wrote(_) => {}
             }

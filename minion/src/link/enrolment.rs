@@ -72,9 +72,9 @@ impl Enrolment {
         self: &Arc<Self>,
         master: &Arc<Master>,
     ) -> Result<Arc<Remote>, Fault> {
-        let patience = self.settings.sign_in_timeout;
+        let time_limit = self.settings.sign_in_timeout;
         let lookup = timeout(
-            patience,
+            time_limit,
             tokio::net::lookup_host((master.host.as_str(), master.port)),
         )
         .await;

@@ -18,7 +18,7 @@ use super::connection::Fault;
 use super::enrolment::Remote;
 use super::uplink::Uplink;
 
-pub(super) struct Errand {
+pub(super) struct QueuedRequest {
     pub(super) command: &'static str,
     /// The request, for whichever master is the current one by then.
     pub(super) load: Box<dyn Fn(&Remote) -> Fields + Send + Sync>,
@@ -27,17 +27,17 @@ pub(super) struct Errand {
 
 pub(super) type Current = watch::Receiver<Option<Arc<Remote>>>;
 
-/// Runs errands in order. One is repeated until a master has answered it, if only with a refusal.
+/// Sends requests in order. One is repeated until a master has answered it, if only with a refusal.
 pub(super) async fn run(
     uplink: &Uplink,
-    mut errands: mpsc::UnboundedReceiver<Errand>,
+    mut queue: mpsc::UnboundedReceiver<QueuedRequest>,
 ) -> Infallible {
     let mut current = uplink.current.subscribe();
-    let mut errand = None;
+    let mut queued = None;
     loop {
         let channel = Channel::new(reached(&mut current).await);
         tokio::select! {
-            never = serve(uplink, channel, &mut errand, &mut errands) => return never,
+            never = serve(uplink, channel, &mut queued, &mut queue) => return never,
             _ = current.changed() => {}
         }
     }
@@ -56,17 +56,17 @@ pub(super) async fn reached(current: &mut Current) -> Arc<Remote> {
 async fn serve(
     uplink: &Uplink,
     mut channel: Channel,
-    errand: &mut Option<Errand>,
-    errands: &mut mpsc::UnboundedReceiver<Errand>,
+    queued: &mut Option<QueuedRequest>,
+    queue: &mut mpsc::UnboundedReceiver<QueuedRequest>,
 ) -> Infallible {
     let remote = channel.remote.clone();
     let settings = remote.settings();
     let mut backoff = Backoff::new(settings.reconnect_waits);
     let mut failures = 0;
     loop {
-        let Some(Errand { command, load, .. }) = errand else {
+        let Some(QueuedRequest { command, load, .. }) = queued else {
             tokio::select! {
-                Some(next) = errands.recv() => *errand = Some(next),
+                Some(next) = queue.recv() => *queued = Some(next),
                 fault = channel.idle() => {
                     uplink.lane_failed(&remote, &fault);
                     uplink.check_in.notify_one();
@@ -80,13 +80,13 @@ async fn serve(
         } else {
             3
         };
-        let patience = settings.heartbeat * (beats + failures).min(6);
+        let time_limit = settings.heartbeat * (beats + failures).min(6);
         match channel
-            .ask_once(command, &load(&remote), Nonce::generate(), patience)
+            .ask_once(command, &load(&remote), Nonce::generate(), time_limit)
             .await
         {
             answered @ (Ok(_) | Err(Fault::Rejected)) => {
-                let _ = errand.take().map(|errand| errand.done.send(answered));
+                let _ = queued.take().map(|queued| queued.done.send(answered));
                 failures = 0;
                 backoff.reset();
             }

@@ -19,7 +19,7 @@ use super::backoff::Backoff;
 use super::channel::{Channel, acknowledged};
 use super::connection::Fault;
 use super::enrolment::{Enrolment, Remote};
-use super::lane::{self, Errand};
+use super::lane::{self, QueuedRequest};
 use super::settings::{LinkSettings, Master};
 use super::subscription::Subscription;
 use crate::MinionError;
@@ -38,7 +38,7 @@ pub(crate) struct Uplink {
     dispatcher: Arc<Dispatcher>,
     /// It stays while the subscription is being mended, and the lane carries on meanwhile.
     pub(super) current: watch::Sender<Option<Arc<Remote>>>,
-    errands: mpsc::UnboundedSender<Errand>,
+    queue: mpsc::UnboundedSender<QueuedRequest>,
     /// Asks for a heartbeat ahead of time.
     pub(super) check_in: Notify,
     /// Why the subscription is presumed dead.
@@ -57,13 +57,13 @@ impl Uplink {
         masters: Vec<Arc<Master>>,
         dispatcher: Arc<Dispatcher>,
     ) -> (Arc<Self>, impl Future<Output = MinionError>) {
-        let (errands, inbox) = mpsc::unbounded_channel();
+        let (queue, inbox) = mpsc::unbounded_channel();
         let uplink = Arc::new(Self {
             enrolment,
             masters,
             dispatcher,
             current: watch::Sender::default(),
-            errands,
+            queue,
             check_in: Notify::new(),
             doubt: watch::Sender::default(),
             has_heard_a_job: AtomicBool::new(false),
@@ -282,7 +282,7 @@ impl Uplink {
     {
         let (done, answer) = oneshot::channel();
         let load = Box::new(load);
-        let _ = self.errands.send(Errand {
+        let _ = self.queue.send(QueuedRequest {
             command,
             load,
             done,

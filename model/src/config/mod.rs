@@ -65,7 +65,7 @@ impl Config {
         files::load(file, "master.d/*.conf")
     }
 
-    /// The same for a minion, with `minion.d/*.conf`.
+    /// Reads a minion's config, with `minion.d/*.conf`.
     pub fn load_minion(file: &Path) -> Result<Self, ConfigError> {
         files::load(file, "minion.d/*.conf")
     }

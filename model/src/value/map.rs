@@ -43,7 +43,7 @@ impl Map {
         self.0.entries.insert(key.into(), value.into())
     }
 
-    /// The same, for building a map in one expression.
+    /// Adds an entry, for building a map in one expression.
     #[must_use]
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.insert(key, value);

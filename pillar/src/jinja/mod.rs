@@ -67,7 +67,7 @@ struct Globals {
 impl Globals {
     fn grains_of_functions(&self) -> &Value {
         self.grains_of_functions
-            .get_or_init(|| values::from_map(&self.session.order.grains))
+            .get_or_init(|| values::from_map(&self.session.request.grains))
     }
 
     fn template(
@@ -97,7 +97,7 @@ impl Jinja {
     pub(crate) fn new(session: &Arc<Session>, pillar: &Map) -> Self {
         Self(Arc::new(Globals {
             session: session.clone(),
-            grains: values::from_map(&session.order.grains),
+            grains: values::from_map(&session.request.grains),
             grains_of_functions: OnceLock::new(),
             pillar: values::frozen(values::from_map(pillar)),
             parsed: Mutex::default(),

@@ -36,7 +36,7 @@ impl Opts {
         let Some(name) = key.as_str() else {
             return Ok(None);
         };
-        let is_masters = self.reader == Reader::Function && session.order.runners.is_some();
+        let is_masters = self.reader == Reader::Function && session.request.runners.is_some();
         let own = || session.settings.config.value(name).cloned();
         let setting = match name {
             "grains" if self.reader == Reader::Function => {
@@ -69,8 +69,8 @@ impl Opts {
             model::Value::from_iter(roots.folders(name).iter().map(|folder| text(folder)))
         };
         Some(match name {
-            "id" | "minion_id" => session.order.id.as_str().into(),
-            "saltenv" => session.order.saltenv.clone().into(),
+            "id" | "minion_id" => session.request.id.as_str().into(),
+            "saltenv" => session.request.saltenv.clone().into(),
             "pillarenv" => session.scope.pillarenv.clone().into(),
             "file_client" => "local".into(),
             "conf_file" => text(config.main_file()),

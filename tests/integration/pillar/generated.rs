@@ -5,7 +5,7 @@
 use std::fs;
 
 use salt_rs_model::{MinionId, json, yaml};
-use salt_rs_pillar::{Compiler, Order};
+use salt_rs_pillar::{Compiler, PillarRequest};
 
 use super::GRAINS;
 use crate::support::{Master, Python, repo_path};
@@ -17,7 +17,7 @@ fn render(master: &Master, compiler: &Compiler, sls: &str) -> Result<String, Str
     master.write("pillars/top.sls", format!("base: {{'*': [{sls}]}}"));
     let grains = yaml::load(&fs::read_to_string(repo_path(GRAINS)).unwrap()).unwrap();
     let id = MinionId::new("web1").unwrap();
-    let pillar = compiler.compile(Order::new(id, grains.as_map().unwrap().clone()));
+    let pillar = compiler.compile(PillarRequest::new(id, grains.as_map().unwrap().clone()));
     let pillar = pillar.map_err(|error| error.to_string())?;
     let style = json::Style {
         indent: None,

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use rand::prelude::*;
 use salt_rs::Registry;
 use salt_rs_cache::{Address, Bank, CacheBackend, Timestamp};
-use salt_rs_fleet::{MineQuery, Reporter, Roster, Unknowns};
+use salt_rs_fleet::{MineQuery, Minions, Reporter, Unknowns};
 use salt_rs_model::python;
 use salt_rs_targeting::TargetKind;
 
@@ -21,18 +21,18 @@ impl Reporter for Notes {
     }
 }
 
-/// A warm roster and a plain one, each with connections of its own.
-fn rosters(master: &Master) -> [Roster; 2] {
+/// Minions with a copy in memory and without, each with connections of its own.
+fn rosters(master: &Master) -> [Minions; 2] {
     let config = master.config();
-    [Roster::warmed, Roster::new]
+    [Minions::warmed, Minions::new]
         .map(|new| new(&config, Registry::builtin().open(&config).unwrap()).unwrap())
 }
 
 /// Whom it selects, what their mines hold, and every note.
-async fn answer(roster: &Roster, text: &str) -> String {
+async fn answer(minions: &Minions, text: &str) -> String {
     let notes = Notes::default();
-    let target = roster.parser().parse(TargetKind::Compound, text).unwrap();
-    let selection = roster
+    let target = minions.parser().parse(TargetKind::Compound, text).unwrap();
+    let selection = minions
         .select(&target, Unknowns::Exclude, &notes)
         .await
         .unwrap();
@@ -44,7 +44,7 @@ async fn answer(roster: &Roster, text: &str) -> String {
         kind: "compound",
         functions: functions.view(),
     };
-    let mine = roster.read_mine(query, &notes).await.unwrap();
+    let mine = minions.read_mine(query, &notes).await.unwrap();
     format!(
         "{selection:?} {} {:?}",
         python::repr(mine.view()),

@@ -23,7 +23,7 @@ pub(super) fn text(
     }
 }
 
-/// The same for a flag, in the spellings that Consul takes.
+/// A flag from the environment, in the spellings that Consul takes.
 pub(super) fn flag(
     config: &Config,
     name: &str,

@@ -14,7 +14,7 @@ use crate::endpoint::Endpoint;
 
 const SLOTS: u16 = 16384;
 /// For one server to say where the data is. Others can say it too.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Every key has a primary. A cluster that lacks one for some gives no map, so that no scan is short.
 pub(super) struct Topology {
@@ -80,7 +80,7 @@ async fn promptly<T>(
     node: &Node,
     question: impl Future<Output = RedisResult<T>>,
 ) -> RedisResult<T> {
-    (timeout(PATIENCE, question).await)
+    (timeout(TIMEOUT, question).await)
         .unwrap_or_else(|_| Err(unavailable(format!("{node} is silent"))))
 }
 

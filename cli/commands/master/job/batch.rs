@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use futures_util::stream::{self, SelectAll, StreamExt};
-use salt_rs_master::control::{Client, Order, Selector, Silence, Standing, Update, Updates};
+use salt_rs_master::control::{
+    Client, JobRequest, NoReturnReason, Selector, Standing, Update, Updates,
+};
 use salt_rs_model::{MinionId, python};
 use tokio::time::{Instant, sleep_until};
 
@@ -16,12 +18,12 @@ const MOST_JOBS: usize = 200;
 
 pub(super) async fn run(
     client: &Client,
-    order: Order,
+    job_request: JobRequest,
     size: BatchSize,
     flags: &JobFlags,
     report: &mut Report<'_>,
 ) -> Result<(), Failure> {
-    let mut queue = responsive(client, &order, report).await?;
+    let mut queue = responsive(client, &job_request, report).await?;
     report.expect_batch(&queue);
     // When each free place can be used again, in order.
     let mut places = VecDeque::from(vec![Instant::now(); size.of(queue.len()).min(queue.len())]);
@@ -47,7 +49,7 @@ pub(super) async fn run(
                         let names = Vec::from_iter(ids.iter().map(|id| python::quote(id.as_str()))).join(", ");
                         report.say(&format!("\nExecuting run on [{names}]\n"))?;
                         report.start(&ids);
-                        let mut part = order.clone();
+                        let mut part = job_request.clone();
                         part.selector = Selector::Ids(ids);
         part.subset = None;
                         jobs.push(updates_of(client.send(part).await?));
@@ -67,12 +69,12 @@ fn updates_of(
 /// Sorted.
 async fn responsive(
     client: &Client,
-    order: &Order,
+    job_request: &JobRequest,
     report: &mut Report<'_>,
 ) -> Result<Vec<MinionId>, Failure> {
-    let mut ping = Order::simple(order.selector.clone(), "test.ping");
-    ping.subset = order.subset;
-    ping.waiting = order.waiting;
+    let mut ping = JobRequest::simple(job_request.selector.clone(), "test.ping");
+    ping.subset = job_request.subset;
+    ping.waiting = job_request.waiting;
     let mut updates = client.send(ping).await?;
     let mut ids = Vec::new();
     while let Some(update) = updates.next().await? {
@@ -81,7 +83,9 @@ async fn responsive(
             Update::Returned(answer) => {
                 ids.extend((answer.standing == Standing::Expected).then_some(answer.id))
             }
-            Update::Silent { id, why, .. } if why != Silence::NoMatch => report.skip(id, why)?,
+            Update::Silent { id, why, .. } if why != NoReturnReason::NoMatch => {
+                report.skip(id, why)?
+            }
             other => report.take(other)?,
         }
     }

@@ -6,7 +6,7 @@ mod interrupt;
 mod report;
 
 use salt_rs_fleet::runners::{Outcome, Status};
-use salt_rs_master::control::{Client, Order, Selector, Update};
+use salt_rs_master::control::{Client, JobRequest, Selector, Update};
 use salt_rs_model::Fields;
 
 use super::{Context, preview};
@@ -31,19 +31,19 @@ pub(super) async fn run(
     let selector = Selector::with_options(kind, &text, &flags.delimiter, flags.include_unknown)
         .narrowed(&flags.comparisons);
     preview::check_comparisons(&flags.comparisons)?;
-    let mut order = Order::new(selector, call::build(function, &flags.arguments, job)?);
-    order.waiting.timeout = context.timeout;
-    order.subset = job.subset;
+    let mut job_request = JobRequest::new(selector, call::build(function, &flags.arguments, job)?);
+    job_request.waiting.timeout = context.timeout;
+    job_request.subset = job.subset;
 
     let client = Client::new(context.config)?;
     let interrupt = Interrupt::listen().map_err(|error| Exit::Failed.because(error))?;
     let mut report = Report::new(context, job, &interrupt)?;
     let work = async {
-        match batch_size(context, &client, &order, job).await? {
-            Some(size) => batch::run(&client, order, size, job, &mut report).await,
-            None if job.is_async => send_only(context, &client, order, &mut report).await,
+        match batch_size(context, &client, &job_request, job).await? {
+            Some(size) => batch::run(&client, job_request, size, job, &mut report).await,
+            None if job.is_async => send_only(context, &client, job_request, &mut report).await,
             None => {
-                let mut updates = client.send(order).await?;
+                let mut updates = client.send(job_request).await?;
                 while let Some(update) = updates.next().await? {
                     report.take(update)?;
                 }
@@ -64,13 +64,13 @@ pub(super) async fn run(
 async fn batch_size(
     context: &Context<'_>,
     client: &Client,
-    order: &Order,
+    job_request: &JobRequest,
     job: &JobFlags,
 ) -> Result<Option<BatchSize>, Failure> {
     let (None, Some(limit @ 1..)) = (job.batch, job.batch_safe_limit) else {
         return Ok(job.batch);
     };
-    let mut updates = client.select(order).await?;
+    let mut updates = client.select(job_request).await?;
     while let Some(update) = updates.next().await? {
         if matches!(update, Update::Selected(ids) if ids.len() >= limit) {
             if job.is_async {
@@ -89,11 +89,11 @@ async fn batch_size(
 async fn send_only(
     context: &Context<'_>,
     client: &Client,
-    mut order: Order,
+    mut job_request: JobRequest,
     report: &mut Report<'_>,
 ) -> Result<(), Failure> {
-    order.is_async = true;
-    let mut updates = client.send(order).await?;
+    job_request.is_async = true;
+    let mut updates = client.send(job_request).await?;
     let mut sent = None;
     while let Some(update) = updates.next().await? {
         match update {

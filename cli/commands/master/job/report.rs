@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 
 use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Reporter, first_few};
-use salt_rs_master::control::{Answer, Silence, Standing, Update};
+use salt_rs_master::control::{Answer, NoReturnReason, Standing, Update};
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed};
 
 use super::interrupt::Interrupt;
@@ -26,7 +26,7 @@ pub(super) struct Report<'a> {
     awaited: BTreeMap<MinionId, Option<Jid>>,
     returned: usize,
     failed: Vec<MinionId>,
-    silent: Vec<(MinionId, Silence)>,
+    silent: Vec<(MinionId, NoReturnReason)>,
     /// How many of those were left out before a batch began.
     skipped: usize,
     /// Unknown minions that found that they do not match.
@@ -40,15 +40,15 @@ pub(super) struct Report<'a> {
 }
 
 /// In the brackets of Salt's message.
-fn reason(why: Silence) -> &'static str {
+fn reason(why: NoReturnReason) -> &'static str {
     match why {
         _ if why.is_absence() => "Not connected",
-        Silence::NotRun => "Connected, but not running the job",
-        Silence::Ended => "The job ended there without a return",
-        Silence::Stale => {
+        NoReturnReason::NotRun => "Connected, but not running the job",
+        NoReturnReason::Ended => "The job ended there without a return",
+        NoReturnReason::Stale => {
             "Declined: it no longer matches the target, and was asked to refresh its cached data"
         }
-        Silence::NoKey => "No accepted key",
+        NoReturnReason::NoKey => "No accepted key",
         _ => "No response",
     }
 }
@@ -119,7 +119,7 @@ impl<'a> Report<'a> {
     }
 
     /// A minion that did not answer the ping before a batch.
-    pub(super) fn skip(&mut self, id: MinionId, why: Silence) -> Result<(), Failure> {
+    pub(super) fn skip(&mut self, id: MinionId, why: NoReturnReason) -> Result<(), Failure> {
         if !self.flags.hide_timeout {
             self.say(
                 &format!("Minion {id} did not respond. No job will be sent.").replace('\n', "?"),
@@ -215,10 +215,10 @@ impl<'a> Report<'a> {
         &mut self,
         jid: Option<&Jid>,
         id: MinionId,
-        why: Silence,
+        why: NoReturnReason,
     ) -> Result<(), Failure> {
         self.awaited.remove(&id);
-        if why == Silence::NoMatch {
+        if why == NoReturnReason::NoMatch {
             self.unmatched.push(id);
             return Ok(());
         }
@@ -229,7 +229,7 @@ impl<'a> Report<'a> {
             (_, true) => self.say(&format!("{id}: {text}").replace('\n', "?")),
             _ => {
                 text.extend(
-                    jid.filter(|_| why == Silence::NoResponse)
+                    jid.filter(|_| why == NoReturnReason::NoResponse)
                         .map(|jid| format!("\n{}", how_to_look_up(jid))),
                 );
                 self.print([(id, text)], true)

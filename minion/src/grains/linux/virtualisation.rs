@@ -69,7 +69,7 @@ const LSPCI: &[Sign] = &[
     ("virtio", "kvm", ""),
 ];
 
-/// These outrank the detectors.
+/// Product names that outrank what the detecting programs say.
 const PRODUCTS: &[Sign] = &[
     ("VirtualBox", "VirtualBox", ""),
     ("RHEV Hypervisor", "kvm", "rhev"),

@@ -89,7 +89,7 @@ fn is_match(kind: TargetKind, target: &Value, call: &Call<'_>) -> Result<bool> {
     session.time_left().map_err(problem)?;
     let id = match call.optional_str("minion_id")?.filter(|id| !id.is_empty()) {
         Some(id) => MinionId::new(id).map_err(|_| problem("'minion_id' is no id"))?,
-        None => session.order.id.clone(),
+        None => session.request.id.clone(),
     };
     let target = formats::packed(target)?;
     let grains = formats::packed(globals.grains_of_functions())?;

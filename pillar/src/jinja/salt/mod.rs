@@ -146,7 +146,7 @@ fn exists(call: &Call<'_>, is_wanted: fn(&Metadata) -> bool) -> Result<Value> {
 fn runner(call: &Call<'_>) -> Result<Value> {
     let session = &call.state.globals.session;
     let runners = session
-        .order
+        .request
         .runners
         .as_ref()
         .ok_or_else(|| problem("saltutil.runner needs a master"))?;

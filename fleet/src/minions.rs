@@ -7,20 +7,20 @@ use salt_rs_model::{Config, ConfigError, MinionId, Packed};
 use salt_rs_targeting::{Parser, Target};
 
 use crate::layout::{self, Kind, Layout};
+use crate::masters::Masters;
 use crate::mine::Mine;
-use crate::peers::Peers;
-use crate::select::Inquiry;
+use crate::select::Lookup;
 use crate::store::MinionStore;
 use crate::warm::Warm;
 use crate::{FleetError, KeyStore, Reporter, Selection, Unknowns};
 
 /// Who is accepted, and what is cached about them. The layout is decided once, when first needed.
-pub struct Roster {
+pub struct Minions {
     pub(crate) keys: KeyStore,
     pub(crate) store: MinionStore,
     parser: Parser,
     pub(crate) mine: Mine,
-    pub(crate) peers: Peers,
+    pub(crate) masters: Masters,
     pub(crate) warm: Option<Warm>,
     caches_minion_data: bool,
     enforces_mine_cache: bool,
@@ -36,13 +36,13 @@ pub struct Snapshot {
     pub pillar: Option<Packed>,
 }
 
-impl Roster {
+impl Minions {
     /// Checks the settings. Neither the keys nor the cache are read yet.
     pub fn new(config: &Config, cache: Arc<dyn CacheBackend>) -> Result<Self, ConfigError> {
         Self::with(config, cache, None)
     }
 
-    /// The same for a daemon. It keeps the minions' data in memory, and reads only what the backend
+    /// Prepares this for a daemon. It keeps the minions' data in memory, and reads only what the backend
     /// says has changed.
     pub fn warmed(config: &Config, cache: Arc<dyn CacheBackend>) -> Result<Self, ConfigError> {
         let mebibytes = config
@@ -65,7 +65,7 @@ impl Roster {
             store,
             parser: Parser::from_config(config)?.with_aliases(config)?,
             mine: Mine::from_config(config)?,
-            peers: Peers::from_config(config, warm.is_some())?,
+            masters: Masters::from_config(config, warm.is_some())?,
             warm,
             caches_minion_data: config.flag("minion_data_cache")?.unwrap_or(true),
             enforces_mine_cache: config.flag("enforce_mine_cache")?.unwrap_or(false),
@@ -82,7 +82,7 @@ impl Roster {
         &self.parser
     }
 
-    /// The same without aliases, for targets that are written for Salt.
+    /// A parser without aliases, for targets that are written for Salt.
     pub fn plain_parser(&self) -> &Parser {
         &self.mine.parser
     }
@@ -107,7 +107,7 @@ impl Roster {
         unknowns: Unknowns,
         reporter: &dyn Reporter,
     ) -> Result<Selection, FleetError> {
-        Inquiry::new(self, reporter).select(target, unknowns).await
+        Lookup::new(self, reporter).select(target, unknowns).await
     }
 
     /// Decides the layout and the format now, and describes the store.
@@ -131,7 +131,7 @@ impl Roster {
         target: &Target,
         reporter: &dyn Reporter,
     ) -> Result<Vec<(MinionId, Option<Packed>)>, FleetError> {
-        Inquiry::new(self, reporter)
+        Lookup::new(self, reporter)
             .gather(target, Kind::Grains, |grains| Ok(grains.into()))
             .await
     }

@@ -20,23 +20,23 @@ pub(crate) const BACKLOG_BYTES: usize = 512 << 20;
 const MEMORY: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<HashMap<Jid, Entry>>);
+pub(crate) struct ActiveJobs(Mutex<HashMap<Jid, Entry>>);
 
 #[derive(Clone)]
 pub(crate) struct Entry {
     /// `None` for the master's own jobs, which are not stored.
-    pub(crate) addressees: Option<Arc<Addressees>>,
+    pub(crate) recipients: Option<Arc<Recipients>>,
     watcher: Option<Outbox<Answer>>,
     used: Instant,
 }
 
-pub(crate) struct Addressees {
+pub(crate) struct Recipients {
     /// Sorted.
     pub(super) expected: Vec<MinionId>,
     pub(super) target: Option<Target>,
 }
 
-impl Addressees {
+impl Recipients {
     /// The target, for only these of its minions.
     pub(super) fn limited_to(&self, ids: &[MinionId]) -> Published {
         (self.target.as_ref()).map_or_else(|| Published::ids(ids), |target| target.limited_to(ids))
@@ -67,17 +67,17 @@ impl Entry {
 
 /// The returns of some jobs, in the order they came.
 pub(super) struct Watch<'a> {
-    ledger: &'a Ledger,
+    active_jobs: &'a ActiveJobs,
     outbox: Outbox<Answer>,
     inbox: Inbox<Answer>,
     jids: Vec<Jid>,
 }
 
-impl Ledger {
+impl ActiveJobs {
     pub(super) fn watch(&self) -> Watch<'_> {
         let (outbox, inbox) = outbox(BACKLOG_BYTES, CancellationToken::new());
         Watch {
-            ledger: self,
+            active_jobs: self,
             outbox,
             inbox,
             jids: Vec::new(),
@@ -95,9 +95,9 @@ impl Ledger {
         };
         let expected = master.job_cache.minions(jid)?;
         let target = stored_target(master, load.view());
-        let addressees = Some(Arc::new(Addressees { expected, target }));
+        let recipients = Some(Arc::new(Recipients { expected, target }));
         let entry = Entry {
-            addressees,
+            recipients,
             watcher: None,
             used: Instant::now(),
         };
@@ -113,26 +113,26 @@ impl Ledger {
 
 fn stored_target(master: &Master, load: View<'_>) -> Option<Target> {
     let kind = TargetKind::from_name(load.text("tgt_type").unwrap_or("glob"))?;
-    master.roster.parser().parse(kind, load.text("tgt")?).ok()
+    master.minions.parser().parse(kind, load.text("tgt")?).ok()
 }
 
 impl Watch<'_> {
-    pub(super) fn job(&mut self, addressees: Arc<Addressees>) -> Jid {
-        self.open(Some(addressees))
+    pub(super) fn job(&mut self, recipients: Arc<Recipients>) -> Jid {
+        self.open(Some(recipients))
     }
 
     pub(super) fn own_job(&mut self) -> Jid {
         self.open(None)
     }
 
-    fn open(&mut self, addressees: Option<Arc<Addressees>>) -> Jid {
+    fn open(&mut self, recipients: Option<Arc<Recipients>>) -> Jid {
         let jid = Jid::generate();
         let entry = Entry {
-            addressees,
+            recipients,
             watcher: Some(self.outbox.clone()),
             used: Instant::now(),
         };
-        self.ledger.0.lock().insert(jid.clone(), entry);
+        self.active_jobs.0.lock().insert(jid.clone(), entry);
         self.jids.push(jid.clone());
         jid
     }
@@ -145,7 +145,7 @@ impl Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let mut entries = self.ledger.0.lock();
+        let mut entries = self.active_jobs.0.lock();
         self.jids.iter().for_each(|jid| _ = entries.remove(jid));
     }
 }

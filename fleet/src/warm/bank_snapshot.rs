@@ -20,7 +20,7 @@ use crate::store::{data_in, decode};
 /// A row, and the first kind of data in one of its records.
 type Place = (usize, Kind);
 
-pub(super) struct Shelf {
+pub(super) struct BankSnapshot {
     layout: Layout,
     budget: usize,
     receipts: Arc<Receipts>,
@@ -44,7 +44,7 @@ struct Row {
     has_lost_mine: bool,
 }
 
-impl Shelf {
+impl BankSnapshot {
     pub(super) fn new(layout: Layout, bank: &Bank, budget: usize, receipts: Arc<Receipts>) -> Self {
         let kinds = (Kind::ALL.into_iter())
             .filter(|kind| layout.banks()[layout.position_of_bank(*kind)] == *bank);
@@ -199,7 +199,7 @@ impl Shelf {
 }
 
 #[async_trait]
-impl Derived for Shelf {
+impl Derived for BankSnapshot {
     async fn update(
         &mut self,
         cache: &dyn CacheBackend,

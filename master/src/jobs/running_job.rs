@@ -4,38 +4,38 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use salt_rs_fleet::{Blame, FleetError, first_few};
+use salt_rs_fleet::{FleetError, FleetErrorKind, first_few};
 use salt_rs_model::{Fields, Jid, MinionId};
 use salt_rs_targeting::Published;
 
 use super::FIND_JOB;
-use super::ledger::{Addressees, BACKLOG_BYTES, Watch};
+use super::active_jobs::{BACKLOG_BYTES, Recipients, Watch};
 use super::publish::{job, publish, publish_own};
-use super::wait::{Contact, Patience, Wait};
-use crate::control::{Commander, Silence, Standing, Update, Waiting};
+use super::wait::{Contact, Timeouts, Wait};
+use crate::control::{ClientConnection, NoReturnReason, Standing, Update, Waiting};
 use crate::state::{Master, every};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
-pub(super) struct Errand<'a> {
+pub(super) struct RunningJob<'a> {
     pub(super) master: &'a Arc<Master>,
     pub(super) jid: Jid,
     /// The function, its arguments and who asks.
     pub(super) call: Fields,
-    pub(super) addressees: &'a Arc<Addressees>,
+    pub(super) recipients: &'a Arc<Recipients>,
     /// Whether each minion checks its own data against the target.
     pub(super) can_be_declined: bool,
     /// Whether it only shows that a minion is up, and so does no harm if it runs twice.
     pub(super) is_probe: bool,
 }
 
-impl Errand<'_> {
+impl RunningJob<'_> {
     pub(super) fn job(&self, target: &Published) -> Fields {
         job(self.master, &self.jid, self.call.clone(), target)
     }
 
     fn job_for(&self, ids: &[MinionId]) -> Fields {
-        self.job(&self.addressees.limited_to(ids))
+        self.job(&self.recipients.limited_to(ids))
     }
 
     pub(super) async fn send(
@@ -46,20 +46,20 @@ impl Errand<'_> {
     ) -> Result<(), FleetError> {
         let part = |ids: &[MinionId]| lists_them.then(|| self.job_for(ids));
         let sent = publish(self.master, job, audience, part).await;
-        sent.map_err(|error| Blame::Operation.because(error))
+        sent.map_err(|error| FleetErrorKind::Operation.because(error))
     }
 
-    /// Passes on the returns, and tells who stayed silent. One that declined is [`Silence::Stale`].
+    /// Passes on the returns, and tells who stayed silent. One that declined is [`NoReturnReason::Stale`].
     pub(super) async fn follow(
         &self,
         sent_at: Instant,
         waiting: Waiting,
         watch: &mut Watch<'_>,
-        commander: &mut Commander,
-    ) -> Result<BTreeMap<MinionId, Silence>, FleetError> {
+        client: &mut ClientConnection,
+    ) -> Result<BTreeMap<MinionId, NoReturnReason>, FleetError> {
         let master = self.master;
-        let expected = &self.addressees.expected;
-        let mut wait = Wait::new(expected, patience(master, waiting), Instant::now());
+        let expected = &self.recipients.expected;
+        let mut wait = Wait::new(expected, timeouts(master, waiting), Instant::now());
         // A subscriber that has not said who it is may be a minion that serves both masters.
         if master.subscribers.count() <= master.presence.count() {
             for id in expected
@@ -67,17 +67,17 @@ impl Errand<'_> {
                 .filter(|id| master.presence.is_elsewhere(id))
             {
                 master.offers.withdraw(&self.jid, id);
-                wait.give_up(id, Silence::NotConnected);
+                wait.give_up(id, NoReturnReason::NotConnected);
             }
         }
-        self.gather(&mut wait, sent_at, watch, commander).await?;
+        self.gather(&mut wait, sent_at, watch, client).await?;
         let missed = match self.is_probe {
             true => wait.renew(Instant::now()),
             false => Vec::new(),
         };
         if !missed.is_empty() {
             self.send(self.job_for(&missed), &missed, true).await?;
-            self.gather(&mut wait, sent_at, watch, commander).await?;
+            self.gather(&mut wait, sent_at, watch, client).await?;
         }
         let mut silent = wait.into_silent();
         // Only a return changes the first verdict: they have shown that they are alive, and a minion
@@ -85,7 +85,7 @@ impl Errand<'_> {
         for id in &missed {
             silent
                 .entry(id.clone())
-                .and_modify(|why| *why = Silence::NotRun);
+                .and_modify(|why| *why = NoReturnReason::NotRun);
         }
         Ok(silent)
     }
@@ -95,7 +95,7 @@ impl Errand<'_> {
         wait: &mut Wait,
         sent_at: Instant,
         watch: &mut Watch<'_>,
-        commander: &mut Commander,
+        client: &mut ClientConnection,
     ) -> Result<(), FleetError> {
         let master = self.master;
         let jid = &self.jid;
@@ -126,7 +126,7 @@ impl Errand<'_> {
                 answer = watch.next() => {
                     let limit = BACKLOG_BYTES >> 20;
                     let behind = || format!("this command is {limit} MiB behind the returns of job {jid}");
-                    let answer = answer.ok_or_else(|| Blame::Operation.because(behind()))?;
+                    let answer = answer.ok_or_else(|| FleetErrorKind::Operation.because(behind()))?;
                     if answer.jid != *jid {
                         // Anything but an empty map, an error included, is no denial.
                         let is_denial = answer.value.view().as_map().is_some_and(|job| job.len() == 0);
@@ -144,7 +144,7 @@ impl Errand<'_> {
                     if answer.standing == Standing::Expected {
                         wait.returned(&answer.id);
                     }
-                    commander.queue(Update::Returned(answer))?;
+                    client.queue(Update::Returned(answer))?;
                 }
                 _ = timer.tick() => {
                     judge(wait, &mut deniers);
@@ -155,10 +155,10 @@ impl Errand<'_> {
                     }
                     if !round.busy.is_empty() {
                         let note = format!("waiting for minions that are alive but too busy to answer: {}", first_few(&round.busy));
-                        commander.queue(Update::Note(note))?;
+                        client.queue(Update::Note(note))?;
                     }
                 }
-                left = commander.leaves() => return Err(left),
+                left = client.leaves() => return Err(left),
             }
         }
         judge(wait, &mut deniers);
@@ -174,11 +174,11 @@ fn stayed_since(master: &Master, time: Instant) -> impl Fn(&MinionId) -> bool {
     move |id| (master.presence.address_since(id, time)).is_some_and(|at| !newcomers.contains(&at))
 }
 
-fn patience(master: &Master, waiting: Waiting) -> Patience {
+fn timeouts(master: &Master, waiting: Waiting) -> Timeouts {
     let settings = &master.settings;
     // Past this, adding to an instant could overflow.
     let bounded = |time: Duration| time.min(Duration::from_hours(24 * 3650));
-    Patience {
+    Timeouts {
         timeout: waiting.timeout.map_or(settings.timeout, bounded),
         gather: waiting
             .gather_timeout

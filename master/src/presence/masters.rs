@@ -40,14 +40,14 @@ pub(crate) async fn keep_in_touch(master: Arc<Master>) {
     let mut timer = every(PERIOD);
     let mut has_succeeded = false;
     let mut pause = PERIOD;
-    while master.roster.caches_minion_data() {
+    while master.minions.caches_minion_data() {
         timer.tick().await;
         if !has_succeeded {
-            let succession = master.roster.succeed_former_self().await;
+            let succession = master.minions.remove_previous_registration().await;
             has_succeeded = succession.inspect_err(|error| debug!("{error}")).is_ok();
         }
         // Through an outage, what was last known stands.
-        match master.roster.register(&master.presence.ids()).await {
+        match master.minions.register(&master.presence.ids()).await {
             Ok(listed) => {
                 master.presence.elsewhere.lock().take_in(listed);
                 pause = PERIOD;

@@ -22,14 +22,14 @@ const BUDGETS: [usize; 2] = [256 << 20, 2 << 30];
 
 /// How much a peer has proved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
+pub(crate) enum Trust {
     Silent,
     /// It speaks the transport. On ZeroMQ, no subscriber gets further.
     Greeted,
     Authenticated,
 }
 
-pub(crate) struct Gate {
+pub(crate) struct ConnectionLimiter {
     pub(crate) max_connections: usize,
     metrics: Arc<Metrics>,
     budgets: [usize; 2],
@@ -45,20 +45,20 @@ struct Table {
 
 struct Entry {
     address: IpAddr,
-    standing: Standing,
+    trust: Trust,
     held: usize,
     close: CancellationToken,
 }
 
 impl Entry {
     fn pool(&self) -> usize {
-        usize::from(self.standing == Standing::Authenticated)
+        usize::from(self.trust == Trust::Authenticated)
     }
 }
 
 /// One connection's place.
-pub(crate) struct Pass<'a> {
-    gate: &'a Gate,
+pub(crate) struct ConnectionSlot<'a> {
+    limiter: &'a ConnectionLimiter,
     held: usize,
     pub(crate) number: u64,
     pub(crate) address: IpAddr,
@@ -66,7 +66,7 @@ pub(crate) struct Pass<'a> {
     pub(crate) close: CancellationToken,
 }
 
-impl Gate {
+impl ConnectionLimiter {
     /// Raises the process's limit as far towards `wanted` as it may.
     pub(crate) fn for_open_files(wanted: u64, metrics: Arc<Metrics>) -> Self {
         let mut limit = getrlimit(Resource::Nofile);
@@ -102,13 +102,13 @@ impl Gate {
         self.count() + SPARE_FILES as usize > self.max_connections
     }
 
-    pub(crate) fn admit(&self, address: IpAddr, close: CancellationToken) -> Pass<'_> {
+    pub(crate) fn admit(&self, address: IpAddr, close: CancellationToken) -> ConnectionSlot<'_> {
         let mut table = self.table.lock();
         table.admitted += 1;
         let number = table.admitted;
         let entry = Entry {
             address,
-            standing: Standing::Silent,
+            trust: Trust::Silent,
             held: 0,
             close: close.clone(),
         };
@@ -122,8 +122,8 @@ impl Gate {
             self.metrics.shed(Limit::Connections);
             warn!("dropped a connection from {address}: at the limit of {limit} (max_open_files)");
         }
-        Pass {
-            gate: self,
+        ConnectionSlot {
+            limiter: self,
             held: 0,
             number,
             address,
@@ -139,9 +139,8 @@ impl Table {
     fn least_deserving(&self) -> Option<u64> {
         let anonymous = || self.entries.iter().filter(|(_, entry)| entry.pool() == 0);
         let mut counts = HashMap::<_, [usize; 3]>::new();
-        (self.entries.values()).for_each(|entry| {
-            counts.entry(entry.address).or_default()[entry.standing as usize] += 1
-        });
+        (self.entries.values())
+            .for_each(|entry| counts.entry(entry.address).or_default()[entry.trust as usize] += 1);
         let crowding = |[silent, greeted, authenticated]: [usize; 3]| {
             Reverse((
                 silent + greeted.saturating_sub(authenticated),
@@ -150,12 +149,12 @@ impl Table {
         };
         let rank = |(number, entry): &(&u64, &Entry)| {
             // Among those that have greeted, the long-standing ones are the minions being served.
-            let order = if entry.standing == Standing::Silent {
+            let order = if entry.trust == Trust::Silent {
                 **number
             } else {
                 !**number
             };
-            (crowding(counts[&entry.address]), entry.standing, order)
+            (crowding(counts[&entry.address]), entry.trust, order)
         };
         anonymous().min_by_key(rank).map(|(number, _)| *number)
     }
@@ -176,11 +175,10 @@ impl Table {
     }
 }
 
-impl Pass<'_> {
-    pub(crate) fn promote(&self, standing: Standing) {
-        (self.gate.table.lock()).change(self.number, |entry| {
-            entry.standing = entry.standing.max(standing)
-        });
+impl ConnectionSlot<'_> {
+    pub(crate) fn promote(&self, trust: Trust) {
+        (self.limiter.table.lock())
+            .change(self.number, |entry| entry.trust = entry.trust.max(trust));
     }
 
     /// Says how many bytes of an unfinished message the connection holds.
@@ -189,9 +187,9 @@ impl Pass<'_> {
         if std::mem::replace(&mut self.held, held) == held {
             return;
         }
-        let mut table = self.gate.table.lock();
+        let mut table = self.limiter.table.lock();
         table.change(self.number, |entry| entry.held = held);
-        for (pool, budget) in self.gate.budgets.into_iter().enumerate() {
+        for (pool, budget) in self.limiter.budgets.into_iter().enumerate() {
             if table.held[pool] <= budget {
                 continue;
             }
@@ -204,7 +202,7 @@ impl Pass<'_> {
                 .map(|(number, _)| *number);
             if let Some(address) = largest.and_then(|number| table.evict(number)) {
                 let limit = budget >> 20;
-                self.gate.metrics.shed(Limit::MessageMemory);
+                self.limiter.metrics.shed(Limit::MessageMemory);
                 warn!(
                     "dropped a connection from {address}: unfinished messages fill their {limit} MiB"
                 );
@@ -213,9 +211,9 @@ impl Pass<'_> {
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for ConnectionSlot<'_> {
     fn drop(&mut self) {
-        self.gate.table.lock().evict(self.number);
+        self.limiter.table.lock().evict(self.number);
     }
 }
 
@@ -223,34 +221,34 @@ impl Drop for Pass<'_> {
 mod tests {
     use super::*;
 
-    fn admit(gate: &Gate, host: u8, standing: Standing) -> Pass<'_> {
-        let pass = gate.admit([10, 0, 0, host].into(), CancellationToken::new());
-        pass.promote(standing);
-        pass
+    fn admit(limiter: &ConnectionLimiter, host: u8, trust: Trust) -> ConnectionSlot<'_> {
+        let slot = limiter.admit([10, 0, 0, host].into(), CancellationToken::new());
+        slot.promote(trust);
+        slot
     }
 
-    fn closed<const N: usize>(passes: [&Pass<'_>; N]) -> [bool; N] {
-        passes.map(|pass| pass.close.is_cancelled())
+    fn closed<const N: usize>(passes: [&ConnectionSlot<'_>; N]) -> [bool; N] {
+        passes.map(|slot| slot.close.is_cancelled())
     }
 
     #[test]
     fn a_flood_of_connections_costs_the_address_that_it_comes_from() {
-        let gate = Gate::new(4, BUDGETS);
-        let minion = admit(&gate, 9, Standing::Authenticated);
-        let quiet = admit(&gate, 1, Standing::Silent);
-        let flood = [(); 3].map(|()| admit(&gate, 9, Standing::Greeted));
+        let limiter = ConnectionLimiter::new(4, BUDGETS);
+        let minion = admit(&limiter, 9, Trust::Authenticated);
+        let quiet = admit(&limiter, 1, Trust::Silent);
+        let flood = [(); 3].map(|()| admit(&limiter, 9, Trust::Greeted));
         assert_eq!(closed(flood.each_ref()), [false, false, true]);
-        let newcomer = admit(&gate, 2, Standing::Silent);
+        let newcomer = admit(&limiter, 2, Trust::Silent);
         assert_eq!(closed(flood.each_ref()), [false, true, true]);
         assert_eq!(closed([&minion, &quiet, &newcomer]), [false; 3]);
     }
 
     #[test]
     fn minions_behind_one_address_keep_their_subscriptions() {
-        let gate = Gate::new(4, BUDGETS);
-        let served = [Standing::Authenticated, Standing::Greeted]
-            .map(|standing| [(); 2].map(|()| admit(&gate, 9, standing)));
-        assert!(admit(&gate, 1, Standing::Silent).close.is_cancelled());
+        let limiter = ConnectionLimiter::new(4, BUDGETS);
+        let served = [Trust::Authenticated, Trust::Greeted]
+            .map(|trust| [(); 2].map(|()| admit(&limiter, 9, trust)));
+        assert!(admit(&limiter, 1, Trust::Silent).close.is_cancelled());
         assert_eq!(
             served.each_ref().map(|passes| closed(passes.each_ref())),
             [[false; 2]; 2]
@@ -259,18 +257,14 @@ mod tests {
 
     #[test]
     fn the_largest_unfinished_message_makes_room_for_the_others() {
-        let gate = Gate::new(9, [100, 1000]);
-        let mut passes = [
-            Standing::Authenticated,
-            Standing::Greeted,
-            Standing::Greeted,
-        ]
-        .map(|standing| admit(&gate, 1, standing));
-        for (pass, bytes) in passes.iter_mut().zip([900, 90, 20]) {
-            pass.hold(FREE_BYTES + bytes);
+        let limiter = ConnectionLimiter::new(9, [100, 1000]);
+        let mut passes = [Trust::Authenticated, Trust::Greeted, Trust::Greeted]
+            .map(|trust| admit(&limiter, 1, trust));
+        for (slot, bytes) in passes.iter_mut().zip([900, 90, 20]) {
+            slot.hold(FREE_BYTES + bytes);
         }
         assert_eq!(closed(passes.each_ref()), [false, true, false]);
         drop(passes);
-        assert_eq!(gate.table.lock().held, [0, 0]);
+        assert_eq!(limiter.table.lock().held, [0, 0]);
     }
 }

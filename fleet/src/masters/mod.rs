@@ -18,7 +18,7 @@ use register::{Entry, Register};
 use crate::followed::{Derived, Followed};
 use crate::layout::{Kind, Layout};
 use crate::report::first_few;
-use crate::{Blame, FleetError, Roster};
+use crate::{FleetError, FleetErrorKind, Minions};
 
 pub(crate) const PYTHON_MASTERS: &str = "cache.python_masters";
 /// In `pki_dir`, which outlives a container. It names the bank of the last master that ran there.
@@ -30,7 +30,7 @@ const PRESENCE_LIFETIME: i64 = 60;
 /// How long its keys count. A master that was renamed would otherwise claim them for ever.
 const CLAIM_LIFETIME: i64 = 24 * 3600;
 
-pub(crate) struct Peers {
+pub(crate) struct Masters {
     name: String,
     own: Bank,
     pub(crate) include_python: bool,
@@ -39,7 +39,7 @@ pub(crate) struct Peers {
     is_watched: bool,
 }
 
-impl Peers {
+impl Masters {
     pub(crate) fn from_config(config: &Config, is_watched: bool) -> Result<Self, ConfigError> {
         let host = platform::host_name();
         let keys = config.pki_dir()?;
@@ -69,18 +69,18 @@ impl Peers {
     }
 }
 
-impl Roster {
+impl Minions {
     /// Enters this master's minions in the register, of whom the sorted `connected` are connected.
     /// Returns those that are connected to another master.
     pub async fn register(&self, connected: &[MinionId]) -> Result<BTreeSet<MinionId>, FleetError> {
-        let peers = &self.peers;
+        let masters = &self.masters;
         let cache = self.store.cache();
-        peers
+        masters
             .register
             .distrust_after(crate::warm::LONGEST_TRUST, |_| {})
             .await;
         let register = self.current_register().await?;
-        let has_company = peers.others(&register, CLAIM_LIFETIME).next().is_some();
+        let has_company = masters.others(&register, CLAIM_LIFETIME).next().is_some();
         // Alone, it spares the store a write for each minion that comes or goes.
         self.enter(
             &register,
@@ -91,11 +91,11 @@ impl Roster {
         for (bank, _) in register
             .entries
             .iter()
-            .filter(|(bank, entry)| **bank != peers.own && entry.silence() > Some(CLAIM_LIFETIME))
+            .filter(|(bank, entry)| **bank != masters.own && entry.silence() > Some(CLAIM_LIFETIME))
         {
             cache.flush_bank(bank).await?;
         }
-        let elsewhere = peers
+        let elsewhere = masters
             .others(&register, PRESENCE_LIFETIME)
             .flat_map(|(_, entry)| &entry.minions);
         Ok(elsewhere
@@ -105,11 +105,11 @@ impl Roster {
     }
 
     /// Takes out of the register the last master that ran on these keys, if that had another host
-    /// name or port. It would pass for a peer that still accepts every key that is deleted here.
-    /// If it is a peer, with a copy of the keys, it enters itself again.
-    pub async fn succeed_former_self(&self) -> Result<(), FleetError> {
+    /// name or port. It would pass for another master that still accepts every key that is deleted here.
+    /// If it is another master, with a copy of the keys, it enters itself again.
+    pub async fn remove_previous_registration(&self) -> Result<(), FleetError> {
         let path = self.keys.dir().join(LAST_ENTRY_FILE);
-        let own = &self.peers.own;
+        let own = &self.masters.own;
         let unusable = |error| FleetError::Keys(files::naming(&path)(error).to_string());
         let former = files::if_present(std::fs::read_to_string(&path)).map_err(unusable)?;
         match former.and_then(|name| Bank::new(name.trim()).ok()) {
@@ -128,8 +128,8 @@ impl Roster {
         &self,
         ids: &[MinionId],
     ) -> Result<BTreeSet<MinionId>, FleetError> {
-        if self.peers.include_python {
-            return Err(Blame::Call.because(format!(
+        if self.masters.include_python {
+            return Err(FleetErrorKind::Call.because(format!(
                 "a minion may be connected to a Python master ({PYTHON_MASTERS})"
             )));
         }
@@ -138,7 +138,7 @@ impl Roster {
         }
         let register = self.whole_register().await?;
         let may_be_there = |id: &&MinionId| {
-            self.peers
+            self.masters
                 .others(&register, CLAIM_LIFETIME)
                 .any(|(_, entry)| {
                     let is_silent = entry.silence() >= Some(PRESENCE_LIFETIME);
@@ -156,7 +156,7 @@ impl Roster {
     pub async fn release(&self, ids: &[MinionId]) -> Result<Vec<String>, FleetError> {
         // Our claim goes before theirs are read. If two masters let go at once, one of them purges.
         let register = self.current_register().await?;
-        if let Some(own) = register.entries.get(&self.peers.own) {
+        if let Some(own) = register.entries.get(&self.masters.own) {
             match self
                 .enter(&register, |id| own.minions.get(id) == Some(&true), None)
                 .await
@@ -178,7 +178,7 @@ impl Roster {
         &self,
         ids: &[MinionId],
     ) -> Result<(Vec<MinionId>, Vec<String>), CacheError> {
-        if self.peers.include_python {
+        if self.masters.include_python {
             let note = format!(
                 "kept the cached data of {}: a Python master may need it ({PYTHON_MASTERS})",
                 first_few(ids)
@@ -188,7 +188,7 @@ impl Roster {
         let register = self.current_register().await?;
         let mut unclaimed = ids.to_vec();
         let mut notes = Vec::new();
-        for (bank, entry) in self.peers.others(&register, CLAIM_LIFETIME) {
+        for (bank, entry) in self.masters.others(&register, CLAIM_LIFETIME) {
             let claimed =
                 Vec::from_iter(unclaimed.extract_if(.., |id| entry.minions.contains_key(id)));
             if !claimed.is_empty() {
@@ -205,7 +205,7 @@ impl Roster {
     /// The minions that other salt-rs masters accept.
     pub(crate) async fn claimed_elsewhere(&self) -> Result<BTreeSet<MinionId>, CacheError> {
         let register = self.current_register().await?;
-        Ok((self.peers.others(&register, CLAIM_LIFETIME))
+        Ok((self.masters.others(&register, CLAIM_LIFETIME))
             .flat_map(|(_, entry)| entry.minions.keys().cloned())
             .collect())
     }
@@ -216,7 +216,7 @@ impl Roster {
         own: Arc<[MinionId]>,
     ) -> Result<Arc<[MinionId]>, CacheError> {
         let mut others = self.claimed_elsewhere().await?;
-        if self.peers.include_python {
+        if self.masters.include_python {
             let layout = self.store.layout(&own).await?;
             let follow = async || {
                 let bank = layout.banks()[layout.position_of_bank(Kind::Mine)].clone();
@@ -227,10 +227,10 @@ impl Roster {
                         bank,
                         ids: BTreeSet::new(),
                     },
-                    self.peers.is_watched,
+                    self.masters.is_watched,
                 )
             };
-            let owners = self.peers.mine_owners.get_or_init(follow).await;
+            let owners = self.masters.mine_owners.get_or_init(follow).await;
             others.extend(
                 owners
                     .current(self.store.cache(), Instant::now(), |_| ())
@@ -261,7 +261,7 @@ impl Roster {
         let register = self.current_register().await?;
         match &register.gap {
             None => Ok(register),
-            Some(why) => Err(Blame::Outage.because(format!(
+            Some(why) => Err(FleetErrorKind::Outage.because(format!(
                 "cannot tell whether other masters share the cache: {why}"
             ))),
         }
@@ -269,7 +269,7 @@ impl Roster {
 
     async fn current_register(&self) -> Result<MappedMutexGuard<'_, Register>, CacheError> {
         Ok(self
-            .peers
+            .masters
             .register
             .current(self.store.cache(), Instant::now(), |_| ())
             .await?
@@ -283,13 +283,13 @@ impl Roster {
         is_connected: impl Fn(&MinionId) -> bool,
         pulse: Option<i64>,
     ) -> Result<(), FleetError> {
-        let peers = &self.peers;
+        let masters = &self.masters;
         let blank = Entry::default();
-        let stored = register.entries.get(&peers.own).unwrap_or(&blank);
+        let stored = register.entries.get(&masters.own).unwrap_or(&blank);
         let accepted = self.keys.accepted_shared(&()).await?.unwrap_or_default();
         let mut wanted: BTreeMap<_, _> =
             register::lists(accepted.iter().map(|id| (id, is_connected(id))));
-        let at = |key: &String| Address::new(peers.own.as_str(), key);
+        let at = |key: &String| Address::new(masters.own.as_str(), key);
         let gone = stored
             .lists
             .keys()
@@ -309,7 +309,7 @@ impl Roster {
                     .is_none_or(|silence| !(0..pulse).contains(&silence))
             })
         {
-            wanted.insert(register::ABOUT.into(), register::about(&peers.name));
+            wanted.insert(register::ABOUT.into(), register::about(&masters.name));
         }
         let records = wanted
             .into_iter()

@@ -14,14 +14,14 @@ const RECONNECT_TIME: Duration = Duration::from_secs(15);
 /// A fleet that keeps growing would never be whole.
 const LONGEST: Duration = Duration::from_mins(15);
 
-pub(super) struct Homecoming {
+pub(super) struct StartupGrace {
     started: Instant,
     last_arrival: Instant,
     arrivals: HashMap<MinionId, Instant>,
     fleet_size: usize,
 }
 
-impl Homecoming {
+impl StartupGrace {
     pub(super) fn new(now: Instant) -> Self {
         Self {
             started: now,
@@ -64,13 +64,13 @@ mod tests {
     /// For a fleet of `size`, of which each of `arrivals` comes in the second of its number.
     fn awaits(size: usize, arrivals: impl IntoIterator<Item = u64>) -> impl Fn(u64, u64) -> bool {
         let start = Instant::now();
-        let mut homecoming = Homecoming::new(start);
+        let mut startup_grace = StartupGrace::new(start);
         let at = move |s| start + Duration::from_secs(s);
-        homecoming.expect(size);
+        startup_grace.expect(size);
         for number in arrivals {
-            homecoming.welcome(&id(number), at(number));
+            startup_grace.welcome(&id(number), at(number));
         }
-        move |number, second| homecoming.awaited(&id(number), at(second))
+        move |number, second| startup_grace.awaited(&id(number), at(second))
     }
 
     #[test]
