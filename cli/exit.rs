@@ -1,6 +1,6 @@
 //! Exit statuses, and which failure earns which.
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_minion::MinionError;
 use salt_rs_model::ConfigError;
@@ -66,7 +66,7 @@ impl From<MinionError> for Failure {
     }
 }
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 impl From<FleetError> for Failure {
     fn from(error: FleetError) -> Self {
         let exit = match error.kind() {

@@ -11,17 +11,17 @@ mod commands;
 mod console;
 mod exit;
 mod flags;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod help;
 mod invocation;
 mod logging;
 mod output;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod runners;
 
 use std::process::ExitCode;
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub use salt_rs_backends::Registry;
 
 use console::Console;
@@ -29,7 +29,7 @@ use exit::{Exit, Failure};
 use invocation::{Command, Invocation};
 
 /// Runs the command in the process's arguments, and returns its exit status.
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub fn main(backends: &Registry) -> ExitCode {
     run(|Invocation { common, command }, console| match command {
         Command::Minion(command) => commands::on_minion(command, common, console),
@@ -37,11 +37,11 @@ pub fn main(backends: &Registry) -> ExitCode {
     })
 }
 
-/// Runs the command line with the built-in backends. Without the `master` feature, that is `minion` and `call`.
+/// Runs the command line with the built-in backends. Without the master, that is `minion` and `call`.
 pub fn stock_main() -> ExitCode {
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     return main(&Registry::builtin());
-    #[cfg(not(feature = "master"))]
+    #[cfg(not(feature = "master-core"))]
     run(
         |Invocation {
              common,

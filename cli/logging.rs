@@ -79,7 +79,7 @@ impl Log {
     }
 
     /// Why a daemon could not log as `config` asks, if it could not.
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     pub(crate) fn problem_in(config: &Config) -> Option<String> {
         let log = Self::new(&LogFlags::default(), config, "");
         log.err().map(|failure| failure.message)

@@ -1,6 +1,6 @@
 //! Carrying out a command.
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(crate) mod master;
 mod minion;
 mod process;
@@ -18,7 +18,7 @@ use crate::invocation::MinionCommand;
 /// Whose config, log and pid file.
 #[derive(Clone, Copy)]
 enum Role {
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     Master,
     Minion,
 }
@@ -26,7 +26,7 @@ enum Role {
 impl Role {
     fn name(self) -> &'static str {
         match self {
-            #[cfg(feature = "master")]
+            #[cfg(feature = "master-core")]
             Self::Master => "master",
             Self::Minion => "minion",
         }
@@ -101,7 +101,7 @@ fn file_in_environment(variable: &str) -> Result<Option<PathBuf>, Failure> {
 fn load_config(role: Role, flags: &CommonFlags, console: &Console) -> Result<Config, Failure> {
     let file = config_file(role, flags.config_dir.clone())?;
     let config = match role {
-        #[cfg(feature = "master")]
+        #[cfg(feature = "master-core")]
         Role::Master => Config::load_master(&file)?,
         Role::Minion => Config::load_minion(&file)?,
     };

@@ -8,7 +8,7 @@ use super::file_in_environment;
 use crate::exit::{Exit, Failure};
 
 /// The settings that outrank the master's config for this user's commands.
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(super) fn saltrc() -> Result<Config, Failure> {
     let usual = || {
         let home = std::env::home_dir()?;

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod progress;
 
 #[derive(Default)]
 pub(crate) struct Console {
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     bar: std::sync::OnceLock<indicatif::ProgressBar>,
 }
 
@@ -31,7 +31,7 @@ impl Console {
     }
 }
 
-#[cfg(not(feature = "master"))]
+#[cfg(not(feature = "master-core"))]
 impl Console {
     fn above_progress<T>(&self, print: impl FnOnce() -> T) -> T {
         print()

@@ -70,7 +70,7 @@ impl DaemonFlags {
     }
 }
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(super) mod master {
     use std::num::NonZero;
     use std::path::PathBuf;

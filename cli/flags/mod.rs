@@ -1,12 +1,12 @@
 //! The flags, under Salt's names.
 
 mod configured;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod job;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod key;
 mod minion;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod target;
 
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 
 pub(crate) use minion::CallFlags;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(crate) use {
     configured::master::{problems_for_master, problems_for_minion},
     job::{BatchSize, JobFlags},
@@ -99,7 +99,7 @@ pub(crate) struct OutputFlags {
 }
 
 /// The arguments of `salt-run`.
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 #[derive(Args, Debug)]
 pub(crate) struct RunFlags {
     /// The runner, such as cache.grains

@@ -1,13 +1,13 @@
 //! From the program's name and its arguments to one command.
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod full;
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{Parser, Subcommand};
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(crate) use full::{MasterCommand, completions, write_man_pages};
 
 use crate::flags::{CallFlags, CommonFlags, DaemonFlags};
@@ -26,7 +26,7 @@ pub(crate) struct Invocation {
 
 pub(crate) enum Command {
     Minion(MinionCommand),
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     Master(MasterCommand),
 }
 
@@ -68,7 +68,7 @@ struct SaltCall {
 }
 
 /// A Salt minion. This build has no master
-#[cfg(not(feature = "master"))]
+#[cfg(not(feature = "master-core"))]
 #[derive(Parser)]
 #[command(
     name = "salt-rs",
@@ -99,9 +99,9 @@ pub(crate) fn parse(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
             let SaltCall { call, common } = SaltCall::try_parse_from(arguments)?;
             Ok(MinionCommand::Call(call).with(common))
         }
-        #[cfg(feature = "master")]
+        #[cfg(feature = "master-core")]
         program => full::parse(program, arguments),
-        #[cfg(not(feature = "master"))]
+        #[cfg(not(feature = "master-core"))]
         _ => {
             SaltRs::try_parse_from(arguments).map(|SaltRs { common, command }| command.with(common))
         }

@@ -1,14 +1,14 @@
 //! Salt's outputters. Each writes as it reads, so a fleet's worth of grains is never held as text.
 
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod ansible;
 mod highstate;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod key;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod master;
 mod nested;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 mod table;
 mod text;
 mod trim;
@@ -24,7 +24,7 @@ use crate::console::Console;
 use crate::exit::{Exit, Failure};
 use crate::flags::OutputFlags;
 use trim::TrimEnd;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(crate) use {key::KeyListing, master::print_event};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,13 +36,13 @@ pub(crate) enum Outputter {
     Txt,
     Raw,
     Quiet,
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     Table,
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     Csv,
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     Chart,
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     Ansible,
 }
 
@@ -54,13 +54,13 @@ pub(crate) const NAMES: &[(&str, Outputter)] = &[
     ("txt", Outputter::Txt),
     ("raw", Outputter::Raw),
     ("quiet", Outputter::Quiet),
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     ("table", Outputter::Table),
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     ("csv", Outputter::Csv),
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     ("chart", Outputter::Chart),
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     ("ansible", Outputter::Ansible),
 ];
 
@@ -88,7 +88,7 @@ enum Top<'a> {
 pub(crate) struct Printer {
     outputter: Outputter,
     /// If not, a minion may ask for `highstate`.
-    #[cfg(feature = "master")]
+    #[cfg(feature = "master-core")]
     is_chosen: bool,
     states: highstate::Options,
     indent: Indent,
@@ -137,7 +137,7 @@ impl Printer {
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Ok(Self {
             outputter,
-            #[cfg(feature = "master")]
+            #[cfg(feature = "master-core")]
             is_chosen: chosen.is_some(),
             states: highstate::Options::new(flags, config)?,
             indent,
@@ -199,7 +199,7 @@ impl Printer {
         outputter: Outputter,
         document: &Document,
         has_failed: bool,
-        #[cfg_attr(not(feature = "master"), expect(unused_variables))] columns: Columns,
+        #[cfg_attr(not(feature = "master-core"), expect(unused_variables))] columns: Columns,
         sink: &mut dyn Write,
     ) -> io::Result<()> {
         let top = match document {
@@ -222,13 +222,13 @@ impl Printer {
             Outputter::Txt => text::write_txt(&mut out, top, self.is_terminal)?,
             Outputter::Raw => text::write_raw(&mut out, top, self.is_terminal)?,
             Outputter::Quiet => {}
-            #[cfg(feature = "master")]
+            #[cfg(feature = "master-core")]
             Outputter::Table => table::write_table(&mut out, top, columns)?,
-            #[cfg(feature = "master")]
+            #[cfg(feature = "master-core")]
             Outputter::Csv => table::write_csv(&mut out, top, columns)?,
-            #[cfg(feature = "master")]
+            #[cfg(feature = "master-core")]
             Outputter::Chart => table::write_chart(&mut out, top, columns, self.is_coloured)?,
-            #[cfg(feature = "master")]
+            #[cfg(feature = "master-core")]
             Outputter::Ansible => ansible::write(&mut out, top)?,
         }
         out.into_inner()?.finish()

@@ -1,6 +1,7 @@
 //! The caches that a master config can name: `localfs`, `consul`, `redis` and `sqlite`.
 //!
 //! The first three store exactly what Python Salt's drivers store, so both can use one cache.
+//! Each has a Cargo feature of its name, which is on by default.
 //!
 //! ```
 //! use salt_rs_backends::Registry;
@@ -13,18 +14,41 @@
 //! # Ok::<(), salt_rs_model::ConfigError>(())
 //! ```
 
+// Backends share helpers, of which one alone need not use all.
+#![cfg_attr(
+    not(all(
+        feature = "consul",
+        feature = "localfs",
+        feature = "redis",
+        feature = "sqlite"
+    )),
+    allow(dead_code)
+)]
+
+#[cfg(any(feature = "localfs", feature = "sqlite"))]
 mod blocking;
+#[cfg(feature = "consul")]
 mod consul;
+#[cfg(any(feature = "consul", feature = "redis"))]
 mod endpoint;
+#[cfg(any(feature = "localfs", feature = "sqlite"))]
 mod file_lock;
+#[cfg(any(feature = "consul", feature = "localfs"))]
 mod flat_key;
+#[cfg(any(feature = "consul", feature = "redis"))]
 mod forget;
+#[cfg(any(feature = "localfs", feature = "sqlite"))]
 mod links;
+#[cfg(feature = "localfs")]
 mod localfs;
+#[cfg(feature = "redis")]
 mod redis;
 mod registry;
+#[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(any(feature = "consul", feature = "redis"))]
 mod stamp;
+#[cfg(any(feature = "consul", feature = "redis"))]
 mod tls;
 
 pub use registry::Registry;

@@ -8,8 +8,6 @@ use salt_rs_cache::layers::{Memoized, Retry, Routed, Timeout};
 use salt_rs_cache::{Bank, CacheBackend};
 use salt_rs_model::{Config, ConfigError};
 
-use crate::{consul::Consul, localfs::LocalFs, redis::Redis, sqlite::Sqlite};
-
 const PILLAR_DRIVER: &str = "pillar.cache_driver";
 
 type Opened = Result<Arc<dyn CacheBackend>, ConfigError>;
@@ -19,13 +17,18 @@ type Constructor = dyn Fn(&Config) -> Opened + Send + Sync;
 pub struct Registry(BTreeMap<String, Box<Constructor>>);
 
 impl Registry {
-    /// The four that come with salt-rs.
+    /// Those that come with salt-rs, and whose Cargo features are on.
     pub fn builtin() -> Self {
-        Self(BTreeMap::new())
-            .with("consul", Consul::from_config)
-            .with("localfs", LocalFs::from_config)
-            .with("redis", Redis::from_config)
-            .with("sqlite", Sqlite::from_config)
+        let registry = Self(BTreeMap::new());
+        #[cfg(feature = "consul")]
+        let registry = registry.with("consul", crate::consul::Consul::from_config);
+        #[cfg(feature = "localfs")]
+        let registry = registry.with("localfs", crate::localfs::LocalFs::from_config);
+        #[cfg(feature = "redis")]
+        let registry = registry.with("redis", crate::redis::Redis::from_config);
+        #[cfg(feature = "sqlite")]
+        let registry = registry.with("sqlite", crate::sqlite::Sqlite::from_config);
+        registry
     }
 
     /// Adds a backend, or replaces the one of that name. The constructor checks its own settings.

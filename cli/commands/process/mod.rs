@@ -8,7 +8,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use platform::Account;
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(super) use platform::check_user;
 pub(super) use platform::{announce_ready, detach, is_detached, stop_signal};
 use salt_rs_model::{Config, files};

@@ -94,7 +94,7 @@ impl Account {
 }
 
 /// Fails if the setting `user` names nobody.
-#[cfg(feature = "master")]
+#[cfg(feature = "master-core")]
 pub(in crate::commands) fn check_user(config: &Config) -> Result<(), Failure> {
     match config.text("user")? {
         Some(name) if !matches!(User::from_name(&name), Ok(Some(_))) => {
