@@ -191,7 +191,8 @@ fn only_a_minions_usual_pillar_is_cached_and_never_under_another_id() {
             .contains("_errors")
     );
     master.ask("-G os:Newer").answers(r#"["web1"]"#);
-    master.ask("-I role:db").exits(0).says("1 minion unknown");
+    // It is still judged by its last good pillar.
+    master.ask("-I role:db").answers(r#"["db1"]"#);
 }
 
 #[test]

@@ -108,7 +108,6 @@ fn what_would_never_end_stops_at_a_limit() {
         &doubled("[1]", "[n.v, n.v]"),
         &format!("a: {{{{ {}1{} }}}}", "[".repeat(9999), "]".repeat(9999)),
         &format!("a: {{{{ 1{} }}}}", " + 1".repeat(999_999)),
-        &format!("{{% if 0 %}}{}{{% endif %}}", "{% elif 0 %}".repeat(99_999)),
         &format!("a: {{{{ {}no }}}}", "not ".repeat(4990)),
         &format!("a: {{{{ no{} }}}}", "|string".repeat(4990)),
         &format!("a: {{{{ no{} }}}}", " % 1".repeat(4990)),
@@ -128,6 +127,15 @@ fn what_would_never_end_stops_at_a_limit() {
     master
         .pillar_of_web1()
         .fails(1, "limit of 2s (pillar_timeout)");
+}
+
+#[test]
+fn a_long_chain_of_branches_renders() {
+    let master = Master::with_web1("pillar_timeout: 600");
+    let branches = "{% elif 0 %}".repeat(99_999);
+    let text = format!("{{% if 0 %}}{branches}{{% else %}}a: 1{{% endif %}}");
+    let pillar = master.give_all(&text).pillar_of_web1();
+    pillar.answers(r#"{"a": 1}"#);
 }
 
 #[test]
