@@ -4,13 +4,13 @@
 //! [`keys`] and some [`runners`] work on the master's files, with or without it.
 //!
 //! ```no_run
-//! use salt_rs_master::control::{Client, Order, Selector, Update};
+//! use salt_rs_master::control::{Client, JobRequest, Selector, Update};
 //! use salt_rs_model::Config;
 //! use salt_rs_targeting::TargetKind;
 //!
 //! async fn ping_all(config: &Config) -> Result<(), salt_rs_fleet::FleetError> {
-//!     let order = Order::simple(Selector::new(TargetKind::Glob, "*"), "test.ping");
-//!     let mut job = Client::new(config)?.send(order).await?;
+//!     let ping = JobRequest::simple(Selector::new(TargetKind::Glob, "*"), "test.ping");
+//!     let mut job = Client::new(config)?.send(ping).await?;
 //!     while let Some(update) = job.next().await? {
 //!         if let Update::Returned(answer) = update {
 //!             println!("{}: {:?}", answer.id, answer.value.view());

@@ -13,6 +13,7 @@
 //! ```
 
 pub mod args;
+pub mod binding;
 mod config;
 mod document;
 pub mod files;

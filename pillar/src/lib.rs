@@ -4,7 +4,7 @@
 //!
 //! ```
 //! use salt_rs_model::{Config, Map, MinionId, Value};
-//! use salt_rs_pillar::{Compiler, Order};
+//! use salt_rs_pillar::{Compiler, PillarRequest};
 //!
 //! let root = tempfile::tempdir()?;
 //! std::fs::write(root.path().join("top.sls"), "base: {'G@os:Debian': [web]}")?;
