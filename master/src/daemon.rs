@@ -14,11 +14,12 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use crate::auth::{self, Admission, Credentials};
+use crate::files::FileServer;
 use crate::jobs::{self, JobCache, Syncer};
 use crate::local_socket::LocalSocket;
 use crate::metrics::{Endpoint, Measured, Metrics};
 use crate::net::{ConnectionLimiter, Port};
-use crate::serve::{FileServer, PillarSource};
+use crate::serve::PillarSource;
 use crate::settings::Settings;
 use crate::state::Master;
 use crate::{control, events, presence, records, unsupported};

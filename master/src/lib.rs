@@ -24,6 +24,7 @@ mod auth;
 pub mod control;
 mod daemon;
 mod events;
+mod files;
 mod jobs;
 pub mod keys;
 mod local_socket;

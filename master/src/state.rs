@@ -8,12 +8,13 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::auth::{Admission, Credentials};
 use crate::events::Events;
+use crate::files::FileServer;
 use crate::jobs::{ActiveJobs, JobCache, Offers, Subscribers, Syncer};
 use crate::metrics::Metrics;
 use crate::net::ConnectionLimiter;
 use crate::presence::Presence;
 use crate::records::{Arrivals, Healer, WriteQueue};
-use crate::serve::{FileServer, PillarSource};
+use crate::serve::PillarSource;
 use crate::settings::Settings;
 
 /// Each part has its own lock, and none is held across an `await` or while another is taken.

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, HashType, MinionId};
-use salt_rs_roots::Roots;
+use salt_rs_roots::{FileSource, Purpose};
 use salt_rs_targeting::Parser;
 
 use crate::guards::AllowedModules;
@@ -25,7 +26,7 @@ pub(crate) struct Settings {
     pub(crate) is_cmd_safe: bool,
 
     /// With `file_client: local`.
-    pub(crate) local_roots: Option<Roots>,
+    pub(crate) local_roots: Option<Arc<dyn FileSource>>,
     pub(crate) has_master: bool,
     pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
@@ -80,7 +81,7 @@ impl Settings {
             is_cmd_safe: config.flag("cmd_safe")?.unwrap_or(true),
 
             local_roots: (is_local || is_disabled)
-                .then(|| Roots::files(config))
+                .then(|| salt_rs_roots::source_from_config(config, Purpose::Files))
                 .transpose()?,
             has_master: !is_disabled && (!is_local || flag("use_master_when_local")?),
             saltenv: config.text("saltenv")?.or(config.text("environment")?),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::thread::Builder;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Fields, HashType, Map, Packed, Unsupported, View, files};
+use salt_rs_model::{Fields, HashType, Map, Packed, Unsupported, View};
 use salt_rs_pillar::{Compiler, PillarRequest};
-use salt_rs_roots::Roots;
+use salt_rs_roots::{Contents, FileSource};
 use tokio::runtime::Handle;
 
 use crate::link::{Channel, Fault, Remote, acknowledged};
@@ -122,14 +122,17 @@ impl<'a> Source<'a> {
         Err(io::Error::other(problems.join(". ")))
     }
 
-    fn roots(&self) -> Option<&Roots> {
-        self.minion.settings.local_roots.as_ref()
+    fn roots(&self) -> Option<&dyn FileSource> {
+        self.minion.settings.local_roots.as_deref()
     }
 
     /// The names of the files that start with `prefix`, as the master gave them.
     pub(crate) fn list(&self, environment: &str, prefix: &str) -> io::Result<Vec<String>> {
         if let Some(roots) = self.roots() {
-            return Ok(roots.list(environment, prefix)?.files.into_iter().collect());
+            let Some(snapshot) = roots.snapshot(environment)? else {
+                return Ok(Vec::new());
+            };
+            return Ok(snapshot.list(prefix)?.files.into_iter().collect());
         }
         let answer = self.ask(
             "_file_list",
@@ -147,13 +150,12 @@ impl<'a> Source<'a> {
     /// `None` if there is no such file.
     pub(crate) fn checksum(&self, environment: &str, name: &str) -> io::Result<Option<Checksum>> {
         if let Some(roots) = self.roots() {
-            let hash = self.minion.settings.hash;
-            let digest = |found: salt_rs_roots::Found| {
-                let hex = File::open(&found.path).and_then(|file| hash.hex_of_stream(file));
-                hex.map(|hex| Checksum { hash, hex })
-                    .map_err(files::naming(&found.path))
+            let Some(contents) = open_local(roots, environment, name)? else {
+                return Ok(None);
             };
-            return roots.find(environment, name)?.map(digest).transpose();
+            let hash = self.minion.settings.hash;
+            let hex = hash.hex_of_stream(contents)?;
+            return Ok(Some(Checksum { hash, hex }));
         }
         let answer = self.ask("_file_hash", naming(environment, name))?;
         let answer = answer.view();
@@ -180,15 +182,11 @@ impl<'a> Source<'a> {
         checksum: &Checksum,
         mut to: &File,
     ) -> io::Result<()> {
-        match self
-            .roots()
-            .map(|roots| roots.find(environment, name))
-            .transpose()?
-        {
-            Some(found) => {
-                _ = found
-                    .map(|found| io::copy(&mut File::open(found.path)?, &mut to))
-                    .transpose()?
+        match self.roots() {
+            Some(roots) => {
+                if let Some(mut contents) = open_local(roots, environment, name)? {
+                    io::copy(&mut contents, &mut to)?;
+                }
             }
             None => loop {
                 let chunk = self.ask(
@@ -237,14 +235,9 @@ impl<'a> Source<'a> {
     /// False only where the minion compiles its own, and has nothing to compile it from.
     fn may_have_pillar(&self) -> bool {
         let config = &self.minion.config;
-        let has_folder = |roots: Roots| {
-            roots.environments().any(|name| {
-                name == "__env__" || roots.folders(name).iter().any(|folder| folder.exists())
-            })
-        };
         self.roots().is_none()
             || config.value("ext_pillar").is_some()
-            || Roots::pillar(config).map_or(true, has_folder)
+            || salt_rs_roots::has_pillar_folders(config).unwrap_or(true)
     }
 
     /// Fetches the minion's pillar anew. That is also how its grains reach the master's cache.
@@ -332,6 +325,19 @@ impl<'a> Source<'a> {
             .compile(pillar_request)
             .map_err(io::Error::other)
     }
+}
+
+/// The contents of a file of a minion that has no master. `None` if there is no such file.
+fn open_local(
+    source: &dyn FileSource,
+    environment: &str,
+    name: &str,
+) -> io::Result<Option<Box<dyn Contents>>> {
+    let Some(snapshot) = source.snapshot(environment)? else {
+        return Ok(None);
+    };
+    let file = snapshot.stat(name)?;
+    file.map(|file| snapshot.open(&file)).transpose()
 }
 
 fn at_master(master: &impl std::fmt::Display, fault: Fault) -> io::Error {

@@ -1,10 +1,13 @@
 //! One minion's pillar, from the request to the merged result.
 
+use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Unsupported, Value};
+use salt_rs_roots::{ANY_ENVIRONMENT, Snapshot};
 
 use crate::error::{PillarError, Problem};
 use crate::merge::{Strategy, Tree};
@@ -64,6 +67,8 @@ pub(crate) struct Session {
     pub(crate) settings: Arc<Settings>,
     pub(crate) request: PillarRequest,
     pub(crate) scope: Scope,
+    /// By environment, so that all of one pillar comes from one revision.
+    snapshots: Mutex<HashMap<String, Option<Arc<dyn Snapshot>>>>,
     deadline: Mutex<Instant>,
     problems: Mutex<Vec<Problem>>,
     /// From sources that failed.
@@ -71,7 +76,7 @@ pub(crate) struct Session {
 }
 
 /// Which environments a request draws on.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Scope {
     pub(crate) pillarenv: Option<String>,
     /// The environments that have files, `base` first.
@@ -93,11 +98,10 @@ impl Compiler {
 
     /// Whether the request's environments give what naming none would.
     pub fn has_usual_environments(&self, request: &PillarRequest) -> bool {
-        Scope::new(
-            &self.0,
-            request.saltenv.as_deref(),
-            request.pillarenv.as_deref(),
-        ) == Scope::new(&self.0, None, None)
+        match (Scope::of(&self.0, request), Scope::new(&self.0, None, None)) {
+            (Ok(requested), Ok(usual)) => requested == usual,
+            _ => false,
+        }
     }
 
     /// The whole pillar. After a failure the other sources are still compiled, and the error has
@@ -137,14 +141,16 @@ impl Compiler {
         request: PillarRequest,
         work: impl FnOnce(&Arc<Session>) -> Result<T, PillarError> + Send,
     ) -> Result<T, PillarError> {
+        let mut problems = Vec::new();
+        let scope = Scope::of(&self.0, &request).unwrap_or_else(|error| {
+            problems.push(Problem::failed("Listing the pillar environments", error));
+            Scope::default()
+        });
         let session = Arc::new(Session {
-            scope: Scope::new(
-                &self.0,
-                request.saltenv.as_deref(),
-                request.pillarenv.as_deref(),
-            ),
+            scope,
+            snapshots: Mutex::default(),
             deadline: Mutex::new(Instant::now() + self.0.timeout),
-            problems: Mutex::default(),
+            problems: Mutex::new(problems),
             guards: Mutex::default(),
             settings: self.0.clone(),
             request,
@@ -189,6 +195,17 @@ fn compile(session: &Arc<Session>) -> Tree {
 }
 
 impl Session {
+    /// The files of `environment`, or `None` if there is no such environment.
+    pub(crate) fn snapshot(&self, environment: &str) -> io::Result<Option<Arc<dyn Snapshot>>> {
+        let mut snapshots = self.snapshots.lock();
+        if let Some(snapshot) = snapshots.get(environment) {
+            return Ok(snapshot.clone());
+        }
+        let snapshot = self.settings.files.snapshot(environment)?;
+        snapshots.insert(environment.into(), snapshot.clone());
+        Ok(snapshot)
+    }
+
     /// Makes the compilation a failure. It goes on, so that the other sources still count.
     pub(crate) fn report(&self, problem: Problem) {
         let mut problems = self.problems.lock();
@@ -242,8 +259,19 @@ impl Session {
 }
 
 impl Scope {
-    fn new(settings: &Settings, saltenv: Option<&str>, pillarenv: Option<&str>) -> Self {
-        const ANY: &str = "__env__";
+    fn of(settings: &Settings, request: &PillarRequest) -> io::Result<Self> {
+        Self::new(
+            settings,
+            request.saltenv.as_deref(),
+            request.pillarenv.as_deref(),
+        )
+    }
+
+    fn new(
+        settings: &Settings,
+        saltenv: Option<&str>,
+        pillarenv: Option<&str>,
+    ) -> io::Result<Self> {
         let saltenv = saltenv.filter(|name| !name.is_empty());
         let pillarenv = pillarenv.filter(|name| !name.is_empty());
         let pillarenv = pillarenv.or(if settings.takes_pillarenv_from_saltenv {
@@ -251,23 +279,31 @@ impl Scope {
         } else {
             settings.pillarenv.as_deref()
         });
-        let named = || settings.roots.environments().filter(|name| *name != ANY);
-        let stood_for = (settings.roots.environments().any(|name| name == ANY))
-            .then(|| pillarenv.or(saltenv).unwrap_or("base"));
-        let mut known = Vec::<String>::new();
-        for name in ["base"].into_iter().chain(named()).chain(stood_for) {
-            known.extend((!known.iter().any(|other| other == name)).then(|| name.into()));
+        let environments = settings.files.environments()?;
+        let mut known = vec![String::from("base")];
+        for name in &environments {
+            if name != ANY_ENVIRONMENT && !known.contains(name) {
+                known.push(name.clone());
+            }
         }
-        let only = pillarenv
-            .or((settings.strategy == Strategy::Separate).then(|| saltenv.unwrap_or("base")));
-        Self {
-            with_tops: known
-                .iter()
-                .filter(|name| only.is_none_or(|only| only == *name))
-                .cloned()
-                .collect(),
+        if environments.iter().any(|name| name == ANY_ENVIRONMENT) {
+            let requested = String::from(pillarenv.or(saltenv).unwrap_or("base"));
+            if !known.contains(&requested) {
+                known.push(requested);
+            }
+        }
+        let only = match pillarenv {
+            None if settings.strategy == Strategy::Separate => Some(saltenv.unwrap_or("base")),
+            named => named,
+        };
+        let mut with_tops = known.clone();
+        if let Some(only) = only {
+            with_tops.retain(|name| name == only);
+        }
+        Ok(Self {
             pillarenv: pillarenv.map(String::from),
             known,
-        }
+            with_tops,
+        })
     }
 }

@@ -1,11 +1,11 @@
 //! From a file under the roots to data, through its renderers.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::io::{self, Read};
 use std::sync::Arc;
 
-use salt_rs_model::{Map, Value, files, text};
-use salt_rs_roots::Roots;
+use salt_rs_model::{Map, Value, text};
+use salt_rs_roots::{Listing, Snapshot};
 
 use crate::compiler::Session;
 use crate::data::{load_json, load_yaml};
@@ -44,42 +44,58 @@ pub(crate) fn pipeline(text: &str) -> Vec<Renderer> {
     }
 }
 
+/// Why a file has no text.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("{file}: larger than the limit of {} MiB", MAX_TEXT_BYTES >> 20)]
+    TooLarge { file: String },
+    #[error("{file}: {source}")]
+    NotText { file: String, source: io::Error },
+}
+
 pub(crate) struct File {
     pub(crate) environment: String,
     /// Under its root.
     pub(crate) name: String,
-    pub(crate) path: PathBuf,
+    /// Where an operator would find the file.
+    pub(crate) description: Arc<str>,
     /// With no BOM, and no carriage returns at the ends of lines.
     pub(crate) text: String,
 }
 
 impl File {
     pub(crate) fn open(
-        roots: &Roots,
+        session: &Session,
         environment: &str,
         name: &str,
-    ) -> Result<Option<Self>, String> {
-        let Some(found) = roots
-            .find(environment, name)
-            .map_err(|error| error.to_string())?
-        else {
+    ) -> Result<Option<Self>, OpenError> {
+        let Some(snapshot) = session.snapshot(environment)? else {
             return Ok(None);
         };
-        let path = found.path;
-        if found.metadata.len() > MAX_TEXT_BYTES as u64 {
-            return Err(format!(
-                "{}: larger than the limit of {} MiB",
-                path.display(),
-                MAX_TEXT_BYTES >> 20
-            ));
+        let Some(found) = snapshot.stat(name)? else {
+            return Ok(None);
+        };
+        if found.size > MAX_TEXT_BYTES as u64 {
+            return Err(OpenError::TooLarge {
+                file: found.description,
+            });
         }
-        let text = text::read(&path).map_err(|error| files::naming(&path)(error).to_string())?;
-        let text = text.replace("\r\n", "\n");
+        let mut bytes = Vec::with_capacity(found.size as usize);
+        snapshot.open(&found)?.read_to_end(&mut bytes)?;
+        let text = match io::read_to_string(text::Reader::new(bytes.as_slice())) {
+            Ok(text) => text,
+            Err(source) => {
+                let file = found.description;
+                return Err(OpenError::NotText { file, source });
+            }
+        };
         Ok(Some(Self {
             environment: environment.into(),
             name: found.name,
-            path,
-            text,
+            description: found.description.into(),
+            text: text.replace("\r\n", "\n"),
         }))
     }
 
@@ -115,12 +131,10 @@ impl File {
 
     /// `line` counts from 0.
     fn place(&self, line: Option<usize>) -> String {
-        format!(
-            "{}{}",
-            self.path.display(),
-            line.map(|line| format!(", line {}", line + 1))
-                .unwrap_or_default()
-        )
+        match line {
+            Some(line) => format!("{}, line {}", self.description, line + 1),
+            None => self.description.to_string(),
+        }
     }
 }
 
@@ -162,22 +176,30 @@ impl Files {
         self.pillar = pillar;
     }
 
-    fn roots_of(&self, environment: &str) -> Option<&Roots> {
-        (self
-            .session
+    fn is_known(&self, environment: &str) -> bool {
+        self.session
             .scope
             .known
             .iter()
-            .any(|known| known == environment))
-        .then_some(&self.session.settings.roots)
+            .any(|known| known == environment)
     }
 
-    pub(crate) fn open(&self, environment: &str, name: &str) -> Result<Option<File>, String> {
-        self.roots_of(environment)
-            .map_or(Ok(None), |roots| File::open(roots, environment, name))
+    /// `None` for an environment outside the request's scope, or one that does not exist.
+    fn snapshot(&self, environment: &str) -> io::Result<Option<Arc<dyn Snapshot>>> {
+        if !self.is_known(environment) {
+            return Ok(None);
+        }
+        self.session.snapshot(environment)
     }
 
-    pub(crate) fn open_sls(&self, environment: &str, sls: &str) -> Result<Option<File>, String> {
+    pub(crate) fn open(&self, environment: &str, name: &str) -> Result<Option<File>, OpenError> {
+        if !self.is_known(environment) {
+            return Ok(None);
+        }
+        File::open(&self.session, environment, name)
+    }
+
+    pub(crate) fn open_sls(&self, environment: &str, sls: &str) -> Result<Option<File>, OpenError> {
         let mut found = file_names(sls)
             .into_iter()
             .map(|name| self.open(environment, &name));
@@ -186,20 +208,28 @@ impl Files {
 
     /// A folder that cannot be read counts, so that opening the file says why.
     pub(crate) fn has_sls(&self, environment: &str, sls: &str) -> bool {
-        let has = |roots: &Roots| {
-            file_names(sls)
+        if sls.split('.').any(str::is_empty) {
+            return false;
+        }
+        match self.snapshot(environment) {
+            Ok(Some(snapshot)) => file_names(sls)
                 .iter()
-                .any(|name| !matches!(roots.find(environment, name), Ok(None)))
-        };
-        !sls.split('.').any(str::is_empty) && self.roots_of(environment).is_some_and(has)
+                .any(|name| !matches!(snapshot.stat(name), Ok(None))),
+            Ok(None) => false,
+            Err(_) => true,
+        }
     }
 
     /// What cannot be read is reported, and the rest is still listed.
     pub(crate) fn sls_names(&self, environment: &str) -> BTreeSet<String> {
-        let Some(roots) = self.roots_of(environment) else {
-            return BTreeSet::new();
+        let (listing, errors) = match self.snapshot(environment) {
+            Ok(Some(snapshot)) => match snapshot.list("") {
+                Ok(listing) => (listing, Vec::new()),
+                Err(partial) => (*partial.readable, partial.errors),
+            },
+            Ok(None) => return BTreeSet::new(),
+            Err(error) => (Listing::default(), vec![error]),
         };
-        let (listing, errors) = roots.list_readable(environment, "");
         for error in errors {
             self.session
                 .report(Problem::failed("Listing the pillar files", error));
@@ -225,7 +255,7 @@ impl Files {
         let mut decryption = Decryption::new(&self.session);
         let rendered = self.run_renderers(file, sls, defaults, &mut decryption);
         let undecrypted = decryption.failure();
-        let undecrypted = undecrypted.map(|why| format!("{}: {why}", file.path.display()));
+        let undecrypted = undecrypted.map(|why| format!("{}: {why}", file.description));
         match (rendered, undecrypted) {
             (Ok(data), None) => Ok(data),
             // Salt 3006 goes on with the message in place, so the file's other keys count there.
@@ -247,7 +277,7 @@ impl Files {
         defaults: &Defaults,
         decryption: &mut Decryption<'_>,
     ) -> Result<Map, String> {
-        let path = file.path.display();
+        let path = &file.description;
         let settings = &self.session.settings;
         let first_line = file
             .text
@@ -262,7 +292,7 @@ impl Files {
             // After a template, lines are no longer the file's.
             let place = |text: &str| {
                 if text == file.text {
-                    format!("{path}")
+                    path.to_string()
                 } else {
                     format!("{path}, as rendered")
                 }

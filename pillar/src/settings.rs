@@ -1,11 +1,11 @@
 //! The settings that shape pillar, and those that salt-rs does not carry out.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value};
-use salt_rs_roots::Roots;
+use salt_rs_roots::{FileSource, Purpose};
 use salt_rs_settings::{Program, refused};
 use salt_rs_targeting::Parser;
 
@@ -17,7 +17,7 @@ use crate::render::{self, Renderer};
 
 pub(crate) struct Settings {
     pub(crate) config: Config,
-    pub(crate) roots: Roots,
+    pub(crate) files: Arc<dyn FileSource>,
     pub(crate) parser: Parser,
     pub(crate) top_file: String,
     pub(crate) pillarenv: Option<String>,
@@ -53,7 +53,7 @@ impl Settings {
             .text("renderer")?
             .unwrap_or_else(|| "jinja|yaml".into());
         Ok(Self {
-            roots: Roots::pillar(config)?,
+            files: salt_rs_roots::source_from_config(config, Purpose::Pillar)?,
             parser: Parser::from_config(config)?,
             top_file: top_file
                 .trim_start_matches("salt://")

@@ -83,7 +83,7 @@ impl Environment<'_> {
                     self.files.session.report(problem);
                 }
             }
-            Err(why) => self.report(name, why),
+            Err(error) => self.report(name, error.to_string()),
         }
         Tree::default()
     }
@@ -99,7 +99,7 @@ impl Environment<'_> {
         let summary = if !session.scope.known.contains(environment) {
             format!("No matching pillar environment for environment '{environment}' found")
         } else if self.found.optional.iter().any(|own| own == name)
-            || session.settings.roots.folders(environment).is_empty()
+            || matches!(session.snapshot(environment), Ok(None))
         {
             return None;
         } else {

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use crate::error::Problem;
 use crate::jinja::Defaults;
-use crate::render::{File, Files};
+use crate::render::{File, Files, OpenError};
 
 const RENDERING: &str = "Rendering the top file";
 
@@ -56,8 +56,8 @@ fn report(files: &Files, detail: String) {
 
 impl Top {
     /// Returns its `include`.
-    fn add_file(&mut self, files: &Files, file: Result<Option<File>, String>) -> Value {
-        let Ok(Some(file)) = file.map_err(|why| report(files, why)) else {
+    fn add_file(&mut self, files: &Files, file: Result<Option<File>, OpenError>) -> Value {
+        let Ok(Some(file)) = file.map_err(|why| report(files, why.to_string())) else {
             return Value::Null;
         };
         let rendered = files.render(&file, None, &Defaults::default());

@@ -13,9 +13,9 @@ use salt_rs_targeting::TargetKind;
 
 use super::Context;
 use crate::auth::{Admission, problem_in_reject_list};
+use crate::files::FileServer;
 use crate::jobs::JobCache;
 use crate::keys::OwnKeys;
-use crate::serve::FileServer;
 use crate::settings::Settings;
 
 /// So many records are in memory at once.

@@ -10,14 +10,14 @@ mod returns;
 
 use std::sync::Arc;
 
-use salt_rs_model::{Fields, Jid, View};
+use salt_rs_model::{Fields, Jid, Pack, View};
 use salt_rs_wire::request::{Envelope, MISSED_JOBS, Request};
-use tracing::warn;
+use tracing::{error, warn};
 
-pub(crate) use files::FileServer;
 pub(crate) use pillar::PillarSource;
 
 use crate::auth::{Call, VerifiedMinion};
+use crate::files::FileServer;
 use crate::state::Master;
 
 /// Whether its [`answer`] may take long, and can be dropped at any point.
@@ -60,11 +60,32 @@ pub(crate) async fn answer(master: &Arc<Master>, call: Call) -> Vec<u8> {
         (command, minion) => match files::Command::named(command) {
             Some(command) => {
                 master
-                    .blocking(move |master| master.files.answer(command, &call.request))
+                    .blocking(move |master| serve_files(&master.files, command, &call.request))
                     .await
             }
             None => refuse(minion.as_ref(), request),
         },
+    }
+}
+
+/// One value that is already msgpack. A listing may be past the size limit of a `Packed`.
+struct Encoded(Vec<u8>);
+
+impl Pack for Encoded {
+    fn pack_into(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.0);
+    }
+}
+
+/// This blocks.
+fn serve_files(server: &FileServer, command: files::Command, request: &Request) -> Vec<u8> {
+    match files::answer(server, command, request) {
+        Ok(answer) => request.answer(Encoded(answer)),
+        Err(error) => {
+            error!("cannot serve files: {error}");
+            // An empty answer would pass for an empty folder or the end of a file. This one fails the job.
+            Envelope::bad_load()
+        }
     }
 }
 

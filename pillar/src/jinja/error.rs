@@ -1,7 +1,6 @@
 //! Why a template failed, and where.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -10,7 +9,7 @@ pub(super) struct Error {
     /// `None` for an undefined value that has not been given a name yet.
     cause: Option<String>,
     line: Option<usize>,
-    file: Option<PathBuf>,
+    file: Option<String>,
 }
 
 /// `why` must quote no value.
@@ -49,7 +48,7 @@ impl Error {
         self
     }
 
-    pub(super) fn in_file(mut self, file: &Path) -> Self {
+    pub(super) fn in_file(mut self, file: &str) -> Self {
         self.file.get_or_insert_with(|| file.into());
         self
     }
@@ -68,7 +67,7 @@ impl From<minijinja::Error> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(file) = &self.file {
-            write!(f, "{}", file.display())?;
+            f.write_str(file)?;
         }
         if let Some(line) = self.line {
             write!(f, ", line {line}")?;

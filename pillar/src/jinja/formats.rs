@@ -96,7 +96,7 @@ fn origin(call: &Call<'_>, format: &str) -> String {
         .given("value")
         .and_then(Value::downcast_object_ref::<Module>)
     {
-        Some(module) => format!("{}, as rendered", module.path.display()),
+        Some(module) => format!("{}, as rendered", module.file),
         None => format!("the {format} that it loads"),
     }
 }

@@ -80,8 +80,8 @@ impl Globals {
         if let Some(template) = self.parsed.lock().get(&key) {
             return Ok(Some(template.clone()));
         }
-        let file = File::open(&self.session.settings.roots, environment, name);
-        let Some(file) = file.map_err(problem)? else {
+        let file = File::open(&self.session, environment, name);
+        let Some(file) = file.map_err(|error| problem(error.to_string()))? else {
             return Ok(None);
         };
         let template = Arc::new(Template::parse(&file, &file.text, syntax)?);
@@ -154,7 +154,7 @@ impl Jinja {
             ("slsdotpath", folder.replace('/', ".").into()),
             ("slscolonpath", folder.replace('/', ":").into()),
             ("sls_path", folder.replace('/', "_").into()),
-            ("tplpath", file.path.to_string_lossy().into()),
+            ("tplpath", (*file.description).into()),
         ];
         let mut variables = templates::whereabouts(name);
         variables.extend(own.map(|(name, value)| (name.into(), value)));

@@ -46,6 +46,7 @@ impl Opts {
             "id" if is_masters => Some(session.settings.master_id().map_err(problem)?.into()),
             "saltenv" | "pillarenv" if is_masters => Some(own().into()),
             "minion_id" if self.reader == Reader::Function => own(),
+            "pillar_roots" => Some(self.pillar_roots()?.into()),
             _ => self.setting(name),
         };
         // To call it missing would silently give the template's own default.
@@ -60,14 +61,23 @@ impl Opts {
         Ok(setting.map(|setting| values::frozen(values::from_data(&setting))))
     }
 
+    /// The folders of each environment that the request can use.
+    fn pillar_roots(&self) -> Result<Map> {
+        let session = &self.globals.session;
+        let mut roots = Map::default();
+        for name in &session.scope.known {
+            let snapshot = session.snapshot(name);
+            if let Some(snapshot) = snapshot.map_err(|error| problem(error.to_string()))? {
+                roots = roots.with(name, model::Value::from_iter(snapshot.origins()));
+            }
+        }
+        Ok(roots)
+    }
+
     fn setting(&self, name: &str) -> Option<model::Value> {
         let session = &self.globals.session;
         let config = &session.settings.config;
-        let roots = &session.settings.roots;
         let text = |path: &std::path::Path| model::Value::from(path.to_string_lossy().into_owned());
-        let folders = |name: &str| {
-            model::Value::from_iter(roots.folders(name).iter().map(|folder| text(folder)))
-        };
         Some(match name {
             "id" | "minion_id" => session.request.id.as_str().into(),
             "saltenv" => session.request.saltenv.clone().into(),
@@ -75,15 +85,6 @@ impl Opts {
             "file_client" => "local".into(),
             "conf_file" => text(config.main_file()),
             "config_dir" => text(config.main_file().parent()?),
-            "pillar_roots" => Map::from_iter(
-                session
-                    .scope
-                    .known
-                    .iter()
-                    .map(|name| (name.as_str(), folders(name)))
-                    .filter(|(_, own)| own.is_truthy()),
-            )
-            .into(),
             "nodegroups" => config
                 .value(name)
                 .cloned()

@@ -1,7 +1,6 @@
 //! Where variables live.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use minijinja::Value;
@@ -25,7 +24,7 @@ struct Outer {
     scope: Arc<Scope>,
     /// The block that the inner scope is for, and the file that it is in.
     block: Arc<Block>,
-    file: Arc<Path>,
+    file: Arc<str>,
 }
 
 /// What `namespace()` gives.
@@ -43,7 +42,7 @@ impl Scope {
     }
 
     /// For the top level of a file.
-    pub(super) fn of_file(context: Arc<Self>, block: &Arc<Block>, file: &Arc<Path>) -> Self {
+    pub(super) fn of_file(context: Arc<Self>, block: &Arc<Block>, file: &Arc<str>) -> Self {
         let outer = Outer {
             scope: context,
             block: block.clone(),
@@ -64,7 +63,7 @@ impl Scope {
         let file = self
             .outer
             .as_ref()
-            .map_or_else(|| Path::new("").into(), |outer| outer.file.clone());
+            .map_or_else(Arc::default, |outer| outer.file.clone());
         let inner = Arc::new(Self::of_file(self.clone(), block, &file));
         let outcome = work(&inner).map_err(|error| error.in_file(&file));
         inner.end();

@@ -1,6 +1,5 @@
 //! One template using another.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use minijinja::Value;
@@ -13,15 +12,17 @@ use crate::jinja::{Error, Result, Syntax, filters, parse, problem, values};
 use crate::render::File;
 
 pub(crate) struct Template {
-    path: Arc<Path>,
+    /// The description of its file.
+    file: Arc<str>,
     pub(crate) body: Arc<Block>,
 }
 
 impl Template {
     pub(crate) fn parse(file: &File, source: &str, syntax: Syntax) -> Result<Self> {
-        let body = parse::parse(source, syntax).map_err(|error| error.in_file(&file.path))?;
+        let body =
+            parse::parse(source, syntax).map_err(|error| error.in_file(&file.description))?;
         Ok(Self {
-            path: file.path.as_path().into(),
+            file: file.description.clone(),
             body,
         })
     }
@@ -30,7 +31,8 @@ impl Template {
 /// A template that has been run.
 pub(crate) struct Module {
     pub(crate) output: String,
-    pub(crate) path: Arc<Path>,
+    /// The description of its file.
+    pub(crate) file: Arc<str>,
     scope: Arc<Scope>,
 }
 
@@ -78,16 +80,16 @@ impl State {
         let run = || {
             self.spend(context.len() as u64)?;
             let context = self.keep(Scope::alone(context))?;
-            let scope = self.keep(Scope::of_file(context, &template.body, &template.path))?;
+            let scope = self.keep(Scope::of_file(context, &template.body, &template.file))?;
             let mut output = String::new();
             self.run(&template.body.statements, &scope, &mut output)?;
             Ok(Module {
                 output,
-                path: template.path.clone(),
+                file: template.file.clone(),
                 scope,
             })
         };
-        run().map_err(|error: Error| error.in_file(&template.path))
+        run().map_err(|error: Error| error.in_file(&template.file))
     }
 
     pub(super) fn include(

@@ -1,14 +1,53 @@
-//! A small tree with every kind of link, beside a file that must stay out of reach.
-#![cfg(unix)]
-#![allow(clippy::unwrap_used, reason = "these are tests")]
+//! The conformance suite, and what only a disk has: several folders, links and wildcards.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use salt_rs_model::Config;
-use salt_rs_roots::Roots;
+use salt_rs_model::{Config, yaml};
 use tempfile::TempDir;
 
+use super::Roots;
+use crate::conformance::{self, Fixture, joined, read};
+use crate::{FileSource, Listing, PartialListing};
+
+struct Folders {
+    dir: TempDir,
+    roots: Roots,
+}
+
+impl Folders {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().display();
+        let folders = format!("{{qa: [{root}/qa], base: [{root}/base]}}");
+        let mut config = Config::default();
+        config.set("pillar_roots", yaml::load(&folders).unwrap());
+        let roots = Roots::pillar(&config).unwrap();
+        Self { dir, roots }
+    }
+}
+
+impl Fixture for Folders {
+    fn write(&self, environment: &str, name: &str, contents: &str) {
+        let path = self.dir.path().join(environment).join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// A link to itself stops root too, which permissions do not.
+    fn make_unreadable(&self, environment: &str, name: &str) {
+        let path = self.dir.path().join(environment).join(name);
+        symlink(&path, &path).unwrap();
+    }
+
+    fn source(&self) -> &dyn FileSource {
+        &self.roots
+    }
+}
+
+conformance::suite!(Folders::new());
+
+/// A small tree with every kind of link, beside a file that must stay out of reach.
 fn tree(settings: &str) -> (TempDir, Roots) {
     let dir = tempfile::tempdir().unwrap();
     let path = |name| dir.path().join(name);
@@ -41,12 +80,8 @@ fn tree(settings: &str) -> (TempDir, Roots) {
     (dir, roots)
 }
 
-fn read(roots: &Roots, environment: &str, name: &str) -> Option<String> {
-    Some(fs::read_to_string(roots.find(environment, name).unwrap()?.path).unwrap())
-}
-
-fn joined<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    Vec::from_iter(names.into_iter().map(String::as_str)).join(" ")
+fn list(roots: &Roots, prefix: &str) -> Result<Listing, PartialListing> {
+    roots.snapshot("base").unwrap().unwrap().list(prefix)
 }
 
 #[test]
@@ -80,7 +115,7 @@ fn no_name_or_environment_leads_outside() {
     }
     for environment in ["..", "qa/../..", "", ".", dir.path().to_str().unwrap()] {
         assert_eq!(read(&roots, environment, "secret"), None, "{environment}");
-        assert!(roots.list(environment, "").unwrap().files.is_empty());
+        assert!(roots.snapshot(environment).unwrap().is_none());
     }
     let (_dir, roots) = tree("fileserver_followsymlinks: True");
     assert_eq!(read(&roots, "base", "out").unwrap(), "secret");
@@ -90,7 +125,7 @@ fn no_name_or_environment_leads_outside() {
 #[test]
 fn listings_follow_links_as_far_as_the_settings_allow() {
     let (dir, roots) = tree("");
-    let all = roots.list("base", "").unwrap();
+    let all = list(&roots, "").unwrap();
     assert_eq!(
         joined(&all.files),
         "alias/init.sls only other top.sls web/init.sls website"
@@ -99,20 +134,23 @@ fn listings_follow_links_as_far_as_the_settings_allow() {
     assert_eq!(joined(&all.empty_folders), "empty");
     assert_eq!(joined(all.links.keys()), "alias alias/up web/up");
     assert_eq!(
-        all.escaping,
-        [dir.path().canonicalize().unwrap().join("a/out")]
+        all.escaping_links,
+        [format!(
+            "{}/a/out",
+            dir.path().canonicalize().unwrap().display()
+        )]
     );
     assert_eq!(
-        joined(&roots.list("base", "/web/").unwrap().files),
+        joined(&list(&roots, "/web/").unwrap().files),
         "web/init.sls website"
     );
     assert_eq!(
-        joined(&roots.list("base", "web/i").unwrap().files),
+        joined(&list(&roots, "web/i").unwrap().files),
         "web/init.sls"
     );
 
     let (_dir, roots) = tree("fileserver_followsymlinks: False");
-    let all = roots.list("base", "").unwrap();
+    let all = list(&roots, "").unwrap();
     assert_eq!(
         joined(&all.files),
         "only other out top.sls web/init.sls website"
@@ -124,20 +162,20 @@ fn listings_follow_links_as_far_as_the_settings_allow() {
 #[test]
 fn what_cannot_be_read_is_an_error_and_not_absence() {
     let (dir, roots) = tree("");
+    let base = roots.snapshot("base").unwrap().unwrap();
     symlink("spin", dir.path().join("a/spin")).unwrap();
     for name in ["spin", "spin/init.sls"] {
-        let error = roots.find("base", name).unwrap_err().to_string();
+        let error = base.stat(name).unwrap_err().to_string();
         assert!(error.contains("a/spin"), "{error}");
     }
-    assert_eq!(roots.list("base", "").unwrap().links["spin"], "spin");
+    assert_eq!(list(&roots, "").unwrap().links["spin"], "spin");
 
     fs::remove_dir_all(dir.path().join("a")).unwrap();
     symlink("a", dir.path().join("a")).unwrap();
-    assert!(roots.find("base", "top.sls").is_err());
-    assert!(roots.list("base", "").is_err());
-    let (listing, errors) = roots.list_readable("base", "");
-    assert_eq!(joined(&listing.files), "only top.sls");
-    assert_eq!(errors.len(), 1);
+    assert!(base.stat("top.sls").is_err());
+    let partial = list(&roots, "").unwrap_err();
+    assert_eq!(joined(&partial.readable.files), "only top.sls");
+    assert_eq!(partial.errors.len(), 1);
 
     let setting = format!("file_roots: {{base: ['{}/a/*']}}", dir.path().display());
     fs::write(dir.path().join("master"), setting).unwrap();

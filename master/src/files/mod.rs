@@ -1,0 +1,235 @@
+//! The file server: what minions fetch as `salt://NAME`. Every method blocks, and none writes.
+
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use moka::sync::Cache;
+use salt_rs_fleet::first_few;
+use salt_rs_model::{Config, ConfigError, Fields, HashType, Value};
+use salt_rs_roots::{FileInfo, FileSource, Listing, Purpose, Snapshot, Version};
+use tracing::warn;
+
+pub(crate) use settings::FileSettings;
+
+const MAX_HASHES: u64 = 100_000;
+
+/// Why the file server has no answer. The source's message says what could not be read.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FileError {
+    /// It is unknown whether a file or an environment exists.
+    #[error(transparent)]
+    Lookup(io::Error),
+    /// Part of a listing is missing.
+    #[error(transparent)]
+    List(io::Error),
+    /// A file exists, and its contents cannot be read.
+    #[error(transparent)]
+    Read(io::Error),
+}
+
+/// A file, with the digest of its contents.
+#[derive(Debug)]
+pub(crate) struct HashedFile {
+    pub(crate) file: FileInfo,
+    /// In hexadecimal, of the server's [`hash_type`](FileServer::hash_type).
+    pub(crate) digest: String,
+}
+
+/// Up to `file_buffer_size` bytes of a file.
+#[derive(Debug)]
+pub(crate) struct Chunk {
+    pub(crate) name: String,
+    /// Empty past the end of the file.
+    pub(crate) data: Vec<u8>,
+}
+
+/// Serves the files of one source, less those that `file_ignore_glob` and `file_ignore_regex` hide.
+pub(crate) struct FileServer {
+    settings: FileSettings,
+    source: Arc<dyn FileSource>,
+    /// By the file's description.
+    digests: Cache<String, (Version, String)>,
+}
+
+/// A file that may be served, and the snapshot that can open it.
+struct Found {
+    snapshot: Arc<dyn Snapshot>,
+    file: FileInfo,
+}
+
+impl FileServer {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let settings = FileSettings::from_config(config)?;
+        let source = salt_rs_roots::source_from_config(config, Purpose::Files)?;
+        Ok(Self::new(settings, source))
+    }
+
+    pub(crate) fn new(settings: FileSettings, source: Arc<dyn FileSource>) -> Self {
+        Self {
+            settings,
+            source,
+            digests: Cache::new(MAX_HASHES),
+        }
+    }
+
+    pub(crate) fn hash_type(&self) -> HashType {
+        self.settings.hash_type
+    }
+
+    pub(crate) fn environments(&self) -> Result<Vec<String>, FileError> {
+        self.source.environments().map_err(FileError::Lookup)
+    }
+
+    /// The master's settings that shape a state run. Their `file_roots` names no folders.
+    pub(crate) fn state_settings(&self) -> Result<Fields, FileError> {
+        let environments = self.environments()?.into_iter();
+        let roots = Fields::from_iter(environments.map(|name| (name, Value::List(Vec::new()))));
+        Ok(self.settings.for_states.clone().with("file_roots", roots))
+    }
+
+    /// The names of the files that start with the text `prefix`, sorted.
+    pub(crate) fn files(&self, environment: &str, prefix: &str) -> Result<Vec<String>, FileError> {
+        Ok(self.without_ignored(self.list(environment, prefix)?.files))
+    }
+
+    /// The names of the folders that start with the text `prefix`, sorted.
+    pub(crate) fn folders(
+        &self,
+        environment: &str,
+        prefix: &str,
+    ) -> Result<Vec<String>, FileError> {
+        Ok(self.without_ignored(self.list(environment, prefix)?.folders))
+    }
+
+    /// The names of the empty folders that start with the text `prefix`, sorted.
+    pub(crate) fn empty_folders(
+        &self,
+        environment: &str,
+        prefix: &str,
+    ) -> Result<Vec<String>, FileError> {
+        Ok(self.without_ignored(self.list(environment, prefix)?.empty_folders))
+    }
+
+    /// The links whose names start with the text `prefix`, with their targets.
+    pub(crate) fn links(
+        &self,
+        environment: &str,
+        prefix: &str,
+    ) -> Result<BTreeMap<String, String>, FileError> {
+        let mut links = self.list(environment, prefix)?.links;
+        links.retain(|name, _| !self.settings.ignores(name));
+        Ok(links)
+    }
+
+    pub(crate) fn stat(
+        &self,
+        environment: &str,
+        name: &str,
+    ) -> Result<Option<FileInfo>, FileError> {
+        Ok(self.find(environment, name)?.map(|found| found.file))
+    }
+
+    pub(crate) fn hash(
+        &self,
+        environment: &str,
+        name: &str,
+    ) -> Result<Option<HashedFile>, FileError> {
+        let Some(found) = self.find(environment, name)? else {
+            return Ok(None);
+        };
+        let digest = self.digest(&found).map_err(FileError::Read)?;
+        Ok(Some(HashedFile {
+            file: found.file,
+            digest,
+        }))
+    }
+
+    /// The part of a file that starts `offset` bytes in.
+    pub(crate) fn chunk(
+        &self,
+        environment: &str,
+        name: &str,
+        offset: u64,
+    ) -> Result<Option<Chunk>, FileError> {
+        let Some(found) = self.find(environment, name)? else {
+            return Ok(None);
+        };
+        let data = self.read_chunk(&found, offset).map_err(FileError::Read)?;
+        Ok(Some(Chunk {
+            name: found.file.name,
+            data,
+        }))
+    }
+
+    fn snapshot(&self, environment: &str) -> Result<Option<Arc<dyn Snapshot>>, FileError> {
+        self.source.snapshot(environment).map_err(FileError::Lookup)
+    }
+
+    fn find(&self, environment: &str, name: &str) -> Result<Option<Found>, FileError> {
+        let Some(snapshot) = self.snapshot(environment)? else {
+            return Ok(None);
+        };
+        let Some(file) = snapshot.stat(name).map_err(FileError::Lookup)? else {
+            return Ok(None);
+        };
+        // The description has links resolved, so a link cannot expose an ignored file.
+        if self.settings.ignores(&file.name) || self.settings.ignores(&file.description) {
+            return Ok(None);
+        }
+        Ok(Some(Found { snapshot, file }))
+    }
+
+    fn list(&self, environment: &str, prefix: &str) -> Result<Listing, FileError> {
+        let Some(snapshot) = self.snapshot(environment)? else {
+            return Ok(Listing::default());
+        };
+        let listing = snapshot
+            .list(prefix)
+            .map_err(|partial| FileError::List(partial.into()))?;
+        if !listing.escaping_links.is_empty() {
+            let links = first_few(&listing.escaping_links);
+            warn!(
+                "not serving links that leave file_roots, without 'fileserver_followsymlinks: True': {links}"
+            );
+        }
+        Ok(listing)
+    }
+
+    fn without_ignored(&self, names: BTreeSet<String>) -> Vec<String> {
+        let names = names.into_iter();
+        names.filter(|name| !self.settings.ignores(name)).collect()
+    }
+
+    fn digest(&self, Found { snapshot, file }: &Found) -> io::Result<String> {
+        if let Some((version, digest)) = self.digests.get(&file.description)
+            && file.version == Some(version)
+        {
+            return Ok(digest);
+        }
+        let digest = self.hash_type().hex_of_stream(snapshot.open(file)?)?;
+        if let Some(version) = &file.version {
+            let entry = (version.clone(), digest.clone());
+            self.digests.insert(file.description.clone(), entry);
+        }
+        Ok(digest)
+    }
+
+    fn read_chunk(&self, Found { snapshot, file }: &Found, offset: u64) -> io::Result<Vec<u8>> {
+        let mut contents = snapshot.open(file)?;
+        contents.seek(SeekFrom::Start(offset.min(file.size)))?;
+        let expected = file
+            .size
+            .saturating_sub(offset)
+            .min(self.settings.chunk_bytes);
+        let mut data = Vec::with_capacity(expected as usize);
+        contents
+            .take(self.settings.chunk_bytes)
+            .read_to_end(&mut data)?;
+        Ok(data)
+    }
+}
