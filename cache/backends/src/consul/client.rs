@@ -66,7 +66,7 @@ impl Client {
         Ok(self.get_indexed(key).await?.1)
     }
 
-    /// The value, after the index that [`put_if`](Self::put_if) takes.
+    /// The value, after the index that [`change_if`](Self::change_if) takes.
     pub(super) async fn get_indexed(&self, key: &str) -> Result<(u64, Option<Bytes>), CacheError> {
         let (index, value) = self.read_whole(key, "raw").await?;
         Ok((if value.is_some() { index } else { 0 }, value))
