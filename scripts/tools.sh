@@ -57,9 +57,13 @@ need_venv() {
   echo "$*" >"$venv/installed"
 }
 
-need_rust() {
+need_cargo() {
   have cargo || missing "cargo is not on PATH. Install Rust 1.95 or later."
   have cc || apt_install build-essential >&2 || missing "there is no C compiler (apt-get install build-essential)."
+}
+
+need_rust() {
+  need_cargo
   need_openssl
 }
 
@@ -70,6 +74,16 @@ need_openssl() {
   [ -d "$tools_dir/openssl/include" ] || conda_install openssl 3 >&2 ||
     missing "OpenSSL's headers are missing (apt-get install libssl-dev pkg-config)."
   export OPENSSL_DIR=$tools_dir/openssl RUSTFLAGS="${RUSTFLAGS:-} -C link-arg=-Wl,-rpath,$tools_dir/openssl/lib"
+}
+
+need_cargo_deny() {
+  local version=0.19.0
+  PATH=$PATH:$tools_dir/cargo-deny/bin
+  if have cargo-deny; then return; fi
+  echo "Installing cargo-deny" >&2
+  conda_install cargo-deny "$version" >&2 ||
+    cargo install --locked --root "$tools_dir/cargo-deny" "cargo-deny@$version" >&2 ||
+    missing "cannot install cargo-deny $version."
 }
 
 need_servers() {

@@ -82,6 +82,16 @@ fn text_that_other_readers_would_retype_is_not_plain() {
     }
 }
 
+/// Salt reads these three as line breaks. docs/differences.md lists the difference.
+#[test]
+fn the_line_breaks_that_yaml_1_2_dropped_are_ordinary_characters() {
+    for (character, escape) in [('\u{85}', 'N'), ('\u{2028}', 'L'), ('\u{2029}', 'P')] {
+        let expected = Value::from(format!("a{character}  b"));
+        assert_eq!(load(&format!("'a{character}  b'")).unwrap(), expected);
+        assert_eq!(load(&format!("\"a\\{escape}  b\"")).unwrap(), expected);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000,
