@@ -9,7 +9,7 @@ use crate::error::{Place, quoted};
 use crate::parser::Builder;
 use crate::target::Expr;
 
-const MAX_NESTING: usize = 100;
+pub(crate) const MAX_NESTING: usize = 100;
 
 /// A word of a compound target, after nodegroups are expanded.
 pub(crate) struct Word {

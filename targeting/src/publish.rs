@@ -2,6 +2,7 @@
 
 use salt_rs_model::{MinionId, Value};
 
+use crate::compound::MAX_NESTING;
 use crate::target::Expr;
 use crate::term::Written;
 use crate::{Source, Target, TargetKind};
@@ -65,7 +66,7 @@ impl Target {
             TargetKind::Glob if &*self.text == "*" => Some(Published::everyone()),
             _ => {
                 let mut words = Vec::new();
-                self.push_words(&self.root, &mut words)?;
+                self.push_words(&self.root, 0, &mut words)?;
                 words.extend(NO_RESOURCE.map(String::from));
                 Some(Published {
                     kind: TargetKind::Compound,
@@ -78,7 +79,7 @@ impl Target {
     /// A target for the minions that are among `selected` and also find that they match.
     ///
     /// It is built from the parsed target and never from its text, in which `a ) or ( *` could
-    /// escape the list. If some term has no form as a word, the ids alone decide.
+    /// escape the list. If it cannot be written as words, the ids alone decide.
     pub fn limited_to(&self, selected: &[MinionId]) -> Published {
         let mut words = id_words(selected);
         words.push("and".into());
@@ -93,7 +94,7 @@ impl Target {
             .data_terms
             .first()
             .is_some_and(|term| term.word.is_some());
-        if !looks_at_data || self.push_words(typed, &mut words).is_none() {
+        if !looks_at_data || self.push_words(typed, 0, &mut words).is_none() {
             return Published::ids(selected);
         }
         words.extend(NO_RESOURCE.map(String::from));
@@ -102,8 +103,8 @@ impl Target {
         Published { kind, target }
     }
 
-    /// Pushes one operand: a term, or something in brackets.
-    fn push_words(&self, expr: &Expr, words: &mut Vec<String>) -> Option<()> {
+    /// Pushes one operand, inside `nesting` brackets: a term, or something in brackets of its own.
+    fn push_words(&self, expr: &Expr, nesting: usize, words: &mut Vec<String>) -> Option<()> {
         let (operator, operands) = match expr {
             Expr::Id(_, _, word) => return word.clone().map(|word| words.push(word)),
             Expr::Data(index) => {
@@ -113,10 +114,15 @@ impl Target {
             Expr::All(operands) => ("and", operands.as_slice()),
             Expr::Any(operands) => ("or", operands.as_slice()),
         };
+        // Every operator gets brackets, so the words can nest deeper than a minion reads, though the
+        // typed target did not.
+        if nesting == MAX_NESTING {
+            return None;
+        }
         words.push("(".into());
         for (position, operand) in operands.iter().enumerate() {
             words.extend((position > 0 || operator == "not").then(|| operator.into()));
-            self.push_words(operand, words)?;
+            self.push_words(operand, nesting + 1, words)?;
         }
         words.push(")".into());
         Some(())

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use salt_rs_model::{Config, MinionId, Packed, yaml};
 use salt_rs_targeting::TargetKind::{self, Compound, Grain, GrainRegex, Nodegroup, Regex};
 use salt_rs_targeting::Verdict::{self, No, Unknown, Yes};
-use salt_rs_targeting::{HintSearch, Parser, Source, Target};
+use salt_rs_targeting::{HintSearch, Parser, Published, Source, Target};
 
 fn packed(text: &str) -> Packed {
     yaml::load(text).unwrap().pack().unwrap()
@@ -203,6 +203,24 @@ fn expressions() -> impl Strategy<Value = String> {
         (inner.clone(), "and|or|not|or not", inner)
             .prop_map(|(left, operator, right)| format!("( {left} {operator} {right} )"))
     })
+}
+
+#[test]
+fn a_target_that_would_nest_too_deep_for_a_minion_is_published_as_ids() {
+    let nested = |term: &str, levels| {
+        let opening = format!("{term} and not ( ").repeat(levels);
+        compound(&format!("{opening}db1{}", " )".repeat(levels)))
+    };
+    let ids = [MinionId::new("web1").unwrap()];
+
+    let deepest = nested("G@os:Debian", 50).limited_to(&ids);
+    let sent = deepest.target.pack().unwrap();
+    assert_eq!(deepest.kind, Compound);
+    (Parser::default().parse_published(Compound, sent.view(), ":")).unwrap();
+
+    let too_deep = nested("G@os:Debian", 51).limited_to(&ids);
+    assert_eq!(too_deep, Published::ids(&ids));
+    assert_eq!(nested("web*", 51).without_list(), None);
 }
 
 proptest! {
