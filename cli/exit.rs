@@ -73,7 +73,7 @@ impl From<FleetError> for Failure {
             FleetErrorKind::Call => Exit::Usage,
             FleetErrorKind::Config => Exit::BadConfig,
             FleetErrorKind::Outage => Exit::Unavailable,
-            _ => Exit::Failed,
+            FleetErrorKind::Operation => Exit::Failed,
         };
         exit.because(error)
     }

@@ -1,6 +1,6 @@
 //! The text that follows the flags in `--help`.
 
-use crate::runners::{self, Runner};
+use salt_rs_master::runners;
 
 pub(crate) const TARGETS: &str = "\
 Examples:
@@ -48,7 +48,7 @@ pub(crate) fn runners() -> String {
 
 /// The usage and the summary of each runner whose name starts with `prefix`.
 pub(crate) fn describe_runners(prefix: &str) -> String {
-    (runners::all().map(Runner::signature))
+    runners::signatures()
         .filter(|runner| runner.name.starts_with(prefix))
         .map(|runner| format!("  {}\n      {}\n", runner.usage(), runner.summary))
         .collect()

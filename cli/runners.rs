@@ -1,36 +1,115 @@
-//! The runners of the cache and of the master, as one list.
+//! From the words of a command line to a call of a runner.
 
-use salt_rs_fleet::runners::{self as cache, Signature};
-use salt_rs_master::runners as master;
+use salt_rs_fleet::{FleetError, Signature};
+use salt_rs_master::runners::{self, RunnerCall};
+use salt_rs_model::{Map, Value, args};
+use salt_rs_targeting::TargetKind;
 
 use crate::exit::{Exit, Failure};
 
-#[derive(Clone, Copy)]
-pub(crate) enum Runner {
-    Cache(&'static cache::Runner),
-    Master(&'static master::Runner),
+/// The parameters whose words are text as typed. Salt reads all others as YAML, which would make a
+/// number of `007`, a date of `2026-12-25` and nothing of `#`.
+const VERBATIM: [&str; 11] = [
+    "delimiter",
+    "end_time",
+    "file",
+    "jid",
+    "max_age",
+    "minion",
+    "older_than",
+    "path",
+    "source",
+    "start_time",
+    "tagmatch",
+];
+/// The parameters whose words are a YAML list, `None`, or else names as typed.
+const NAMES: [&str; 4] = ["fields", "search_function", "search_target", "subset"];
+
+pub(crate) fn find(name: &str) -> Result<&'static Signature, Failure> {
+    runners::signatures().find(|runner| runner.name == name).ok_or_else(|| {
+        let names = Vec::from_iter(runners::signatures().map(|runner| runner.name)).join(", ");
+        Exit::Usage.because(format!(
+            "'{name}' is not available. The runners are {names}\nTo target a minion named 'run', use -L run"
+        ))
+    })
 }
 
-pub(crate) fn all() -> impl Iterator<Item = Runner> {
-    (cache::ALL.iter().map(Runner::Cache)).chain(master::ALL.iter().map(Runner::Master))
-}
-
-pub(crate) fn find(name: &str) -> Result<Runner, Failure> {
-    all()
-        .find(|runner| runner.signature().name == name)
-        .ok_or_else(|| {
-            let names = Vec::from_iter(all().map(|runner| runner.signature().name)).join(", ");
-            Exit::Usage.because(format!(
-                "'{name}' is not available. The runners are {names}\nTo target a minion named 'run', use -L run"
-            ))
-        })
-}
-
-impl Runner {
-    pub(crate) fn signature(self) -> &'static Signature {
-        match self {
-            Self::Cache(runner) => runner.signature(),
-            Self::Master(runner) => runner.signature(),
+/// Reads `words`, which are positional or `name=value`.
+pub(crate) fn read_call(runner: &Signature, words: &[String]) -> Result<RunnerCall, FleetError> {
+    let mut positions = runner.names();
+    let mut positional = Vec::new();
+    let mut keywords = Vec::new();
+    for word in words {
+        match args::split_keyword(word) {
+            // Base64 often ends in `=`, and what comes before that may be a secret.
+            Some((name, "")) if runner.names().all(|known| known != name) => {
+                return Err(runner.error("a value that ends in '=' needs NAME= before it"));
+            }
+            Some(keyword) => keywords.push(keyword),
+            None => positional.push((positions.next().unwrap_or_default(), word.as_str())),
         }
+    }
+    let kind = positional
+        .iter()
+        .chain(&keywords)
+        .find(|(name, _)| *name == "tgt_type");
+    let kind = kind.and_then(|(_, word)| TargetKind::from_name(args::parse_value(word).as_str()?));
+    let mut call = RunnerCall {
+        name: runner.name.into(),
+        positional: positional
+            .iter()
+            .map(|(name, word)| read(name, word, kind))
+            .collect(),
+        keywords: Map::default(),
+    };
+    for (name, word) in keywords {
+        if call.keywords.insert(name, read(name, word, kind)).is_some() {
+            return Err(runner.error(format!("{name} is given twice")));
+        }
+    }
+    Ok(call)
+}
+
+fn read(parameter: &str, word: &str, kind: Option<TargetKind>) -> Value {
+    if VERBATIM.contains(&parameter) {
+        return word.into();
+    }
+    let value = args::parse_value(word);
+    let is_meant = match (parameter, &value) {
+        ("tgt", Value::Null | Value::Str(_)) => true,
+        // YAML would make a list of the glob `[ab]`, and a number of the id `007`.
+        ("tgt", Value::List(_)) => matches!(kind, Some(TargetKind::List | TargetKind::Compound)),
+        ("tgt", _) => false,
+        (_, Value::Null | Value::List(_)) => true,
+        _ => !NAMES.contains(&parameter),
+    };
+    if is_meant { value } else { word.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(runner: &str, line: &str) -> Vec<Value> {
+        let words = Vec::from_iter(line.split(' ').map(String::from));
+        let call = read_call(find(runner).unwrap(), &words).unwrap();
+        let keywords = call.keywords.into_iter().map(|(_, value)| value);
+        call.positional.into_iter().chain(keywords).collect()
+    }
+
+    #[test]
+    fn a_target_is_a_list_only_where_its_kind_takes_one() {
+        assert_eq!(values("cache.grains", "007"), ["007".into()]);
+        assert_eq!(values("cache.grains", "[ab]"), ["[ab]".into()]);
+        let list = Value::from_iter(["ab"]);
+        assert_eq!(values("cache.grains", "[ab] tgt_type=list")[0], list);
+    }
+
+    #[test]
+    fn other_words_are_yaml_unless_their_parameter_is_text() {
+        let stored = values("cache.store", "bank 007 True");
+        assert_eq!(stored, ["bank".into(), Value::Int(7), true.into()]);
+        assert_eq!(values("manage.alived", "subset=007"), ["007".into()]);
+        assert_eq!(values("pillar.show_pillar", "None"), ["None".into()]);
     }
 }

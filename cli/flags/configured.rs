@@ -80,9 +80,9 @@ pub(super) mod master {
 
     use super::{fill, given, is_on, unparsed_keywords};
     use crate::flags::{
-        BatchSize, CallFlags, CommonFlags, DaemonFlags, JobFlags, KeyFlags, OutputFlags, RunFlags,
-        TargetFlags,
+        CallFlags, CommonFlags, DaemonFlags, JobFlags, KeyFlags, OutputFlags, RunFlags, TargetFlags,
     };
+    use salt_rs_master::jobs::BatchSize;
 
     /// The bad values among the settings that fill the flags of a master's commands.
     pub(crate) fn problems_for_master(config: &Config) -> impl Iterator<Item = ConfigError> {

@@ -2,10 +2,10 @@
 //! `--preview-target` to a command is always safe.
 
 use std::num::NonZero;
-use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Args;
+use salt_rs_master::jobs::BatchSize;
 
 use super::seconds;
 
@@ -76,36 +76,4 @@ pub(crate) struct JobFlags {
     pub(crate) start_event: bool,
     #[arg(long, hide = true)]
     pub(crate) output_diff: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum BatchSize {
-    Count(NonZero<usize>),
-    Percent(f64),
-}
-
-impl BatchSize {
-    /// A share is rounded down, but never to nothing.
-    pub(crate) fn of(self, minions: usize) -> usize {
-        match self {
-            Self::Count(count) => count.get(),
-            Self::Percent(percent) => ((percent * minions as f64 / 100.0) as usize).max(1),
-        }
-    }
-}
-
-impl FromStr for BatchSize {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let size = match text.strip_suffix('%').or(text.strip_prefix('%')) {
-            Some(percent) => percent
-                .parse()
-                .ok()
-                .filter(|percent| *percent > 0.0)
-                .map(Self::Percent),
-            None => text.parse().ok().map(Self::Count),
-        };
-        size.ok_or("expected a number above zero, such as 3 or 10%")
-    }
 }

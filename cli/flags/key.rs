@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use salt_rs_fleet::KeyState;
+use salt_rs_fleet::keys::KeyState;
 
 #[derive(Args, Debug)]
 pub(crate) struct KeyFlags {

@@ -18,7 +18,7 @@ pub(crate) use minion::CallFlags;
 #[cfg(feature = "master-core")]
 pub(crate) use {
     configured::master::{problems_for_master, problems_for_minion},
-    job::{BatchSize, JobFlags},
+    job::JobFlags,
     key::KeyFlags,
     target::TargetFlags,
 };

@@ -11,7 +11,7 @@ use clap_complete::Shell;
 
 use super::{Command, Invocation, MinionCommand};
 use crate::flags::{CommonFlags, DaemonFlags, KeyFlags, LogFlags, RunFlags, TargetFlags};
-use crate::{help, runners};
+use crate::help;
 
 /// What works on a master's config.
 pub(crate) enum MasterCommand {
@@ -319,7 +319,8 @@ pub(crate) fn write_man_pages(dir: &Path) -> std::io::Result<()> {
 
 /// The script also offers names that the parser leaves open, in order to give its own errors.
 pub(crate) fn completions(shell: Shell) -> String {
-    let runners = PossibleValuesParser::new(runners::all().map(|runner| runner.signature().name));
+    let runners =
+        PossibleValuesParser::new(salt_rs_master::runners::signatures().map(|runner| runner.name));
     let outputters = PossibleValuesParser::new(crate::output::NAMES.iter().map(|(name, _)| *name));
     let mut command = SaltRs::command()
         .mut_arg("out", |arg| arg.value_parser(outputters))

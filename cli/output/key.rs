@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use salt_rs_fleet::KeyState;
+use salt_rs_fleet::keys::KeyState;
 use salt_rs_model::{Document, Fields, MsgpackError, Pack};
 
 use super::nested::RESET;

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use salt_rs_master::control::Event;
+use salt_rs_master::events::Event;
 use salt_rs_model::Document;
 
 use super::{COLUMNS, Columns, Indent, KeyListing, Outputter, Printer, Top, write_json, written};

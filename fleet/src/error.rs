@@ -1,5 +1,7 @@
 //! What can stop a command.
 
+use std::error::Error;
+
 use salt_rs_cache::{CacheError, ErrorKind, InvalidName};
 use salt_rs_model::ConfigError;
 use salt_rs_targeting::TargetError;
@@ -7,49 +9,72 @@ use serde::{Deserialize, Serialize};
 
 /// Why there is no answer. None of these ever passes for an empty one.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum FleetError {
     /// The target is invalid.
     #[error(transparent)]
     Target(#[from] TargetError),
-    /// A runner does not exist, or its arguments are wrong.
-    #[error("{0}")]
-    Call(String),
+    /// A bank or a key has a name that no backend can hold.
+    #[error(transparent)]
+    Name(#[from] InvalidName),
     /// A setting is wrong, or does not fit the keys or the data.
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// The backend failed.
     #[error(transparent)]
     Cache(#[from] CacheError),
-    /// The accepted keys cannot be listed.
-    #[error("{0}")]
-    Keys(String),
-    /// The one value that was asked for cannot be read or written.
-    #[error("{0}")]
-    Value(String),
-    /// Anything that a daemon reports, or that goes wrong on the way to it.
-    #[error("{1}")]
-    Other(FleetErrorKind, String),
+    /// Any other error, with its kind.
+    #[error("{source}")]
+    Other {
+        /// Where the fault lies.
+        kind: FleetErrorKind,
+        /// The error itself.
+        source: Box<dyn Error + Send + Sync>,
+    },
+    /// An error, with what it kept from being done.
+    #[error("{context}: {source}")]
+    InContext {
+        /// Where the fault lies.
+        kind: FleetErrorKind,
+        /// Such as `no key was removed`.
+        context: String,
+        /// The cause.
+        source: Box<dyn Error + Send + Sync>,
+    },
 }
 
-/// Where the fault behind an error lies.
+/// Where the fault behind an error lies. It decides a command's exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum FleetErrorKind {
-    /// In what was asked.
+    /// The request is wrong.
     Call,
-    /// In the settings.
+    /// A setting is wrong.
     Config,
-    /// In something that cannot be reached or read now.
+    /// Something cannot be reached or read now.
     Outage,
-    /// In this one operation.
+    /// This one operation failed.
     Operation,
 }
 
 impl FleetErrorKind {
-    /// An error of this kind.
-    pub fn because(self, message: impl ToString) -> FleetError {
-        FleetError::Other(self, message.to_string())
+    /// An error of this kind, from another error or from a message.
+    pub fn because(self, source: impl Into<Box<dyn Error + Send + Sync>>) -> FleetError {
+        FleetError::Other {
+            kind: self,
+            source: source.into(),
+        }
+    }
+
+    /// An error of this kind that reads `context: source`.
+    pub fn in_context(
+        self,
+        context: impl Into<String>,
+        source: impl Into<Box<dyn Error + Send + Sync>>,
+    ) -> FleetError {
+        FleetError::InContext {
+            kind: self,
+            context: context.into(),
+            source: source.into(),
+        }
     }
 }
 
@@ -57,22 +82,14 @@ impl FleetError {
     /// Where the fault lies.
     pub fn kind(&self) -> FleetErrorKind {
         match self {
-            Self::Target(_) | Self::Call(_) => FleetErrorKind::Call,
+            Self::Target(_) | Self::Name(_) => FleetErrorKind::Call,
             Self::Config(_) => FleetErrorKind::Config,
-            Self::Keys(_) => FleetErrorKind::Outage,
             Self::Cache(error) => match error.kind() {
                 ErrorKind::Misconfigured => FleetErrorKind::Config,
                 ErrorKind::Rejected => FleetErrorKind::Operation,
                 _ => FleetErrorKind::Outage,
             },
-            Self::Value(_) => FleetErrorKind::Operation,
-            Self::Other(kind, _) => *kind,
+            Self::Other { kind, .. } | Self::InContext { kind, .. } => *kind,
         }
-    }
-}
-
-impl From<InvalidName> for FleetError {
-    fn from(error: InvalidName) -> Self {
-        Self::Call(error.to_string())
     }
 }

@@ -1,5 +1,18 @@
 //! A master's minions: who is accepted, what is cached about them, and whom a target selects.
 //!
+//! This crate is internal to salt-rs, and may change in any release. Each folder uses only those
+//! above it:
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | [`keys`] | The minions' keys, behind [`KeyStore`](keys::KeyStore) |
+//! | `storage` | Grains, pillar and mine by minion, in either layout, and a daemon's copy of them |
+//! | `register` | The other masters that share the cache |
+//! | `selection` | From a target to minions, and the mine |
+//! | `command` | What one command works with, and a runner's arguments and outcome |
+//! | `migrate` | Copying, exporting and importing a cache |
+//! | [`runners`] | The functions behind the `cache.*` runners |
+//!
 //! ```no_run
 //! use salt_rs_fleet::{Fleet, FleetError, Unknowns};
 //! use salt_rs_targeting::TargetKind;
@@ -10,30 +23,26 @@
 //! }
 //! ```
 
-mod accepted;
-mod envelope;
+mod blocking;
+mod command;
 mod error;
-mod explain;
-mod fleet;
-mod followed;
-mod keys;
-mod layout;
-mod masters;
+pub mod keys;
 mod migrate;
-mod mine;
-mod minions;
+mod register;
 mod report;
 pub mod runners;
-mod select;
-mod store;
-mod warm;
+mod selection;
+mod storage;
 
+pub use blocking::blocking;
+pub use command::{
+    Arguments, Cleared, ClearingListener, Count, Fleet, OpenCache, Outcome, Reasons, Shape,
+    Signature, Status,
+};
 pub use error::{FleetError, FleetErrorKind};
-pub use explain::{Count, Reasons};
-pub use fleet::{BeforeClearing, Fleet, OpenCache};
-pub use keys::{KeyEditor, KeyState, KeyStore};
-pub use mine::{MineAnswer, MineChange, MineQuery};
-pub use minions::{Minions, Snapshot};
-pub use report::{Reporter, counted, first_few};
-pub use select::{Selection, Unknowns};
-pub use warm::Audit;
+pub use register::Masters;
+pub use report::{Notes, Reporter, counted, first_few};
+pub use selection::{MineAnswer, MineChange, MineQuery, Minions, Selection, Unknowns};
+pub use storage::Snapshot;
+pub use storage::layout::Kind;
+pub use storage::warm::Audit;

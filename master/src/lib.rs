@@ -1,18 +1,20 @@
 //! The master: it signs minions in, keeps their data, sends them jobs and serves them files.
 //!
-//! [`Daemon`] is the server. Commands reach it through [`control::Client`], on a Unix socket.
-//! [`keys`] and some [`runners`] work on the master's files, with or without it.
+//! This crate is internal to salt-rs, and may change in any release. [`Daemon`] is the server.
+//! Commands reach it through [`control::Client`], on a Unix socket. [`keys`] and most [`runners`]
+//! work on the master's stores, with or without it.
 //!
 //! ```no_run
-//! use salt_rs_master::control::{Client, JobRequest, Selector, Update};
+//! use futures_util::TryStreamExt;
+//! use salt_rs_master::control::Client;
+//! use salt_rs_master::jobs::{Call, JobRequest, JobUpdate, Selector};
 //! use salt_rs_model::Config;
-//! use salt_rs_targeting::TargetKind;
 //!
 //! async fn ping_all(config: &Config) -> Result<(), salt_rs_fleet::FleetError> {
-//!     let ping = JobRequest::simple(Selector::new(TargetKind::Glob, "*"), "test.ping");
-//!     let mut job = Client::new(config)?.send(ping).await?;
-//!     while let Some(update) = job.next().await? {
-//!         if let Update::Returned(answer) = update {
+//!     let client = Client::new(config)?;
+//!     let mut job = client.submit(JobRequest::new(Selector::everyone(), Call::of("test.ping")));
+//!     while let Some(update) = job.try_next().await? {
+//!         if let JobUpdate::Returned(answer) = update {
 //!             println!("{}: {:?}", answer.id, answer.value.view());
 //!         }
 //!     }
@@ -20,24 +22,29 @@
 //! }
 //! ```
 
+pub mod access;
+mod adapters;
 mod auth;
+mod check;
 pub mod control;
 mod daemon;
-mod events;
+mod delivery;
+pub mod events;
 mod files;
-mod jobs;
+pub mod jobs;
 pub mod keys;
-mod local_socket;
+mod liveness;
 mod metrics;
-mod net;
+mod minion_data;
 mod outbox;
 mod pillar;
 mod presence;
-mod records;
 pub mod runners;
-mod serve;
-mod settings;
-mod state;
-mod unsupported;
+mod sessions;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod timing;
 
+pub use check::check;
 pub use daemon::Daemon;

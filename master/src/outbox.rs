@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 /// What an entry costs beside its payload.
 const OVERHEAD: usize = 64;
 
-/// `overflow` is cancelled if the reader falls more than `budget` bytes behind.
+/// The two ends of a queue. `overflow` is cancelled if the reader falls more than `budget` bytes behind.
 pub(crate) fn outbox<T>(budget: usize, overflow: CancellationToken) -> (Outbox<T>, Inbox<T>) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let account = Arc::new(Account {

@@ -108,10 +108,9 @@ fn all_reference_cases_pass_in_the_daemons_index() {
     let master = Master::new("");
     let cases = load(&repo_path(DATA), &master, Layout::Salt3008);
     let config = master.config();
-    assert_agreement_of(
-        &Minions::warmed(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
-        &cases,
-    );
+    let cache = Registry::builtin().open(&config).unwrap();
+    let keys = salt_rs_fleet::keys::open(&config).unwrap();
+    assert_agreement_of(&Minions::warmed(&config, cache, keys).unwrap(), &cases);
 }
 
 #[test]

@@ -131,6 +131,11 @@ impl Sealed {
         self.sender.as_ref()
     }
 
+    /// How many bytes there are to open.
+    pub fn bytes(&self) -> usize {
+        self.load.len()
+    }
+
     /// Opens it. In version 3 it must name the same sender inside, and have a token and a time.
     pub fn open(&self, key: &SealKey) -> Result<Request, WireError> {
         let load = key.open(None, &self.load)?;

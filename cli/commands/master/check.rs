@@ -1,7 +1,7 @@
 //! `salt-rs check`.
 
 use salt_rs_fleet::counted;
-use salt_rs_fleet::runners::{Outcome, Status};
+use salt_rs_fleet::{Outcome, Status};
 use salt_rs_master::runners;
 use salt_rs_model::{Config, Fields};
 use salt_rs_settings::{Program, Review};
@@ -19,17 +19,19 @@ pub(super) async fn master(context: &Context<'_>, target: &str) -> Result<Exit, 
         console,
         ..
     } = *context;
-    let own = runners::Context::new(config, open_cache, console, &|_, _| false, None);
+    let own = runners::Context::new(config, open_cache, console);
     let saltrc = user_files::saltrc()?;
     let of_saltrc = Review::of(&saltrc, Program::Master)?;
-    (of_saltrc.unknown.iter()).for_each(|name| console.note(&name.to_string()));
+    for name in &of_saltrc.unknown {
+        console.note(&name.to_string());
+    }
     let mut problems = Vec::from_iter(of_saltrc.unsupported().map(ToString::to_string));
     let programs = ["salt-master", "salt", "salt-key", "salt-run"];
     problems.extend(of_the_process(config, &programs));
     let mut of_commands = config.clone();
     of_commands.extend(saltrc.clone());
     problems.extend(flags::problems_for_master(&of_commands).map(|error| error.to_string()));
-    let outcome = runners::check(&own, target, problems).await?;
+    let outcome = salt_rs_master::check(&own, target, problems).await?;
     console.clear_progress();
     print(context, &outcome)
 }

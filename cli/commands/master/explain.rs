@@ -1,7 +1,7 @@
 //! `--explain` and `--why`: a tree for people, or a list of its branches for programs.
 
-use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Fleet, Unknowns};
+use salt_rs_fleet::{Outcome, Status};
 use salt_rs_model::{Fields, MinionId};
 use salt_rs_targeting::{Branch, Target, Verdict};
 

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
 
-use salt_rs_fleet::KeyState;
-use salt_rs_fleet::runners::{Outcome, Status};
-use salt_rs_master::keys::{self, Action, Key, Keys, SeenKey};
-use salt_rs_model::{Fields, MinionId};
+use salt_rs_fleet::keys::KeyState;
+use salt_rs_fleet::{Outcome, Status};
+use salt_rs_master::control::announce_key_changes;
+use salt_rs_master::keys::{self, Key, KeyAction, Keys, SeenKey};
+use salt_rs_model::{Config, Fields, MinionId};
 use salt_rs_targeting::NamePattern;
 
 use super::Context;
@@ -26,6 +27,8 @@ enum Detail {
 struct KeyCommand<'a> {
     context: &'a Context<'a>,
     flags: &'a KeyFlags,
+    /// The context's config, with what the flags change in it.
+    config: &'a Config,
     keys: Keys<'a>,
 }
 
@@ -42,13 +45,14 @@ pub(super) async fn run(context: &Context<'_>, flags: &KeyFlags) -> Result<Exit,
     let command = KeyCommand {
         context,
         flags,
+        config: &config,
         keys: Keys::new(&config)?,
     };
     let given = &flags.action;
     let changes = [
-        (Action::Accept, &given.accept, given.accept_all),
-        (Action::Reject, &given.reject, given.reject_all),
-        (Action::Delete, &given.delete, given.delete_all),
+        (KeyAction::Accept, &given.accept, given.accept_all),
+        (KeyAction::Reject, &given.reject, given.reject_all),
+        (KeyAction::Delete, &given.delete, given.delete_all),
     ];
     let details = [
         (Detail::Text, &given.print, given.print_all),
@@ -65,11 +69,11 @@ pub(super) async fn run(context: &Context<'_>, flags: &KeyFlags) -> Result<Exit,
         .into_iter()
         .find(|(_, glob, all)| glob.is_some() || *all)
     {
-        command.show(detail, glob.as_deref())
+        command.show(detail, glob.as_deref()).await
     } else if let Some(name) = &given.gen_keys {
         command.generate(name)
     } else {
-        command.list()
+        command.list().await
     }
 }
 
@@ -87,7 +91,7 @@ fn names_of(keys: &[Key]) -> KeyListing {
 }
 
 impl KeyCommand<'_> {
-    fn find(
+    async fn find(
         &self,
         globs: Option<&str>,
         is_wanted: impl Fn(KeyState) -> bool,
@@ -97,7 +101,8 @@ impl KeyCommand<'_> {
         for state in KeyState::ALL.into_iter().filter(|state| is_wanted(*state)) {
             let ids = self
                 .keys
-                .list(state)?
+                .list(state)
+                .await?
                 .into_iter()
                 .filter(|id| matches(id.as_str()));
             found.extend(ids.map(|id| (state, id)));
@@ -106,12 +111,15 @@ impl KeyCommand<'_> {
     }
 
     /// The keys that the command is about, read once, so that it acts on what it shows.
-    fn choose(
+    async fn choose(
         &self,
         globs: Option<&str>,
         is_wanted: impl Fn(KeyState) -> bool,
     ) -> Result<Vec<SeenKey>, Failure> {
-        let mut seen = self.keys.look_at(&self.find(globs, is_wanted)?)?;
+        let mut seen = self
+            .keys
+            .look_at(&self.find(globs, is_wanted).await?)
+            .await?;
         if let Some(wanted) = &self.flags.fingerprint {
             seen.retain(|key| {
                 (self.keys.fingerprint(key.text())).eq_ignore_ascii_case(wanted.trim())
@@ -132,8 +140,8 @@ impl KeyCommand<'_> {
         }
     }
 
-    fn list(&self) -> Result<Exit, Failure> {
-        let found = self.find(None, |state| self.is_in_scope(state))?;
+    async fn list(&self) -> Result<Exit, Failure> {
+        let found = self.find(None, |state| self.is_in_scope(state)).await?;
         let mut listing = names_of(&found);
         for state in KeyState::ALL
             .into_iter()
@@ -152,10 +160,10 @@ impl KeyCommand<'_> {
                 .extend(self.keys.local()?.into_iter().map(|(name, _)| (name, None)));
         }
         self.context.printer.print_keys(&listing)?;
-        self.explain(&found).map(|()| Exit::Success)
+        self.explain(&found).await.map(|()| Exit::Success)
     }
 
-    fn show(&self, detail: Detail, globs: Option<&str>) -> Result<Exit, Failure> {
+    async fn show(&self, detail: Detail, globs: Option<&str>) -> Result<Exit, Failure> {
         let describe = |text: String| {
             Some(if detail == Detail::Text {
                 text
@@ -163,12 +171,12 @@ impl KeyCommand<'_> {
                 self.keys.fingerprint(&text)
             })
         };
-        let found = self.find(globs, |state| self.is_in_scope(state))?;
+        let found = self.find(globs, |state| self.is_in_scope(state)).await?;
         let mut listing = KeyListing::default();
         for key @ (state, id) in &found {
             listing
                 .section(Some(*state))
-                .push((id.to_string(), describe(self.keys.text(key)?)));
+                .push((id.to_string(), describe(self.keys.text(key).await?)));
         }
         if detail == Detail::Fingerprint && self.flags.only.is_none() {
             let matches = matcher(globs);
@@ -182,7 +190,7 @@ impl KeyCommand<'_> {
             }
         }
         self.context.printer.print_keys(&listing)?;
-        self.explain(&found)?;
+        self.explain(&found).await?;
         Ok(if listing.is_empty() {
             self.nothing_matched(globs)
         } else {
@@ -191,9 +199,14 @@ impl KeyCommand<'_> {
     }
 
     /// Says on stderr why any of the ids that were shown has two keys.
-    fn explain(&self, shown: &[Key]) -> Result<(), Failure> {
+    async fn explain(&self, shown: &[Key]) -> Result<(), Failure> {
         let shown = BTreeSet::from_iter(shown.iter().map(|(_, id)| id));
-        let mut all = Vec::from_iter(self.find(None, |_| true)?.into_iter().map(|(_, id)| id));
+        let mut all = Vec::from_iter(
+            self.find(None, |_| true)
+                .await?
+                .into_iter()
+                .map(|(_, id)| id),
+        );
         all.sort_unstable();
         let doubled = all
             .chunk_by(MinionId::eq)
@@ -205,7 +218,7 @@ impl KeyCommand<'_> {
                     .note("more ids have two keys; 'salt-rs key -f ID' explains one");
                 break;
             }
-            for line in self.keys.explain(&ids[0])? {
+            for line in self.keys.explain(&ids[0]).await? {
                 match line.starts_with("  ") {
                     true => self.context.console.line(&line),
                     false => self.context.console.note(&line),
@@ -215,7 +228,7 @@ impl KeyCommand<'_> {
         Ok(())
     }
 
-    async fn change(&self, action: Action, globs: Option<&str>) -> Result<Exit, Failure> {
+    async fn change(&self, action: KeyAction, globs: Option<&str>) -> Result<Exit, Failure> {
         let Context {
             printer,
             console,
@@ -223,8 +236,10 @@ impl KeyCommand<'_> {
             ..
         } = *self.context;
         let is_wanted = |state| match (action, state) {
-            (Action::Delete, _) => self.is_in_scope(state),
-            (Action::Accept, KeyState::Accepted) | (Action::Reject, KeyState::Rejected) => false,
+            (KeyAction::Delete, _) => self.is_in_scope(state),
+            (KeyAction::Accept, KeyState::Accepted) | (KeyAction::Reject, KeyState::Rejected) => {
+                false
+            }
             _ => self.flags.includes(state),
         };
         let say = |text: String| {
@@ -234,7 +249,7 @@ impl KeyCommand<'_> {
                 printer.say(console, &text.replace('\n', "?"))
             }
         };
-        let seen = self.choose(globs, is_wanted)?;
+        let seen = self.choose(globs, is_wanted).await?;
         let found = Vec::from_iter(seen.iter().map(|seen| seen.key().clone()));
         let done = action.participle();
         if found.is_empty() && self.flags.fingerprint.is_some() {
@@ -269,7 +284,7 @@ impl KeyCommand<'_> {
         let mut ids = BTreeSet::new();
         if let Some((_, id)) = found
             .iter()
-            .find(|(_, id)| action == Action::Accept && !ids.insert(id))
+            .find(|(_, id)| action == KeyAction::Accept && !ids.insert(id))
         {
             return Err(Exit::Usage.because(format!(
                 "{id} has two keys to accept; choose one with --only"
@@ -282,19 +297,22 @@ impl KeyCommand<'_> {
             )?;
             printer.print_keys(&names_of(&found))?;
         }
-        if action == Action::Accept && !self.flags.yes {
+        if action == KeyAction::Accept && !self.flags.yes {
             self.show_denied(&seen);
         }
         if !self.flags.yes && !self.confirm(action)? {
             return Ok(Exit::Success);
         }
         let mut told = Ok(());
-        let (changes, changed) = self.keys.change_seen(action, &seen, |(_, id)| {
-            if told.is_ok() {
-                told = say(format!("Key for minion {id} {done}."));
-            }
-        });
-        changed.and(self.keys.announce(changes, open_cache, console).await)?;
+        let (changes, changed) = self
+            .keys
+            .change(action, &seen, |(_, id)| {
+                if told.is_ok() {
+                    told = say(format!("Key for minion {id} {done}."));
+                }
+            })
+            .await;
+        changed.and(announce_key_changes(changes, self.config, open_cache, console).await)?;
         told.map(|()| Exit::Success)
     }
 
@@ -309,8 +327,8 @@ impl KeyCommand<'_> {
     }
 
     /// Enter alone means yes, except to deleting.
-    fn confirm(&self, action: Action) -> Result<bool, Failure> {
-        let prompt = if action == Action::Delete {
+    fn confirm(&self, action: KeyAction) -> Result<bool, Failure> {
+        let prompt = if action == KeyAction::Delete {
             "Proceed? [N/y] "
         } else {
             "Proceed? [n/Y] "
@@ -337,7 +355,9 @@ impl KeyCommand<'_> {
             .trim()
             .chars()
             .next()
-            .map_or(action != Action::Delete, |first| matches!(first, 'y' | 'Y')))
+            .map_or(action != KeyAction::Delete, |first| {
+                matches!(first, 'y' | 'Y')
+            }))
     }
 
     fn generate(&self, name: &str) -> Result<Exit, Failure> {

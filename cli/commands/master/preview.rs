@@ -1,8 +1,9 @@
 //! Listing the minions that a target selects. It needs no daemon.
 
-use salt_rs_fleet::runners::{Outcome, Status};
 use salt_rs_fleet::{Fleet, FleetError, Unknowns};
-use salt_rs_master::control::{self, Selector};
+use salt_rs_fleet::{Outcome, Status};
+use salt_rs_master::control;
+use salt_rs_master::jobs::{Selector, TargetText};
 use salt_rs_targeting::{Parser, TargetKind};
 
 use super::{Context, NO_MATCH, NO_RETURN, explain};
@@ -31,8 +32,7 @@ pub(super) async fn run(
         None if flags.explain => return explain::explain(context, &fleet, &target, unknowns).await,
         None => {}
     }
-    let selector = Selector::with_options(kind, &text, &flags.delimiter, flags.include_unknown)
-        .narrowed(&flags.comparisons);
+    let selector = selector(kind, &text, flags);
     let selected = match control::preview(
         context.config,
         fleet.location(),
@@ -69,6 +69,14 @@ pub(super) fn read_target(
             .note("--delimiter does not reach into a compound target; write G|@url|http://x");
     }
     (kind, text)
+}
+
+pub(super) fn selector(kind: TargetKind, text: &str, flags: &TargetFlags) -> Selector {
+    let mut target = TargetText::new(kind, text);
+    target.delimiter.clone_from(&flags.delimiter);
+    target.includes_unknown = flags.include_unknown;
+    target.comparisons.clone_from(&flags.comparisons);
+    Selector::Target(target)
 }
 
 /// A malformed comparison is the operator's to mend, whether or not the master is up.

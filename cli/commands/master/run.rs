@@ -1,25 +1,24 @@
 //! Calling a runner.
 
-use futures_util::FutureExt;
-use salt_rs_fleet::runners::{Outcome, Shape, Status};
-use salt_rs_fleet::{Fleet, FleetError};
-use salt_rs_master::control::{Client, Event};
+use salt_rs_fleet::{FleetError, Outcome, Shape, Signature, Status};
+use salt_rs_master::access::{Access, Principal};
+use salt_rs_master::events::Event;
 use salt_rs_master::runners;
 
 use super::{Context, NO_MATCH};
 use crate::exit::{Exit, Failure};
 use crate::flags::RunFlags;
 use crate::output;
-use crate::runners::Runner;
+use crate::runners::read_call;
 
 pub(super) async fn run(
     context: &Context<'_>,
-    runner: Runner,
+    runner: &Signature,
     flags: &RunFlags,
 ) -> Result<Exit, Failure> {
     let console = context.console;
-    let name = runner.signature().name;
-    if !flags.comparisons.is_empty() && !runner.signature().has_target() {
+    let name = runner.name;
+    if !flags.comparisons.is_empty() && !runner.has_target() {
         return Err(Exit::Usage.because(format!("{name} has no target for --where to narrow")));
     }
     if name == "cache.export"
@@ -41,7 +40,6 @@ pub(super) async fn run(
         Shape::Counts {
             footnote,
             is_partial,
-            ..
         } => {
             let is_chart = context.printer.draws_counts();
             context
@@ -53,7 +51,7 @@ pub(super) async fn run(
                 console.note(footnote);
             }
         }
-        _ => context.printer.print(&outcome.document)?,
+        Shape::Data => context.printer.print(&outcome.document)?,
     }
     match outcome.status {
         Status::Success => Ok(Exit::Success),
@@ -65,51 +63,21 @@ pub(super) async fn run(
         Status::NoTarget => {
             Err(Exit::Usage.because(format!("{name} needs a target; '*' is every minion")))
         }
-        _ => Err(Exit::Failed.because(format!("{name} did not complete"))),
+        Status::Incomplete => Err(Exit::Failed.because(format!("{name} did not complete"))),
     }
 }
 
 async fn call(
     context: &Context<'_>,
-    runner: Runner,
+    runner: &Signature,
     flags: &RunFlags,
 ) -> Result<Outcome, FleetError> {
-    let words = &flags.arguments;
-    let comparisons = &flags.comparisons;
-    let Context {
-        config,
-        open_cache,
-        console,
-        timeout,
-        ..
-    } = *context;
-    match runner {
-        Runner::Cache(runner) => {
-            let client = &Client::new(config)?;
-            let complain = |outcome: Result<(), FleetError>| {
-                outcome.unwrap_or_else(|error| {
-                    console.note(&format!(
-                        "{error}; it may ask the minions for this data again"
-                    ))
-                })
-            };
-            let warn_daemon = |ids| client.warn_of_clearing(ids).map(complain).boxed();
-            let warn_of_mines = |ids| client.warn_of_clearing_mines(ids).map(complain).boxed();
-            runner
-                .run(
-                    &Fleet::new(config, open_cache, console)?
-                        .before_clearing(&warn_daemon)
-                        .before_clearing_mine(&warn_of_mines)
-                        .narrowed(comparisons),
-                    words,
-                )
-                .await
-        }
-        Runner::Master(runner) => {
-            let show_event =
-                |event: &Event, is_pretty| output::print_event(event, is_pretty).is_ok();
-            let context = runners::Context::new(config, open_cache, console, &show_event, timeout);
-            runner.run(&context.narrowed(comparisons), words).await
-        }
-    }
+    let call = read_call(runner, &flags.arguments)?;
+    let permit = Access::for_this_process().authorize(&Principal::this_process(), call)?;
+    let show_event = |event: &Event, is_pretty| output::print_event(event, is_pretty).is_ok();
+    let mut own = runners::Context::new(context.config, context.open_cache, context.console);
+    own.show_event = &show_event;
+    own.timeout = context.timeout;
+    own.comparisons = &flags.comparisons;
+    runners::run(permit, &own).await
 }

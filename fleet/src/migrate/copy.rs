@@ -10,7 +10,7 @@ use salt_rs_cache::{
 use salt_rs_model::{MsgpackError, Packed, Value};
 
 use super::plan::{Entry, Plan};
-use crate::{Reporter, store};
+use crate::{Reporter, storage};
 
 /// How many records wait for one bulk write.
 const WRITE_BATCH: usize = 256;
@@ -141,7 +141,7 @@ impl Copier<'_> {
             done += batch.len();
             for (index, stored) in batch {
                 held[index].version = Version::of(stored.as_deref().ok(), None);
-                held[index].digest = store::decode(stored).ok().as_ref().map(Digest::of);
+                held[index].digest = storage::decode(stored).ok().as_ref().map(Digest::of);
             }
             self.reporter.progress(stage, done, targets.len());
         }
@@ -329,7 +329,7 @@ fn assemble(entry: &Entry, arrived: &Arrived) -> Result<Option<Packed>, Fault> {
         };
         let data = match (piece.take, piece.put) {
             (None, None) => Some(record),
-            (take, _) => store::data_in(&record, take)?.map(Packed::from),
+            (take, _) => storage::data_in(&record, take)?.map(Packed::from),
         };
         let data = data.map(|data| data.portable()).transpose()?;
         match piece.put {

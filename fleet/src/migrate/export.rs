@@ -11,19 +11,14 @@ use serde::Serialize;
 use super::archive::{Header, Line, Trailer, VERSION};
 use super::plan::Plan;
 use super::unnamed::UnnamedFile;
+use crate::command::{Arguments, Outcome, Shape, Status};
 use crate::report::{SHOWN, counted};
-use crate::runners::{Arguments, Outcome, Shape, Status};
-use crate::{Fleet, FleetError, FleetErrorKind, store};
+use crate::{Fleet, FleetError, FleetErrorKind, storage};
 
-pub(crate) async fn export(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
-    let Some(path) = arguments
-        .word("file")
-        .filter(|name| *name != "-")
-        .map(Path::new)
-    else {
+/// `cache.export`: backs the cache up.
+pub async fn export(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
+    let file = arguments.text("file")?;
+    let Some(path) = file.as_deref().filter(|name| *name != "-").map(Path::new) else {
         if io::stdout().is_terminal() {
             return Err(arguments.error("name a file, or redirect the output"));
         }
@@ -97,7 +92,7 @@ async fn write(
         for (index, stored) in batch {
             let address = &plan.sources[index];
             let time = plan.times[index].unwrap_or_else(Timestamp::now);
-            match store::decode(stored) {
+            match storage::decode(stored) {
                 Ok(value) => put(&mut out, &Line::of(address, time, value.as_bytes()))
                     .map(|()| records += 1)
                     .map_err(&failed)?,

@@ -4,9 +4,9 @@ use salt_rs_cache::{CacheError, ErrorKind, Timestamp};
 use salt_rs_model::{Fields, MinionId, Packed, View};
 
 use super::returns::Returns;
-use crate::layout::Kind;
+use crate::command::{Outcome, Status};
 use crate::report::{counted, first_few};
-use crate::runners::{Outcome, Status};
+use crate::storage::layout::Kind;
 use crate::{Fleet, FleetError, FleetErrorKind};
 
 pub(super) struct GrainsImport<'a, 'f> {
@@ -96,18 +96,15 @@ impl GrainsImport<'_, '_> {
         store
             .read(&returns.doubtful, &[Kind::Grains], refuse)
             .await?;
-        let keys = &self.fleet.minions.keys;
-        match returns
-            .unlikely
-            .iter()
-            .find(|id| !keys.is_accepted(id.as_str()))
-        {
-            None => Ok(()),
-            Some(id) => Err(nothing_imported(format!(
-                "'{id}' has no accepted key and its map lacks its id, so it may be no minion; \
-                 overwrite=True imports it anyway"
-            ))),
+        for id in &returns.unlikely {
+            if !self.fleet.minions.keys.has_accepted(id.as_str()).await? {
+                return Err(nothing_imported(format!(
+                    "'{id}' has no accepted key and its map lacks its id, so it may be no minion; \
+                     overwrite=True imports it anyway"
+                )));
+            }
         }
+        Ok(())
     }
 
     async fn store(&self, all: &[(MinionId, Packed)]) -> Result<Skipped, CacheError> {

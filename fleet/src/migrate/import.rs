@@ -11,21 +11,20 @@ use super::copy::{Copier, CopyOutcome};
 use super::grains::GrainsImport;
 use super::plan::Plan;
 use super::spool::Spool;
-use crate::layout::{self, Layout};
-use crate::runners::{Arguments, Outcome};
+use crate::command::{Arguments, Outcome};
+use crate::storage::layout::{self, Layout};
 use crate::{Fleet, FleetError, FleetErrorKind};
 
 /// The largest value in base64, and room for its names.
 const MAX_LINE_BYTES: u64 = 90 << 20;
 
-pub(crate) async fn import(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.import`: restores an export, or caches the JSON of `grains.items`.
+pub async fn import(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let began = Timestamp::now();
     let dry_run = arguments.flag("dry_run")?;
     let overwrite = arguments.flag("overwrite")?;
-    let file = arguments.word("file").filter(|name| *name != "-");
+    let file = arguments.text("file")?;
+    let file = file.as_deref().filter(|name| *name != "-");
     let name = file.unwrap_or("the input");
     let damaged = |why: String| {
         FleetErrorKind::Operation.because(format!("nothing was imported: {name}: {why}"))

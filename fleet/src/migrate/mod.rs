@@ -18,13 +18,13 @@ use std::collections::BTreeMap;
 use salt_rs_cache::{Bank, CacheBackend, CacheError};
 use salt_rs_model::{Config, Map, Value};
 
-use crate::layout::{self, Layout};
+use crate::command::{Arguments, Outcome, Status};
 use crate::report::{counted, first_few};
-use crate::runners::{Arguments, Outcome, Status};
+use crate::storage::layout::{self, Layout};
 use crate::{Fleet, FleetError};
 use copy::{Copier, CopyOutcome};
-pub(crate) use export::export;
-pub(crate) use import::import;
+pub use export::export;
+pub use import::import;
 use plan::Plan;
 
 /// The settings of the source or of the destination.
@@ -35,7 +35,7 @@ struct Side {
 }
 
 impl Side {
-    fn new(master: &Config, arguments: &Arguments<'_>, side: &str) -> Result<Self, FleetError> {
+    fn new(master: &Config, arguments: &Arguments, side: &str) -> Result<Self, FleetError> {
         let mut config = arguments.config(master)?;
         let driver = arguments.text(&format!("{side}_driver"))?;
         config.set("cache", driver.unwrap_or_else(|| "localfs".into()));
@@ -65,10 +65,8 @@ impl Side {
     }
 }
 
-pub(crate) async fn run(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.migrate`: copies the cache to another backend or layout.
+pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     arguments.required_text("dst_driver")?;
     let from = Side::new(fleet.config, arguments, "src")?;
     let mut to = Side::new(fleet.config, arguments, "dst")?;

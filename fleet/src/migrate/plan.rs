@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Timestamp, bulk};
 use salt_rs_model::MinionId;
 
-use crate::layout::{self, Kind, Layout};
-use crate::{masters, store};
+use crate::storage::layout::{self, Kind, Layout};
+use crate::{register, storage};
 
 /// Folders that a master keeps in its cache directory without going through the cache.
 const NOT_BANKS: [&str; 17] = [
@@ -70,11 +70,11 @@ impl Plan {
         // The register is about the masters of this store. Each enters itself in the next.
         let own = banks
             .iter()
-            .find(|top| top.as_str() == masters::TOP_BANK)
+            .find(|top| top.as_str() == register::TOP_BANK)
             .cloned();
         if let Some(own) = own.filter(|_| bank.is_none()) {
             banks.remove(&own);
-            banks.insert(store::failure_bank());
+            banks.insert(storage::failure_bank());
         }
         // A listing leaves out what an ACL forbids. Asking for these by name brings out the refusal.
         banks.extend(layouts.iter().flat_map(|(from, _)| from.banks()).cloned());

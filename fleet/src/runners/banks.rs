@@ -5,13 +5,13 @@ use std::sync::Arc;
 use salt_rs_cache::{Address, Bank, CacheBackend};
 use salt_rs_model::{Packed, Value};
 
-use super::{Arguments, Outcome, Status, pack};
-use crate::{Fleet, FleetError, envelope, layout};
+use crate::command::{Arguments, Outcome, Status, pack};
+use crate::storage::envelope;
+use crate::storage::layout;
+use crate::{Fleet, FleetError, FleetErrorKind};
 
-pub(super) async fn list(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.list`: the keys and child banks of a bank.
+pub async fn list(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let bank = match arguments.required_text("bank")?.as_str() {
         "" => None,
         path => Some(Bank::new(path)?),
@@ -20,17 +20,16 @@ pub(super) async fn list(
     Outcome::new(Value::from_iter(listing.names()), Status::Success)
 }
 
-pub(super) async fn fetch(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.fetch`: one value.
+pub async fn fetch(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let cache = cache(fleet, arguments)?;
     let mut value = Packed::empty_map();
     for address in spellings(address(arguments)?) {
         if let Some(stored) = cache.fetch(&address).await? {
             let stored = Packed::new(stored).map_err(|cause| {
                 let location = cache.location();
-                FleetError::Value(format!("{location}: {address} is unreadable: {cause}"))
+                FleetErrorKind::Operation
+                    .in_context(format!("{location}: {address} is unreadable"), cause)
             })?;
             value = envelope::open(stored.view()).map_or(value, Packed::from);
             break;
@@ -39,22 +38,18 @@ pub(super) async fn fetch(
     Outcome::of(value, Status::Success)
 }
 
-pub(super) async fn store(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.store`: writes one value.
+pub async fn store(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let address = address(arguments)?;
-    let value = pack(&arguments.value("data"))?;
+    let value = pack(arguments.value("data"))?;
     cache(fleet, arguments)?
         .store(&address, value.into_bytes())
         .await?;
     Outcome::new(Value::Null, Status::Success)
 }
 
-pub(super) async fn flush(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.flush`: removes a key or a bank.
+pub async fn flush(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let cache = cache(fleet, arguments)?;
     if arguments.text("key")?.is_none() {
         let bank = Bank::new(&arguments.required_text("bank")?)?;
@@ -68,16 +63,13 @@ pub(super) async fn flush(
     Outcome::new(false, Status::Success)
 }
 
-fn cache(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Arc<dyn CacheBackend>, FleetError> {
+fn cache(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Arc<dyn CacheBackend>, FleetError> {
     // As in Salt, these runners take no notice of `pillar.cache_driver`.
     let config = layout::main_store_only(arguments.config(fleet.config)?);
     Ok((fleet.open_cache)(&config)?)
 }
 
-fn address(arguments: &Arguments<'_>) -> Result<Address, FleetError> {
+fn address(arguments: &Arguments) -> Result<Address, FleetError> {
     Ok(Address::new(
         &arguments.required_text("bank")?,
         &arguments.required_text("key")?,

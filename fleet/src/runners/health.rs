@@ -7,11 +7,11 @@ use salt_rs_cache::{Address, CacheBackend, CacheError, ErrorKind, bulk};
 use salt_rs_model::{Fields, MinionId};
 
 use super::holdings::{Holdings, age, holdings, is_older};
-use super::{Arguments, Outcome, Status};
-use crate::explain::{age_of, age_text};
-use crate::layout::{self, Kind, Layout, SETTING};
+use crate::command::{Arguments, Outcome, Status};
 use crate::report::SHOWN;
-use crate::{Fleet, FleetError, store};
+use crate::storage::age::{age_of, age_text};
+use crate::storage::layout::{self, Kind, Layout, SETTING};
+use crate::{Fleet, FleetError, storage};
 
 const AGES: [(&str, i64); 5] = [
     ("0h to 1h", 3600),
@@ -83,14 +83,12 @@ impl Findings {
     }
 }
 
-pub(super) async fn status(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.status`: the health of the cache.
+pub async fn status(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     const REFRESH: &str = "salt-rs TARGET saltutil.refresh_pillar";
     let max_age = age(arguments, "max_age")?;
     let cache = fleet.minions.store.cache();
-    let keys = fleet.minions.keys.accepted(fleet.reporter).await?;
+    let keys = fleet.minions.keys.accepted_ids(fleet.reporter).await?;
     let accepted = keys.as_deref().unwrap_or_default();
     let (mut layout, is_guess) = match fleet.minions.store.layout(accepted).await {
         Err(error) if error.kind() == ErrorKind::Misconfigured => (Layout::Salt3008, true),
@@ -130,7 +128,7 @@ pub(super) async fn status(
     let reading = fleet.minions.store.in_layout(layout);
     let damage = reading
         .read(&ids, &Kind::ALL, |position, kind, data| {
-            if kind == Kind::Pillar && store::is_incomplete(data) {
+            if kind == Kind::Pillar && storage::is_incomplete(data) {
                 incomplete.push(&ids[position]);
             }
             Ok(_ = readable[kind as usize].insert(&ids[position]))
@@ -179,7 +177,7 @@ pub(super) async fn status(
         &misplaced_pillars(fleet).await?,
         "salt-rs run cache.flush pillar",
     );
-    let elsewhere = fleet.minions.claimed_elsewhere().await?;
+    let elsewhere = fleet.minions.masters.claimed_elsewhere().await?;
     let can_tell = keys.is_some() && !fleet.minions.masters.include_python;
     findings.add(
         "no key",

@@ -6,10 +6,10 @@ use salt_rs_cache::{Address, CacheBackend, CacheError, Timestamp, bulk};
 use salt_rs_model::MinionId;
 use salt_rs_targeting::parse_age;
 
-use super::Arguments;
 use crate::FleetError;
-use crate::explain::age_of;
-use crate::layout::{Kind, Layout};
+use crate::command::Arguments;
+use crate::storage::age::age_of;
+use crate::storage::layout::{Kind, Layout};
 
 /// What one layout holds about one minion.
 #[derive(Default)]
@@ -54,11 +54,11 @@ pub(super) async fn holdings(
     Ok(found)
 }
 
-pub(super) fn age(arguments: &Arguments<'_>, name: &str) -> Result<Option<f64>, FleetError> {
+pub(super) fn age(arguments: &Arguments, name: &str) -> Result<Option<f64>, FleetError> {
     let bad = || arguments.error(format!("{name} must be a time, such as 12h or 30d"));
     arguments
-        .word(name)
-        .map(|text| parse_age(text).ok_or_else(bad))
+        .text(name)?
+        .map(|text| parse_age(&text).ok_or_else(bad))
         .transpose()
 }
 

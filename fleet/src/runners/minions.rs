@@ -1,17 +1,18 @@
 //! The runners that take a target.
 
-use salt_rs_model::{Fields, MinionId, Packed, Value, View};
+use salt_rs_model::{Fields, MinionId, Packed, View};
 use salt_rs_targeting::{DataPath, Source, Target, TargetKind, TypoSearch};
 
-use super::{Arguments, Outcome, Status, pack};
-use crate::layout::Kind;
+use crate::command::{Arguments, Cleared, Outcome, Status, pack};
 use crate::report::{SHOWN, counted, first_few};
-use crate::store::Untouched;
+use crate::storage::Untouched;
+use crate::storage::layout::Kind;
 use crate::{Fleet, FleetError};
 
-pub(super) async fn show(
+/// `cache.grains`, `cache.pillar` and `cache.mine`: one kind of data of each targeted minion.
+pub async fn show(
     fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
     kind: Kind,
 ) -> Result<Outcome, FleetError> {
     let target = match fleet.comparisons {
@@ -22,11 +23,8 @@ pub(super) async fn show(
         return Err(arguments.missing("tgt"));
     }
     let names = field_names(arguments)?;
-    let paths = Vec::from_iter(
-        names
-            .iter()
-            .map(|name| DataPath::new(name, delimiter(arguments))),
-    );
+    let delimiter = delimiter(arguments)?;
+    let paths = Vec::from_iter(names.iter().map(|name| DataPath::new(name, &delimiter)));
     let source = kind.source().unwrap_or(Source::Grains);
     let mut typos = TypoSearch::of_paths(source, &paths);
     let chosen = |data: Option<View<'_>>| match names.is_empty() {
@@ -60,12 +58,13 @@ pub(super) async fn show(
     let without: Vec<_> = found
         .iter()
         .filter(|(_, data)| data.is_none())
-        .map(|(id, _)| id)
+        .map(|(id, _)| id.clone())
         .collect();
     if !fleet.minions.caches(kind) {
         (fleet.reporter).note("minion_data_cache is False, so the cache was not read");
     } else if !without.is_empty() && kind != Kind::Mine {
         // Most minions have no mine, but all that have ever connected have grains and pillar.
+        fleet.reporter.lacking(&without);
         let count = counted(without.len(), "minion");
         let names = first_few(&without);
         (fleet.reporter).note(&format!(
@@ -82,9 +81,10 @@ pub(super) async fn show(
     Outcome::of_entries(entries, status)
 }
 
-pub(super) async fn clear(
+/// `cache.clear_*`: removes these kinds of data of each targeted minion.
+pub async fn clear(
     fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
     kinds: &[Kind],
 ) -> Result<Outcome, FleetError> {
     let Some(target) = target(fleet, arguments)? else {
@@ -95,14 +95,15 @@ pub(super) async fn clear(
     let untouched = fleet
         .minions
         .store
-        .clear(&ids, kinds, |id| fleet.minions.keys.is_accepted(id))
+        .clear(&ids, kinds, &*fleet.minions.keys)
         .await?;
     cleared(fleet, &ids, &untouched)
 }
 
-pub(super) async fn clear_mine_function(
+/// `cache.clear_mine_func`: removes one function's result from each targeted minion's mine.
+pub async fn clear_mine_function(
     fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
     let Some(target) = target(fleet, arguments)? else {
         return Outcome::new(false, Status::NoTarget);
@@ -119,17 +120,14 @@ pub(super) async fn clear_mine_function(
 }
 
 async fn warn_of_clearing(fleet: &Fleet<'_>, ids: &[MinionId], kinds: &[Kind]) {
-    let of_data = fleet.before_clearing.filter(|_| kinds != [Kind::Mine]);
-    for hook in [
-        of_data,
-        fleet
-            .before_clearing_mine
-            .filter(|_| kinds.contains(&Kind::Mine)),
-    ]
-    .into_iter()
-    .flatten()
-    {
-        hook(ids.to_vec()).await;
+    let Some(listener) = fleet.clearing_listener else {
+        return;
+    };
+    if kinds != [Kind::Mine] {
+        listener.will_clear(Cleared::GrainsOrPillar, ids).await;
+    }
+    if kinds.contains(&Kind::Mine) {
+        listener.will_clear(Cleared::Mine, ids).await;
     }
 }
 
@@ -152,15 +150,9 @@ fn cleared(
 }
 
 /// A list, or paths with commas between.
-fn field_names(arguments: &Arguments<'_>) -> Result<Vec<String>, FleetError> {
-    let mut names = match (arguments.value("fields"), arguments.word("fields")) {
-        (_, None) => return Ok(Vec::new()),
-        (Value::List(names), _) => Vec::from_iter(
-            names
-                .iter()
-                .map(|name| name.scalar_text().unwrap_or_default()),
-        ),
-        (_, Some(names)) => names.split(',').map(|name| name.trim().into()).collect(),
+fn field_names(arguments: &Arguments) -> Result<Vec<String>, FleetError> {
+    let Some(mut names) = arguments.list("fields")? else {
+        return Ok(Vec::new());
     };
     let mut seen = std::collections::HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
@@ -170,11 +162,11 @@ fn field_names(arguments: &Arguments<'_>) -> Result<Vec<String>, FleetError> {
     }
 }
 
-pub(super) fn delimiter<'a>(arguments: &Arguments<'a>) -> &'a str {
-    arguments.word("delimiter").unwrap_or(":")
+pub(super) fn delimiter(arguments: &Arguments) -> Result<String, FleetError> {
+    Ok(arguments.text("delimiter")?.unwrap_or_else(|| ":".into()))
 }
 
-fn target(fleet: &Fleet<'_>, arguments: &Arguments<'_>) -> Result<Option<Target>, FleetError> {
+fn target(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Option<Target>, FleetError> {
     arguments
         .target()?
         .map(|_| target_or_all(fleet, arguments))
@@ -183,13 +175,14 @@ fn target(fleet: &Fleet<'_>, arguments: &Arguments<'_>) -> Result<Option<Target>
 
 pub(super) fn target_or_all(
     fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Target, FleetError> {
     let (kind, text) = arguments
         .target()?
         .unwrap_or((TargetKind::Glob, "*".into()));
+    let delimiter = delimiter(arguments)?;
     let target = fleet
         .parser()
-        .parse_with_delimiter(kind, &text, delimiter(arguments))?;
-    Ok(target.narrowed(fleet.comparisons, delimiter(arguments))?)
+        .parse_with_delimiter(kind, &text, &delimiter)?;
+    Ok(target.narrowed(fleet.comparisons, &delimiter)?)
 }

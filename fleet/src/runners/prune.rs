@@ -6,16 +6,14 @@ use salt_rs_cache::{CacheBackend, CacheError, bulk};
 use salt_rs_model::{Fields, MinionId};
 
 use super::holdings::{Holding, Holdings, age, holdings, is_older};
-use super::{Arguments, Outcome, Status};
-use crate::masters::PYTHON_MASTERS;
+use crate::command::{Arguments, Outcome, Status};
+use crate::register::PYTHON_MASTERS;
 use crate::report::{counted, first_few};
-use crate::store::{Edit, rewrite};
+use crate::storage::{Edit, rewrite};
 use crate::{Fleet, FleetError};
 
-pub(super) async fn prune(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.prune`: lists or removes the records that meet its conditions.
+pub async fn prune(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let older_than = age(arguments, "older_than")?;
     let no_key = arguments.flag("no_key")?;
     let old_layout = arguments.flag("old_layout")?;
@@ -63,7 +61,7 @@ pub(super) async fn prune(
         older_than.is_none_or(|most| is_older(holding.newest, most))
             && !(no_key && accepted.binary_search(id).is_ok())
     });
-    let elsewhere = fleet.minions.claimed_elsewhere().await?;
+    let elsewhere = fleet.minions.masters.claimed_elsewhere().await?;
     let theirs = Vec::from_iter(
         to_remove
             .extract_if(.., |id, _| elsewhere.contains(id))
@@ -94,7 +92,7 @@ pub(super) async fn prune(
         .filter(|id| accepted.binary_search(id).is_err())
         .count();
     if strangers > 0 {
-        fleet.minions.confirm_register().await?;
+        fleet.minions.masters.confirm_register().await?;
     }
     fleet.reporter.note(&format!(
         "other masters may share the {}, and still use what this removes; it includes {} with no accepted key here",

@@ -6,25 +6,24 @@ use salt_rs_model::{Node, Packed, View, python};
 use salt_rs_targeting::{DataPath, Source, Target, TargetKind, TypoSearch, members};
 
 use super::minions::{delimiter, target_or_all};
-use super::{Arguments, Outcome, Shape, Status};
-use crate::layout::Kind;
+use crate::command::{Arguments, Outcome, Shape, Status};
 use crate::report::counted;
+use crate::storage::layout::Kind;
 use crate::{Fleet, FleetError, FleetErrorKind};
 
 const MAX_PATHS: usize = 1_000_000;
 
-pub(super) async fn summary(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
-    let text = arguments.word("path").unwrap_or_default();
+/// `cache.summary`: how many minions have each value at a path.
+pub async fn summary(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
+    let text = arguments.required_text("path")?;
+    let text = text.as_str();
     let (kind, source) = source(arguments)?;
     let (text, kind, source) = text
         .strip_prefix("I@")
         .map_or((text, kind, source), |path| {
             (path, Kind::Pillar, Source::Pillar)
         });
-    let path = [DataPath::new(text, delimiter(arguments))];
+    let path = [DataPath::new(text, &delimiter(arguments)?)];
     let mut typos = TypoSearch::of_paths(source, &path);
     let value = |data: View<'_>| {
         typos.observe(source, data);
@@ -75,12 +74,11 @@ pub(super) async fn summary(
     Ok(outcome)
 }
 
-pub(super) async fn paths(
-    fleet: &Fleet<'_>,
-    arguments: &Arguments<'_>,
-) -> Result<Outcome, FleetError> {
+/// `cache.paths`: the paths in grains or pillar.
+pub async fn paths(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let (kind, _) = source(arguments)?;
-    let mut tree = PathTree::new(delimiter(arguments));
+    let delimiter = delimiter(arguments)?;
+    let mut tree = PathTree::new(&delimiter);
     let found = fleet
         .lookup()
         .gather(&target_or_all(fleet, arguments)?, kind, |data| {
@@ -123,8 +121,8 @@ fn status<T>(found: &[T]) -> Status {
     }
 }
 
-fn source(arguments: &Arguments<'_>) -> Result<(Kind, Source), FleetError> {
-    match arguments.word("source").unwrap_or("grains") {
+fn source(arguments: &Arguments) -> Result<(Kind, Source), FleetError> {
+    match arguments.text("source")?.as_deref().unwrap_or("grains") {
         "grains" => Ok((Kind::Grains, Source::Grains)),
         "pillar" => Ok((Kind::Pillar, Source::Pillar)),
         _ => Err(arguments.error("source must be grains or pillar")),

@@ -1,75 +1,79 @@
-//! Answering `_auth`: what becomes of an offered key.
+//! What becomes of a key that a minion offers.
 
-use std::io;
 use std::net::IpAddr;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_fleet::{KeyEditor, KeyState, KeyStore};
-use salt_rs_model::{Config, ConfigError, Fields, HashType, MinionId};
-use salt_rs_wire::request::Envelope;
-use salt_rs_wire::sign_in::{Offer, Refusal};
-use salt_rs_wire::{PublicKey, WireError};
-use tokio::sync::Semaphore;
-use tokio::time::error::Elapsed;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use salt_rs_fleet::blocking;
+use salt_rs_fleet::keys::{KeyEdit, KeyError, KeyState, KeyStore, Transition};
+use salt_rs_model::{Config, ConfigError, Fields, HashType, MinionId, Packed};
+use salt_rs_wire::sign_in::{Refusal, SharedKey};
+use salt_rs_wire::{InvalidKey, PublicKey};
+use tokio::time::Instant;
 use tracing::{error, info, warn};
 
-use super::autosign::Autosign;
-use super::revocation::review;
-use crate::keys;
-use crate::metrics::{Limit, Queue};
-use crate::state::Master;
+use super::Revocation;
+use super::autosign::{Autosign, Ruling};
+use crate::events::{Events, Origin};
+use crate::keys::explain_denied;
+use crate::metrics::{Limit, Metrics};
+use crate::presence::Presence;
+use crate::sessions::{HeldByAnother, Session, Sessions};
 
-/// A stock minion gives up on a try after 5 s, so a later answer would be wasted. In a storm nearly
-/// every answer comes at this limit, which must therefore leave time for the way there and back.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
-/// Keys that are not accepted are answered one at a time, and at most 200 in a second.
-const STRANGER_SLOT: Duration = Duration::from_millis(5);
-
+/// How long a count of the keys in one state is used.
 const RECOUNT: Duration = Duration::from_secs(1);
+/// How often a decision is made again because someone changed the id's keys meanwhile.
+const MOST_ATTEMPTS: usize = 4;
 
-/// Signing in takes no credential and costs RSA work, so strangers queue apart from accepted minions.
-pub(crate) struct Admission {
-    autosign: Autosign,
+pub(crate) struct AdmissionSettings {
+    autosign: Arc<Autosign>,
     hash: HashType,
-    accepted_lane: Semaphore,
-    stranger_lane: Semaphore,
-    /// For each state: when its keys were last counted, and their number with those stored since.
-    counts: Mutex<[Option<(Instant, usize)>; 4]>,
+    max_minions: Option<usize>,
+    max_pending_keys: usize,
+    fires_auth_events: bool,
 }
 
-impl Admission {
+impl AdmissionSettings {
     pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let count = |name| config.number(name, 0..=usize::MAX);
         Ok(Self {
-            autosign: Autosign::from_config(config)?,
+            autosign: Autosign::from_config(config)?.into(),
             hash: HashType::from_config(config)?,
-            accepted_lane: Semaphore::new(
-                std::thread::available_parallelism().map_or(1, usize::from),
-            ),
-            stranger_lane: Semaphore::new(1),
-            counts: Mutex::default(),
+            max_minions: count("max_minions")?.filter(|most| *most > 0),
+            max_pending_keys: count("max_pending_keys")?.unwrap_or(20_000),
+            fires_auth_events: config.flag("auth_events")?.unwrap_or(true),
         })
     }
+}
 
-    /// Whether accepted minions are queueing to sign in.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.accepted_lane.available_permits() == 0
-    }
+pub(crate) struct Admission {
+    settings: AdmissionSettings,
+    keys: Arc<dyn KeyStore>,
+    sessions: Arc<Sessions>,
+    revocation: Arc<Revocation>,
+    presence: Arc<Presence>,
+    events: Arc<Events>,
+    metrics: Arc<Metrics>,
+    /// For each state: when its keys were last counted, and their number with those stored since.
+    counts: Mutex<[Option<(Instant, usize)>; KeyState::ALL.len()]>,
+}
 
-    /// Counts one more key in `state`, unless there are `limit`. Listing them for each new key would
-    /// take the square of a new fleet's size.
-    fn take_room(&self, keys: &KeyStore, state: KeyState, limit: usize) -> io::Result<bool> {
-        let known = &mut self.counts.lock()[state as usize];
-        let (_, count) = match known.take().filter(|(at, _)| at.elapsed() < RECOUNT) {
-            Some(recent) => known.insert(recent),
-            None => known.insert((Instant::now(), keys.list(state)?.len())),
-        };
-        let has_room = *count < limit;
-        *count += usize::from(has_room);
-        Ok(has_room)
-    }
+/// A minion that asks to sign in. Nothing about it has been proved.
+pub(super) struct Applicant {
+    pub(super) id: MinionId,
+    pub(super) key: PublicKey,
+    pub(super) address: IpAddr,
+    pub(super) autosign_grains: Option<Packed>,
+}
+
+pub(super) enum Verdict {
+    Admitted {
+        session: Arc<Session>,
+        shared: Arc<SharedKey>,
+    },
+    Refused(Refusal),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,232 +85,296 @@ enum Decision {
     Full,
 }
 
-struct SignInRequest {
-    id: MinionId,
-    key: PublicKey,
-    address: IpAddr,
+/// Why no decision can be made now.
+#[derive(Debug, thiserror::Error)]
+enum Undecided {
+    #[error(transparent)]
+    Store(#[from] KeyError),
+    #[error("{place}: {source}")]
+    Damaged { place: String, source: InvalidKey },
+    #[error("its keys keep changing")]
+    Contended,
 }
 
-/// `None` if the queue was too long.
-pub(crate) async fn sign_in(
-    master: &Arc<Master>,
-    offer: Offer,
-    address: IpAddr,
-) -> Option<Vec<u8>> {
-    let _place = master.metrics.join(Queue::SignIns);
-    let answer = answer_in_turn(master, offer.into(), address).await;
-    let answer = answer
-        .inspect_err(|_| master.metrics.shed(Limit::SignIns))
-        .ok()?;
-    Some(answer.unwrap_or_else(|error| {
-        error!("cannot answer {address}: {error}");
-        Envelope::bad_load()
-    }))
+/// The keys of an id that a decision rests on. It has no rejected one.
+struct StoredKeys {
+    accepted: Option<String>,
+    pending: Option<String>,
 }
 
-async fn answer_in_turn(
-    master: &Arc<Master>,
-    offer: Arc<Offer>,
-    address: IpAddr,
-) -> Result<Result<Vec<u8>, WireError>, Elapsed> {
-    let admission = &master.admission;
-    let deadline = Instant::now() + LONGEST_WAIT;
-    let is_expected = |id| master.presence.expected().binary_search(id).is_ok();
-    if offer.id.as_ref().is_some_and(is_expected) {
-        let _turn = timeout_at(deadline, admission.accepted_lane.acquire()).await?;
-        let offer = offer.clone();
-        // With another key it is a stranger after all, and has cost this lane no RSA work.
-        let answer = master.blocking(move |master| {
-            let sign_in_request = SignInRequest::read(&offer, address).ok()?;
-            sign_in_request
-                .is_accepted(master)
-                .then(|| sign_in_request.answer(master, &offer))
-        });
-        if let Some(answer) = answer.await {
-            return Ok(answer);
+impl Admission {
+    pub(crate) fn new(
+        settings: AdmissionSettings,
+        keys: Arc<dyn KeyStore>,
+        sessions: Arc<Sessions>,
+        revocation: Arc<Revocation>,
+        presence: Arc<Presence>,
+        events: Arc<Events>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        Self {
+            settings,
+            keys,
+            sessions,
+            revocation,
+            presence,
+            events,
+            metrics,
+            counts: Mutex::default(),
         }
     }
-    let _turn = timeout_at(deadline, admission.stranger_lane.acquire()).await?;
-    let slot_end = Instant::now() + STRANGER_SLOT;
-    let answer = master.blocking(move |master| match SignInRequest::read(&offer, address) {
-        Ok(sign_in_request) => sign_in_request.answer(master, &offer),
-        Err(complaint) => {
-            warn!("{complaint}");
-            offer.refuse(&master.credentials.identity, Refusal::Refused)
+
+    /// Like [`admit`](Self::admit), but it does nothing unless the key is already in force.
+    pub(super) async fn admit_if_accepted(&self, applicant: &Applicant) -> Option<Verdict> {
+        if !self.is_accepted(applicant).await {
+            return None;
         }
-    });
-    let answer = answer.await;
-    sleep_until(slot_end).await;
-    Ok(answer)
-}
-
-impl SignInRequest {
-    fn read(offer: &Offer, address: IpAddr) -> Result<Self, String> {
-        let id = (offer.id.clone().filter(KeyStore::can_hold)).ok_or_else(|| {
-            format!("refused a sign-in from {address}: its id is not a plain file name")
-        })?;
-        let key = PublicKey::from_pem(&offer.public_text)
-            .map_err(|error| format!("refused the key of {id} from {address}: {error}"))?;
-        Ok(Self { id, key, address })
+        let decision = if self.is_full_for(&applicant.id) {
+            Decision::Full
+        } else {
+            Decision::Accept
+        };
+        Some(self.conclude(applicant, decision).await)
     }
 
-    fn holds(&self, text: &str) -> bool {
-        self.key.is_in(text)
-    }
-
-    fn is_accepted(&self, master: &Master) -> bool {
-        matches!(master.minions.keys().read_accepted(&self.id), Ok(Some(text)) if self.holds(&text))
-    }
-
-    fn answer(&self, master: &Master, offer: &Offer) -> Result<Vec<u8>, WireError> {
-        let credentials = &master.credentials;
-        let id = &self.id;
-        // A session under this same key stands or falls with the decision below.
-        let has_same_key = credentials
-            .session(id)
-            .is_some_and(|session| *session.holder == self.key);
-        if !has_same_key {
-            review(master, std::slice::from_ref(id));
-        }
-        // Taken before the key is looked at, so that one deleted meanwhile never gets its successor.
-        let shared = credentials.shared();
-        let decision = self.decide(master, offer).unwrap_or_else(|error| {
+    /// Decides on the key, stores it if need be, and starts a session if it is accepted.
+    pub(super) async fn admit(&self, applicant: &Applicant) -> Verdict {
+        let decision = self.decide(applicant).await.unwrap_or_else(|error| {
+            let id = &applicant.id;
             error!("cannot decide on the key of {id}, which will ask again: {error}");
             Decision::Pend
         });
-        if has_same_key && decision != Decision::Accept {
-            review(master, std::slice::from_ref(id));
-        }
-        self.announce(master, decision);
+        self.conclude(applicant, decision).await
+    }
+
+    async fn conclude(&self, applicant: &Applicant, decision: Decision) -> Verdict {
         let refusal = match decision {
-            Decision::Accept => {
-                master.metrics.sign_ins.inc();
-                let session = credentials.start_session(id, &self.key);
-                return offer.accept(&credentials.identity, &self.key, &shared, &session.key);
-            }
+            Decision::Accept => return self.start_session(applicant).await,
             Decision::Pend => Refusal::Pending,
             Decision::Reject | Decision::Deny => Refusal::Refused,
             Decision::Full => Refusal::Full,
         };
-        offer.refuse(&credentials.identity, refusal)
+        self.revocation.review(slice::from_ref(&applicant.id)).await;
+        self.announce(applicant, decision);
+        Verdict::Refused(refusal)
     }
 
-    fn decide(&self, master: &Master, offer: &Offer) -> io::Result<Decision> {
-        let keys = master.minions.keys();
-        let id = &self.id;
-        if let Some(most) = master.settings.max_minions
-            && master.presence.count() >= most
-            && !master.presence.contains(id)
-        {
+    async fn start_session(&self, applicant: &Applicant) -> Verdict {
+        let id = &applicant.id;
+        let (session, shared) = loop {
+            // The shared key is taken first, so that revoking the session always outdates it.
+            let shared = self.sessions.shared();
+            match self.sessions.start(id, &applicant.key) {
+                Ok(session) => break (session, shared),
+                Err(HeldByAnother(old)) => self.revocation.revoke(vec![(id.clone(), old)]).await,
+            }
+        };
+        // A deletion before the session began found nothing to revoke, so the key is read once more.
+        if !matches!(self.revocation.confirm(id, &session).await, Ok(true)) {
+            self.announce(applicant, Decision::Pend);
+            return Verdict::Refused(Refusal::Pending);
+        }
+        self.announce(applicant, Decision::Accept);
+        self.metrics.sign_ins.inc();
+        Verdict::Admitted { session, shared }
+    }
+
+    async fn is_accepted(&self, applicant: &Applicant) -> bool {
+        let in_force = self.keys.in_force(&applicant.id).await;
+        matches!(in_force, Ok(Some(text)) if applicant.key.is_in(&text))
+    }
+
+    fn is_full_for(&self, id: &MinionId) -> bool {
+        let Some(most) = self.settings.max_minions else {
+            return false;
+        };
+        let is_full = self.presence.count() >= most && !self.presence.contains(id);
+        if is_full {
             warn!("turned {id} away: {most} minions are connected (max_minions)");
-            master.metrics.shed(Limit::MaxMinions);
+            self.metrics.shed(Limit::MaxMinions);
+        }
+        is_full
+    }
+
+    async fn decide(&self, applicant: &Applicant) -> Result<Decision, Undecided> {
+        let id = &applicant.id;
+        if self.is_full_for(id) {
             return Ok(Decision::Full);
         }
-        if self.is_accepted(master) {
+        if self.is_accepted(applicant).await {
             return Ok(Decision::Accept);
         }
-        let editor = keys.edit()?;
-        if keys.has(KeyState::Rejected, id)? {
-            info!("the key of {id} is rejected");
-            return Ok(Decision::Reject);
-        }
-        let pending = keys.read(KeyState::Pending, id)?;
-        match (keys.read(KeyState::Accepted, id)?, pending) {
-            // It was pre-seeded while a key was pending.
-            (Some(accepted), pending) if self.holds(&accepted) => {
-                match pending.is_none_or(|pending| self.holds(&pending)) {
-                    true => editor.remove(KeyState::Pending, id)?,
-                    false => editor.shift(KeyState::Pending, KeyState::Denied, id)?,
+        for _ in 0..MOST_ATTEMPTS {
+            if self.keys.get(KeyState::Rejected, id).await?.is_some() {
+                info!("the key of {id} is rejected");
+                return Ok(Decision::Reject);
+            }
+            let stored = StoredKeys {
+                accepted: self.keys.get(KeyState::Accepted, id).await?,
+                pending: self.keys.get(KeyState::Pending, id).await?,
+            };
+            let decision = match &stored.accepted {
+                Some(accepted) => {
+                    self.decide_on_known_id(applicant, &stored, accepted)
+                        .await?
                 }
-                Ok(Decision::Accept)
-            }
-            (Some(accepted), _) => {
-                // A damaged file says nothing against this minion, and a denial would shut it down.
-                let path = keys.path(KeyState::Accepted, id);
-                PublicKey::from_pem(&accepted)
-                    .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
-                self.deny(master, &editor)
-            }
-            (None, pending) => self.decide_on_new(master, offer, &editor, pending.as_deref()),
-        }
-    }
-
-    fn decide_on_new(
-        &self,
-        master: &Master,
-        offer: &Offer,
-        editor: &KeyEditor<'_>,
-        pending: Option<&str>,
-    ) -> io::Result<Decision> {
-        let autosign = &master.admission.autosign;
-        let id = &self.id;
-        let address = self.address;
-        // If a rule cannot be read, the key waits for an operator.
-        let or_pending = |error| error!("the key of {id} is left pending: {error}");
-        let rejects = autosign.rejects(id).map_err(or_pending);
-        let (decision, state) = match rejects {
-            Ok(true) => (Decision::Reject, KeyState::Rejected),
-            _ if pending.is_some_and(|pending| !self.holds(pending)) => {
-                return self.deny(master, editor);
-            }
-            Ok(false)
-                if autosign
-                    .accepts(id, offer.autosign_grains.as_ref())
-                    .map_err(or_pending)
-                    == Ok(true) =>
-            {
-                (Decision::Accept, KeyState::Accepted)
-            }
-            _ => (Decision::Pend, KeyState::Pending),
-        };
-        let limit = master.settings.max_pending_keys;
-        match pending {
-            Some(_) if decision == Decision::Pend => {}
-            Some(_) => editor.shift(KeyState::Pending, state, id)?,
-            None if decision != Decision::Accept
-                && !master
-                    .admission
-                    .take_room(master.minions.keys(), state, limit)? =>
-            {
-                master.metrics.shed(Limit::PendingKeys);
-                warn!(
-                    "not storing the key of {id}: {limit} keys are {} (max_pending_keys)",
-                    state.name()
-                );
+                None => self.decide_on_new_id(applicant, &stored).await?,
+            };
+            if let Some(decision) = decision {
                 return Ok(decision);
             }
-            None => editor.write(state, id, &self.key.to_pem())?,
+        }
+        Err(Undecided::Contended)
+    }
+
+    /// `None` if the id's keys are no longer the `stored` ones.
+    async fn decide_on_known_id(
+        &self,
+        applicant: &Applicant,
+        stored: &StoredKeys,
+        accepted: &str,
+    ) -> Result<Option<Decision>, Undecided> {
+        if !applicant.key.is_in(accepted) {
+            // A damaged key says nothing against this minion, and a denial would shut it down.
+            PublicKey::from_pem(accepted).map_err(|source| Undecided::Damaged {
+                place: format!("{}/{}", self.keys.place(KeyState::Accepted), applicant.id),
+                source,
+            })?;
+            return self.deny(applicant, stored).await;
+        }
+        // The key was pre-seeded while one was pending.
+        let edit = if stored.has_other_pending(applicant) {
+            KeyEdit::Move {
+                from: KeyState::Pending,
+                to: KeyState::Denied,
+            }
+        } else {
+            KeyEdit::Remove(KeyState::Pending)
+        };
+        let is_done = self.edit(applicant, stored, edit).await?;
+        Ok(is_done.then_some(Decision::Accept))
+    }
+
+    /// `None` if the id's keys are no longer the `stored` ones.
+    async fn decide_on_new_id(
+        &self,
+        applicant: &Applicant,
+        stored: &StoredKeys,
+    ) -> Result<Option<Decision>, Undecided> {
+        let Applicant { id, address, .. } = applicant;
+        let is_rival = stored.has_other_pending(applicant);
+        let (decision, state) = match self.apply_rules(applicant, !is_rival).await {
+            Ruling::Reject => (Decision::Reject, KeyState::Rejected),
+            _ if is_rival => return self.deny(applicant, stored).await,
+            Ruling::Accept => (Decision::Accept, KeyState::Accepted),
+            Ruling::LeaveToOperator => (Decision::Pend, KeyState::Pending),
+        };
+        let edit = match stored.pending {
+            Some(_) if decision == Decision::Pend => None,
+            Some(_) => Some(KeyEdit::Move {
+                from: KeyState::Pending,
+                to: state,
+            }),
+            None if decision != Decision::Accept && !self.take_room(id, state).await? => {
+                return Ok(Some(decision));
+            }
+            None => Some(KeyEdit::Write(state, applicant.key.to_pem())),
+        };
+        if let Some(edit) = edit
+            && !self.edit(applicant, stored, edit).await?
+        {
+            return Ok(None);
         }
         info!("the key of {id}, from {address}, is {}", state.name());
-        Ok(decision)
+        Ok(Some(decision))
     }
 
-    fn deny(&self, master: &Master, editor: &KeyEditor<'_>) -> io::Result<Decision> {
-        editor.write(KeyState::Denied, &self.id, &self.key.to_pem())?;
-        let explanation =
-            keys::explain_denied(master.minions.keys(), master.admission.hash, &self.id)?;
+    /// If a rule cannot be read, the key waits for an operator.
+    async fn apply_rules(&self, applicant: &Applicant, may_accept: bool) -> Ruling {
+        let autosign = self.settings.autosign.clone();
+        let id = applicant.id.clone();
+        let grains = applicant.autosign_grains.clone();
+        let ruling = blocking(move || autosign.rule_on(&id, grains.as_ref(), may_accept));
+        ruling.await.unwrap_or_else(|error| {
+            error!("the key of {} is left pending: {error}", applicant.id);
+            Ruling::LeaveToOperator
+        })
+    }
+
+    async fn deny(
+        &self,
+        applicant: &Applicant,
+        stored: &StoredKeys,
+    ) -> Result<Option<Decision>, Undecided> {
+        let write = KeyEdit::Write(KeyState::Denied, applicant.key.to_pem());
+        if !self.edit(applicant, stored, write).await? {
+            return Ok(None);
+        }
+        let explanation = explain_denied(&*self.keys, self.settings.hash, &applicant.id).await?;
         warn!(
             "denied a key from {}: {}",
-            self.address,
+            applicant.address,
             explanation.join(" ")
         );
-        Ok(Decision::Deny)
+        Ok(Some(Decision::Deny))
     }
 
-    fn announce(&self, master: &Master, decision: Decision) {
-        if master.settings.fires_auth_events && master.events.has_listeners() {
-            let data = Fields::new()
-                .with(
-                    "result",
-                    matches!(decision, Decision::Accept | Decision::Pend),
-                )
-                .with(
-                    "act",
-                    ["accept", "pend", "reject", "denied", "full"][decision as usize],
-                )
-                .with("id", &self.id)
-                .with("pub", self.key.to_pem().trim_end());
-            master.events.fire("salt/auth", data);
+    /// Makes `edit` if the id's keys are still the `stored` ones, and tells whether they were.
+    async fn edit(
+        &self,
+        applicant: &Applicant,
+        stored: &StoredKeys,
+        edit: KeyEdit,
+    ) -> Result<bool, KeyError> {
+        let transition = Transition::new(&applicant.id, [edit])
+            .expecting(KeyState::Rejected, None)
+            .expecting(KeyState::Accepted, stored.accepted.as_deref())
+            .expecting(KeyState::Pending, stored.pending.as_deref());
+        self.keys.transition(transition).await
+    }
+
+    /// Counts one more key in `state`, unless that is full. Listing the keys for each new one would
+    /// take the square of a new fleet's size. Strangers come one at a time, so no count is lost.
+    async fn take_room(&self, id: &MinionId, state: KeyState) -> Result<bool, KeyError> {
+        let known = self.counts.lock()[state as usize];
+        let (counted_at, count) = match known.filter(|(at, _)| at.elapsed() < RECOUNT) {
+            Some(recent) => recent,
+            None => (Instant::now(), self.keys.list(state).await?.len()),
+        };
+        let limit = self.settings.max_pending_keys;
+        let has_room = count < limit;
+        self.counts.lock()[state as usize] = Some((counted_at, count + usize::from(has_room)));
+        if !has_room {
+            self.metrics.shed(Limit::PendingKeys);
+            let state = state.name();
+            warn!("not storing the key of {id}: {limit} keys are {state} (max_pending_keys)");
         }
+        Ok(has_room)
+    }
+
+    fn announce(&self, applicant: &Applicant, decision: Decision) {
+        if !self.settings.fires_auth_events || !self.events.has_listeners() {
+            return;
+        }
+        let (result, act) = match decision {
+            Decision::Accept => (true, "accept"),
+            Decision::Pend => (true, "pend"),
+            Decision::Reject => (false, "reject"),
+            Decision::Deny => (false, "denied"),
+            Decision::Full => (false, "full"),
+        };
+        let data = Fields::new()
+            .with("result", result)
+            .with("act", act)
+            .with("id", &applicant.id)
+            .with("pub", applicant.key.to_pem().trim_end());
+        self.events.fire(Origin::Master, "salt/auth", data);
+    }
+}
+
+impl StoredKeys {
+    fn has_other_pending(&self, applicant: &Applicant) -> bool {
+        let pending = self.pending.as_deref();
+        pending.is_some_and(|pending| !applicant.key.is_in(pending))
     }
 }

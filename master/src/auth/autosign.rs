@@ -1,6 +1,5 @@
 //! The rules that accept or reject a new key with no operator. Their files are read for each new key.
 
-use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -20,6 +19,13 @@ pub(super) struct Autosign {
     ticket_lifetime: Option<Duration>,
     /// The permission bits that make a file untrustworthy.
     unsafe_bits: u32,
+}
+
+/// What the rules say of a new key.
+pub(super) enum Ruling {
+    Accept,
+    Reject,
+    LeaveToOperator,
 }
 
 struct PatternFile {
@@ -60,20 +66,40 @@ impl Autosign {
         })
     }
 
+    /// Unless `may_accept` is set, only the rules that reject are read, and no ticket is used up.
+    /// This blocks.
+    pub(super) fn rule_on(
+        &self,
+        id: &MinionId,
+        grains: Option<&Packed>,
+        may_accept: bool,
+    ) -> io::Result<Ruling> {
+        Ok(if self.rejects(id)? {
+            Ruling::Reject
+        } else if may_accept && self.accepts(id, grains)? {
+            Ruling::Accept
+        } else {
+            Ruling::LeaveToOperator
+        })
+    }
+
     /// A list that is missing, or a line that cannot be judged, is an error: it may be meant for `id`.
-    pub(super) fn rejects(&self, id: &MinionId) -> io::Result<bool> {
+    fn rejects(&self, id: &MinionId) -> io::Result<bool> {
         let Some(file) = &self.reject_file else {
             return Ok(false);
         };
         file.lists(self.read(&file.path)?, id)
     }
 
-    pub(super) fn accepts(&self, id: &MinionId, grains: Option<&Packed>) -> io::Result<bool> {
-        Ok(self.accepts_all || self.signs(id)? || self.take_ticket(id)? || self.knows(grains)?)
+    fn accepts(&self, id: &MinionId, grains: Option<&Packed>) -> io::Result<bool> {
+        Ok(self.accepts_all
+            || self.lists_id(id)?
+            || self.take_ticket(id)?
+            || self.lists_a_grain(grains)?)
     }
 
     /// A list that is missing, or a line that cannot be judged, lets nobody in.
-    fn signs(&self, id: &MinionId) -> io::Result<bool> {
+    fn lists_id(&self, id: &MinionId) -> io::Result<bool> {
         let Some(file) = &self.accept_file else {
             return Ok(false);
         };
@@ -94,21 +120,21 @@ impl Autosign {
     fn take_ticket(&self, id: &MinionId) -> io::Result<bool> {
         let path = self.tickets_dir.join(id.as_str());
         let take = || {
-            let age = path.metadata()?.modified()?.elapsed().unwrap_or_default();
-            fs::remove_file(&path).map(|()| self.ticket_lifetime.is_none_or(|most| age < most))
+            let age = fs_err::metadata(&path)?
+                .modified()?
+                .elapsed()
+                .unwrap_or_default();
+            fs_err::remove_file(&path).map(|()| self.ticket_lifetime.is_none_or(|most| age < most))
         };
-        Ok(files::if_present(take())
-            .map_err(files::naming(&path))?
-            .unwrap_or(false))
+        Ok(files::if_present(take())?.unwrap_or(false))
     }
 
     /// The names come from our folder and never from the minion, so it cannot choose a path.
-    fn knows(&self, grains: Option<&Packed>) -> io::Result<bool> {
+    fn lists_a_grain(&self, grains: Option<&Packed>) -> io::Result<bool> {
         let Some((dir, grains)) = self.grains_dir.as_ref().zip(grains) else {
             return Ok(false);
         };
-        for file in files::if_present(dir.read_dir())
-            .map_err(files::naming(dir))?
+        for file in files::if_present(fs_err::read_dir(dir))?
             .into_iter()
             .flatten()
         {
@@ -128,13 +154,13 @@ impl Autosign {
     /// A file that others can write is an error, so that nothing is accepted past a list of
     /// rejections that is being ignored.
     fn read(&self, path: &Path) -> io::Result<String> {
-        let read = || match path.metadata()?.permissions().mode() & self.unsafe_bits {
-            0 => text::read(path),
-            _ => Err(io::Error::other(
-                "other users can write it; run chmod go-w on it",
-            )),
-        };
-        read().map_err(files::naming(path))
+        if fs_err::metadata(path)?.permissions().mode() & self.unsafe_bits != 0 {
+            let path = path.display();
+            return Err(io::Error::other(format!(
+                "{path}: other users can write it; run chmod go-w on it"
+            )));
+        }
+        text::read(path)
     }
 }
 

@@ -1,23 +1,43 @@
 //! The checks that every sealed request passes, once, before any handler sees it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use bytes::Bytes;
-use salt_rs_model::MinionId;
+use salt_rs_fleet::blocking;
+use salt_rs_fleet::keys::KeyError;
+use salt_rs_model::{Config, ConfigError, MinionId};
 use salt_rs_wire::request::{Request, Sealed};
-use salt_rs_wire::{PublicKey, WireError, publish};
+use salt_rs_wire::{PublicKey, SealKey, WireError, publish};
+use tokio::time::Instant;
 
-use super::credentials::Session;
-use super::replay::{Freshness, History};
-use super::revocation::review;
-use crate::state::Master;
+use super::Revocation;
+use crate::sessions::{Freshness, History, Session, Sessions};
 
-/// Only this file can make one, so no handler can forget the checks.
+/// Up to this size, opening a request takes less time than handing it to another thread.
+const OPENED_IN_PLACE_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy)]
+pub(crate) struct VerifierSettings {
+    /// How far a request's time may be from ours.
+    request_lifetime: Option<Duration>,
+}
+
+impl VerifierSettings {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let lifetime = config.seconds("request_server_ttl")?;
+        Ok(Self {
+            request_lifetime: lifetime.filter(|time| !time.is_zero()),
+        })
+    }
+}
+
+/// A minion that has proved who it is. Only this file can make one, so no handler can forget the checks.
 #[derive(Clone)]
 pub(crate) struct VerifiedMinion {
     id: MinionId,
     session: Arc<Session>,
+    sessions: Arc<Sessions>,
 }
 
 impl VerifiedMinion {
@@ -26,18 +46,17 @@ impl VerifiedMinion {
     }
 
     pub(crate) fn key(&self) -> &PublicKey {
-        &self.session.holder
+        self.session.holder()
     }
 
-    /// Whether its key has been revoked since it was verified.
-    pub(crate) fn is_revoked(&self, master: &Master) -> bool {
-        let current = master.credentials.session(&self.id);
-        current.is_none_or(|current| current.holder != self.session.holder)
+    /// Whether the minion's key has been revoked since it was verified.
+    pub(crate) fn is_revoked(&self) -> bool {
+        !self.sessions.is_still_held(&self.id, &self.session)
     }
 }
 
-/// A request that has passed.
-pub(crate) struct Call {
+/// A request that has passed the checks.
+pub(crate) struct VerifiedRequest {
     pub(crate) request: Request,
     minion: Option<VerifiedMinion>,
     /// Whether a repeat would be noticed. In version 2 it is not.
@@ -45,21 +64,28 @@ pub(crate) struct Call {
     is_repeat: bool,
 }
 
-impl Call {
-    /// `None` only in version 2, whose file requests name nobody.
+impl VerifiedRequest {
+    /// The sender. It is `None` only in version 2, whose file requests name nobody.
     pub(crate) fn minion(&self) -> Option<&VerifiedMinion> {
         self.minion.as_ref()
     }
 
-    /// Whether it was seen before. It is answered again, but must not act twice.
+    /// Whether the request was seen before. It is answered again, but must not act twice.
     pub(crate) fn is_repeat(&self) -> bool {
         self.is_repeat
     }
 
-    /// Makes the request's change, and tells whether that succeeded. A repeat changes nothing: it
-    /// gets the outcome of the first, and waits for that if need be.
-    pub(crate) async fn once(&self, change: impl Future<Output = bool>) -> bool {
-        *self.history().has_succeeded.get_or_init(|| change).await
+    /// Makes the request's change. A repeat changes nothing: it gets the outcome of the first, with
+    /// `failed_before` as its error, and waits for that if need be.
+    pub(crate) async fn once<E>(
+        &self,
+        change: impl Future<Output = Result<(), E>>,
+        failed_before: E,
+    ) -> Result<(), E> {
+        let mut failure = failed_before;
+        let attempt = || async { change.await.map_err(|error| failure = error).is_ok() };
+        let has_succeeded = *self.history().has_succeeded.get_or_init(attempt).await;
+        if has_succeeded { Ok(()) } else { Err(failure) }
     }
 
     /// When this was first asked about the request or any repeat of it.
@@ -68,151 +94,164 @@ impl Call {
     }
 
     fn history(&self) -> Arc<History> {
-        match (&self.minion, self.is_guarded) {
-            (Some(minion), true) => {
-                (minion.session.checks.lock().replay).history(self.request.nonce)
-            }
+        match &self.minion {
+            Some(minion) if self.is_guarded => minion.session.history(self.request.nonce),
             _ => History::new(),
         }
     }
 }
 
+/// Why a request does not pass.
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum Denial {
-    /// What a restart or a rotation leads to.
-    Routine(&'static str),
-    Suspect(String),
+    #[error("it has no session")]
+    NoSession,
+    #[error("its key is out of date")]
+    OutdatedKey,
+    #[error("its clock has moved, or its request is an old one")]
+    NotFresh,
+    #[error(transparent)]
+    Malformed(WireError),
+    #[error("cannot read the key: {0}")]
+    UnreadableKey(#[from] KeyError),
+    #[error("the key that {0} signed in with is no longer accepted")]
+    Revoked(MinionId),
+    #[error("its token is not from the key of {0}")]
+    ForeignToken(MinionId),
+    #[error("the clock of {id} is {seconds} s from ours, past request_server_ttl")]
+    ClockIsOff { id: MinionId, seconds: u64 },
+}
+
+impl Denial {
+    /// Whether it is what a restart or a rotation leads to.
+    pub(crate) fn is_routine(&self) -> bool {
+        matches!(self, Self::NoSession | Self::OutdatedKey | Self::NotFresh)
+    }
 }
 
 impl From<WireError> for Denial {
     fn from(error: WireError) -> Self {
         match error {
-            WireError::WrongKey => Self::Routine("its key is out of date"),
-            _ => Self::Suspect(error.to_string()),
+            WireError::WrongKey => Self::OutdatedKey,
+            error => Self::Malformed(error),
         }
     }
 }
 
-/// Opens a sealed request, and checks whose it is. This blocks.
-pub(crate) fn authenticate(master: &Master, sealed: &Sealed) -> Result<Call, Denial> {
-    let Some(id) = sealed.sender() else {
-        return authenticate_version_2(master, sealed);
-    };
-    let session = (master.credentials.session(id))
-        .filter(|session| master.credentials.is_current(session))
-        .ok_or(Denial::Routine("it has no session"))?;
-    let request = sealed.open(&session.key)?;
-    check_key(master, id, &session)?;
-    check_token(id, &request, &session)?;
-    let is_repeat = check_time(master, id, &request, &session)?;
-    let minion = Some(VerifiedMinion {
-        id: id.clone(),
-        session,
-    });
-    Ok(Call {
-        request,
-        minion,
-        is_guarded: true,
-        is_repeat,
-    })
+pub(crate) struct Verifier {
+    settings: VerifierSettings,
+    sessions: Arc<Sessions>,
+    revocation: Arc<Revocation>,
 }
 
-/// All minions share the key, and returns and pillar requests have no token. So any accepted minion
-/// can send those in another's name, which is why the operator has to allow this version.
-fn authenticate_version_2(master: &Master, sealed: &Sealed) -> Result<Call, Denial> {
-    let request = sealed.open(master.credentials.shared().key())?;
-    let mut minion = None;
-    if let Some(id) = &request.id {
-        let session = master
-            .credentials
-            .session(id)
-            .ok_or(Denial::Routine("it has no session"))?;
-        check_key(master, id, &session)?;
-        if request.token.is_some() || !matches!(request.command(), "_return" | "_pillar") {
-            check_token(id, &request, &session)?;
+impl Verifier {
+    pub(crate) fn new(
+        settings: VerifierSettings,
+        sessions: Arc<Sessions>,
+        revocation: Arc<Revocation>,
+    ) -> Self {
+        Self {
+            settings,
+            sessions,
+            revocation,
         }
-        minion = Some(VerifiedMinion {
-            id: id.clone(),
+    }
+
+    /// Opens a sealed request, and checks whose it is.
+    pub(crate) async fn verify(&self, sealed: Sealed) -> Result<VerifiedRequest, Denial> {
+        let Some(id) = sealed.sender().cloned() else {
+            return self.verify_version_2(sealed).await;
+        };
+        let session = self.sessions.get(&id);
+        let session = session.filter(|session| self.sessions.is_current(session));
+        let session = session.ok_or(Denial::NoSession)?;
+        let request = open(sealed, session.key()).await?;
+        let minion = self.check_key(id, session).await?;
+        check_token(&minion, &request)?;
+        Ok(VerifiedRequest {
+            is_repeat: self.check_time(&minion, &request)?,
+            is_guarded: true,
+            minion: Some(minion),
+            request,
+        })
+    }
+
+    /// All minions share the key, and returns and pillar requests have no token. So any accepted minion
+    /// can send those in another's name, which is why the operator has to allow this version.
+    async fn verify_version_2(&self, sealed: Sealed) -> Result<VerifiedRequest, Denial> {
+        let request = open(sealed, self.sessions.shared().key()).await?;
+        let mut minion = None;
+        if let Some(id) = &request.id {
+            let session = self.sessions.get(id).ok_or(Denial::NoSession)?;
+            let named = self.check_key(id.clone(), session).await?;
+            if request.token.is_some() || !matches!(request.command(), "_return" | "_pillar") {
+                check_token(&named, &request)?;
+            }
+            minion = Some(named);
+        }
+        Ok(VerifiedRequest {
+            request,
+            minion,
+            is_guarded: false,
+            is_repeat: false,
+        })
+    }
+
+    /// Who a subscriber on TCP is, if its `hello` proves that.
+    pub(crate) async fn identify(&self, hello: Bytes) -> Option<MinionId> {
+        let sessions = self.sessions.clone();
+        blocking(move || {
+            let (id, token) = publish::read_hello(hello, sessions.shared().key()).ok()?;
+            sessions.get(&id)?.has_made(&token).then_some(id)
+        })
+        .await
+    }
+
+    /// The key is read for each request, so that removing it takes effect at once.
+    async fn check_key(
+        &self,
+        id: MinionId,
+        session: Arc<Session>,
+    ) -> Result<VerifiedMinion, Denial> {
+        if !self.revocation.confirm(&id, &session).await? {
+            return Err(Denial::Revoked(id));
+        }
+        Ok(VerifiedMinion {
+            id,
             session,
-        });
+            sessions: self.sessions.clone(),
+        })
     }
-    Ok(Call {
-        request,
-        minion,
-        is_guarded: false,
-        is_repeat: false,
-    })
+
+    /// Returns whether the request is a repeat.
+    fn check_time(&self, minion: &VerifiedMinion, request: &Request) -> Result<bool, Denial> {
+        let now = jiff::Timestamp::now().as_second();
+        let sent_at = request.sent_at.unwrap_or_default();
+        let seconds = now.abs_diff(sent_at);
+        let lifetime = self.settings.request_lifetime;
+        if lifetime.is_some_and(|most| seconds > most.as_secs()) {
+            let id = minion.id.clone();
+            return Err(Denial::ClockIsOff { id, seconds });
+        }
+        match minion.session.check_freshness(request.nonce, sent_at, now) {
+            Freshness::New => Ok(false),
+            Freshness::Repeat => Ok(true),
+            Freshness::Unknowable => Err(Denial::NotFresh),
+        }
+    }
 }
 
-/// Who a subscriber on TCP is, if it proves that. This blocks.
-pub(crate) fn identify(master: &Master, hello: Bytes) -> Option<MinionId> {
-    let (id, token) = publish::read_hello(hello, master.credentials.shared().key()).ok()?;
-    token
-        .is_from(&master.credentials.session(&id)?.holder)
-        .then_some(id)
+async fn open(sealed: Sealed, key: &SealKey) -> Result<Request, WireError> {
+    if sealed.bytes() <= OPENED_IN_PLACE_BYTES {
+        return sealed.open(key);
+    }
+    let key = key.clone();
+    blocking(move || sealed.open(&key)).await
 }
 
-/// The file is read each time, so that moving it takes effect at once.
-fn check_key(master: &Master, id: &MinionId, session: &Session) -> Result<(), Denial> {
-    let text = master.minions.keys().read_accepted(id);
-    let text = text.map_err(|error| Denial::Suspect(format!("cannot read the key: {error}")))?;
-    if text.is_some() && session.checks.lock().key_file == text {
-        return Ok(());
-    }
-    if text
-        .as_deref()
-        .is_some_and(|text| session.holder.is_in(text))
-    {
-        session.checks.lock().key_file = text;
-        return Ok(());
-    }
-    review(master, std::slice::from_ref(id));
-    Err(Denial::Suspect(format!(
-        "the key that {id} signed in with is no longer accepted"
-    )))
-}
-
-fn check_token(id: &MinionId, request: &Request, session: &Session) -> Result<(), Denial> {
-    let mut checks = session.checks.lock();
+fn check_token(minion: &VerifiedMinion, request: &Request) -> Result<(), Denial> {
     match &request.token {
-        Some(token) if checks.token.as_ref() == Some(token) => {}
-        Some(token) if token.is_from(&session.holder) => checks.token = Some(token.clone()),
-        _ => {
-            return Err(Denial::Suspect(format!(
-                "its token is not from the key of {id}"
-            )));
-        }
-    }
-    Ok(())
-}
-
-/// Returns whether the request is a repeat.
-fn check_time(
-    master: &Master,
-    id: &MinionId,
-    request: &Request,
-    session: &Session,
-) -> Result<bool, Denial> {
-    let now = jiff::Timestamp::now().as_second();
-    let sent_at = request.sent_at.unwrap_or_default();
-    let distance = now.abs_diff(sent_at);
-    if master
-        .settings
-        .request_lifetime
-        .is_some_and(|most| distance > most.as_secs())
-    {
-        let why = format!("the clock of {id} is {distance} s from ours, past request_server_ttl");
-        return Err(Denial::Suspect(why));
-    }
-    let mut checks = session.checks.lock();
-    match checks.replay.check(request.nonce, sent_at, now) {
-        Freshness::New => Ok(false),
-        Freshness::Repeat => Ok(true),
-        Freshness::Unknowable => {
-            // Under a new key nothing from before can be replayed, and the clock is read afresh.
-            checks.is_spent = true;
-            Err(Denial::Routine(
-                "its clock has moved, or its request is an old one",
-            ))
-        }
+        Some(token) if minion.session.has_made(token) => Ok(()),
+        _ => Err(Denial::ForeignToken(minion.id.clone())),
     }
 }

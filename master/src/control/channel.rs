@@ -10,15 +10,15 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-/// The first message each way. It changes whenever an older end could misread a newer one.
-pub(super) const VERSION: u32 = 2;
+/// The daemon's first message. It changes whenever an older end could misread a newer one.
+pub(crate) const VERSION: u32 = 2;
 /// The largest return, and room for what goes with it.
 const MAX_BYTES: usize = salt_rs_model::Packed::MAX_BYTES + (1 << 20);
 
-pub(super) struct Channel(Framed<UnixStream, LengthDelimitedCodec>);
+pub(crate) struct Channel(Framed<UnixStream, LengthDelimitedCodec>);
 
 impl Channel {
-    pub(super) fn new(stream: UnixStream) -> Self {
+    pub(crate) fn new(stream: UnixStream) -> Self {
         Self(
             LengthDelimitedCodec::builder()
                 .max_frame_length(MAX_BYTES)
@@ -26,25 +26,25 @@ impl Channel {
         )
     }
 
-    /// Waits until the other end has room for it, and for all that was queued.
-    pub(super) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+    /// Waits until the other end has room for `message`, and for all that was queued.
+    pub(crate) async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.queue(message)?;
         SinkExt::<Bytes>::flush(&mut self.0).await
     }
 
     /// Sends what fits at once. The rest goes out with a later message, or while waiting to receive.
-    pub(super) fn queue(&mut self, message: &impl Serialize) -> io::Result<()> {
+    pub(crate) fn queue(&mut self, message: &impl Serialize) -> io::Result<()> {
         let bytes = rmp_serde::to_vec_named(message).map_err(io::Error::other)?;
         self.0.start_send_unpin(Bytes::from(bytes))?;
         (SinkExt::<Bytes>::flush(&mut self.0).now_or_never()).unwrap_or(Ok(()))
     }
 
-    pub(super) fn queued_bytes(&self) -> usize {
+    pub(crate) fn queued_bytes(&self) -> usize {
         self.0.write_buffer().len()
     }
 
     /// Nothing is lost if this is dropped before it is done.
-    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let next = std::future::poll_fn(|context| {
             match SinkExt::<Bytes>::poll_flush_unpin(&mut self.0, context) {
                 Poll::Ready(Err(error)) => Poll::Ready(Some(Err(error))),

@@ -6,14 +6,18 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use salt_rs_fleet::{FleetError, FleetErrorKind};
+use async_fn_stream::try_fn_stream;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use salt_rs_fleet::{FleetError, FleetErrorKind, Reporter};
 use salt_rs_model::{Config, ConfigError, MinionId};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::channel::{Channel, VERSION};
-use super::definitions::Definitions;
-use super::messages::{JobRequest, Reply, Request, Selector, Update};
+use super::messages::{Item, Message, Reply, Request};
+use crate::access;
+use crate::jobs::{Definitions, JobRequest, JobUpdate, Selector};
 
 /// How long a daemon may take to greet. A request is sent only after that, so one that was given up
 /// on never runs when a frozen daemon wakes.
@@ -27,36 +31,34 @@ pub struct Client {
     definitions: Result<Definitions, ConfigError>,
 }
 
-/// The daemon's answer to one call. Dropping it stops the waiting, but not a job.
-pub struct Updates(Channel);
+/// The daemon's answer to one request. Dropping it stops the waiting, but not a job.
+pub(crate) struct Replies(Channel);
 
-/// Who a job is recorded as coming from. As in Salt, that is `sudo_alice` under sudo.
-pub fn user_name() -> String {
-    let uid = nix::unistd::geteuid();
-    match (std::env::var("SUDO_USER"), nix::unistd::User::from_uid(uid)) {
-        (Ok(name), _) => format!("sudo_{name}"),
-        (_, Ok(Some(user))) => user.name,
-        _ => uid.to_string(),
+/// Why a daemon gave no answer, or only a part of one.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ConnectionError {
+    #[error("the master is not running, or is not salt-rs: nothing listens at {0}")]
+    NotRunning(PathBuf),
+    #[error("cannot reach the master at {0}: it did not answer in {GREETING_TIMEOUT:?}")]
+    Silent(PathBuf),
+    #[error("cannot reach the master at {0}: it is another release of salt-rs; restart it")]
+    OtherRelease(PathBuf),
+    #[error("cannot reach the master at {0}: {1}")]
+    Unreachable(PathBuf, #[source] io::Error),
+    #[error("cannot read the master's answer: {0}")]
+    Unreadable(#[source] io::Error),
+    #[error("the master stopped before it had finished")]
+    Interrupted(#[source] io::Error),
+}
+
+impl From<ConnectionError> for FleetError {
+    fn from(error: ConnectionError) -> Self {
+        FleetErrorKind::Outage.because(error)
     }
 }
 
 impl Client {
-    /// Who is present, each with the address that it connects from.
-    pub(crate) async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
-        self.ask(Request::Presence).await?.present().await
-    }
-
-    /// With no daemon, nobody is.
-    pub(crate) async fn connected_if_running(
-        &self,
-    ) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
-        match self.ask_if_running(Request::Presence).await? {
-            Some(updates) => updates.present().await,
-            None => Ok(BTreeMap::new()),
-        }
-    }
-
-    /// Nothing is contacted yet.
+    /// A client for the daemon of `config`. Nothing is contacted yet.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         Ok(Self {
             socket: super::socket_path(config)?,
@@ -64,115 +66,143 @@ impl Client {
         })
     }
 
-    /// Sends a job.
-    pub async fn send(&self, mut job_request: JobRequest) -> Result<Updates, FleetError> {
-        job_request.selector = self.defined(job_request.selector)?;
-        self.ask(Request::Job(job_request)).await
+    /// Has the daemon send a job and follow it, once the stream is read.
+    pub fn submit(&self, mut request: JobRequest) -> BoxStream<'_, Result<JobUpdate, FleetError>> {
+        let updates = try_fn_stream(|updates| async move {
+            request.selector = self.with_definitions(request.selector)?;
+            let mut replies = self.ask(Request::Job(request.into())).await?;
+            while let Some(Item::Job(update)) = replies.next().await? {
+                updates.emit(update).await;
+            }
+            Ok(())
+        });
+        updates.boxed()
     }
 
-    /// Asks whom a job would go to, after waiting as it would for the data of unknown minions.
-    pub async fn select(&self, job_request: &JobRequest) -> Result<Updates, FleetError> {
-        let selector = self.defined(job_request.selector.clone())?;
-        let timeout = job_request.waiting.timeout;
-        self.ask(Request::Select { selector, timeout }).await
+    /// Whom a job would go to, after waiting as it would for the data of unknown minions.
+    pub async fn select(&self, request: &JobRequest) -> Result<Vec<MinionId>, FleetError> {
+        let select = Request::Select {
+            selector: self.with_definitions(request.selector.clone())?,
+            timeout: request.waiting.timeout,
+        };
+        match self.ask(select).await?.finish(&()).await? {
+            Some(Item::Selected(ids)) => Ok(ids),
+            _ => Err(unexpected()),
+        }
     }
 
-    pub(super) fn defined(&self, mut selector: Selector) -> Result<Selector, ConfigError> {
-        selector.define(self.definitions.as_ref().map_err(Clone::clone)?);
+    /// Who is present, each with the address that it connects from.
+    pub(crate) async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+        self.ask(Request::Presence).await?.present().await
+    }
+
+    /// Like [`connected`](Self::connected), but with no daemon nobody is present.
+    pub(crate) async fn connected_if_running(
+        &self,
+    ) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+        match self.ask_if_running(Request::Presence).await? {
+            Some(replies) => replies.present().await,
+            None => Ok(BTreeMap::new()),
+        }
+    }
+
+    /// Gives a target the nodegroups and aliases of this client's config.
+    pub(super) fn with_definitions(&self, mut selector: Selector) -> Result<Selector, ConfigError> {
+        let definitions = self.definitions.clone()?;
+        if let Selector::Target(target) = &mut selector {
+            target.definitions = definitions;
+        }
         Ok(selector)
     }
 
-    /// Tells a daemon, if there is one, not to ask `ids` for the data that is about to be cleared.
-    pub async fn warn_of_clearing(&self, ids: Vec<MinionId>) -> Result<(), FleetError> {
-        self.tell_if_running(Request::Clearing(ids)).await
+    pub(crate) async fn ask(&self, request: Request) -> Result<Replies, FleetError> {
+        Ok(self.connect(request).await?)
     }
 
-    /// Tells a running daemon not to ask these minions for the mines that are about to be cleared.
-    pub async fn warn_of_clearing_mines(&self, ids: Vec<MinionId>) -> Result<(), FleetError> {
-        self.tell_if_running(Request::ClearingMines(ids)).await
-    }
-
-    async fn tell_if_running(&self, request: Request) -> Result<(), FleetError> {
-        if let Some(mut updates) = self.ask_if_running(request).await? {
-            while updates.next().await?.is_some() {}
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn ask(&self, request: Request) -> Result<Updates, FleetError> {
-        self.ask_if_running(request).await?.ok_or_else(|| {
-            let socket = self.socket.display();
-            FleetErrorKind::Outage.because(format!(
-                "the master is not running, or is not salt-rs: nothing listens at {socket}"
-            ))
-        })
-    }
-
+    /// Like [`ask`](Self::ask), but it is no error if there is no daemon.
     pub(crate) async fn ask_if_running(
         &self,
         request: Request,
-    ) -> Result<Option<Updates>, FleetError> {
-        let connect = async {
-            let mut channel = Channel::new(UnixStream::connect(&self.socket).await?);
-            if channel.receive::<u32>().await? != VERSION {
-                return Err(io::Error::other(
-                    "it is another release of salt-rs; restart it",
-                ));
-            }
-            channel.send(&request).await.map(|()| Updates(channel))
-        };
-        let silent = |_| io::Error::other(format!("it did not answer in {GREETING_TIMEOUT:?}"));
-        match timeout(GREETING_TIMEOUT, connect)
-            .await
-            .map_err(silent)
-            .flatten()
-        {
-            Ok(updates) => Ok(Some(updates)),
-            // The last is a path too long for a socket, where no daemon can be.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::InvalidInput
-                ) =>
-            {
-                Ok(None)
-            }
-            Err(error) => {
-                let socket = self.socket.display();
-                Err(FleetErrorKind::Outage
-                    .because(format!("cannot reach the master at {socket}: {error}")))
-            }
+    ) -> Result<Option<Replies>, FleetError> {
+        match self.connect(request).await {
+            Ok(replies) => Ok(Some(replies)),
+            Err(ConnectionError::NotRunning(_)) => Ok(None),
+            Err(error) => Err(error.into()),
         }
+    }
+
+    async fn connect(&self, request: Request) -> Result<Replies, ConnectionError> {
+        let socket = || self.socket.clone();
+        let failed = |error: io::Error| match error.kind() {
+            // The last is a path too long for a socket, where no daemon can be.
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::InvalidInput => {
+                ConnectionError::NotRunning(socket())
+            }
+            _ => ConnectionError::Unreachable(socket(), error),
+        };
+        let exchange = async {
+            let mut channel =
+                Channel::new(UnixStream::connect(&self.socket).await.map_err(failed)?);
+            if channel.receive::<u32>().await.map_err(failed)? != VERSION {
+                return Err(ConnectionError::OtherRelease(socket()));
+            }
+            let sudo_user = access::sudo_user();
+            channel
+                .send(&Message { sudo_user, request })
+                .await
+                .map_err(failed)?;
+            Ok(Replies(channel))
+        };
+        let outcome = timeout(GREETING_TIMEOUT, exchange).await;
+        outcome.map_err(|_| ConnectionError::Silent(socket()))?
     }
 }
 
-impl Updates {
-    async fn present(mut self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
-        let mut connected = BTreeMap::new();
-        while let Some(Update::Present(present)) = self.next().await? {
-            connected.extend(present);
-        }
-        Ok(connected)
-    }
-
+impl Replies {
     /// `None` once the answer is complete. Nothing is lost if this is dropped before it is done.
-    pub async fn next(&mut self) -> Result<Option<Update>, FleetError> {
-        self.next_or_hangup().await.unwrap_or_else(|error| {
-            Err(FleetErrorKind::Outage.because(match error.kind() {
-                ErrorKind::InvalidData => format!("cannot read the master's answer: {error}"),
-                _ => "the master stopped before it had finished".into(),
-            }))
-        })
+    pub(crate) async fn next(&mut self) -> Result<Option<Item>, FleetError> {
+        self.next_or_hangup().await?
     }
 
     /// The outer error is the connection's, and the inner one the daemon's.
     pub(super) async fn next_or_hangup(
         &mut self,
-    ) -> io::Result<Result<Option<Update>, FleetError>> {
-        Ok(match self.0.receive().await? {
-            Reply::Update(update) => Ok(Some(update)),
-            Reply::Done => Ok(None),
-            Reply::Failed(kind, message) => Err(kind.because(message)),
-        })
+    ) -> Result<Result<Option<Item>, FleetError>, ConnectionError> {
+        match self.0.receive().await {
+            Ok(Reply::Item(item)) => Ok(Ok(Some(item))),
+            Ok(Reply::Done) => Ok(Ok(None)),
+            Ok(Reply::Failed(kind, message)) => Ok(Err(kind.because(message))),
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                Err(ConnectionError::Unreadable(error))
+            }
+            Err(error) => Err(ConnectionError::Interrupted(error)),
+        }
     }
+
+    /// Reads to the end, passes the notes on, and returns the last other item.
+    pub(crate) async fn finish(
+        mut self,
+        reporter: &dyn Reporter,
+    ) -> Result<Option<Item>, FleetError> {
+        let mut answer = None;
+        while let Some(item) = self.next().await? {
+            match item {
+                Item::Note(note) => reporter.note(&note),
+                item => answer = Some(item),
+            }
+        }
+        Ok(answer)
+    }
+
+    async fn present(self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+        match self.finish(&()).await? {
+            Some(Item::Present(present)) => Ok(present.into_iter().collect()),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+fn unexpected() -> FleetError {
+    let error = io::Error::new(ErrorKind::InvalidData, "it does not fit the question");
+    ConnectionError::Unreadable(error).into()
 }

@@ -1,24 +1,20 @@
-//! How commands talk to the daemon: over a Unix socket in `sock_dir`, which only root and the master's
-//! user can open. Nothing on the network can publish.
+//! The protocol of the control socket, and a command's end of it. It is a Unix socket in `sock_dir`,
+//! which only root and the master's user can open, so nothing on the network can publish.
 
 mod channel;
 mod client;
-mod definitions;
+mod key_changes;
 mod messages;
-mod server;
 mod shortcut;
 
 use std::path::PathBuf;
 
 use salt_rs_model::{Config, ConfigError};
 
-pub use client::{Client, Updates, user_name};
-pub use definitions::Definitions;
-pub use messages::{
-    Answer, Event, JobRequest, NoReturnReason, Selector, Standing, Update, Waiting,
-};
-pub(crate) use messages::{MineQuestion, Request};
-pub(crate) use server::{ClientConnection, Notes, serve};
+pub(crate) use channel::{Channel, VERSION};
+pub use client::Client;
+pub use key_changes::announce_key_changes;
+pub(crate) use messages::{Item, Message, MineQuestion, Question, Reply, Request};
 pub use shortcut::preview;
 pub(crate) use shortcut::{read_mine, settings_digest};
 

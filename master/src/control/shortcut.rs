@@ -6,13 +6,13 @@ use salt_rs_cache::Location;
 use salt_rs_fleet::{FleetError, FleetErrorKind, Reporter};
 use salt_rs_model::{Config, MinionId, Packed};
 
-use super::messages::{MineQuestion, Question, Request};
-use super::{Client, Selector, Update};
+use super::{Client, Item, MineQuestion, Question, Request};
+use crate::jobs::Selector;
 
 /// A daemon that takes longer to greet is passed over.
 const TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Equal for a command and a daemon that would give the same answers. The environment can move a cache.
+/// A text that is equal for a command and a daemon that would give the same answers. The environment can move a cache.
 pub(crate) fn settings_digest(config: &Config, cache: &Location) -> String {
     format!("{} {cache}", config.digest())
 }
@@ -25,15 +25,16 @@ pub async fn preview(
     reporter: &dyn Reporter,
 ) -> Result<Option<Vec<MinionId>>, FleetError> {
     let client = Client::new(config)?;
-    let question = Question::Preview(client.defined(selector)?);
+    let question = Question::Preview(client.with_definitions(selector)?);
     Ok(
         match ask(&client, settings_digest(config, cache), question, reporter).await? {
-            Some(Update::Selected(ids)) => Some(ids),
+            Some(Item::Selected(ids)) => Some(ids),
             _ => None,
         },
     )
 }
 
+/// What the daemon finds in the mine. It is `None` in the same cases as [`preview`].
 pub(crate) async fn read_mine(
     config: &Config,
     cache: &Location,
@@ -44,7 +45,7 @@ pub(crate) async fn read_mine(
     let question = Question::Mine(question);
     Ok(
         match ask(&client, settings_digest(config, cache), question, reporter).await? {
-            Some(Update::Mine(found)) => Some(found),
+            Some(Item::Mine(found)) => Some(found),
             _ => None,
         },
     )
@@ -55,12 +56,12 @@ async fn ask(
     settings_digest: String,
     question: Question,
     reporter: &dyn Reporter,
-) -> Result<Option<Update>, FleetError> {
+) -> Result<Option<Item>, FleetError> {
     let request = Request::Shortcut {
         settings_digest,
         question,
     };
-    let Ok(Ok(Some(mut updates))) =
+    let Ok(Ok(Some(mut replies))) =
         tokio::time::timeout(TIMEOUT, client.ask_if_running(request)).await
     else {
         return Ok(None);
@@ -68,9 +69,9 @@ async fn ask(
     let mut notes = Vec::new();
     let mut answer = None;
     loop {
-        match updates.next_or_hangup().await {
-            Ok(Ok(Some(Update::Note(note)))) => notes.push(note),
-            Ok(Ok(Some(update))) => answer = Some(update),
+        match replies.next_or_hangup().await {
+            Ok(Ok(Some(Item::Note(note)))) => notes.push(note),
+            Ok(Ok(Some(item))) => answer = Some(item),
             Ok(Ok(None)) => break,
             // The cache is down, or lacks a connected minion. Reading it directly would do no better.
             Ok(Err(error))
@@ -81,10 +82,12 @@ async fn ask(
             {
                 return Err(error);
             }
-            // It has stopped, or is an earlier release.
+            // The daemon has stopped, or is an earlier release.
             _ => return Ok(None),
         }
     }
-    notes.iter().for_each(|note| reporter.note(note));
+    for note in notes {
+        reporter.note(&note);
+    }
     Ok(answer)
 }

@@ -1,18 +1,17 @@
 //! The jobs that returns are arriving for: whom each was sent to, and who is waiting.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Jid, MinionId, View};
-use salt_rs_targeting::{Published, Target, TargetKind, Verdict};
+use salt_rs_model::{Jid, MinionId};
+use salt_rs_targeting::{Published, Target, Verdict};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::control::{Answer, Standing};
+use super::{Answer, Standing};
 use crate::outbox::{Inbox, Outbox, outbox};
-use crate::state::Master;
 
 /// How far a command may fall behind the returns of its job.
 pub(crate) const BACKLOG_BYTES: usize = 512 << 20;
@@ -20,19 +19,20 @@ pub(crate) const BACKLOG_BYTES: usize = 512 << 20;
 const MEMORY: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
-pub(crate) struct ActiveJobs(Mutex<HashMap<Jid, Entry>>);
+pub(super) struct ActiveJobs(Mutex<HashMap<Jid, Entry>>);
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(super) struct Entry {
     /// `None` for the master's own jobs, which are not stored.
-    pub(crate) recipients: Option<Arc<Recipients>>,
+    pub(super) recipients: Option<Arc<Recipients>>,
     watcher: Option<Outbox<Answer>>,
     used: Instant,
 }
 
-pub(crate) struct Recipients {
-    /// Sorted.
+pub(super) struct Recipients {
+    /// The minions that the job was sent to, sorted.
     pub(super) expected: Vec<MinionId>,
+    /// `None` if they were given by id.
     pub(super) target: Option<Target>,
 }
 
@@ -42,7 +42,7 @@ impl Recipients {
         (self.target.as_ref()).map_or_else(|| Published::ids(ids), |target| target.limited_to(ids))
     }
 
-    pub(crate) fn standing(&self, id: &MinionId) -> Standing {
+    pub(super) fn standing(&self, id: &MinionId) -> Standing {
         let could_match = |target: &Target| {
             target
                 .verdict(id, &target.no_evidence())
@@ -57,11 +57,11 @@ impl Recipients {
 }
 
 impl Entry {
-    pub(crate) fn deliver(&self, answer: Answer) {
-        let bytes = answer.value.as_bytes().len();
-        self.watcher
-            .as_ref()
-            .inspect(|watcher| _ = watcher.send(answer, bytes));
+    pub(super) fn deliver(&self, answer: Answer) {
+        if let Some(watcher) = &self.watcher {
+            let bytes = answer.value.as_bytes().len();
+            watcher.send(answer, bytes);
+        }
     }
 }
 
@@ -84,26 +84,21 @@ impl ActiveJobs {
         }
     }
 
-    /// The job, even if it was sent before a restart or by a Python master. This blocks.
-    pub(crate) fn find(&self, master: &Master, jid: &Jid) -> io::Result<Option<Entry>> {
-        if let Some(entry) = self.0.lock().get_mut(jid) {
-            entry.used = Instant::now();
-            return Ok(Some(entry.clone()));
-        }
-        let Some(load) = master.job_cache.load(jid)? else {
-            return Ok(None);
-        };
-        let expected = master.job_cache.minions(jid)?;
-        let target = stored_target(master, load.view());
-        let recipients = Some(Arc::new(Recipients { expected, target }));
+    pub(super) fn get(&self, jid: &Jid) -> Option<Entry> {
+        let mut entries = self.0.lock();
+        let entry = entries.get_mut(jid)?;
+        entry.used = Instant::now();
+        Some(entry.clone())
+    }
+
+    /// Keeps a job that was read from the store, for its next returns.
+    pub(super) fn remember(&self, jid: &Jid, recipients: Recipients) -> Entry {
         let entry = Entry {
-            recipients,
+            recipients: Some(recipients.into()),
             watcher: None,
             used: Instant::now(),
         };
-        Ok(Some(
-            self.0.lock().entry(jid.clone()).or_insert(entry).clone(),
-        ))
+        self.0.lock().entry(jid.clone()).or_insert(entry).clone()
     }
 
     pub(super) fn forget_idle(&self) {
@@ -111,16 +106,13 @@ impl ActiveJobs {
     }
 }
 
-fn stored_target(master: &Master, load: View<'_>) -> Option<Target> {
-    let kind = TargetKind::from_name(load.text("tgt_type").unwrap_or("glob"))?;
-    master.minions.parser().parse(kind, load.text("tgt")?).ok()
-}
-
 impl Watch<'_> {
+    /// Watches a new job that is stored, and gives it an id.
     pub(super) fn job(&mut self, recipients: Arc<Recipients>) -> Jid {
         self.open(Some(recipients))
     }
 
+    /// Watches a new job of the master's own, and gives it an id.
     pub(super) fn own_job(&mut self) -> Jid {
         self.open(None)
     }
@@ -146,6 +138,8 @@ impl Watch<'_> {
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         let mut entries = self.active_jobs.0.lock();
-        self.jids.iter().for_each(|jid| _ = entries.remove(jid));
+        for jid in &self.jids {
+            entries.remove(jid);
+        }
     }
 }

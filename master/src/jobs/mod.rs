@@ -1,30 +1,184 @@
-//! Jobs: choosing the minions, publishing, waiting, and keeping the returns.
+//! Jobs: choosing the minions, sending, waiting, and keeping the returns.
+//!
+//! Every source of jobs builds a [`JobRequest`], gets a [`Permit`](crate::access::Permit) for it, and
+//! reads the [`JobUpdate`]s that `Jobs::submit` gives.
 
 mod active_jobs;
-mod cache;
+mod batch;
 mod choice;
+mod definitions;
 mod offers;
-mod publish;
-mod run;
+mod request;
+mod returns;
 mod running_job;
-mod subscribers;
-mod syncer;
+pub(crate) mod store;
+mod submit;
+mod update;
 mod wait;
 
-pub(crate) use active_jobs::{ActiveJobs, BACKLOG_BYTES};
-pub(crate) use cache::{JobCache, SavedReturn, expire, read as read_stored};
-pub(crate) use choice::{select, select_for_job};
-pub(crate) use offers::Offers;
-pub(crate) use publish::{ping, prompt, prompt_everyone};
-pub(crate) use run::run;
-pub(crate) use subscribers::Subscribers;
-pub(crate) use syncer::Syncer;
-pub(crate) use wait::Contact;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
 
+use salt_rs_fleet::{FleetError, FleetErrorKind};
+use salt_rs_model::{Config, ConfigError, Jid, MinionId, Packed};
+use salt_rs_targeting::Parser;
+use tracing::warn;
+
+use active_jobs::ActiveJobs;
+pub(crate) use active_jobs::BACKLOG_BYTES;
+pub use batch::{Batch, BatchSize, BatchUpdate};
+pub(crate) use definitions::Definitions;
+use offers::Offers;
+pub use request::{Call, CallOptions, FunctionCall, JobRequest, Selector, TargetText, Waiting};
+pub(crate) use returns::{Return, ReturnedJob};
+use store::{JobStore, JobStoreError};
+pub use update::{Answer, JobUpdate, NoReturnReason, Standing};
+
+use crate::auth::Revocation;
+use crate::delivery::{PING, Publisher};
+use crate::events::Events;
+use crate::metrics::Metrics;
+use crate::minion_data::MinionData;
+use crate::presence::Presence;
+use crate::tasks::every;
+use crate::timing::Timing;
+
+/// The function that tells a minion's release.
 pub(crate) const VERSION: &str = "test.version";
 
-// The functions that the master sends of its own accord. Such jobs are not stored and fire no events.
-pub(crate) const PING: &str = "test.ping";
-pub(crate) const FIND_JOB: &str = "saltutil.find_job";
-pub(crate) const REFRESH: &str = "saltutil.refresh_pillar";
-pub(crate) const MINE_UPDATE: &str = "mine.update";
+#[derive(Clone)]
+pub(crate) struct JobSettings {
+    timing: Timing,
+    gather_job_timeout: Duration,
+    busy_minion_timeout: Duration,
+    /// How long a job that no command waits for is kept for minions that missed it.
+    missed_job_timeout: Duration,
+    keeps_returns: bool,
+    /// How long a job is stored after its last return, unless that is for ever.
+    lifetime: Option<Duration>,
+    /// Reads the target of a stored job.
+    parser: Parser,
+}
+
+impl JobSettings {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let seconds = |name, default| {
+            Ok(config
+                .seconds(name)?
+                .unwrap_or(Duration::from_secs(default)))
+        };
+        let hours = config.number("keep_jobs", 0.0..=87_600.0)?.unwrap_or(24.0);
+        let lifetime = config.seconds("keep_jobs_seconds")?;
+        let lifetime = lifetime.unwrap_or(Duration::from_secs_f64(hours * 3600.0));
+        Ok(Self {
+            timing: Timing::from_config(config)?,
+            gather_job_timeout: seconds("gather_job_timeout", 10)?,
+            busy_minion_timeout: seconds("busy_minion_timeout", 300)?,
+            missed_job_timeout: seconds("missed_job_timeout", 60)?,
+            keeps_returns: config.flag("job_cache")?.unwrap_or(true),
+            lifetime: Some(lifetime).filter(|time| !time.is_zero()),
+            parser: Parser::from_config(config)?.with_aliases(config)?,
+        })
+    }
+}
+
+/// The services that jobs rest on.
+pub(crate) struct JobDependencies {
+    pub(crate) store: Arc<dyn JobStore>,
+    pub(crate) publisher: Arc<Publisher>,
+    pub(crate) data: Arc<MinionData>,
+    pub(crate) revocation: Arc<Revocation>,
+    pub(crate) presence: Arc<Presence>,
+    pub(crate) events: Arc<Events>,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+pub(crate) struct Jobs {
+    settings: JobSettings,
+    uses: JobDependencies,
+    active: ActiveJobs,
+    offers: Offers,
+}
+
+/// Why a job was not sent, or could not be followed to its end.
+#[derive(Debug, thiserror::Error)]
+enum JobError {
+    #[error("the job was not sent, because it cannot be stored: {0}")]
+    Unstored(#[source] JobStoreError),
+    #[error(transparent)]
+    Unsealed(salt_rs_wire::WireError),
+    #[error("this command is {limit} MiB behind the returns of job {0}", limit = BACKLOG_BYTES >> 20)]
+    Behind(Jid),
+}
+
+impl From<JobError> for FleetError {
+    fn from(error: JobError) -> Self {
+        let kind = match error {
+            JobError::Unstored(_) => FleetErrorKind::Outage,
+            JobError::Unsealed(_) | JobError::Behind(_) => FleetErrorKind::Operation,
+        };
+        kind.because(error)
+    }
+}
+
+impl Jobs {
+    pub(crate) fn new(settings: JobSettings, uses: JobDependencies) -> Self {
+        Self {
+            settings,
+            uses,
+            active: ActiveJobs::default(),
+            offers: Offers::default(),
+        }
+    }
+
+    /// Pings `ids`, and returns those that do not answer within the `timeout` setting.
+    pub(crate) async fn ping(&self, ids: Vec<MinionId>) -> HashSet<MinionId> {
+        let mut watch = self.active.watch();
+        self.uses
+            .publisher
+            .publish_own(&watch.own_job(), PING, &[], &ids)
+            .await;
+        let mut silent = HashSet::from_iter(ids);
+        let gather = async {
+            while !silent.is_empty()
+                && let Some(answer) = watch.next().await
+            {
+                silent.remove(&answer.id);
+            }
+        };
+        let _ = tokio::time::timeout(self.settings.timing.timeout, gather).await;
+        silent
+    }
+
+    /// The jobs that `id` may still run, oldest first, less those that it has `started`.
+    pub(crate) fn missed_by(
+        &self,
+        id: &MinionId,
+        started: impl Iterator<Item = Jid>,
+    ) -> Vec<Packed> {
+        self.uses.presence.asked_for_jobs(id);
+        for jid in started {
+            self.offers.withdraw(&jid, id);
+        }
+        self.offers.open_to(id)
+    }
+
+    /// Removes old jobs, from memory and from the store.
+    pub(crate) async fn keep_expiring(self: Arc<Self>) {
+        let least = Duration::from_secs(1);
+        let most = Duration::from_mins(1);
+        let lifetime = self.settings.lifetime;
+        let mut timer = every(lifetime.map_or(most, |lifetime| (lifetime / 4).clamp(least, most)));
+        loop {
+            timer.tick().await;
+            self.active.forget_idle();
+            self.offers.forget_expired();
+            if let Some(lifetime) = lifetime
+                && let Err(error) = self.uses.store.expire(lifetime).await
+            {
+                warn!("cannot remove old jobs: {error}");
+            }
+        }
+    }
+}

@@ -5,21 +5,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed};
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::active_jobs::Recipients;
 
-/// For the jobs that no command waits for. Past it, the oldest go.
+/// The room for jobs that no command waits for. Past it, the oldest go.
 const MAX_KEPT_BYTES: usize = 256 << 20;
-/// For one answer. The minion asks again for the rest.
+/// The room in one answer. The minion asks again for the rest.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
-pub(crate) struct Offers(Mutex<BTreeMap<Jid, Entry>>);
+pub(super) struct Offers(Mutex<BTreeMap<Jid, Entry>>);
 
 struct Entry {
     job: Packed,
@@ -39,16 +40,16 @@ pub(super) struct Offer<'a> {
 impl Offers {
     pub(super) fn open(&self, jid: &Jid, job: Fields, recipients: Arc<Recipients>) -> Offer<'_> {
         let count = recipients.expected.len();
-        let entry = job.packed().map(|job| Entry {
-            job,
-            recipients,
-            is_open: vec![true; count],
-            open_count: count,
-            until: None,
-        });
-        self.0
-            .lock()
-            .extend(entry.map(|entry| (jid.clone(), entry)));
+        if let Ok(job) = job.packed() {
+            let entry = Entry {
+                job,
+                recipients,
+                is_open: vec![true; count],
+                open_count: count,
+                until: None,
+            };
+            self.0.lock().insert(jid.clone(), entry);
+        }
         Offer {
             offers: self,
             jid: Some(jid.clone()),
@@ -56,7 +57,7 @@ impl Offers {
     }
 
     /// `id` has the job, or is no longer waited for.
-    pub(crate) fn withdraw(&self, jid: &Jid, id: &MinionId) {
+    pub(super) fn withdraw(&self, jid: &Jid, id: &MinionId) {
         let mut entries = self.0.lock();
         if let Some(entry) = entries.get_mut(jid)
             && let Some(position) = entry.position_of(id)
@@ -69,8 +70,8 @@ impl Offers {
         }
     }
 
-    /// Oldest first.
-    pub(crate) fn open_to(&self, id: &MinionId) -> Vec<Packed> {
+    /// The jobs that `id` may still take, oldest first.
+    pub(super) fn open_to(&self, id: &MinionId) -> Vec<Packed> {
         let entries = self.0.lock();
         let now = Instant::now();
         let mut bytes = 0;
@@ -114,7 +115,7 @@ impl Entry {
     }
 
     fn kept_bytes(&self) -> usize {
-        /// An id, with its allocation.
+        /// The bytes of an id, with its allocation.
         const PER_MINION: usize = 64;
         (self.until).map_or(0, |_| {
             self.job.as_bytes().len() + PER_MINION * self.is_open.len()

@@ -1,35 +1,25 @@
 //! How long to wait for each minion, and why one stayed silent. It is told the time, and does no I/O.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use salt_rs_model::MinionId;
+use tokio::time::Instant;
 
-use crate::control::NoReturnReason;
+use super::NoReturnReason;
+use crate::presence::Contact;
 
 /// A minion that says it is not running the job is asked once more after this long: the job's process
 /// may not have started yet, or its return may be on the way.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 
-/// What a minion's connection shows.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Contact {
-    Absent,
-    /// It has just been lost, but this minion will ask for the job if it comes back.
-    Reconnecting,
-    /// It is open, but nothing has come lately.
-    Quiet,
-    /// The process at the other end is alive.
-    Beating,
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct Timeouts {
-    /// Before the first question, and between questions while the job runs.
+    /// The pause before the first question, and between questions while the job runs.
     pub(super) timeout: Duration,
-    /// For the answer to a question.
+    /// The wait for the answer to a question.
     pub(super) gather: Duration,
-    /// For a minion that answers heartbeats and no questions.
+    /// The wait for a minion that answers heartbeats and no questions.
     pub(super) busy: Duration,
 }
 
@@ -140,10 +130,12 @@ impl Wait {
             if minion.look_at > now && minion.unanswered_since.is_none() {
                 return true;
             }
-            let verdict = minion.look(id, contact(id), timeouts, now, &mut round);
-            self.silent.extend(verdict.map(|why| (id.clone(), why)));
-            round.given_up.extend(verdict.map(|_| id.clone()));
-            verdict.is_none()
+            let Some(why) = minion.look(id, contact(id), timeouts, now, &mut round) else {
+                return true;
+            };
+            self.silent.insert(id.clone(), why);
+            round.given_up.push(id.clone());
+            false
         });
         round
     }
@@ -190,9 +182,11 @@ impl Awaited {
             Some(waited) if contact == Contact::Quiet || waited >= timeouts.busy => {
                 return Some(NoReturnReason::NoResponse);
             }
-            Some(_) => round
-                .busy
-                .extend((!std::mem::replace(&mut self.is_busy, true)).then(|| id.clone())),
+            Some(_) if self.is_busy => {}
+            Some(_) => {
+                self.is_busy = true;
+                round.busy.push(id.clone());
+            }
             None => self.unanswered_since = Some(now),
         }
         if self.look_at <= now {

@@ -1,8 +1,6 @@
 //! Saying why an id has two keys, and what to do about it.
 
-use std::io;
-
-use salt_rs_fleet::{KeyState, KeyStore};
+use salt_rs_fleet::keys::{KeyError, KeyState, KeyStore};
 use salt_rs_model::{HashType, MinionId};
 use salt_rs_wire::PublicKey;
 
@@ -15,10 +13,15 @@ pub(super) fn fingerprint(text: &str, hash: HashType) -> String {
     )
 }
 
-pub(super) fn explain(keys: &KeyStore, hash: HashType, id: &MinionId) -> io::Result<Vec<String>> {
-    let mut lines = explain_denied(keys, hash, id)?;
+pub(super) async fn explain(
+    keys: &dyn KeyStore,
+    hash: HashType,
+    id: &MinionId,
+) -> Result<Vec<String>, KeyError> {
+    let mut lines = explain_denied(keys, hash, id).await?;
+    let is_accepted = keys.get(KeyState::Accepted, id).await?.is_some();
     for state in [KeyState::Pending, KeyState::Rejected] {
-        if keys.has(state, id)? && keys.has(KeyState::Accepted, id)? {
+        if is_accepted && keys.get(state, id).await?.is_some() {
             let state = state.name();
             let word = as_argument(id);
             lines.push(format!(
@@ -32,20 +35,23 @@ pub(super) fn explain(keys: &KeyStore, hash: HashType, id: &MinionId) -> io::Res
     Ok(lines)
 }
 
-pub(crate) fn explain_denied(
-    keys: &KeyStore,
+pub(crate) async fn explain_denied(
+    keys: &dyn KeyStore,
     hash: HashType,
     id: &MinionId,
-) -> io::Result<Vec<String>> {
-    let print = |state| io::Result::Ok(keys.read(state, id)?.map(|text| fingerprint(&text, hash)));
-    let Some(denied) = print(KeyState::Denied)? else {
+) -> Result<Vec<String>, KeyError> {
+    let Some(denied) = keys.get(KeyState::Denied, id).await? else {
         return Ok(Vec::new());
     };
-    let (state, first) = match (print(KeyState::Accepted)?, print(KeyState::Pending)?) {
+    let accepted = keys.get(KeyState::Accepted, id).await?;
+    let pending = keys.get(KeyState::Pending, id).await?;
+    let (state, first) = match (accepted, pending) {
         (Some(accepted), _) => ("accepted", accepted),
         (_, Some(pending)) => ("pending", pending),
         _ => return Ok(Vec::new()),
     };
+    let first = fingerprint(&first, hash);
+    let denied = fingerprint(&denied, hash);
     let word = as_argument(id);
     let remove = format!("salt-rs key -d {word} --only denied");
     let mut lines = vec![
@@ -83,12 +89,13 @@ fn as_argument(id: &MinionId) -> String {
         _ => c.into(),
     };
     let glob = String::from_iter(id.as_str().char_indices().map(escape));
-    match glob
+    if glob
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     {
-        true => glob,
-        false => format!("'{}'", glob.replace('\'', r"'\''")),
+        glob
+    } else {
+        format!("'{}'", glob.replace('\'', r"'\''"))
     }
 }
 
@@ -98,13 +105,13 @@ mod tests {
 
     #[test]
     fn an_id_stays_text_in_a_suggested_command() {
-        let backlog = [
+        let cases = [
             ("web-1.example", "web-1.example"),
             ("*", "'[*]'"),
             ("-A", "'[-]A'"),
             ("a,b';$(x)", r"'a?b'\'';$(x)'"),
         ];
-        for (id, word) in backlog {
+        for (id, word) in cases {
             assert_eq!(as_argument(&MinionId::new(id).unwrap()), word);
         }
     }

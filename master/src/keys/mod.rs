@@ -1,13 +1,16 @@
-//! What `salt-rs key` does. It works on the files, and tells the daemon if there is one.
+//! The keys as an operator sees and changes them, and the master's own key pairs. None of it needs
+//! a daemon.
 
 mod change;
 mod explain;
 mod own;
 mod pair;
 
-use std::io;
+use std::error::Error;
+use std::sync::Arc;
 
-use salt_rs_fleet::{FleetError, FleetErrorKind, KeyState, KeyStore, Minions, OpenCache, Reporter};
+use salt_rs_fleet::keys::{self, KeyState, KeyStore};
+use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::{Config, ConfigError, HashType, MinionId};
 use serde::{Deserialize, Serialize};
 
@@ -16,67 +19,78 @@ pub(crate) use explain::explain_denied;
 pub(crate) use own::OwnKeys;
 pub use own::generate_pair;
 
-use crate::control::{Client, Request, Update};
-
 /// What an operator can do to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Action {
-    /// Make it the id's accepted key.
+pub enum KeyAction {
+    /// Make the key the id's accepted one.
     Accept,
     /// Refuse the id from now on.
     Reject,
-    /// Forget it.
+    /// Forget the key.
     Delete,
 }
 
-impl Action {
-    /// Such as `accept`.
+impl KeyAction {
+    /// The action as an event names it, such as `accept`.
     pub fn verb(self) -> &'static str {
-        ["accept", "reject", "delete"][self as usize]
+        match self {
+            Self::Accept => "accept",
+            Self::Reject => "reject",
+            Self::Delete => "delete",
+        }
     }
 
-    /// Such as `accepted`.
+    /// What the action makes of a key, such as `accepted`.
     pub fn participle(self) -> &'static str {
-        ["accepted", "rejected", "deleted"][self as usize]
+        match self {
+            Self::Accept => "accepted",
+            Self::Reject => "rejected",
+            Self::Delete => "deleted",
+        }
     }
 }
 
-/// One key file.
+/// Names one key in the store.
 pub type Key = (KeyState, MinionId);
 
 /// The keys of one master.
 pub struct Keys<'a> {
     config: &'a Config,
-    store: KeyStore,
+    store: Arc<dyn KeyStore>,
     hash: HashType,
 }
 
-fn unavailable(error: io::Error) -> FleetError {
-    FleetError::Keys(format!("cannot use the keys: {error}"))
+fn unavailable(error: impl Into<Box<dyn Error + Send + Sync>>) -> FleetError {
+    FleetErrorKind::Outage.in_context("cannot use the keys", error)
 }
 
 impl<'a> Keys<'a> {
-    /// Nothing is read yet.
+    /// The keys in the store that `config` names. Nothing is read yet.
     pub fn new(config: &'a Config) -> Result<Self, ConfigError> {
+        Self::in_store(config, keys::open(config)?)
+    }
+
+    pub(crate) fn in_store(
+        config: &'a Config,
+        store: Arc<dyn KeyStore>,
+    ) -> Result<Self, ConfigError> {
+        let hash = HashType::from_config(config)?;
         Ok(Self {
             config,
-            store: KeyStore::from_config(config)?,
-            hash: HashType::from_config(config)?,
+            store,
+            hash,
         })
     }
 
     /// The ids in one state, sorted.
-    pub fn list(&self, state: KeyState) -> Result<Vec<MinionId>, FleetError> {
-        self.store.list(state).map_err(unavailable)
+    pub async fn list(&self, state: KeyState) -> Result<Vec<MinionId>, FleetError> {
+        Ok(self.store.list(state).await?)
     }
 
-    /// The text of a key's file, or nothing if it has just gone.
-    pub fn text(&self, (state, id): &Key) -> Result<String, FleetError> {
-        Ok(self
-            .store
-            .read(*state, id)
-            .map_err(unavailable)?
-            .unwrap_or_default())
+    /// The text of a key, or nothing if it has just gone.
+    pub async fn text(&self, (state, id): &Key) -> Result<String, FleetError> {
+        let text = self.store.get(*state, id).await.map_err(unavailable)?;
+        Ok(text.unwrap_or_default())
     }
 
     /// The fingerprint of the key in `text`, or why it has none.
@@ -86,61 +100,12 @@ impl<'a> Keys<'a> {
 
     /// The names and texts of the master's own public keys.
     pub fn local(&self) -> Result<Vec<(String, String)>, FleetError> {
-        pair::public_halves(self.config, self.store.dir()).map_err(unavailable)
+        pair::public_halves(self.config, &self.config.pki_dir()?).map_err(unavailable)
     }
 
     /// If `id` has keys that contradict each other, the lines that say how, and the ways out.
-    pub fn explain(&self, id: &MinionId) -> Result<Vec<String>, FleetError> {
-        explain::explain(&self.store, self.hash, id).map_err(unavailable)
-    }
-
-    /// Has the daemon revoke what the old keys were given, and purges the data of minions that lost
-    /// their accepted key, unless another master needs it. With no daemon, that is done from here.
-    pub async fn announce(
-        &self,
-        changes: Changes,
-        open_cache: &OpenCache<'_>,
-        reporter: &dyn Reporter,
-    ) -> Result<(), FleetError> {
-        let Changes {
-            action,
-            changed,
-            mut purged,
-        } = changes;
-        if self.config.flag("preserve_minion_cache")?.unwrap_or(false) {
-            purged.clear();
-        }
-        let changed = Vec::from_iter(changed);
-        let purged = Vec::from_iter(purged);
-        let request = Request::KeysChanged {
-            action,
-            changed,
-            purged: purged.clone(),
-        };
-        match Client::new(self.config)?.ask_if_running(request).await {
-            Ok(Some(mut updates)) => {
-                while let Some(update) = updates.next().await? {
-                    if let Update::Note(note) = update {
-                        reporter.note(&note);
-                    }
-                }
-                return Ok(());
-            }
-            Ok(None) => {}
-            Err(error) => reporter.note(&format!("{error}; it will notice the change by itself")),
-        }
-        if purged.is_empty() {
-            return Ok(());
-        }
-        let purging = Minions::new(self.config, open_cache(self.config)?)?
-            .release(&purged)
-            .await;
-        purging
-            .map(|notes| notes.iter().for_each(|note| reporter.note(note)))
-            .map_err(|error| {
-                FleetErrorKind::Outage.because(format!(
-                    "the keys are changed, but their cached data remains: {error}"
-                ))
-            })
+    pub async fn explain(&self, id: &MinionId) -> Result<Vec<String>, FleetError> {
+        let explaining = explain::explain(&*self.store, self.hash, id);
+        explaining.await.map_err(unavailable)
     }
 }

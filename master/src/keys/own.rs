@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::{Config, ConfigError, files, platform, text};
 use salt_rs_wire::PrivateKey;
-use salt_rs_wire::sign_in::Endorsement;
+use salt_rs_wire::sign_in::{Endorsement, MasterIdentity};
 use tracing::{info, warn};
 
 use super::pair::{self, KEY_PASS, Pair, Protection, SIGNING_KEY_PASS, unusable};
@@ -42,15 +42,14 @@ impl<'a> OwnKeys<'a> {
         Ok(Self {
             config,
             dir,
-            file_names: pair::file_names(dir)
-                .map_err(|error| FleetError::Keys(format!("cannot use the keys: {error}")))?,
+            file_names: pair::file_names(dir).map_err(super::unavailable)?,
             id: id.transpose()?,
             signer: signer(config)?,
         })
     }
 
-    /// The master's key, and what vouches for it. Makes any pair that does not exist yet.
-    pub(crate) fn load(&self) -> Result<(PrivateKey, Option<Endorsement>), FleetError> {
+    /// What the master shows a minion that signs in. Makes any pair that does not exist yet.
+    pub(crate) fn load(&self, publish_port: u16) -> Result<MasterIdentity, FleetError> {
         let name = self.key_name()?;
         let key = self.load_pair(&name, KEY_PASS)?;
         let endorsement = match self.proof(&name)? {
@@ -60,7 +59,12 @@ impl<'a> OwnKeys<'a> {
                 self.load_pair(&self.signer, SIGNING_KEY_PASS)?,
             )),
         };
-        Ok((key, endorsement))
+        Ok(MasterIdentity {
+            public_text: key.public().to_pem().trim_end().into(),
+            key,
+            endorsement,
+            publish_port,
+        })
     }
 
     /// Fails if the files that exist would keep a master from starting. It writes nothing.
@@ -163,9 +167,10 @@ impl<'a> OwnKeys<'a> {
             format!("{}{ID_SUFFIX}", real_name.unwrap_or(key_name))
         });
         let file = format!("{id}{SIGNATURE_SUFFIX}");
-        match self.file_names.contains(&file) {
-            true => file,
-            false => format!("{USUAL_NAME}{SIGNATURE_SUFFIX}"),
+        if self.file_names.contains(&file) {
+            file
+        } else {
+            format!("{USUAL_NAME}{SIGNATURE_SUFFIX}")
         }
     }
 

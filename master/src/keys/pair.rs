@@ -1,6 +1,6 @@
 //! Key pairs on disk: `NAME.pem` and `NAME.pub`.
 
-use std::fmt::Display;
+use std::error::Error;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -72,7 +72,7 @@ impl Pair {
         }
     }
 
-    /// Whether there is any sign of it. A broken link or a lone public half is one.
+    /// Whether there is any sign of the pair. A broken link or a lone public half is one.
     pub(super) fn has_trace(&self) -> Result<bool, FleetError> {
         Ok(is_there(&self.private)? || is_there(&self.public)?)
     }
@@ -112,12 +112,11 @@ impl Pair {
             .map_err(|error| unusable(&self.private, protection.explain(error)))?;
         let write = || {
             // Minions pin the public half, so the private one must outlive a power cut.
-            files::create_durably(&self.private, pem.as_bytes(), 0o400)
-                .map_err(files::naming(&self.private))?;
-            (self.write_public(key.public())).map_err(files::naming(&self.public))
+            files::create_durably(&self.private, pem.as_bytes(), 0o400)?;
+            self.write_public(key.public())
         };
         write().map_err(|error| {
-            FleetErrorKind::Operation.because(format!("cannot write a new key: {error}"))
+            FleetErrorKind::Operation.in_context("cannot write a new key", error)
         })?;
         Ok(key)
     }
@@ -133,19 +132,19 @@ fn is_there(path: &Path) -> Result<bool, FleetError> {
     Ok(found.map_err(|error| unusable(path, error))?.is_some())
 }
 
-pub(super) fn unusable(path: &Path, problem: impl Display) -> FleetError {
-    FleetErrorKind::Config.because(format!(
-        "cannot use the key in {}: {problem}",
-        path.display()
-    ))
+pub(super) fn unusable(
+    path: &Path,
+    problem: impl Into<Box<dyn Error + Send + Sync>>,
+) -> FleetError {
+    FleetErrorKind::Config.in_context(format!("cannot use the key in {}", path.display()), problem)
 }
 
 /// The names of the files directly in `dir`, sorted.
 pub(super) fn file_names(dir: &Path) -> io::Result<Vec<String>> {
-    let entries = files::if_present(dir.read_dir()).map_err(files::naming(dir))?;
+    let entries = files::if_present(fs_err::read_dir(dir))?;
     let mut names = Vec::new();
     for entry in entries.into_iter().flatten() {
-        let entry = entry.map_err(files::naming(dir))?;
+        let entry = entry?;
         if !entry.path().is_dir() {
             names.push(entry.file_name().to_string_lossy().into_owned());
         }
@@ -174,7 +173,7 @@ pub(super) fn public_halves(config: &Config, dir: &Path) -> io::Result<Vec<(Stri
         let path = dir.join(&name);
         let is_private = name.ends_with(".pem");
         if (is_private || name.ends_with(".pub")) && path.is_file() {
-            let text = text::read(&path).map_err(files::naming(&path))?;
+            let text = text::read(&path)?;
             found.push((name, if is_private { public_half(&text) } else { text }));
         }
     }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, ErrorKind,
     Fetched, Listing, Location, Record, Swap, Timestamp, Watch, async_trait,
 };
+use tokio::time::Instant;
 
 use super::{Fault, Metrics};
 
@@ -18,16 +19,21 @@ const WRITE: &str = "write";
 const REMOVE: &str = "remove";
 const REVALIDATE: &str = "revalidate";
 
-pub(crate) struct Measured(pub(crate) Arc<dyn CacheBackend>, pub(crate) Arc<Metrics>);
+pub(crate) struct Measured {
+    pub(crate) inner: Arc<dyn CacheBackend>,
+    pub(crate) metrics: Arc<Metrics>,
+}
 
 impl Measured {
     fn record(&self, operation: &'static str, waited: Duration, error: Option<&CacheError>) {
-        let metrics = &self.1;
+        let metrics = &self.metrics;
         (metrics
             .cache_seconds
             .get_or_create(&[("operation", operation)]))
         .observe(waited.as_secs_f64());
-        error.inspect(|_| metrics.fail(Fault::Cache));
+        if error.is_some() {
+            metrics.fail(Fault::Cache);
+        }
         let is_down = error.is_some_and(|error| error.kind() == ErrorKind::Unavailable);
         metrics.cache_is_down.store(is_down, Ordering::Relaxed);
     }
@@ -70,19 +76,19 @@ impl Measured {
 #[async_trait]
 impl CacheBackend for Measured {
     fn location(&self) -> &Location {
-        self.0.location()
+        self.inner.location()
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.0.capabilities()
+        self.inner.capabilities()
     }
 
     async fn format(&self) -> Result<Option<&'static str>, CacheError> {
-        self.0.format().await
+        self.inner.format().await
     }
 
     async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
-        self.timed(WRITE, self.0.store(address, value)).await
+        self.timed(WRITE, self.inner.store(address, value)).await
     }
 
     async fn store_if(
@@ -91,70 +97,71 @@ impl CacheBackend for Measured {
         expected: Option<&[u8]>,
         value: Bytes,
     ) -> Result<bool, CacheError> {
-        self.timed(WRITE, self.0.store_if(address, expected, value))
+        self.timed(WRITE, self.inner.store_if(address, expected, value))
             .await
     }
 
     async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
-        self.timed(WRITE, self.0.swap_many(swaps)).await
+        self.timed(WRITE, self.inner.swap_many(swaps)).await
     }
 
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
-        self.timed(REVALIDATE, self.0.changes(bank, since)).await
+        self.timed(REVALIDATE, self.inner.changes(bank, since))
+            .await
     }
 
     async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
-        self.timed(READ, self.0.fetch(address)).await
+        self.timed(READ, self.inner.fetch(address)).await
     }
 
     async fn updated(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
-        self.timed(READ, self.0.updated(address)).await
+        self.timed(READ, self.inner.updated(address)).await
     }
 
     async fn flush(&self, address: &Address) -> Result<bool, CacheError> {
-        self.timed(REMOVE, self.0.flush(address)).await
+        self.timed(REMOVE, self.inner.flush(address)).await
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        self.timed(REMOVE, self.0.flush_bank(bank)).await
+        self.timed(REMOVE, self.inner.flush_bank(bank)).await
     }
 
     async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
-        self.timed(LIST, self.0.list(bank)).await
+        self.timed(LIST, self.inner.list(bank)).await
     }
 
     async fn contains(&self, address: &Address) -> Result<bool, CacheError> {
-        self.timed(READ, self.0.contains(address)).await
+        self.timed(READ, self.inner.contains(address)).await
     }
 
     async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        self.timed(LIST, self.0.contains_bank(bank)).await
+        self.timed(LIST, self.inner.contains_bank(bank)).await
     }
 
     fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {
-        self.timed_batches(LIST, self.0.walk(bank))
+        self.timed_batches(LIST, self.inner.walk(bank))
     }
 
     fn fetch_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, Fetched> {
-        self.timed_batches(READ, self.0.fetch_many(addresses))
+        self.timed_batches(READ, self.inner.fetch_many(addresses))
     }
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
-        self.timed_batches(READ, self.0.updated_many(addresses))
+        self.timed_batches(READ, self.inner.updated_many(addresses))
     }
 
-    // An empty one reaches no store, and must not pass for a sign of life.
+    // An empty write reaches no store, and must not pass for a sign of life.
     async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
         match records {
             [] => Ok(()),
-            _ => self.timed(WRITE, self.0.store_many(records)).await,
+            _ => self.timed(WRITE, self.inner.store_many(records)).await,
         }
     }
 
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
         match addresses {
             [] => Ok(()),
-            _ => self.timed(REMOVE, self.0.flush_many(addresses)).await,
+            _ => self.timed(REMOVE, self.inner.flush_many(addresses)).await,
         }
     }
 }

@@ -2,10 +2,8 @@
 //! minion sends can reach a scrape.
 
 mod cache;
-mod endpoint;
 
-use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -13,11 +11,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use tokio::time::Instant;
 
 pub(crate) use cache::Measured;
-pub(crate) use endpoint::Endpoint;
-
-use crate::state::Master;
 
 type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
 
@@ -80,45 +76,60 @@ pub(crate) struct Metrics {
     faults: [Counter; 4],
     shed: [Counter; 7],
     queues: [Gauge; 4],
-    readings: Vec<(Gauge, Reading)>,
+    gauges: [Gauge; GAUGES.len()],
 }
 
-type Reading = fn(&Master) -> usize;
+/// The sizes that are read from the services when metrics are asked for.
+pub(crate) struct Readings {
+    pub(crate) accepted_minions: usize,
+    pub(crate) connected_minions: usize,
+    pub(crate) subscribers: usize,
+    pub(crate) connections: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) queued_writes: usize,
+    pub(crate) queued_write_bytes: usize,
+    pub(crate) subscriber_backlog_bytes: usize,
+}
 
-const READINGS: [(&str, &str, Reading); 7] = [
-    ("minions_accepted", "Accepted keys", |master| {
-        master.presence.expected().len()
+/// A gauge's name, its help, and where its value is.
+type GaugeSource = (&'static str, &'static str, fn(&Readings) -> usize);
+
+const GAUGES: [GaugeSource; 7] = [
+    ("minions_accepted", "Accepted keys", |now| {
+        now.accepted_minions
     }),
     (
         "minions_connected",
         "Minions with an authenticated connection",
-        |master| master.presence.count(),
+        |now| now.connected_minions,
     ),
-    ("subscribers", "Connections that are sent jobs", |master| {
-        master.subscribers.count()
+    ("subscribers", "Connections that are sent jobs", |now| {
+        now.subscribers
     }),
-    ("connections", "Open connections on both ports", |master| {
-        master.limiter.count()
+    ("connections", "Open connections on both ports", |now| {
+        now.connections
     }),
-    ("connections_limit", "How many there may be", |master| {
-        master.limiter.max_connections
-    }),
+    (
+        "connections_limit",
+        "How many connections there may be",
+        |now| now.max_connections,
+    ),
     (
         "queued_write_bytes",
         "Minion data that waits for the cache",
-        |master| master.writes.bytes(),
+        |now| now.queued_write_bytes,
     ),
     (
         "subscriber_backlog_bytes",
         "Jobs that the slowest subscriber has not read",
-        |master| master.subscribers.longest_backlog(),
+        |now| now.subscriber_backlog_bytes,
     ),
 ];
 
 /// A place in a queue, until it is dropped.
-pub(crate) struct Place(Gauge);
+pub(crate) struct QueuePlace(Gauge);
 
-impl Drop for Place {
+impl Drop for QueuePlace {
     fn drop(&mut self) {
         self.0.dec();
     }
@@ -134,7 +145,7 @@ fn add<M: prometheus_client::registry::Metric + Clone>(
     metric
 }
 
-/// Each is there from the start, so that its first rise shows as one.
+/// Makes the metric of each label now, so that a scraper sees its first rise.
 fn each<M: Clone + Default, const N: usize>(
     family: Labelled<M>,
     label: &'static str,
@@ -149,9 +160,7 @@ impl Metrics {
         let all = &mut registry;
         let timer: fn() -> Histogram = || Histogram::new(SECONDS);
         Self {
-            readings: READINGS
-                .map(|(name, help, read)| (add(all, name, help, Gauge::default()), read))
-                .into(),
+            gauges: GAUGES.map(|(name, help, _)| add(all, name, help, Gauge::default())),
             unknown_minions: add(
                 all,
                 "minions_unknown",
@@ -237,18 +246,23 @@ impl Metrics {
         self.shed[limit as usize].inc();
     }
 
-    pub(crate) fn join(&self, queue: Queue) -> Place {
+    pub(crate) fn join(&self, queue: Queue) -> QueuePlace {
         let depth = self.queues[queue as usize].clone();
         depth.inc();
-        Place(depth)
+        QueuePlace(depth)
     }
 
-    /// In the OpenMetrics text format.
-    fn report(&self, master: &Master) -> String {
-        self.readings
-            .iter()
-            .for_each(|(gauge, read)| _ = gauge.set(read(master) as i64));
-        self.queues[Queue::Writes as usize].set(master.writes.len() as i64);
+    /// Whether the last operation on the cache found it unreachable.
+    pub(crate) fn is_cache_down(&self) -> bool {
+        self.cache_is_down.load(Ordering::Relaxed)
+    }
+
+    /// All metrics, in the OpenMetrics text format.
+    pub(crate) fn report(&self, readings: &Readings) -> String {
+        for (gauge, (_, _, read)) in self.gauges.iter().zip(GAUGES) {
+            gauge.set(read(readings) as i64);
+        }
+        self.queues[Queue::Writes as usize].set(readings.queued_writes as i64);
         let mut text = String::new();
         encode(&mut text, &self.registry).expect("a string takes any text");
         text

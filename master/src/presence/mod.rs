@@ -1,36 +1,46 @@
 //! Who is connected. A minion is present while a connection that carried a valid request of its own
 //! stays open. Addresses and grains play no part.
 
-mod masters;
-mod roll_call;
+mod elsewhere;
 mod startup_grace;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Fields, MinionId};
+use salt_rs_model::MinionId;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use masters::Elsewhere;
-pub(crate) use masters::keep_in_touch;
-pub(crate) use roll_call::call_the_roll;
+use elsewhere::Elsewhere;
 use startup_grace::StartupGrace;
+pub(crate) use startup_grace::pause_between_roll_calls;
 
-use crate::jobs::{self, Contact};
-use crate::settings::Settings;
-use crate::state::{Master, every};
+use crate::timing::Timing;
+
+/// What a minion's connection shows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Contact {
+    /// The minion has no connection.
+    Absent,
+    /// The connection has just been lost, but this minion will ask for the job if it comes back.
+    Reconnecting,
+    /// The connection is open, but nothing has come lately.
+    Quiet,
+    /// The process at the other end is alive.
+    Beating,
+}
 
 pub(crate) struct Presence {
+    timing: Timing,
     startup_grace: Mutex<StartupGrace>,
-    /// No list is empty.
+    /// The open connections of each present minion.
     connections: Mutex<BTreeMap<MinionId, Vec<Connection>>>,
     /// The minions that ask for missed jobs, each with when it last asked or lost a connection.
     catching_up: Mutex<HashMap<MinionId, Instant>>,
-    /// The accepted ids, at most a second or two out of date.
-    expected: Mutex<Arc<[MinionId]>>,
+    accepted: Mutex<Arc<[MinionId]>>,
     elsewhere: Mutex<Elsewhere>,
 }
 
@@ -47,17 +57,18 @@ struct Connection {
 pub(crate) struct ConnectionPresence<'a> {
     presence: &'a Presence,
     connection: Connection,
-    /// Usually one, but a proxy can speak for many.
+    /// The minions that it has spoken for. That is usually one, but a proxy speaks for many.
     ids: HashSet<MinionId>,
 }
 
 impl Presence {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(timing: Timing) -> Self {
         Self {
+            timing,
             startup_grace: StartupGrace::new(Instant::now()).into(),
             connections: Mutex::default(),
             catching_up: Mutex::default(),
-            expected: Mutex::default(),
+            accepted: Mutex::default(),
             elsewhere: Mutex::default(),
         }
     }
@@ -74,7 +85,8 @@ impl Presence {
         older.map(|one| one.address)
     }
 
-    pub(crate) fn attend(
+    /// Follows the connection with this number. `close` ends it if one of its minions is revoked.
+    pub(crate) fn track(
         &self,
         number: u64,
         address: IpAddr,
@@ -102,9 +114,17 @@ impl Presence {
         self.connections.lock().contains_key(id)
     }
 
-    /// Sorted.
+    /// The present minions, sorted.
     pub(crate) fn ids(&self) -> Vec<MinionId> {
         self.connections.lock().keys().cloned().collect()
+    }
+
+    /// The present minions, sorted, each with the address that it connects from.
+    pub(crate) fn addresses(&self) -> Vec<(MinionId, IpAddr)> {
+        let connections = self.connections.lock();
+        let with_address =
+            |(id, all): (&MinionId, &Vec<Connection>)| Some((id.clone(), all.first()?.address));
+        connections.iter().filter_map(with_address).collect()
     }
 
     /// A minion counts as beating if it was heard from within `period`.
@@ -121,21 +141,28 @@ impl Presence {
     }
 
     /// Whether `id` asks for missed jobs, and has not been out of touch for longer than it takes to reconnect.
-    pub(crate) fn may_catch_up(&self, id: &MinionId, settings: &Settings) -> bool {
-        let grace = match self.contains(id) {
-            true => settings.presence_timeout,
-            false => settings.timeout,
+    pub(crate) fn may_catch_up(&self, id: &MinionId) -> bool {
+        let grace = if self.contains(id) {
+            self.timing.presence_timeout
+        } else {
+            self.timing.timeout
         };
         (self.catching_up.lock().get(id)).is_some_and(|seen| seen.elapsed() < grace)
     }
 
-    pub(crate) fn expect(&self, accepted: Arc<[MinionId]>) {
-        self.startup_grace.lock().expect(accepted.len());
-        *self.expected.lock() = accepted;
+    pub(crate) fn set_accepted(&self, accepted: Arc<[MinionId]>) {
+        self.startup_grace.lock().set_fleet_size(accepted.len());
+        *self.accepted.lock() = accepted;
     }
 
-    pub(crate) fn expected(&self) -> Arc<[MinionId]> {
-        self.expected.lock().clone()
+    /// The accepted ids, sorted, and at most a second or two out of date.
+    pub(crate) fn accepted(&self) -> Arc<[MinionId]> {
+        self.accepted.lock().clone()
+    }
+
+    /// Takes in one reading of who is connected to the other masters.
+    pub(crate) fn note_elsewhere(&self, listed: BTreeSet<MinionId>) {
+        self.elsewhere.lock().take_in(listed);
     }
 
     /// Whether `id` is connected to another master, and not to this one.
@@ -147,7 +174,9 @@ impl Presence {
     pub(crate) fn disconnect(&self, ids: &[MinionId]) {
         let mut connections = self.connections.lock();
         let theirs = ids.iter().filter_map(|id| connections.remove(id)).flatten();
-        theirs.for_each(|connection| connection.close.cancel());
+        for connection in theirs {
+            connection.close.cancel();
+        }
     }
 }
 
@@ -157,7 +186,7 @@ impl ConnectionPresence<'_> {
             self.presence
                 .startup_grace
                 .lock()
-                .welcome(id, Instant::now());
+                .note_arrival(id, Instant::now());
         }
         self.connection.heard = Instant::now();
         let mut connections = self.presence.connections.lock();
@@ -175,8 +204,9 @@ impl ConnectionPresence<'_> {
         let mut connections = self.presence.connections.lock();
         for id in &self.ids {
             let all = connections.get_mut(id).into_iter().flatten();
-            all.filter(|one| one.number == self.connection.number)
-                .for_each(|this| this.heard = Instant::now());
+            for this in all.filter(|one| one.number == self.connection.number) {
+                this.heard = Instant::now();
+            }
         }
     }
 }
@@ -197,44 +227,5 @@ impl Drop for ConnectionPresence<'_> {
                 }
             }
         }
-    }
-}
-
-/// Who is present, with the address that they connect from.
-///
-/// A frozen minion's kernel keeps its connection open, and the TCP transport has no heartbeat. So
-/// there, those that have been quiet for `presence_timeout` must first answer a ping.
-pub(crate) async fn confirmed(master: &Arc<Master>) -> Vec<(MinionId, IpAddr)> {
-    let presence = &master.presence;
-    let period = master.settings.presence_timeout;
-    let mut quiet = presence.ids();
-    quiet.retain(|id| presence.contact(id, period) == Contact::Quiet);
-    let silent = jobs::ping(master, quiet).await;
-    let connections = presence.connections.lock();
-    let present = connections.iter().filter(|(id, _)| !silent.contains(id));
-    present
-        .filter_map(|(id, all)| Some((id.clone(), all.first()?.address)))
-        .collect()
-}
-
-/// Salt's `presence_events`.
-pub(crate) async fn announce(master: Arc<Master>) {
-    let Some(period) = master.settings.presence_events else {
-        return;
-    };
-    let mut timer = every(period);
-    let mut before = BTreeSet::new();
-    loop {
-        timer.tick().await;
-        let now = BTreeSet::from_iter(confirmed(&master).await.into_iter().map(|(id, _)| id));
-        if now != before {
-            let change = Fields::new()
-                .with("new", Vec::from_iter(now.difference(&before)))
-                .with("lost", Vec::from_iter(before.difference(&now)));
-            master.events.fire("salt/presence/change", change);
-        }
-        let present = Fields::new().with("present", Vec::from_iter(&now));
-        master.events.fire("salt/presence/present", present);
-        before = now;
     }
 }

@@ -3,16 +3,22 @@
 //! A large fleet takes a minute or more, so that time lasts for as long as minions keep arriving.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use salt_rs_model::MinionId;
-
-use super::roll_call::pause_between_calls;
+use tokio::time::Instant;
 
 /// Salt's minions wait up to 11 s between tries to reconnect.
 const RECONNECT_TIME: Duration = Duration::from_secs(15);
 /// A fleet that keeps growing would never be whole.
 const LONGEST: Duration = Duration::from_mins(15);
+const SUBSCRIBERS_CALLED_PER_SECOND: f64 = 500.0;
+
+/// A roll call is a message to each subscriber, so a larger fleet is called less often. Otherwise the
+/// calls alone would keep a returning fleet too busy to sign in.
+pub(crate) fn pause_between_roll_calls(subscribers: usize) -> Duration {
+    Duration::from_secs_f64(subscribers as f64 / SUBSCRIBERS_CALLED_PER_SECOND)
+}
 
 pub(super) struct StartupGrace {
     started: Instant,
@@ -31,11 +37,11 @@ impl StartupGrace {
         }
     }
 
-    pub(super) fn expect(&mut self, fleet_size: usize) {
+    pub(super) fn set_fleet_size(&mut self, fleet_size: usize) {
         self.fleet_size = fleet_size;
     }
 
-    pub(super) fn welcome(&mut self, id: &MinionId, now: Instant) {
+    pub(super) fn note_arrival(&mut self, id: &MinionId, now: Instant) {
         if now < self.end() && !self.arrivals.contains_key(id) {
             self.arrivals.insert(id.clone(), now);
             self.last_arrival = now;
@@ -48,7 +54,7 @@ impl StartupGrace {
 
     /// Minions that reconnect silently arrive only at a roll call.
     fn end(&self) -> Instant {
-        let lull = RECONNECT_TIME + pause_between_calls(self.fleet_size);
+        let lull = RECONNECT_TIME + pause_between_roll_calls(self.fleet_size);
         (self.last_arrival + lull).min(self.started + LONGEST)
     }
 }
@@ -66,9 +72,9 @@ mod tests {
         let start = Instant::now();
         let mut startup_grace = StartupGrace::new(start);
         let at = move |s| start + Duration::from_secs(s);
-        startup_grace.expect(size);
+        startup_grace.set_fleet_size(size);
         for number in arrivals {
-            startup_grace.welcome(&id(number), at(number));
+            startup_grace.note_arrival(&id(number), at(number));
         }
         move |number, second| startup_grace.awaited(&id(number), at(second))
     }

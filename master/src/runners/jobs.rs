@@ -1,25 +1,26 @@
 //! The `jobs.*` runners. All but `active` read the job cache, and need no daemon.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{FleetError, FleetErrorKind, first_few};
+use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Status, first_few};
 use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value, View, python};
-use salt_rs_targeting::{NamePattern, TargetKind};
+use salt_rs_targeting::NamePattern;
 
 use super::Context;
-use crate::control::{JobRequest, Selector, Waiting};
-use crate::jobs::{JobCache, read_stored};
+use crate::jobs::store::{self, JobStore, JobStoreError};
+use crate::jobs::{Selector, Waiting};
 
-fn unavailable(error: io::Error) -> FleetError {
-    FleetErrorKind::Outage.because(format!("cannot read the job cache: {error}"))
+impl From<JobStoreError> for FleetError {
+    fn from(error: JobStoreError) -> Self {
+        FleetErrorKind::Outage.in_context("cannot read the job cache", error)
+    }
 }
 
-/// Reads the job cache. One damaged file is named, and costs only itself.
+/// Reads the job store. One damaged record is named, and costs only itself.
 struct Reader<'a> {
-    cache: JobCache,
+    store: Arc<dyn JobStore>,
     context: &'a Context<'a>,
     status: Status,
 }
@@ -27,54 +28,51 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn new(context: &'a Context<'a>) -> Result<Self, FleetError> {
         Ok(Self {
-            cache: JobCache::from_config(context.config)?,
+            store: store::open(context.config)?,
             context,
             status: Status::Success,
         })
     }
 
-    fn unless_damaged(
+    fn unless_damaged<T>(
         &mut self,
-        read: io::Result<Option<Packed>>,
-    ) -> Result<Option<Packed>, FleetError> {
+        read: Result<T, JobStoreError>,
+    ) -> Result<Option<T>, FleetError> {
         match read {
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
+            Err(error @ JobStoreError::Damaged { .. }) => {
                 self.context.reporter.note(&error.to_string());
                 self.status = Status::Incomplete;
                 Ok(None)
             }
-            read => read.map_err(unavailable),
+            read => Ok(Some(read?)),
         }
     }
 
-    fn load(&mut self, jid: &Jid) -> Result<Option<Packed>, FleetError> {
-        self.unless_damaged(self.cache.load(jid))
+    async fn load(&mut self, jid: &Jid) -> Result<Option<Packed>, FleetError> {
+        let load = self.store.load(jid).await;
+        Ok(self.unless_damaged(load)?.flatten())
     }
 
-    /// The load of a job that was asked for by name.
-    fn named(&mut self, arguments: &Arguments<'_>) -> Result<(Jid, Packed), FleetError> {
-        let jid = arguments
-            .word("jid")
-            .unwrap_or_default()
-            .trim_matches(['"', '\'']);
-        let jid = Jid::new(jid).map_err(|error| arguments.error(error))?;
-        let load = self.load(&jid)?.unwrap_or_else(|| {
-            self.context
-                .reporter
-                .note(&format!("job {jid} is not in the job cache"));
+    /// The id and the load of the job that the argument `jid` names.
+    async fn named(&mut self, arguments: &Arguments) -> Result<(Jid, Packed), FleetError> {
+        let jid = arguments.required_text("jid")?;
+        let jid =
+            Jid::new(jid.trim_matches(['"', '\''])).map_err(|error| arguments.error(error))?;
+        let load = self.load(&jid).await?.unwrap_or_else(|| {
+            let note = format!("job {jid} is not in the job cache");
+            self.context.reporter.note(&note);
             Packed::empty_map()
         });
         Ok((jid, load))
     }
 
-    /// Each is a map with `return`, and perhaps `retcode` and `success`.
-    fn results(&mut self, jid: &Jid) -> Result<Vec<(MinionId, Packed)>, FleetError> {
+    /// Each minion's map with `return`, and perhaps `retcode` and `success`.
+    async fn results(&mut self, jid: &Jid) -> Result<Vec<(MinionId, Packed)>, FleetError> {
         let mut results = Vec::new();
-        for (id, file) in self.cache.returns(jid).map_err(unavailable)? {
-            results.extend(
-                self.unless_damaged(read_stored(&file))?
-                    .map(|result| (id, result)),
-            );
+        for (id, record) in self.store.returns(jid).await? {
+            if let Some(result) = self.unless_damaged(record)? {
+                results.push((id, result));
+            }
         }
         Ok(results)
     }
@@ -89,15 +87,13 @@ fn summary(jid: &Jid, load: View<'_>) -> Fields {
         ("Target-type", "tgt_type", "list".into()),
         ("User", "user", "root".into()),
     ];
-    let summary = fields
-        .into_iter()
-        .fold(
-            Fields::new(),
-            |summary, (label, name, default)| match load.get(name) {
-                Some(value) => summary.with(label, value),
-                None => summary.with(label, default),
-            },
-        );
+    let mut summary = Fields::new();
+    for (label, name, default) in fields {
+        summary = match load.get(name) {
+            Some(value) => summary.with(label, value),
+            None => summary.with(label, default),
+        };
+    }
     let start = jid
         .time()
         .map(|time| time.strftime("%Y, %b %d %H:%M:%S%.6f").to_string());
@@ -109,19 +105,19 @@ fn summary(jid: &Jid, load: View<'_>) -> Fields {
         .with("StartTime", start.unwrap_or_default())
 }
 
-pub(super) fn list(
+pub(super) async fn list(
     context: &Context<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let functions = globs(arguments, "search_function");
-    let targets = globs(arguments, "search_target");
+    let functions = globs(arguments, "search_function")?;
+    let targets = globs(arguments, "search_target")?;
     let period = time(arguments, "start_time")?.unwrap_or(Timestamp::MIN)
         ..=time(arguments, "end_time")?.unwrap_or(Timestamp::MAX);
     let mut reader = Reader::new(context)?;
     let mut jobs = Vec::new();
-    for jid in reader.cache.jids().map_err(unavailable)? {
+    for jid in reader.store.jids().await? {
         if jid.time().is_none_or(|time| period.contains(&time))
-            && let Some(load) = reader.load(&jid)?
+            && let Some(load) = reader.load(&jid).await?
             && any_matches(&functions, load.view().get("fun"))
             && any_matches(&targets, load.view().get("tgt"))
         {
@@ -131,13 +127,9 @@ pub(super) fn list(
     Outcome::of_entries(jobs, reader.status)
 }
 
-fn globs(arguments: &Arguments<'_>, name: &str) -> Option<Vec<NamePattern>> {
-    Some(
-        super::names(arguments, name)?
-            .iter()
-            .map(|glob| NamePattern::glob(glob))
-            .collect(),
-    )
+fn globs(arguments: &Arguments, name: &str) -> Result<Option<Vec<NamePattern>>, FleetError> {
+    let patterns = |globs: Vec<String>| globs.iter().map(|glob| NamePattern::glob(glob)).collect();
+    Ok(arguments.list(name)?.map(patterns))
 }
 
 fn any_matches(globs: &Option<Vec<NamePattern>>, value: Option<View<'_>>) -> bool {
@@ -149,7 +141,7 @@ fn any_matches(globs: &Option<Vec<NamePattern>>, value: Option<View<'_>>) -> boo
     })
 }
 
-fn time(arguments: &Arguments<'_>, name: &str) -> Result<Option<Timestamp>, FleetError> {
+fn time(arguments: &Arguments, name: &str) -> Result<Option<Timestamp>, FleetError> {
     let parse = |text: &str| {
         let as_shown = ["%Y, %b %d %H:%M:%S%.f", "%Y, %b %d %H:%M"]
             .iter()
@@ -162,42 +154,42 @@ fn time(arguments: &Arguments<'_>, name: &str) -> Result<Option<Timestamp>, Flee
         (text.parse().ok().or_else(in_utc))
             .ok_or_else(|| arguments.error(format!("{name} must be like 2026-12-25 08:00, in UTC")))
     };
-    arguments.word(name).map(parse).transpose()
+    arguments.text(name)?.as_deref().map(parse).transpose()
 }
 
-pub(super) fn describe(
+pub(super) async fn describe(
     context: &Context<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
     let mut reader = Reader::new(context)?;
-    let (jid, load) = reader.named(arguments)?;
+    let (jid, load) = reader.named(arguments).await?;
     let job = (summary(&jid, load.view()).with("jid", &jid))
-        .with("Minions", reader.cache.minions(&jid).map_err(unavailable)?)
-        .with("Result", Fields::from_iter(reader.results(&jid)?));
+        .with("Minions", reader.store.recipients(&jid).await?)
+        .with("Result", Fields::from_iter(reader.results(&jid).await?));
     Outcome::of(job, reader.status)
 }
 
-pub(super) fn look_up(
+pub(super) async fn look_up(
     context: &Context<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let shows_returned = arguments.word("returned").is_none() || arguments.flag("returned")?;
+    let shows_returned = arguments.given("returned").is_none() || arguments.flag("returned")?;
     let shows_missing = arguments.flag("missing")?;
     let mut reader = Reader::new(context)?;
-    let (jid, _) = reader.named(arguments)?;
+    let (jid, _) = reader.named(arguments).await?;
     let mut shown = BTreeMap::new();
     if shows_missing {
         let silence = "Minion did not return".packed().ok();
         shown.extend(
             reader
-                .cache
-                .minions(&jid)
-                .map_err(unavailable)?
+                .store
+                .recipients(&jid)
+                .await?
                 .into_iter()
                 .map(|id| (id, silence.clone())),
         );
     }
-    for (id, result) in reader.results(&jid)? {
+    for (id, result) in reader.results(&jid).await? {
         let value = result.share(result.view().get("return").unwrap_or(result.view()));
         shown.insert(id, shows_returned.then_some(value));
     }
@@ -210,8 +202,9 @@ pub(super) fn look_up(
 }
 
 pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError> {
-    let job_request = JobRequest::simple(Selector::new(TargetKind::Glob, "*"), "saltutil.running");
-    let poll = context.poll(job_request, Waiting::default()).await?;
+    let poll = context
+        .poll(Selector::everyone(), "saltutil.running", Waiting::default())
+        .await?;
     let mut reader = Reader::new(context)?;
     let silent = poll.silent.iter().filter(|(_, why)| !why.is_absence());
     let failed = poll
@@ -242,19 +235,14 @@ pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError>
     let mut jobs = Vec::new();
     for (jid, (job, processes)) in running {
         // The stored job has the target as it was typed.
-        let stored = reader.load(&jid)?;
-        let returned = reader
-            .cache
-            .returns(&jid)
-            .map_err(unavailable)?
-            .into_iter()
-            .map(|(id, _)| id);
+        let stored = reader.load(&jid).await?;
+        let returned = reader.store.returned(&jid).await?;
         let summary = summary(&jid, stored.as_ref().map_or(job, Packed::view));
         jobs.push((
             jid,
             summary
                 .with("Running", processes)
-                .with("Returned", Vec::from_iter(returned)),
+                .with("Returned", returned),
         ));
     }
     Outcome::of_entries(jobs, reader.status)

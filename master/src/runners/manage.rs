@@ -1,19 +1,22 @@
 //! The `manage.*` runners.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use salt_rs_fleet::runners::{Arguments, Outcome, Status};
-use salt_rs_fleet::{FleetError, KeyState, KeyStore, Minions, first_few};
+use salt_rs_fleet::keys::KeyState;
+use salt_rs_fleet::{Arguments, FleetError, Outcome, Status, first_few};
 use salt_rs_model::{Fields, MinionId, SALT_VERSION};
 use salt_rs_targeting::TargetKind;
 
-use super::{Context, Poll, names};
-use crate::control::{JobRequest, NoReturnReason, Selector, Waiting};
-use crate::jobs::{PING, VERSION};
-use crate::keys::{Action, Keys};
+use super::Context;
+use super::poll::Poll;
+use crate::control::announce_key_changes;
+use crate::delivery::PING;
+use crate::jobs::{NoReturnReason, Selector, TargetText, VERSION, Waiting};
+use crate::keys::{KeyAction, Keys};
 
+/// Which minions a runner that pings them lists.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Report {
     Up,
@@ -24,13 +27,13 @@ pub(super) enum Report {
 /// The accepted minions, or those of them in `subset`.
 async fn candidates(
     context: &Context<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Vec<MinionId>, FleetError> {
-    let mut ids = KeyStore::from_config(context.config)?
-        .accepted(context.reporter)
-        .await?
-        .unwrap_or_default();
-    if let Some(subset) = names(arguments, "subset") {
+    let accepted = context.keys()?.accepted_ids(context.reporter).await?;
+    let mut ids = accepted.unwrap_or_default().to_vec();
+    // As in Salt, an empty subset is none.
+    if arguments.value("subset").is_truthy() {
+        let subset = HashSet::<_>::from_iter(arguments.list("subset")?.unwrap_or_default());
         ids.retain(|id| subset.contains(id.as_str()));
     }
     Ok(ids)
@@ -38,28 +41,26 @@ async fn candidates(
 
 pub(super) async fn present(
     context: &Context<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
     let shows_address = arguments.flag("show_ip")?;
-    let connected = context.client()?.connected().await?;
+    let connected = context.connected().await?;
     let candidates = candidates(context, arguments).await?;
     let present = candidates
         .iter()
         .filter_map(|id| connected.get_key_value(id));
-    match shows_address {
-        true => Outcome::of_entries(
-            present.map(|(id, address)| (id, address.to_string())),
-            Status::Success,
-        ),
-        false => Outcome::of(Vec::from_iter(present.map(|(id, _)| id)), Status::Success),
+    if shows_address {
+        let addresses = present.map(|(id, address)| (id, address.to_string()));
+        return Outcome::of_entries(addresses, Status::Success);
     }
+    Outcome::of(Vec::from_iter(present.map(|(id, _)| id)), Status::Success)
 }
 
 pub(super) async fn absent(
     context: &Context<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let connected = context.client()?.connected().await?;
+    let connected = context.connected().await?;
     let mut ids = candidates(context, arguments).await?;
     ids.retain(|id| !connected.contains_key(id));
     Outcome::of(ids, Status::Success)
@@ -67,7 +68,7 @@ pub(super) async fn absent(
 
 pub(super) async fn ping(
     context: &Context<'_>,
-    arguments: &Arguments<'_>,
+    arguments: &Arguments,
     report: Report,
 ) -> Result<Outcome, FleetError> {
     let seconds = |name| {
@@ -85,19 +86,18 @@ pub(super) async fn ping(
     };
     let removes_keys = arguments.flag("removekeys")?;
     let target = arguments.target()?;
-    let selector = (target.as_ref())
-        .map_or(Selector::new(TargetKind::Glob, "*"), |(kind, text)| {
-            Selector::new(*kind, text)
-        })
-        .narrowed(context.comparisons);
+    let mut text = match &target {
+        Some((kind, text)) => TargetText::new(*kind, text),
+        None => TargetText::new(TargetKind::Glob, "*"),
+    };
+    text.comparisons = context.comparisons.to_vec();
+    let selector = Selector::Target(text);
     let Poll {
         answers,
         mut silent,
         undecided,
     } = loop {
-        let poll = context
-            .poll(JobRequest::simple(selector.clone(), PING), waiting)
-            .await?;
+        let poll = context.poll(selector.clone(), PING, waiting).await?;
         let is_early = poll
             .silent
             .iter()
@@ -161,12 +161,13 @@ async fn remove_keys(
     context: &Context<'_>,
     absent: &[&(MinionId, NoReturnReason)],
 ) -> Result<(), FleetError> {
-    let minions = Minions::new(context.config, (context.open_cache)(context.config)?)?;
+    let minions = context.minions()?;
     let ids = Vec::from_iter(absent.iter().map(|(id, _)| id.clone()));
-    let elsewhere = (minions.may_be_elsewhere(&ids).await)
-        .map_err(|error| error.kind().because(format!("no key was removed: {error}")))?;
+    let elsewhere = minions.masters().may_be_elsewhere(&ids).await;
+    let elsewhere =
+        elsewhere.map_err(|error| error.kind().in_context("no key was removed", error))?;
     // The wait for the others may have been long.
-    let connected = context.client()?.connected().await?;
+    let connected = context.connected().await?;
     let (spared, to_delete): (Vec<_>, Vec<_>) = absent.iter().copied().partition(|(id, why)| {
         *why == NoReturnReason::Elsewhere || elsewhere.contains(id) || connected.contains_key(id)
     });
@@ -182,16 +183,21 @@ async fn remove_keys(
             .iter()
             .map(|(id, _)| (KeyState::Accepted, id.clone())),
     );
-    let (changes, outcome) = keys.change(Action::Delete, &to_delete, |_| {});
-    outcome.and(
-        keys.announce(changes, context.open_cache, context.reporter)
-            .await,
-    )
+    let seen = keys.look_at(&to_delete).await?;
+    let (changes, outcome) = keys.change(KeyAction::Delete, &seen, |_| {}).await;
+    let announcing = announce_key_changes(
+        changes,
+        context.config,
+        context.open_cache,
+        context.reporter,
+    );
+    outcome.and(announcing.await)
 }
 
 pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetError> {
-    let job_request = JobRequest::simple(Selector::new(TargetKind::Glob, "*"), VERSION);
-    let poll = context.poll(job_request, Waiting::default()).await?;
+    let poll = context
+        .poll(Selector::everyone(), VERSION, Waiting::default())
+        .await?;
     let mut offline = Vec::from_iter(poll.silent.iter().map(|(id, _)| (id, false)));
     let mut groups = BTreeMap::<_, Fields>::new();
     for answer in &poll.answers {
@@ -209,14 +215,16 @@ pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetErro
             .or_default()
             .extend([(&answer.id, version)]);
     }
-    groups.extend((!offline.is_empty()).then(|| ("Minion offline", Fields::from_iter(offline))));
+    if !offline.is_empty() {
+        groups.insert("Minion offline", Fields::from_iter(offline));
+    }
     Outcome::of(
         Fields::from_iter(groups).with("Master", SALT_VERSION),
         Status::Success,
     )
 }
 
-/// The series and the point release.
+/// The series and the point release of `version`.
 fn release(version: &str) -> Vec<u64> {
     version
         .split(|c: char| !c.is_ascii_digit())

@@ -22,10 +22,15 @@ impl Reporter for Notes {
 }
 
 /// Minions with a copy in memory and without, each with connections of its own.
-fn rosters(master: &Master) -> [Minions; 2] {
+fn warm_and_cold(master: &Master) -> [Minions; 2] {
     let config = master.config();
-    [Minions::warmed, Minions::new]
-        .map(|new| new(&config, Registry::builtin().open(&config).unwrap()).unwrap())
+    let cache = || Registry::builtin().open(&config).unwrap();
+    let keys = salt_rs_fleet::keys::open(&config).unwrap();
+    [
+        Minions::warmed(&config, cache(), keys),
+        Minions::new(&config, cache()),
+    ]
+    .map(Result::unwrap)
 }
 
 /// Whom it selects, what their mines hold, and every note.
@@ -125,7 +130,7 @@ fn the_warm_path_agrees_with_a_plain_scan(master: &Master) {
         (2, Layout::Salt3006, "cache.layout: 3006"),
     ] {
         master.set(settings).enrol_many(layout, 10);
-        let [warm, plain] = rosters(master);
+        let [warm, plain] = warm_and_cold(master);
         let random = &mut StdRng::seed_from_u64(seed);
         master.with_cache(async |cache| {
             for step in 0..50 {
@@ -146,7 +151,7 @@ fn the_warm_path_agrees_with_a_plain_scan(master: &Master) {
 /// Each of `tricks` changes which of three minions run Debian, in a way that a change signal can miss.
 fn sees_through(master: &Master, tricks: &[&(dyn Fn() + Sync)]) {
     master.set("cache.layout: 3008");
-    let [warm, _] = rosters(master);
+    let [warm, _] = warm_and_cold(master);
     block_on(async {
         for (number, trick) in tricks.iter().enumerate() {
             // The helpers start a runtime of their own.
@@ -164,7 +169,7 @@ fn sees_through(master: &Master, tricks: &[&(dyn Fn() + Sync)]) {
             assert_ne!(after, before, "{number}");
             assert_eq!(
                 after,
-                answer(&rosters(master)[1], "G@os:Debian").await,
+                answer(&warm_and_cold(master)[1], "G@os:Debian").await,
                 "{number}"
             );
         }
@@ -306,7 +311,8 @@ fn an_unchanged_cache_costs_one_request_whatever_the_fleet() {
             master
                 .set(&master.server().settings())
                 .enrol_many(Layout::Salt3008, size);
-            let [warm, _] = rosters(master.set(&master.server().address_settings(relay.port)));
+            let [warm, _] =
+                warm_and_cold(master.set(&master.server().address_settings(relay.port)));
             let target = warm
                 .parser()
                 .parse(TargetKind::Compound, "G@os:Debian and not G@os:Rocky")

@@ -1,17 +1,20 @@
 //! Sending a job and printing its returns.
 
-mod batch;
 mod call;
 mod interrupt;
 mod report;
 
-use salt_rs_fleet::runners::{Outcome, Status};
-use salt_rs_master::control::{Client, JobRequest, Selector, Update};
+use std::pin::pin;
+
+use futures_util::TryStreamExt;
+use salt_rs_fleet::{Outcome, Status};
+use salt_rs_master::control::Client;
+use salt_rs_master::jobs::{Batch, BatchSize, JobRequest, JobUpdate};
 use salt_rs_model::Fields;
 
 use super::{Context, preview};
 use crate::exit::{Exit, Failure};
-use crate::flags::{BatchSize, JobFlags, TargetFlags};
+use crate::flags::{JobFlags, TargetFlags};
 use interrupt::Interrupt;
 use report::Report;
 
@@ -28,23 +31,22 @@ pub(super) async fn run(
         );
     }
     let (kind, text) = preview::read_target(context, target, flags);
-    let selector = Selector::with_options(kind, &text, &flags.delimiter, flags.include_unknown)
-        .narrowed(&flags.comparisons);
+    let selector = preview::selector(kind, &text, flags);
     preview::check_comparisons(&flags.comparisons)?;
-    let mut job_request = JobRequest::new(selector, call::build(function, &flags.arguments, job)?);
-    job_request.waiting.timeout = context.timeout;
-    job_request.subset = job.subset;
+    let mut request = JobRequest::new(selector, call::build(function, &flags.arguments, job)?);
+    request.waiting.timeout = context.timeout;
+    request.subset = job.subset;
 
     let client = Client::new(context.config)?;
     let interrupt = Interrupt::listen().map_err(|error| Exit::Failed.because(error))?;
     let mut report = Report::new(context, job, &interrupt)?;
     let work = async {
-        match batch_size(context, &client, &job_request, job).await? {
-            Some(size) => batch::run(&client, job_request, size, job, &mut report).await,
-            None if job.is_async => send_only(context, &client, job_request, &mut report).await,
+        match batch_size(context, &client, &request, job).await? {
+            Some(size) => run_in_batches(&client, request, size, job, &mut report).await,
+            None if job.is_async => send_only(context, &client, request, &mut report).await,
             None => {
-                let mut updates = client.send(job_request).await?;
-                while let Some(update) = updates.next().await? {
+                let mut updates = client.submit(request);
+                while let Some(update) = updates.try_next().await? {
                     report.take(update)?;
                 }
                 Ok(())
@@ -64,41 +66,57 @@ pub(super) async fn run(
 async fn batch_size(
     context: &Context<'_>,
     client: &Client,
-    job_request: &JobRequest,
+    request: &JobRequest,
     job: &JobFlags,
 ) -> Result<Option<BatchSize>, Failure> {
     let (None, Some(limit @ 1..)) = (job.batch, job.batch_safe_limit) else {
         return Ok(job.batch);
     };
-    let mut updates = client.select(job_request).await?;
-    while let Some(update) = updates.next().await? {
-        if matches!(update, Update::Selected(ids) if ids.len() >= limit) {
-            if job.is_async {
-                return Err(Exit::Usage.because(format!("the target selects at least {limit} minions (--batch-safe-limit), and --async cannot send batches")));
-            }
-            let notice = "\nNOTICE: Too many minions targeted, switching to batch execution.";
-            return context
-                .printer
-                .say(context.console, notice)
-                .map(|()| Some(job.batch_safe_size));
-        }
+    if client.select(request).await?.len() < limit {
+        return Ok(None);
     }
-    Ok(None)
+    if job.is_async {
+        return Err(Exit::Usage.because(format!(
+            "the target selects at least {limit} minions (--batch-safe-limit), and --async cannot send batches"
+        )));
+    }
+    let notice = "\nNOTICE: Too many minions targeted, switching to batch execution.";
+    context.printer.say(context.console, notice)?;
+    Ok(Some(job.batch_safe_size))
+}
+
+async fn run_in_batches(
+    client: &Client,
+    request: JobRequest,
+    size: BatchSize,
+    flags: &JobFlags,
+    report: &mut Report<'_>,
+) -> Result<(), Failure> {
+    let batch = Batch {
+        size,
+        pause: flags.batch_wait.unwrap_or_default(),
+        stops_at_failure: flags.failhard,
+    };
+    let mut updates = pin!(batch.run(request, |part| client.submit(part)));
+    while let Some(update) = updates.try_next().await? {
+        report.take_from_batch(update)?;
+    }
+    Ok(())
 }
 
 async fn send_only(
     context: &Context<'_>,
     client: &Client,
-    mut job_request: JobRequest,
+    mut request: JobRequest,
     report: &mut Report<'_>,
 ) -> Result<(), Failure> {
-    job_request.is_async = true;
-    let mut updates = client.send(job_request).await?;
+    request.is_async = true;
+    let mut updates = client.submit(request);
     let mut sent = None;
-    while let Some(update) = updates.next().await? {
+    while let Some(update) = updates.try_next().await? {
         match update {
-            Update::Sent { jid, .. } => sent = Some(jid),
-            Update::Note(_) | Update::Undecided(_) => report.take(update)?,
+            JobUpdate::Sent { jid, .. } => sent = Some(jid),
+            JobUpdate::Note(_) | JobUpdate::Undecided(_) => report.take(update)?,
             _ => {}
         }
     }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 
-use salt_rs_fleet::runners::{Outcome, Status};
+use salt_rs_fleet::{Outcome, Status};
 use salt_rs_fleet::{Reporter, first_few};
-use salt_rs_master::control::{Answer, NoReturnReason, Standing, Update};
-use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed};
+use salt_rs_master::jobs::{Answer, BatchUpdate, JobUpdate, NoReturnReason, Standing};
+use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, python};
 
 use super::interrupt::Interrupt;
 use crate::commands::master::{Context, NO_MATCH, NO_RETURN};
@@ -27,8 +27,6 @@ pub(super) struct Report<'a> {
     returned: usize,
     failed: Vec<MinionId>,
     silent: Vec<(MinionId, NoReturnReason)>,
-    /// How many of those were left out before a batch began.
-    skipped: usize,
     /// Unknown minions that found that they do not match.
     unmatched: Vec<MinionId>,
     /// Whether a connected minion stayed unknown, and so may have been passed over wrongly.
@@ -78,7 +76,6 @@ impl<'a> Report<'a> {
             returned: 0,
             failed: Vec::new(),
             silent: Vec::new(),
-            skipped: 0,
             unmatched: Vec::new(),
             has_undecided: false,
             held: BTreeMap::new(),
@@ -87,7 +84,7 @@ impl<'a> Report<'a> {
     }
 
     /// With `--static`, stdout holds the one document.
-    pub(super) fn say(&self, text: &str) -> Result<(), Failure> {
+    fn say(&self, text: &str) -> Result<(), Failure> {
         if self.is_static() {
             text.lines()
                 .filter(|line| !line.is_empty())
@@ -97,29 +94,29 @@ impl<'a> Report<'a> {
         self.context.printer.say(self.context.console, text)
     }
 
-    pub(super) fn awaited(&self) -> usize {
-        self.awaited.len()
-    }
-
-    pub(super) fn has_failure(&self) -> bool {
-        !self.failed.is_empty() || self.silent.len() > self.skipped
-    }
-
-    pub(super) fn expect_batch(&mut self, ids: &[MinionId]) {
-        self.is_batch = true;
-        self.queued = ids.iter().cloned().collect();
-        self.skipped = self.silent.len();
-    }
-
-    pub(super) fn start(&mut self, ids: &[MinionId]) {
-        self.awaited.extend(
-            ids.iter()
-                .filter_map(|id| Some((self.queued.take(id)?, None))),
-        );
+    pub(super) fn take_from_batch(&mut self, update: BatchUpdate) -> Result<(), Failure> {
+        match update {
+            BatchUpdate::Pinging => self.has_matched = true,
+            BatchUpdate::Skipped(id, why) => self.skip(id, why)?,
+            BatchUpdate::Queued(ids) => {
+                self.is_batch = true;
+                self.queued = ids.into_iter().collect();
+            }
+            BatchUpdate::Starting(ids) => {
+                let names = Vec::from_iter(ids.iter().map(|id| python::quote(id.as_str())));
+                self.say(&format!("\nExecuting run on [{}]\n", names.join(", ")))?;
+                for id in ids {
+                    self.queued.remove(&id);
+                    self.awaited.insert(id, None);
+                }
+            }
+            BatchUpdate::Job(update) => self.take(update)?,
+        }
+        Ok(())
     }
 
     /// A minion that did not answer the ping before a batch.
-    pub(super) fn skip(&mut self, id: MinionId, why: NoReturnReason) -> Result<(), Failure> {
+    fn skip(&mut self, id: MinionId, why: NoReturnReason) -> Result<(), Failure> {
         if !self.flags.hide_timeout {
             self.say(
                 &format!("Minion {id} did not respond. No job will be sent.").replace('\n', "?"),
@@ -132,17 +129,17 @@ impl<'a> Report<'a> {
         Ok(())
     }
 
-    pub(super) fn take(&mut self, update: Update) -> Result<(), Failure> {
+    pub(super) fn take(&mut self, update: JobUpdate) -> Result<(), Failure> {
         match update {
-            Update::Note(note) => self.context.console.note(&note),
-            Update::Undecided(ids) => {
+            JobUpdate::Note(note) => self.context.console.note(&note),
+            JobUpdate::Undecided(ids) => {
                 self.has_undecided = true;
                 self.context.console.line(&format!(
                     "ERROR: The job is not sent to minions that are connected but still unknown, though they were asked for their data: {}",
                     first_few(&ids)
                 ));
             }
-            Update::Sent { jid, minions } => {
+            JobUpdate::Sent { jid, minions } => {
                 self.interrupt.remember(&jid);
                 self.has_matched = true;
                 self.awaited
@@ -156,9 +153,8 @@ impl<'a> Report<'a> {
                 }
                 self.show_progress();
             }
-            Update::Returned(answer) => self.take_return(answer)?,
-            Update::Silent { jid, id, why } => self.take_silence(jid.as_ref(), id, why)?,
-            _ => {}
+            JobUpdate::Returned(answer) => self.take_return(answer)?,
+            JobUpdate::Silent { jid, id, why } => self.take_silence(jid.as_ref(), id, why)?,
         }
         Ok(())
     }
@@ -171,7 +167,6 @@ impl<'a> Report<'a> {
             retcode,
             standing,
             outputter,
-            ..
         } = answer;
         let console = self.context.console;
         match standing {
@@ -184,7 +179,7 @@ impl<'a> Report<'a> {
             Standing::Unexpected => console.note(&format!(
                 "unexpected return from {id}, which was not selected"
             )),
-            _ => {
+            Standing::Refused => {
                 console.note(&format!(
                     "unexpected return from {id} discarded: the target rules it out"
                 ));

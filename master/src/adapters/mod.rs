@@ -1,0 +1,10 @@
+//! The adapters. Each turns one kind of connection into calls on the services, and decides nothing
+//! that another adapter would have to decide too.
+
+pub(crate) mod control_socket;
+pub(crate) mod event_bus;
+mod listen;
+mod local_socket;
+pub(crate) mod metrics_endpoint;
+pub(crate) mod ports;
+pub(crate) mod requests;

@@ -1,0 +1,120 @@
+//! What minions may ask for, from the bytes of a request to the bytes of its answer.
+//!
+//! [`Requests::handle`] is all that the network can reach.
+
+mod events;
+mod files;
+mod mine;
+mod pillar;
+mod reply;
+mod returns;
+mod screen;
+
+use std::sync::Arc;
+
+use salt_rs_fleet::blocking;
+use salt_rs_model::{Config, ConfigError, Fields, Jid, View};
+use salt_rs_wire::request::{MISSED_JOBS, Request, VERSION};
+
+use reply::{Reply, RequestError};
+pub(crate) use screen::{Overloaded, Screened};
+
+use crate::auth::{Revocation, SignIns, VerifiedMinion, VerifiedRequest, Verifier};
+use crate::events::Events;
+use crate::files::FileServer;
+use crate::jobs::Jobs;
+use crate::metrics::Metrics;
+use crate::minion_data::MinionData;
+use crate::pillar::Pillars;
+use crate::sessions::Sessions;
+
+#[derive(Clone, Copy)]
+pub(crate) struct RequestSettings {
+    /// The oldest version of the protocol that is served.
+    least_version: u32,
+}
+
+impl RequestSettings {
+    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
+        let wanted = config.number("minimum_auth_version", 0..=VERSION)?;
+        Ok(Self {
+            // Envelopes before version 2 have no nonces, and are never served.
+            least_version: wanted.map_or(VERSION, |version| version.max(2)),
+        })
+    }
+}
+
+/// The services that minions' requests reach.
+pub(crate) struct Requests {
+    pub(crate) settings: RequestSettings,
+    pub(crate) sign_ins: Arc<SignIns>,
+    pub(crate) verifier: Arc<Verifier>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) revocation: Arc<Revocation>,
+    pub(crate) pillars: Pillars,
+    pub(crate) jobs: Arc<Jobs>,
+    pub(crate) data: Arc<MinionData>,
+    pub(crate) events: Arc<Events>,
+    pub(crate) files: Arc<FileServer>,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+/// Whether the [answer](Requests::answer) to `verified` may take long, and can be dropped at any point.
+pub(crate) fn may_wait(verified: &VerifiedRequest) -> bool {
+    matches!(verified.request.command(), "_pillar" | "_mine_get")
+}
+
+impl Requests {
+    /// The answer to a request that has passed [screening](Self::screen), ready to send.
+    pub(crate) async fn answer(&self, verified: VerifiedRequest) -> Vec<u8> {
+        let verified = Arc::new(verified);
+        let outcome = self.handle(&verified).await;
+        reply::seal(outcome, verified, &self.sessions).await
+    }
+
+    async fn handle(&self, verified: &Arc<VerifiedRequest>) -> Result<Reply, RequestError> {
+        let request = &verified.request;
+        let is_set = |name| request.get(name).is_some_and(View::is_truthy);
+        match (request.command(), verified.minion()) {
+            ("_pillar", Some(minion)) => pillar::get(&self.pillars, minion, verified).await,
+            ("_return", Some(minion)) => returns::take(&self.jobs, minion, verified).await,
+            ("_minion_event", Some(minion)) => {
+                if !verified.is_repeat() {
+                    events::fire(&self.events, minion, request);
+                }
+                Ok(Reply::of(()))
+            }
+            ("_mine_get", Some(minion)) => mine::get(&self.data, minion, request).await,
+            ("_mine" | "_mine_delete" | "_mine_flush", Some(minion)) => {
+                mine::change(&self.data, &self.revocation, minion, verified).await
+            }
+            (MISSED_JOBS, Some(minion)) => Ok(self.missed_jobs(minion, request)),
+            ("revoke_auth", Some(minion)) => {
+                let keeps_data = is_set("preserve_minion_cache");
+                let delete =
+                    async { Ok(self.revocation.delete_own_key(minion, keeps_data).await?) };
+                verified.once(delete, RequestError::FailedBefore).await?;
+                Ok(Reply::of(true))
+            }
+            ("_master_tops", _) => Ok(Reply::of(Fields::new())),
+            ("_register_resources", _) if !is_set("resources") => Ok(Reply::of(true)),
+            (command, _) => {
+                let command = files::Command::named(command).ok_or(RequestError::NotServed)?;
+                let server = self.files.clone();
+                let verified = verified.clone();
+                let answer = blocking(move || files::answer(&server, command, &verified.request));
+                Ok(Reply::Msgpack(answer.await?))
+            }
+        }
+    }
+
+    fn missed_jobs(&self, minion: &VerifiedMinion, request: &Request) -> Reply {
+        let started = request
+            .get("started")
+            .and_then(View::as_list)
+            .into_iter()
+            .flatten();
+        let started = started.filter_map(|jid| Jid::new(jid.as_str()?).ok());
+        Reply::of(Fields::new().with("jobs", self.jobs.missed_by(minion.id(), started)))
+    }
+}

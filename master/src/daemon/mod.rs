@@ -1,0 +1,231 @@
+//! Starting and stopping the master.
+
+mod services;
+mod settings;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_cache::{CacheBackend, ErrorKind};
+use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, keys};
+use salt_rs_model::{Config, ConfigError};
+use salt_rs_pillar::Compiler;
+use salt_rs_settings::{Program, Review};
+use salt_rs_wire::Transport;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+pub(crate) use services::{Parts, Services};
+pub(crate) use settings::Settings;
+
+use crate::access::Access;
+use crate::adapters::control_socket::{Commands, ControlSocket};
+use crate::adapters::event_bus::EventBus;
+use crate::adapters::metrics_endpoint::{MetricsEndpoint, MetricsPort};
+use crate::adapters::ports::{BoundPorts, ConnectionLimiter, MinionPorts, PortSettings};
+use crate::files::FileServer;
+use crate::keys::OwnKeys;
+use crate::metrics::{Measured, Metrics};
+use crate::pillar::CompilerPool;
+use crate::tasks::Tasks;
+use crate::{control, jobs};
+
+/// How long requests under way, and then queued cache writes, get to finish.
+const GRACE: Duration = Duration::from_secs(3);
+/// On TCP, Salt's 3007 minion can spin for ever if its first try to reconnect succeeds. So the ports
+/// close before the connections do, and a restart that waits for this process leaves them shut this long.
+const LEAST_TCP_DOWNTIME: Duration = Duration::from_secs(3);
+
+/// A master that has its ports. Between [`bind`](Self::bind) and [`run`](Self::run) a process can
+/// give up root: nothing has been written yet.
+pub struct Daemon {
+    config: Config,
+    settings: Settings,
+    minions: Arc<Minions>,
+    renderer: CompilerPool,
+    metrics: Arc<Metrics>,
+    network: Network,
+}
+
+/// What only root may be able to get.
+struct Network {
+    settings: PortSettings,
+    limiter: Arc<ConnectionLimiter>,
+    ports: BoundPorts,
+    metrics_port: Option<MetricsPort>,
+}
+
+impl Daemon {
+    /// Refuses unsupported settings, raises the limit on open files, and takes the ports.
+    pub fn bind(config: Config, cache: Arc<dyn CacheBackend>) -> Result<Self, FleetError> {
+        let settings = Settings::from_config(&config)?;
+        refuse_unsupported(&config)?;
+        let metrics = Arc::new(Metrics::new());
+        let cache = Arc::new(Measured {
+            inner: cache,
+            metrics: metrics.clone(),
+        });
+        let minions = Arc::new(Minions::warmed(&config, cache, keys::open(&config)?)?);
+        let renderer = CompilerPool::new(&config, minions.clone(), metrics.clone())?;
+        let network = Network {
+            settings: settings.ports,
+            limiter: ConnectionLimiter::for_open_files(
+                settings.ports.max_open_files,
+                metrics.clone(),
+            )
+            .into(),
+            ports: BoundPorts::bind(&settings.ports)?,
+            metrics_port: settings
+                .metrics_address
+                .map(MetricsPort::bind)
+                .transpose()?,
+        };
+        Ok(Self {
+            config,
+            settings,
+            minions,
+            renderer,
+            metrics,
+            network,
+        })
+    }
+
+    /// The folders that the daemon writes to.
+    pub fn folders(&self) -> Result<[PathBuf; 3], FleetError> {
+        let config = &self.config;
+        Ok([
+            config.pki_dir()?,
+            config.cachedir()?,
+            control::sock_dir(config)?,
+        ])
+    }
+
+    /// Serves until `stop` resolves. `on_ready` is called once minions and commands are answered.
+    pub async fn run(
+        self,
+        on_ready: impl FnOnce(),
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), FleetError> {
+        let Self {
+            config,
+            minions,
+            metrics,
+            network,
+            ..
+        } = self;
+        let PortSettings {
+            interface,
+            request_port,
+            publish_port,
+            transport,
+            ..
+        } = network.settings;
+        let job_store = jobs::store::open(&config)?;
+        let files = FileServer::from_config(&config)?;
+        minions.keys().prepare().await?;
+        let parts = Parts {
+            identity: OwnKeys::find(&config, &config.pki_dir()?)?.load(publish_port)?,
+            minions: minions.clone(),
+            renderer: Arc::new(self.renderer),
+            metrics: metrics.clone(),
+            job_store,
+            files,
+        };
+        settle_cache(&minions).await?;
+        // If another master has these sockets, no service may have started.
+        let control_socket = ControlSocket::bind(&config)?;
+        let event_bus = EventBus::bind(&config)?;
+
+        let tasks = Tasks::default();
+        let services = Services::start(self.settings, parts, &tasks)
+            .map_err(|error| FleetErrorKind::Config.because(error))?;
+        let writer = tokio::spawn(services.data.clone().keep_writing());
+        let access = Access::for_this_process();
+        let commands = Commands {
+            settings_digest: control::settings_digest(&config, minions.location()),
+            access,
+            keys: minions.keys().clone(),
+            jobs: services.jobs.clone(),
+            data: services.data.clone(),
+            revocation: services.revocation.clone(),
+            liveness: services.liveness.clone(),
+            events: services.events.clone(),
+        };
+        tasks.until_stopped(control_socket.serve(commands, tasks.clone()));
+        tasks.until_stopped(event_bus.serve(services.events.clone(), access, tasks.clone()));
+        let mut listeners = network.serve(&services, metrics, &tasks)?;
+        info!("listening on {interface}, ports {publish_port} and {request_port}");
+        on_ready();
+
+        stop.await;
+        info!("stopping");
+        let downtime = match transport {
+            Transport::Tcp if services.publisher.subscribers().count() > 0 => LEAST_TCP_DOWNTIME,
+            _ => Duration::ZERO,
+        };
+        listeners.shutdown().await;
+        let downtime = tokio::time::sleep(downtime);
+        tasks.stop.cancel();
+        tasks.tracker.close();
+        let _ = tokio::time::timeout(GRACE, tasks.tracker.wait()).await;
+        if let unwritten @ 1.. = services.data.flush(GRACE).await {
+            warn!("stopping with the newest data of {unwritten} minions not in the cache");
+        }
+        writer.abort();
+        downtime.await;
+        Ok(())
+    }
+}
+
+impl Network {
+    /// Returns the tasks that accept minions' connections.
+    fn serve(
+        self,
+        services: &Services,
+        metrics: Arc<Metrics>,
+        tasks: &Tasks,
+    ) -> Result<JoinSet<()>, FleetError> {
+        if let Some(port) = self.metrics_port {
+            let endpoint = MetricsEndpoint {
+                metrics,
+                presence: services.presence.clone(),
+                publisher: services.publisher.clone(),
+                data: services.data.clone(),
+                limiter: self.limiter.clone(),
+            };
+            endpoint.serve(port, tasks)?;
+        }
+        let ports = MinionPorts {
+            settings: self.settings,
+            limiter: self.limiter,
+            requests: services.requests.clone(),
+            verifier: services.verifier.clone(),
+            presence: services.presence.clone(),
+            publisher: services.publisher.clone(),
+        };
+        ports.serve(self.ports, tasks)
+    }
+}
+
+/// Fails on the settings that stop the daemon, and logs those that it carries on without.
+fn refuse_unsupported(config: &Config) -> Result<(), ConfigError> {
+    let mut review = Review::of(config, Program::Master)?;
+    for warning in review.warnings() {
+        warn!("{warning}");
+    }
+    Compiler::check_support(config, &mut review.stopping)?;
+    review.stopping.refuse()
+}
+
+/// Only a cache that contradicts the config keeps the master from starting.
+async fn settle_cache(minions: &Minions) -> Result<(), FleetError> {
+    if minions.caches_minion_data() {
+        match minions.settle().await {
+            Ok(description) => info!("using the {description}"),
+            Err(error) if error.kind() == ErrorKind::Misconfigured => return Err(error.into()),
+            Err(error) => warn!("{error}; starting all the same, and trying again"),
+        }
+    }
+    Ok(())
+}

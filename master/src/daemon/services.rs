@@ -1,0 +1,163 @@
+//! The one place where the services are wired together. Each is given only what it uses.
+
+use std::sync::Arc;
+
+use salt_rs_fleet::Minions;
+use salt_rs_wire::WireError;
+use salt_rs_wire::sign_in::MasterIdentity;
+
+use super::Settings;
+use crate::adapters::requests::Requests;
+use crate::auth::{Admission, Revocation, SignIns, Verifier};
+use crate::delivery::Publisher;
+use crate::events::Events;
+use crate::files::FileServer;
+use crate::jobs::store::JobStore;
+use crate::jobs::{JobDependencies, Jobs};
+use crate::liveness::{self, Liveness};
+use crate::metrics::Metrics;
+use crate::minion_data::MinionData;
+use crate::pillar::{Pillars, Renderer};
+use crate::presence::Presence;
+use crate::sessions::Sessions;
+use crate::tasks::Tasks;
+
+/// All that the services reach the outside through. Tests give them parts that live in memory.
+pub(crate) struct Parts {
+    pub(crate) identity: MasterIdentity,
+    /// The key store and the cache.
+    pub(crate) minions: Arc<Minions>,
+    pub(crate) job_store: Arc<dyn JobStore>,
+    pub(crate) files: FileServer,
+    pub(crate) renderer: Arc<dyn Renderer>,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+/// The services that adapters are made from. No service is given this.
+pub(crate) struct Services {
+    pub(crate) events: Arc<Events>,
+    pub(crate) presence: Arc<Presence>,
+    pub(crate) publisher: Arc<Publisher>,
+    pub(crate) data: Arc<MinionData>,
+    pub(crate) revocation: Arc<Revocation>,
+    pub(crate) verifier: Arc<Verifier>,
+    pub(crate) jobs: Arc<Jobs>,
+    pub(crate) liveness: Arc<Liveness>,
+    pub(crate) requests: Arc<Requests>,
+}
+
+impl Services {
+    /// Builds the services, and starts their periodic work on `tasks`. That leaves out
+    /// [`MinionData::keep_writing`], which must outlive the other tasks.
+    pub(crate) fn start(
+        settings: Settings,
+        parts: Parts,
+        tasks: &Tasks,
+    ) -> Result<Self, WireError> {
+        let minions = parts.minions;
+        let metrics = parts.metrics;
+        let keys = minions.keys();
+        let events = Arc::new(Events::default());
+        let presence = Arc::new(Presence::new(settings.timing));
+        let sessions = Arc::new(Sessions::new(settings.sessions, parts.identity)?);
+        let publisher = Arc::new(Publisher::new(
+            settings.delivery,
+            sessions.clone(),
+            metrics.clone(),
+        ));
+        let data = Arc::new(MinionData::new(
+            settings.data,
+            minions.clone(),
+            presence.clone(),
+            publisher.clone(),
+            events.clone(),
+            metrics.clone(),
+        ));
+        let revocation = Arc::new(Revocation::new(
+            settings.revocation,
+            keys.clone(),
+            sessions.clone(),
+            presence.clone(),
+            publisher.clone(),
+            data.clone(),
+            events.clone(),
+        ));
+        let admission = Admission::new(
+            settings.admission,
+            keys.clone(),
+            sessions.clone(),
+            revocation.clone(),
+            presence.clone(),
+            events.clone(),
+            metrics.clone(),
+        );
+        let sign_ins = Arc::new(SignIns::new(
+            admission,
+            sessions.clone(),
+            presence.clone(),
+            metrics.clone(),
+        ));
+        let verifier = Arc::new(Verifier::new(
+            settings.verifier,
+            sessions.clone(),
+            revocation.clone(),
+        ));
+        let for_jobs = JobDependencies {
+            store: parts.job_store,
+            publisher: publisher.clone(),
+            data: data.clone(),
+            revocation: revocation.clone(),
+            presence: presence.clone(),
+            events: events.clone(),
+            metrics: metrics.clone(),
+        };
+        let jobs = Arc::new(Jobs::new(settings.jobs, for_jobs));
+        let liveness = Arc::new(Liveness::new(
+            settings.liveness,
+            presence.clone(),
+            jobs.clone(),
+            events.clone(),
+        ));
+        let requests = Arc::new(Requests {
+            settings: settings.requests,
+            sign_ins: sign_ins.clone(),
+            verifier: verifier.clone(),
+            sessions: sessions.clone(),
+            revocation: revocation.clone(),
+            pillars: Pillars::new(
+                parts.renderer,
+                data.clone(),
+                liveness.clone(),
+                metrics.clone(),
+            ),
+            jobs: jobs.clone(),
+            data: data.clone(),
+            events: events.clone(),
+            files: parts.files.into(),
+            metrics: metrics.clone(),
+        });
+
+        tasks.until_stopped(sessions.rotate_on_schedule());
+        tasks.until_stopped(revocation.clone().keep_watching());
+        tasks.until_stopped(data.clone().keep_healing());
+        tasks.until_stopped(jobs.clone().keep_expiring());
+        tasks.until_stopped(liveness.clone().keep_announcing());
+        tasks.until_stopped(liveness::call_the_roll(
+            presence.clone(),
+            publisher.clone(),
+            sign_ins,
+        ));
+        tasks.until_stopped(liveness::keep_register(minions.clone(), presence.clone()));
+        Ok(Self {
+            events,
+            presence,
+            publisher,
+            data,
+            revocation,
+            verifier,
+            jobs,
+            liveness,
+            requests,
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! Events, under Salt's tags. Nothing in the master listens to them, so none can cause a job.
+
+use parking_lot::Mutex;
+use salt_rs_model::{Fields, MinionId, Pack, Packed};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::outbox::{Inbox, Outbox, outbox};
+
+/// How far a listener may fall behind.
+pub(crate) const BACKLOG_BYTES: usize = 128 << 20;
+
+/// Something that happened.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    /// The kind of event, such as `salt/job/<jid>/ret/<id>`.
+    pub tag: String,
+    /// The details, as a map.
+    pub data: Packed,
+    /// Who chose the tag and the data. Unlike those, it has been authenticated.
+    pub origin: Origin,
+}
+
+/// Who an event comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    /// The master itself.
+    Master,
+    /// The minion with this id.
+    Minion(MinionId),
+    /// A program on the event bus, which runs as the user with this id.
+    LocalUser(u32),
+}
+
+/// Passes each event to all who listen.
+#[derive(Default)]
+pub(crate) struct Events {
+    listeners: Mutex<Vec<Outbox<Event>>>,
+}
+
+impl Events {
+    pub(crate) fn has_listeners(&self) -> bool {
+        !self.listeners.lock().is_empty()
+    }
+
+    /// Adds the time to `data`, which must have no `_stamp`.
+    pub(crate) fn fire(&self, origin: Origin, tag: &str, data: Fields) {
+        if !self.has_listeners() {
+            return;
+        }
+        let stamp = jiff::Timestamp::now()
+            .strftime("%Y-%m-%dT%H:%M:%S%.6f")
+            .to_string();
+        match data.with("_stamp", stamp).packed() {
+            Ok(data) => self.relay(origin, tag, data),
+            Err(error) => warn!("dropped the event {tag}: {error}"),
+        }
+    }
+
+    /// Passes on `data` as it is.
+    pub(crate) fn relay(&self, origin: Origin, tag: &str, data: Packed) {
+        let bytes = tag.len() + data.as_bytes().len();
+        let event = Event {
+            // On the bus, a blank line ends the tag.
+            tag: tag.replace('\n', "?"),
+            data,
+            origin,
+        };
+        let mut listeners = self.listeners.lock();
+        listeners.retain(|listener| listener.send(event.clone(), bytes));
+    }
+
+    pub(crate) fn listen(&self) -> Inbox<Event> {
+        let (outbox, inbox) = outbox(BACKLOG_BYTES, CancellationToken::new());
+        self.listeners.lock().push(outbox);
+        inbox
+    }
+}

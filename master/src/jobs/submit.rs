@@ -1,0 +1,227 @@
+//! One job, from its request to its last return.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_fn_stream::{TryStreamEmitter, try_fn_stream};
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use rand::seq::SliceRandom;
+use salt_rs_fleet::{FleetError, Notes, blocking, counted, first_few};
+use salt_rs_model::{Fields, Jid, MinionId};
+use salt_rs_targeting::{Published, Target, TargetKind};
+use tokio::time::Instant;
+use tracing::{error, info};
+
+use super::active_jobs::Recipients;
+use super::choice::Choice;
+use super::running_job::RunningJob;
+use super::{JobError, JobRequest, JobUpdate, Jobs, NoReturnReason, VERSION};
+use crate::access::Permit;
+use crate::delivery::PING;
+use crate::events::Origin;
+use crate::metrics::{self, Queue};
+
+/// Hands an update to the job's reader, and waits until the reader asks for the next.
+pub(super) type Updates = TryStreamEmitter<JobUpdate, FleetError>;
+
+impl Jobs {
+    /// Sends a job and follows it.
+    ///
+    /// Nothing happens while the stream is not read, so the job goes out only if its reader comes back
+    /// after [`JobUpdate::Sent`], and a reader must then keep up for the timeouts to run. Dropping the
+    /// stream ends the wait: a minion that has not got the job by then never will.
+    pub(crate) fn submit(
+        &self,
+        permit: Permit<JobRequest>,
+    ) -> BoxStream<'_, Result<JobUpdate, FleetError>> {
+        try_fn_stream(|updates| async move { self.run(permit, &updates).await }).boxed()
+    }
+
+    async fn run(&self, permit: Permit<JobRequest>, updates: &Updates) -> Result<(), FleetError> {
+        let (principal, request) = permit.into_parts();
+        let Choice {
+            target,
+            selection,
+            keyless,
+            ..
+        } = self.choose_recipients(&request, updates).await?;
+        if selection.selected.is_empty() {
+            // A target that selects nobody is its own answer, but each id that was given is owed one.
+            for id in keyless.into_iter().filter(|_| target.is_none()) {
+                let why = NoReturnReason::NoKey;
+                updates.emit(JobUpdate::Silent { jid: None, id, why }).await;
+            }
+            return Ok(());
+        }
+        // A name with no key must not be sent: it may be that of a minion's resource.
+        let must_list = request.subset.is_some() || !keyless.is_empty();
+        let unlisted = target
+            .as_ref()
+            .filter(|_| !must_list)
+            .and_then(Target::without_list);
+        let lists_minions = unlisted.is_none();
+        let recipients = Arc::new(Recipients {
+            expected: selection.selected,
+            target,
+        });
+        let expected = &recipients.expected;
+        let published = unlisted.unwrap_or_else(|| recipients.limited_to(expected));
+        let user = blocking(move || principal.user_name()).await;
+        // A key that was overwritten a moment ago must not be able to open the job.
+        self.uses.revocation.review_overwritten(expected).await;
+        let mut watch = self.active.watch();
+        let running = RunningJob {
+            jobs: self,
+            jid: watch.job(recipients.clone()),
+            call: request.call.fields(&user),
+            recipients: &recipients,
+            can_be_declined: lists_minions && published.kind == TargetKind::Compound,
+            is_probe: matches!(&request.call.functions[..], [one] if [PING, VERSION].contains(&&*one.name)),
+        };
+        let jid = &running.jid;
+        self.record(&running, &keyless).await?;
+
+        // If the reader is gone by now, nobody would know that the job ran.
+        let sent = JobUpdate::Sent {
+            jid: jid.clone(),
+            minions: expected.clone(),
+        };
+        updates.emit(sent).await;
+        let job = running.job(&published);
+        let sent_at = Instant::now();
+        let offer = self.offers.open(jid, job.clone(), recipients.clone());
+        running.send(job, expected, lists_minions).await?;
+        if request.is_async {
+            offer.keep_for(self.settings.missed_job_timeout);
+            return Ok(());
+        }
+        let metrics = &self.uses.metrics;
+        let place = metrics.join(Queue::Jobs);
+        let mut silent = running
+            .follow(sent_at, request.waiting, &mut watch, updates)
+            .await?;
+        drop(offer);
+        drop(place);
+        metrics::time_since(sent_at, &metrics.job_seconds);
+        metrics.unanswered.inc_by(silent.len() as u64);
+        self.explain_refusals(&mut silent, &selection.unknown);
+        silent.extend(keyless.into_iter().map(|id| (id, NoReturnReason::NoKey)));
+        self.report_silence(jid, sent_at, silent, updates).await;
+        Ok(())
+    }
+
+    async fn choose_recipients(
+        &self,
+        request: &JobRequest,
+        updates: &Updates,
+    ) -> Result<Choice, FleetError> {
+        let notes = Notes::default();
+        let choice = self
+            .choose(&request.selector, request.waiting.timeout, &notes)
+            .await;
+        for note in notes.into_lines() {
+            updates.emit(JobUpdate::Note(note)).await;
+        }
+        let mut choice = choice?;
+        if !choice.undecided.is_empty() {
+            updates
+                .emit(JobUpdate::Undecided(choice.undecided.clone()))
+                .await;
+        }
+        if let Some(size) = request.subset {
+            let selected = &mut choice.selection.selected;
+            selected.shuffle(&mut rand::rng());
+            selected.sort_by_cached_key(|id| !self.uses.presence.contains(id));
+            selected.truncate(size.get());
+            selected.sort_unstable();
+            choice.keyless.clear();
+        }
+        Ok(choice)
+    }
+
+    /// A job that cannot be stored is not sent, because its returns would have nowhere to go.
+    async fn record(&self, running: &RunningJob<'_>, keyless: &[MinionId]) -> Result<(), JobError> {
+        let RunningJob { jid, call, .. } = running;
+        let Recipients { expected, target } = &**running.recipients;
+        let typed = target
+            .as_ref()
+            .map_or_else(|| Published::ids(expected), Target::as_typed);
+        let load = call
+            .clone()
+            .with("jid", jid)
+            .with("tgt", &typed.target)
+            .with("tgt_type", typed.kind.name());
+        let creating = self.uses.store.create(jid, load.clone(), expected);
+        let durable = creating.await.map_err(JobError::Unstored)?;
+        // The job need not wait for the disk: each of its returns is made durable after it.
+        tokio::spawn(async {
+            if let Err(error) = durable.await {
+                error!("cannot sync a job to the disk: {error}");
+            }
+        });
+        info!("sending job {jid} to {}", counted(expected.len(), "minion"));
+        let events = &self.uses.events;
+        events.fire(
+            Origin::Master,
+            jid.as_str(),
+            Fields::new().with("minions", expected),
+        );
+        let event = load.with("minions", expected).with("missing", keyless);
+        events.fire(Origin::Master, &format!("salt/job/{jid}/new"), event);
+        Ok(())
+    }
+
+    /// A minion that declined the job is asked for its data. If it was `unknown`, it has not failed.
+    fn explain_refusals(
+        &self,
+        silent: &mut BTreeMap<MinionId, NoReturnReason>,
+        unknown: &[MinionId],
+    ) {
+        for (id, why) in silent {
+            if *why == NoReturnReason::Stale {
+                self.uses.data.suspect([id.clone()]);
+                if unknown.binary_search(id).is_ok() {
+                    *why = NoReturnReason::NoMatch;
+                }
+            }
+        }
+    }
+
+    /// Tells the reader who stayed silent, and what is known of the absent among them.
+    async fn report_silence(
+        &self,
+        jid: &Jid,
+        sent_at: Instant,
+        mut silent: BTreeMap<MinionId, NoReturnReason>,
+        updates: &Updates,
+    ) {
+        let presence = &self.uses.presence;
+        let mut moved = Vec::new();
+        let mut is_early = false;
+        for (id, why) in &mut silent {
+            if *why != NoReturnReason::NotConnected {
+                continue;
+            }
+            if presence.is_elsewhere(id) {
+                *why = NoReturnReason::Elsewhere;
+                moved.push(id);
+            } else if presence.was_not_back_yet(id, sent_at) {
+                *why = NoReturnReason::NotBackYet;
+                is_early = true;
+            }
+        }
+        if !moved.is_empty() {
+            let note = format!("connected to another master: {}", first_few(&moved));
+            updates.emit(JobUpdate::Note(note)).await;
+        }
+        if is_early {
+            let note = "the master has only just started, and minions may still be reconnecting";
+            updates.emit(JobUpdate::Note(note.into())).await;
+        }
+        for (id, why) in silent {
+            let jid = Some(jid.clone());
+            updates.emit(JobUpdate::Silent { jid, id, why }).await;
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What a runner works with.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_rs_cache::async_trait;
+use salt_rs_fleet::keys::{self, KeyStore};
+use salt_rs_fleet::{Cleared, ClearingListener, Fleet, FleetError, Minions, OpenCache, Reporter};
+use salt_rs_model::{Config, ConfigError, MinionId};
+
+use super::{TemplateData, TemplateHost};
+use crate::control::{Client, Request};
+use crate::events::Event;
+
+/// Shows an event at once, over several lines if the flag is set. Returns false if nobody is reading.
+pub type ShowEvent<'a> = dyn Fn(&Event, bool) -> bool + Sync + 'a;
+
+/// The surroundings of one call of a runner.
+pub struct Context<'a> {
+    pub(crate) config: &'a Config,
+    pub(super) open_cache: &'a OpenCache<'a>,
+    pub(crate) reporter: &'a dyn Reporter,
+    /// What `state.event` does with each event.
+    pub show_event: &'a ShowEvent<'a>,
+    /// Stands in for the setting `timeout`.
+    pub timeout: Option<Duration>,
+    /// The comparisons that [narrow](salt_rs_targeting::Target::narrowed) the runner's target.
+    pub comparisons: &'a [String],
+    /// Set if a template makes the call.
+    pub(super) template: Option<InTemplate<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct InTemplate<'a> {
+    pub(super) minions: &'a Arc<Minions>,
+    pub(super) data: &'a dyn TemplateData,
+}
+
+impl<'a> Context<'a> {
+    /// The context of a command. Notes go to `reporter`.
+    pub fn new(
+        config: &'a Config,
+        open_cache: &'a OpenCache<'a>,
+        reporter: &'a dyn Reporter,
+    ) -> Self {
+        Self {
+            config,
+            open_cache,
+            reporter,
+            show_event: &|_, _| false,
+            timeout: None,
+            comparisons: &[],
+            template: None,
+        }
+    }
+
+    pub(super) fn client(&self) -> Result<Client, ConfigError> {
+        Client::new(self.config)
+    }
+
+    pub(super) fn minions(&self) -> Result<Arc<Minions>, ConfigError> {
+        match self.template {
+            Some(template) => Ok(template.minions.clone()),
+            None => Ok(Minions::new(self.config, (self.open_cache)(self.config)?)?.into()),
+        }
+    }
+
+    /// The key store, without opening the cache.
+    pub(super) fn keys(&self) -> Result<Arc<dyn KeyStore>, ConfigError> {
+        match self.template {
+            Some(template) => Ok(template.minions.keys().clone()),
+            None => keys::open(self.config),
+        }
+    }
+
+    pub(super) fn fleet(&self) -> Result<Fleet<'_>, ConfigError> {
+        let fleet = Fleet::of(self.minions()?, self.config, self.open_cache, self.reporter);
+        Ok(match self.template {
+            Some(_) => fleet.without_aliases(),
+            None => fleet
+                .with_clearing_listener(self)
+                .narrowed(self.comparisons),
+        })
+    }
+
+    /// What a command renders pillar with.
+    pub(crate) fn template_host(&self) -> Result<TemplateHost, ConfigError> {
+        TemplateHost::new(self.config, self.minions()?)
+    }
+
+    /// Who is present, each with the address that it connects from.
+    pub(super) async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+        match self.template {
+            Some(template) => template.data.connected().await,
+            None => self.client()?.connected().await,
+        }
+    }
+
+    async fn tell_daemon(&self, request: Request) -> Result<(), FleetError> {
+        if let Some(replies) = self.client()?.ask_if_running(request).await? {
+            replies.finish(self.reporter).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl ClearingListener for Context<'_> {
+    async fn will_clear(&self, what: Cleared, ids: &[MinionId]) {
+        if let Err(error) = self
+            .tell_daemon(Request::Clearing(what, ids.to_vec()))
+            .await
+        {
+            let note = format!("{error}; it may ask the minions for this data again");
+            self.reporter.note(&note);
+        }
+    }
+}

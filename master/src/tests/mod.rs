@@ -1,0 +1,13 @@
+//! The services together, on a paused clock, with stores in memory and no process or port.
+//!
+//! Minions speak the real protocol to the real handlers. Only the sockets are left out.
+
+mod admission;
+mod batches;
+mod healing;
+mod layers;
+mod missed_jobs;
+mod simulation;
+mod support;
+mod waiting;
+mod write_queue;
