@@ -1,46 +1,40 @@
 //! One minion's pillar, from the request to the merged result.
 
-use std::collections::HashMap;
-use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Unsupported, Value};
-use salt_rs_roots::{ANY_ENVIRONMENT, Snapshot};
 
 use crate::error::{PillarError, Problem};
-use crate::merge::{Strategy, Tree};
+use crate::merge::Tree;
 use crate::render::Files;
+use crate::scope::Scope;
+use crate::session::Session;
 use crate::settings::{self, Settings};
-use crate::{external, guards, sls, top};
+use crate::{external, sls, top};
 
 const COMPILING: &str = "Compiling the pillar";
 /// Templates and data nest by recursion, within limits that this covers in any build.
 const STACK_BYTES: usize = 64 << 20;
-/// Once `pillar_timeout` has passed, each remaining file or command gets this share of it.
-const OVERTIME: f64 = 0.1;
 
 /// What a template's `saltutil.runner` reaches.
 pub trait Runners: Send + Sync {
-    /// Calls one. This blocks. The error must quote no value.
+    /// Calls the runner `name`. This blocks. The error must quote no value.
     fn run(&self, name: &str, arguments: &[Value], keywords: &Map) -> Result<Value, String>;
 }
 
 /// Whose pillar is wanted, and how.
-#[non_exhaustive]
 pub struct PillarRequest {
-    /// The minion.
+    /// The minion whose pillar it is.
     pub id: MinionId,
-    /// Its grains.
+    /// The minion's grains.
     pub grains: Map,
-    /// The environment of its states.
+    /// The environment of the minion's states.
     pub saltenv: Option<String>,
     /// The only environment to take pillar from.
     pub pillarenv: Option<String>,
-    /// What outranks every source.
+    /// Data that outranks every source.
     pub overrides: Map,
-    /// Without them, `saltutil.runner` is an error.
+    /// The master's runners. With none, `saltutil.runner` is an error.
     pub runners: Option<Arc<dyn Runners>>,
 }
 
@@ -62,33 +56,15 @@ impl PillarRequest {
 #[derive(Clone)]
 pub struct Compiler(Arc<Settings>);
 
-/// What every part of one compilation can see.
-pub(crate) struct Session {
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) request: PillarRequest,
-    pub(crate) scope: Scope,
-    /// By environment, so that all of one pillar comes from one revision.
-    snapshots: Mutex<HashMap<String, Option<Arc<dyn Snapshot>>>>,
-    deadline: Mutex<Instant>,
-    problems: Mutex<Vec<Problem>>,
-    /// From sources that failed.
-    guards: Mutex<Map>,
-}
-
-/// Which environments a request draws on.
-#[derive(Default, PartialEq)]
-pub(crate) struct Scope {
-    pub(crate) pillarenv: Option<String>,
-    /// The environments that have files, `base` first.
-    pub(crate) known: Vec<String>,
-    /// The environments whose top files are read.
-    pub(crate) with_tops: Vec<String>,
-}
-
 impl Compiler {
     /// Checks the settings. Unsupported ones are passed over: see [`check_support`](Self::check_support).
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         Settings::from_config(config).map(|settings| Self(settings.into()))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn with_settings(settings: Settings) -> Self {
+        Self(settings.into())
     }
 
     /// Adds the settings that would make this pillar differ from Salt's.
@@ -109,19 +85,24 @@ impl Compiler {
     pub fn compile(&self, request: PillarRequest) -> Result<Packed, PillarError> {
         self.in_session(request, |session| {
             let tree = compile(session);
-            let within_limits = tree.to_map().and_then(|pillar| {
-                if !session.has_failed() {
-                    return pillar.packed().ok().map(Ok);
+            match tree.to_map() {
+                Some(pillar) if session.has_failed() => {
+                    let error = session.error(pillar);
+                    if error.for_minion().packed().is_ok() {
+                        return Err(error);
+                    }
                 }
-                let error = session.error(pillar);
-                error.for_minion().packed().is_ok().then_some(Err(error))
-            });
-            within_limits.unwrap_or_else(|| {
-                let limits = "the pillar is past the limit of 64 MiB, or of 128 levels";
-                session.report(Problem::failed(COMPILING, limits));
-                session.keep_guards(tree);
-                Err(session.error(Map::default()))
-            })
+                Some(pillar) => {
+                    if let Ok(packed) = pillar.packed() {
+                        return Ok(packed);
+                    }
+                }
+                None => {}
+            }
+            let limits = "the pillar is past the limit of 64 MiB, or of 128 levels";
+            session.report(Problem::failed(COMPILING, limits));
+            session.keep_guards(tree);
+            Err(session.error(Map::default()))
         })
     }
 
@@ -129,32 +110,21 @@ impl Compiler {
     pub fn top(&self, request: PillarRequest) -> Result<Map, PillarError> {
         self.in_session(request, |session| {
             let top = top::read(&Files::new(session));
-            match session.has_failed() {
-                true => Err(session.error(Map::default())),
-                false => Ok(top.to_map()),
+            if session.has_failed() {
+                Err(session.error(Map::default()))
+            } else {
+                Ok(top.to_map())
             }
         })
     }
 
+    /// Does `work` on a thread with a stack large enough for any template.
     fn in_session<T: Send>(
         &self,
         request: PillarRequest,
         work: impl FnOnce(&Arc<Session>) -> Result<T, PillarError> + Send,
     ) -> Result<T, PillarError> {
-        let mut problems = Vec::new();
-        let scope = Scope::of(&self.0, &request).unwrap_or_else(|error| {
-            problems.push(Problem::failed("Listing the pillar environments", error));
-            Scope::default()
-        });
-        let session = Arc::new(Session {
-            scope,
-            snapshots: Mutex::default(),
-            deadline: Mutex::new(Instant::now() + self.0.timeout),
-            problems: Mutex::new(problems),
-            guards: Mutex::default(),
-            settings: self.0.clone(),
-            request,
-        });
+        let session = Arc::new(Session::new(self.0.clone(), request));
         let failed = |why: &str| {
             session.report(Problem::failed(COMPILING, why));
             Err(session.error(Map::default()))
@@ -192,118 +162,4 @@ fn compile(session: &Arc<Session>) -> Tree {
         pillar = strategy.merge(Tree::of(&settings.in_config), pillar);
     }
     strategy.merge(pillar, Tree::of(overrides))
-}
-
-impl Session {
-    /// The files of `environment`, or `None` if there is no such environment.
-    pub(crate) fn snapshot(&self, environment: &str) -> io::Result<Option<Arc<dyn Snapshot>>> {
-        let mut snapshots = self.snapshots.lock();
-        if let Some(snapshot) = snapshots.get(environment) {
-            return Ok(snapshot.clone());
-        }
-        let snapshot = self.settings.files.snapshot(environment)?;
-        snapshots.insert(environment.into(), snapshot.clone());
-        Ok(snapshot)
-    }
-
-    /// Makes the compilation a failure. It goes on, so that the other sources still count.
-    pub(crate) fn report(&self, problem: Problem) {
-        let mut problems = self.problems.lock();
-        if problems.last() != Some(&problem) {
-            problems.push(problem);
-        }
-    }
-
-    fn has_failed(&self) -> bool {
-        !self.problems.lock().is_empty()
-    }
-
-    /// The guards in `lost` hold, unless the pillar sets them itself.
-    pub(crate) fn keep_guards(&self, lost: Tree) {
-        let found = lost.only(guards::is_guard).to_map().unwrap_or_default();
-        for (key, value) in found.into_iter().filter(|(_, value)| value.is_truthy()) {
-            self.guards.lock().insert(key, value);
-        }
-    }
-
-    fn error(&self, mut rendered: Map) -> PillarError {
-        for (key, value) in self.guards.lock().iter() {
-            if !rendered.get(key).is_some_and(Value::is_truthy) {
-                rendered.insert(key.clone(), value.clone());
-            }
-        }
-        PillarError {
-            problems: self.problems.lock().clone(),
-            rendered,
-            is_discreet: self.settings.is_discreet,
-        }
-    }
-
-    /// Called before each file or command, so that one which hangs does not take the rest with it.
-    pub(crate) fn start_source(&self) {
-        let mut deadline = self.deadline.lock();
-        *deadline = (*deadline).max(Instant::now() + self.settings.timeout.mul_f64(OVERTIME));
-    }
-
-    pub(crate) fn time_left(&self) -> Result<Duration, String> {
-        let left = self.deadline.lock().checked_duration_since(Instant::now());
-        left.ok_or_else(|| self.out_of_time())
-    }
-
-    pub(crate) fn out_of_time(&self) -> String {
-        format!(
-            "the pillar took more than the limit of {:?} (pillar_timeout)",
-            self.settings.timeout
-        )
-    }
-}
-
-impl Scope {
-    fn of(settings: &Settings, request: &PillarRequest) -> io::Result<Self> {
-        Self::new(
-            settings,
-            request.saltenv.as_deref(),
-            request.pillarenv.as_deref(),
-        )
-    }
-
-    fn new(
-        settings: &Settings,
-        saltenv: Option<&str>,
-        pillarenv: Option<&str>,
-    ) -> io::Result<Self> {
-        let saltenv = saltenv.filter(|name| !name.is_empty());
-        let pillarenv = pillarenv.filter(|name| !name.is_empty());
-        let pillarenv = pillarenv.or(if settings.takes_pillarenv_from_saltenv {
-            saltenv
-        } else {
-            settings.pillarenv.as_deref()
-        });
-        let environments = settings.files.environments()?;
-        let mut known = vec![String::from("base")];
-        for name in &environments {
-            if name != ANY_ENVIRONMENT && !known.contains(name) {
-                known.push(name.clone());
-            }
-        }
-        if environments.iter().any(|name| name == ANY_ENVIRONMENT) {
-            let requested = String::from(pillarenv.or(saltenv).unwrap_or("base"));
-            if !known.contains(&requested) {
-                known.push(requested);
-            }
-        }
-        let only = match pillarenv {
-            None if settings.strategy == Strategy::Separate => Some(saltenv.unwrap_or("base")),
-            named => named,
-        };
-        let mut with_tops = known.clone();
-        if let Some(only) = only {
-            with_tops.retain(|name| name == only);
-        }
-        Ok(Self {
-            pillarenv: pillarenv.map(String::from),
-            known,
-            with_tops,
-        })
-    }
 }

@@ -2,28 +2,49 @@
 
 use salt_rs_model::{Value, yaml};
 
-const TOO_WIDE: &str =
-    "salt-rs does not support a whole number of more than 64 bits as data; put it in quotes";
+#[derive(Debug, thiserror::Error)]
+#[error("salt-rs does not support a whole number of more than 64 bits as data; put it in quotes")]
+pub(crate) struct TooWide;
 
-pub(crate) fn check_width(number: i128) -> Result<(), String> {
-    match (i128::from(i64::MIN)..=i128::from(u64::MAX)).contains(&number) {
-        true => Ok(()),
-        false => Err(TOO_WIDE.into()),
+/// The message starts with a line number, or with "a value".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum YamlError {
+    #[error(transparent)]
+    Malformed(#[from] yaml::YamlError),
+    #[error("line {0}: {why}", why = TooWide)]
+    TooWideOnLine(usize),
+    #[error("a value: {}", TooWide)]
+    TooWideSomewhere,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum JsonError {
+    #[error(transparent)]
+    Malformed(#[from] serde_json::Error),
+    #[error(transparent)]
+    TooWide(#[from] TooWide),
+}
+
+/// Fails for a number that msgpack cannot hold.
+pub(crate) fn check_width(number: i128) -> Result<(), TooWide> {
+    if number < i64::MIN.into() || number > u64::MAX.into() {
+        return Err(TooWide);
+    }
+    Ok(())
+}
+
+pub(crate) fn load_yaml(text: &str) -> Result<Value, YamlError> {
+    let value = yaml::load(text)?;
+    let Some(digits) = wide_number(&value, text) else {
+        return Ok(value);
+    };
+    match text.lines().position(|line| line.contains(&digits)) {
+        Some(line) => Err(YamlError::TooWideOnLine(line + 1)),
+        None => Err(YamlError::TooWideSomewhere),
     }
 }
 
-/// The error starts with a line number, or with "a value".
-pub(crate) fn load_yaml(text: &str) -> Result<Value, String> {
-    let value = yaml::load(text).map_err(|error| error.to_string())?;
-    match wide_number(&value, text) {
-        None => Ok(value),
-        Some(digits) => Err(match text.lines().position(|line| line.contains(&digits)) {
-            Some(line) => format!("line {}: {TOO_WIDE}", line + 1),
-            None => format!("a value: {TOO_WIDE}"),
-        }),
-    }
-}
-
+/// The digits of the first number in `value` that is too wide. `source` is the YAML that gave it.
 fn wide_number(value: &Value, source: &str) -> Option<String> {
     match value {
         Value::Int(number) => check_width(*number).is_err().then(|| number.to_string()),
@@ -58,13 +79,12 @@ fn is_long_integer(text: &str) -> bool {
         && i128::from_str_radix(digits, radix).is_err()
 }
 
-/// No text at all is null.
-pub(crate) fn load_json(text: &str) -> Result<Value, String> {
+/// Blank text gives null.
+pub(crate) fn load_json(text: &str) -> Result<Value, JsonError> {
     if text.trim().is_empty() {
         return Ok(Value::Null);
     }
-    let value =
-        serde_json::from_str(&with_unsigned_zeros(text)).map_err(|error| error.to_string())?;
+    let value = serde_json::from_str(&with_unsigned_zeros(text))?;
     // serde_json rounds a wide integer to a float.
     let unescaped = text.replace(r"\\", "").replace(r#"\""#, "");
     let outside_strings = unescaped.split('"').step_by(2);
@@ -87,7 +107,8 @@ fn with_unsigned_zeros(json: &str) -> String {
     for (at, c) in json.char_indices() {
         let is_sign_of_zero = !is_in_string
             && !text.ends_with(['e', 'E'])
-            && (json[at..].strip_prefix("-0"))
+            && json[at..]
+                .strip_prefix("-0")
                 .is_some_and(|rest| !rest.starts_with(['.', 'e', 'E']));
         text.push(if is_sign_of_zero { ' ' } else { c });
         is_in_string ^= c == '"' && !is_escaped;

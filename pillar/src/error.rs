@@ -10,8 +10,8 @@ pub struct PillarError {
     pub(crate) problems: Vec<Problem>,
     /// What the sources that did not fail gave.
     pub(crate) rendered: Map,
-    /// `pillar_safe_render_error`.
-    pub(crate) is_discreet: bool,
+    /// `pillar_safe_render_error`: whether a minion gets only the summary of each problem.
+    pub(crate) hides_details: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,7 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    /// `what` is such as `Rendering SLS 'web'`.
+    /// `what` names the step that failed, such as `Rendering SLS 'web'`.
     pub(crate) fn failed(what: &str, detail: impl ToString) -> Self {
         let summary = format!("{what} failed. Please see master log for details.");
         let detail = detail.to_string();
@@ -40,9 +40,12 @@ impl PillarError {
     /// What a minion gets, as from Salt: all that did render, and `_errors`, which stops its states.
     /// So a blackout in one file holds when another file fails.
     pub fn for_minion(&self) -> Map {
-        let shown = |problem: &Problem| match self.is_discreet {
-            true => problem.summary.clone(),
-            false => problem.detail.clone(),
+        let shown = |problem: &Problem| {
+            if self.hides_details {
+                problem.summary.clone()
+            } else {
+                problem.detail.clone()
+            }
         };
         let errors = Value::from_iter(self.problems.iter().map(shown));
         self.rendered.clone().with("_errors", errors)

@@ -1,24 +1,46 @@
 //! The `gpg` renderer: each armoured message in a value is replaced by what it holds.
 
 use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
 use std::process::Command;
 
 use salt_rs_model::{Map, Value};
 use salt_rs_process::{self as process, Control, Options};
 
-use crate::compiler::Session;
+use crate::deadline::OutOfTime;
+use crate::session::Session;
 
 const BEGIN: &str = "-----BEGIN PGP MESSAGE-----";
 const END: &str = "-----END PGP MESSAGE-----";
 
-/// The messages of one file. One that cannot be decrypted stays as it is.
+#[derive(Debug, thiserror::Error)]
+enum GpgError {
+    #[error(transparent)]
+    OutOfTime(#[from] OutOfTime),
+    #[error("cannot run gpg: {0}")]
+    Start(#[source] io::Error),
+    #[error("cannot decrypt it with the keys in {}: {last_line}", keydir.display())]
+    Refused { keydir: PathBuf, last_line: String },
+}
+
+/// A message that was not decrypted.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}{source}")]
+pub(crate) struct DecryptionError {
+    /// The keys that lead to the message, as in `under 'db': `.
+    place: String,
+    source: GpgError,
+}
+
+/// Decrypts the messages of one file. One that cannot be decrypted stays as it is.
 pub(crate) struct Decryption<'a> {
     session: &'a Session,
-    /// An anchor repeats its messages.
+    /// The plain text of each message so far, because an anchor repeats its messages.
     known: HashMap<String, Vec<u8>>,
     /// The keys that lead to the value at hand.
     path: Vec<Value>,
-    failure: Option<String>,
+    failure: Option<DecryptionError>,
 }
 
 impl<'a> Decryption<'a> {
@@ -32,36 +54,40 @@ impl<'a> Decryption<'a> {
     }
 
     pub(crate) fn apply(&mut self, mut value: Value) -> Value {
-        self.within(&mut value);
+        self.decrypt_value(&mut value);
         value
     }
 
-    /// The place of the first message that was not decrypted, and why.
-    pub(crate) fn failure(self) -> Option<String> {
+    /// The first message that was not decrypted.
+    pub(crate) fn failure(self) -> Option<DecryptionError> {
         self.failure
     }
 
     /// Maps are changed in place, so that they keep their [identity](Map::identity).
-    fn within(&mut self, value: &mut Value) {
+    fn decrypt_value(&mut self, value: &mut Value) {
         match value {
-            Value::Map(map) => self.within_map(map),
-            Value::List(items) => items.iter_mut().for_each(|item| self.within(item)),
-            Value::Str(text) if text.contains(BEGIN) => *value = self.text(text),
+            Value::Map(map) => self.decrypt_map(map),
+            Value::List(items) => {
+                for item in items {
+                    self.decrypt_value(item);
+                }
+            }
+            Value::Str(text) if text.contains(BEGIN) => *value = self.decrypt_text(text),
             _ => {}
         }
     }
 
-    fn within_map(&mut self, map: &mut Map) {
+    fn decrypt_map(&mut self, map: &mut Map) {
         for key in Vec::from_iter(map.iter().map(|(key, _)| key.clone())) {
             if let Some(value) = map.get_mut(&key) {
                 self.path.push(key);
-                self.within(value);
+                self.decrypt_value(value);
                 self.path.pop();
             }
         }
     }
 
-    fn text(&mut self, text: &str) -> Value {
+    fn decrypt_text(&mut self, text: &str) -> Value {
         let mut plain = Vec::new();
         let mut rest = text;
         while let Some(start) = rest.find(BEGIN)
@@ -69,7 +95,7 @@ impl<'a> Decryption<'a> {
         {
             let (message, after) = rest[start..].split_at(length + END.len());
             plain.extend(rest[..start].bytes());
-            plain.extend(self.message(message));
+            plain.extend(self.decrypt_message(message));
             rest = after;
         }
         if rest.len() == text.len() {
@@ -80,20 +106,21 @@ impl<'a> Decryption<'a> {
         String::from_utf8(plain).map_or_else(|binary| Value::Bytes(binary.into_bytes()), Value::Str)
     }
 
-    fn message(&mut self, message: &str) -> &[u8] {
+    fn decrypt_message(&mut self, message: &str) -> &[u8] {
         self.known.entry(message.into()).or_insert_with(|| {
-            run_gpg(message, self.session).unwrap_or_else(|why| {
+            run_gpg(message, self.session).unwrap_or_else(|source| {
                 let under =
                     |key: &Value| format!("under '{}': ", key.scalar_text().unwrap_or_default());
                 let place = String::from_iter(self.path.iter().map(under));
-                self.failure.get_or_insert(place + &why);
+                self.failure
+                    .get_or_insert(DecryptionError { place, source });
                 message.into()
             })
         })
     }
 }
 
-fn run_gpg(message: &str, session: &Session) -> Result<Vec<u8>, String> {
+fn run_gpg(message: &str, session: &Session) -> Result<Vec<u8>, GpgError> {
     let mut command = Command::new("gpg");
     command
         .arg("--homedir")
@@ -101,22 +128,23 @@ fn run_gpg(message: &str, session: &Session) -> Result<Vec<u8>, String> {
         .args(["--no-tty", "--batch", "--decrypt"]);
     let options = Options {
         stdin: Some(message.replace("\\n", "\n").into()),
-        timeout: Some(session.time_left()?),
+        timeout: Some(session.deadline.time_left()?),
         merges_stderr: false,
     };
-    let finished = process::run(command, options, &Control::default())
-        .map_err(|error| format!("cannot run gpg: {error}"))?;
+    let finished = process::run(command, options, &Control::default()).map_err(GpgError::Start)?;
     match finished.code {
-        None => Err(session.out_of_time()),
-        // It also fails for a signature that it cannot check, which Salt lets pass.
+        None => Err(session.deadline.error().into()),
+        // gpg also fails for a signature that it cannot check, which Salt lets pass.
         Some(_) if !finished.stdout.text.is_empty() && !finished.stdout.is_cut => Ok(finished
             .stdout
             .binary
             .unwrap_or(finished.stdout.text.into())),
         Some(_) => {
-            let dir = session.settings.gpg_keydir.display();
-            let said = finished.stderr.text.lines().next_back().unwrap_or_default();
-            Err(format!("cannot decrypt it with the keys in {dir}: {said}"))
+            let last_line = finished.stderr.text.lines().next_back().unwrap_or_default();
+            Err(GpgError::Refused {
+                keydir: session.settings.gpg_keydir.clone(),
+                last_line: last_line.into(),
+            })
         }
     }
 }

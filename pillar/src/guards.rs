@@ -5,7 +5,7 @@ use salt_rs_model::{Map, Value, yaml};
 
 use crate::jinja;
 
-/// `minion_blackout_whitelist` only loosens a blackout, so it may be lost.
+/// The guards. `minion_blackout_whitelist` only loosens a blackout, so it may be lost.
 const KEYS: [&str; 3] = [
     "minion_blackout",
     "cmd_blacklist_glob",
@@ -77,9 +77,12 @@ fn without_gaps(key: &str, value: Value) -> Option<Value> {
         }
         ("cmd_whitelist_glob", Value::List(globs)) => {
             // It fits no command, whereas an empty list would allow them all.
-            let narrowed = |glob: Value| match has_gap(&glob) || glob == Value::Null {
-                true => Value::from(""),
-                false => glob,
+            let narrowed = |glob: Value| {
+                if has_gap(&glob) || glob == Value::Null {
+                    Value::from("")
+                } else {
+                    glob
+                }
             };
             globs.into_iter().map(narrowed).collect()
         }
@@ -100,7 +103,10 @@ fn included(member: Value) -> Option<Value> {
         return None;
     }
     let defaults = options.at("defaults").and_then(Value::as_map).cloned();
-    let known = (defaults.into_iter().flatten()).filter(|(_, value)| !has_gap(value));
+    let known = defaults
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !has_gap(value));
     let options = Map::default().with("defaults", Map::from_iter(known));
     Some(Map::from_iter([(name.clone(), Value::from(options))]).into())
 }

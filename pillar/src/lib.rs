@@ -1,5 +1,7 @@
 //! Pillar: the same data as Salt, or an error that names the file, the line and the cause.
 //!
+//! This crate is internal to salt-rs and may change in any release.
+//!
 //! Nothing is remembered between compilations, so an edited file takes effect at once.
 //!
 //! ```
@@ -20,14 +22,18 @@
 
 mod compiler;
 mod data;
+mod deadline;
 mod error;
 mod external;
+mod file;
 mod gpg;
 mod guards;
 mod jinja;
 mod master_id;
 mod merge;
 mod render;
+mod scope;
+mod session;
 mod settings;
 mod sls;
 mod top;

@@ -17,7 +17,7 @@ pub(crate) fn of(config: &Config) -> Result<String, ConfigError> {
     Ok(if given.is_some() { id } else { id + "_master" })
 }
 
-/// What a minion on the same host has saved.
+/// The id that a minion on the same host has saved.
 fn of_local_minion(config: &Config) -> Result<Option<String>, ConfigError> {
     if config.flag("minion_id_caching")? == Some(false) {
         return Ok(None);

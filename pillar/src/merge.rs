@@ -4,13 +4,13 @@
 //! that adds to one of them adds to all, and trees depend on that. Hence the shared nodes here.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use indexmap::IndexMap;
 use salt_rs_model::{Config, ConfigError, MAX_DEPTH, Map, Value};
 
-/// Shared maps multiply when they are written out.
+/// The limit on values in one pillar. Shared maps multiply when they are written out.
 const MAX_VALUES: usize = 10_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,12 +51,11 @@ impl Strategy {
     pub(crate) fn merge(self, earlier: Tree, later: Tree) -> Tree {
         match self {
             Self::Overwrite => earlier.0.borrow_mut().extend(later.0.take()),
-            _ => earlier.update(
-                &later,
-                self == Self::Recurse { joins_lists: true },
-                &mut MAX_VALUES.clone(),
-                0,
-            ),
+            _ => {
+                let joins_lists = self == Self::Recurse { joins_lists: true };
+                let mut budget = MAX_VALUES;
+                earlier.update(&later, joins_lists, &mut budget, 0);
+            }
         }
         earlier
     }
@@ -76,11 +75,13 @@ impl Tree {
             .iter()
             .map(|(key, value)| (key.clone(), Node::of(value, shared)));
         let tree = Self(Rc::new(RefCell::new(entries.collect())));
-        shared.extend(map.identity().map(|identity| (identity, tree.clone())));
+        if let Some(identity) = map.identity() {
+            shared.insert(identity, tree.clone());
+        }
         tree
     }
 
-    /// `{key: self}`.
+    /// A map that has this tree under `key`.
     pub(crate) fn under(self, key: &str) -> Self {
         Self(Rc::new(RefCell::new(
             [(key.into(), Node::Map(self))].into(),
@@ -112,8 +113,7 @@ impl Tree {
                 }
                 (Some(Node::List(mut earlier)), Node::List(mut later)) if joins_lists => {
                     let mut value = |node: &Node| node.to_value(budget, depth);
-                    let known: std::collections::HashSet<_> =
-                        earlier.iter().filter_map(&mut value).collect();
+                    let known: HashSet<_> = earlier.iter().filter_map(&mut value).collect();
                     later.retain(|node| value(node).is_none_or(|value| !known.contains(&value)));
                     earlier.append(&mut later);
                     Node::List(earlier)
@@ -124,9 +124,10 @@ impl Tree {
         }
     }
 
-    /// `None` if it is too deep or too large.
+    /// The tree as plain data, or `None` if it is too deep or too large.
     pub(crate) fn to_map(&self) -> Option<Map> {
-        self.entries(&mut MAX_VALUES.clone(), 0)
+        let mut budget = MAX_VALUES;
+        self.entries(&mut budget, 0)
     }
 
     fn entries(&self, budget: &mut usize, depth: usize) -> Option<Map> {

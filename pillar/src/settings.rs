@@ -9,7 +9,7 @@ use salt_rs_roots::{FileSource, Purpose};
 use salt_rs_settings::{Program, refused};
 use salt_rs_targeting::Parser;
 
-use crate::external::{self, Source};
+use crate::external::{self, NamedSource};
 use crate::jinja::Syntax;
 use crate::master_id;
 use crate::merge::Strategy;
@@ -25,22 +25,24 @@ pub(crate) struct Settings {
     pub(crate) environment_order: Vec<String>,
 
     pub(crate) renderers: Vec<Renderer>,
-    /// For top files, and for SLS files.
-    pub(crate) syntax: [Syntax; 2],
+    pub(crate) top_syntax: Syntax,
+    pub(crate) sls_syntax: Syntax,
     pub(crate) gpg_keydir: PathBuf,
     pub(crate) strategy: Strategy,
     pub(crate) includes_override: bool,
 
     /// The setting `pillar`, which every other source outranks.
     pub(crate) in_config: Map,
-    /// `ssh_merge_pillar`: whether that is used. Salt's default is on for a minion, and off for a master.
+    /// `ssh_merge_pillar`: whether the setting `pillar` is used. Salt's default is on for a minion, and
+    /// off for a master.
     pub(crate) uses_config: Option<bool>,
-    pub(crate) external: Vec<Source>,
+    pub(crate) external: Vec<NamedSource>,
     pub(crate) is_external_first: bool,
     pub(crate) timeout: Duration,
-    pub(crate) is_discreet: bool,
-    /// Finding it may ask DNS, and few templates want it.
-    master_id: OnceLock<Result<String, String>>,
+    /// `pillar_safe_render_error`.
+    pub(crate) hides_error_details: bool,
+    /// Found on first use, because that may ask DNS and few templates want it.
+    master_id: OnceLock<Result<String, ConfigError>>,
 }
 
 impl Settings {
@@ -64,11 +66,9 @@ impl Settings {
             environment_order: config.texts("env_order")?,
 
             renderers: render::pipeline(&renderers),
-            syntax: [
-                Syntax::from_config(config, "jinja_env")?,
-                Syntax::from_config(config, "jinja_sls_env")?,
-            ],
-            gpg_keydir: (config.text("gpg_keydir")?).map_or_else(
+            top_syntax: Syntax::from_config(config, "jinja_env")?,
+            sls_syntax: Syntax::from_config(config, "jinja_sls_env")?,
+            gpg_keydir: config.text("gpg_keydir")?.map_or_else(
                 || config.main_file().with_file_name("gpgkeys"),
                 PathBuf::from,
             ),
@@ -81,22 +81,23 @@ impl Settings {
                 Some(_) => return Err(config.error("pillar", "expected a map")),
             },
             uses_config: config.flag("ssh_merge_pillar")?,
-            external: external::sources(config)?.0,
+            external: external::from_config(config)?.sources,
             is_external_first: flag("ext_pillar_first", false)?,
             timeout: Duration::from_secs_f64(
                 config
                     .number("pillar_timeout", 0.1..=3600.0)?
                     .unwrap_or(30.0),
             ),
-            is_discreet: flag("pillar_safe_render_error", true)?,
+            hides_error_details: flag("pillar_safe_render_error", true)?,
             master_id: OnceLock::new(),
             config: config.clone(),
         })
     }
 
-    pub(crate) fn master_id(&self) -> Result<String, String> {
-        let find = || master_id::of(&self.config).map_err(|error| error.to_string());
-        self.master_id.get_or_init(find).clone()
+    pub(crate) fn master_id(&self) -> Result<&String, &ConfigError> {
+        self.master_id
+            .get_or_init(|| master_id::of(&self.config))
+            .as_ref()
     }
 }
 
@@ -107,14 +108,13 @@ pub(crate) fn check_support(
     for (name, refusal) in refused(config, Program::Pillar) {
         found.add(name, refusal);
     }
-    let (_, others) = external::sources(config)?;
-    if !others.is_empty() {
+    let unsupported = external::from_config(config)?.unsupported;
+    if !unsupported.is_empty() {
+        let supported = external::supported_names().join(" and ");
+        let others = unsupported.join(", ");
         found.add(
             "ext_pillar",
-            format!(
-                "salt-rs supports cmd_json and cmd_yaml, and not {}",
-                others.join(", ")
-            ),
+            format!("salt-rs supports {supported}, and not {others}"),
         );
     }
     Ok(())

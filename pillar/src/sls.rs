@@ -7,10 +7,11 @@ use salt_rs_model::{Map, Value};
 use salt_rs_targeting::NamePattern;
 
 use crate::error::Problem;
+use crate::file::File;
 use crate::guards;
 use crate::jinja::Defaults;
 use crate::merge::Tree;
-use crate::render::{File, Files};
+use crate::render::Files;
 use crate::top::Match;
 
 const MAX_INCLUDE_DEPTH: usize = 100;
@@ -18,20 +19,20 @@ const MAX_INCLUDE_DEPTH: usize = 100;
 pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Tree {
     let session = &files.session;
     let mut pillar = Tree::of(&session.request.overrides);
-    for found in &matches {
+    for assigned in &matches {
         let mut environment = Environment {
             files,
-            found,
+            assigned,
             available: OnceCell::new(),
             bodies: HashMap::new(),
         };
-        for (glob, place) in &found.names {
-            let names = environment.matching(glob);
-            for name in if names.is_empty() {
-                vec![glob.clone()]
-            } else {
-                names
-            } {
+        for (glob, place) in &assigned.names {
+            let mut names = environment.matching(glob);
+            // Rendering a name that matches nothing reports it as missing.
+            if names.is_empty() {
+                names.push(glob.clone());
+            }
+            for name in names {
                 let state = environment.render(&name, place, Defaults::default(), 0);
                 pillar = session.settings.strategy.merge(pillar, state);
             }
@@ -42,8 +43,8 @@ pub(crate) fn render_all(files: &Files, matches: Vec<Match>) -> Tree {
 
 struct Environment<'a> {
     files: &'a Files,
-    found: &'a Match,
-    /// Every SLS name. Only a glob needs it.
+    assigned: &'a Match,
+    /// Every SLS name, listed on first use because only a glob needs it.
     available: OnceCell<BTreeSet<String>>,
     /// What each file gave, less its includes. A file that is included again gives only that, which
     /// also ends a cycle.
@@ -54,10 +55,14 @@ impl Environment<'_> {
     /// The names that fit `glob`, sorted.
     fn matching(&mut self, glob: &str) -> Vec<String> {
         let files = self.files;
-        let environment = &self.found.environment;
+        let environment = &self.assigned.environment;
         if !glob.contains(['*', '?', '[']) {
             let exists = !glob.contains('/') && files.has_sls(environment, glob);
-            return Vec::from_iter(exists.then(|| glob.into()));
+            return if exists {
+                vec![glob.into()]
+            } else {
+                Vec::new()
+            };
         }
         let available = self.available.get_or_init(|| files.sls_names(environment));
         let pattern = NamePattern::glob(glob);
@@ -68,9 +73,9 @@ impl Environment<'_> {
             .collect()
     }
 
-    /// `place` is where it was asked for.
+    /// The data of the SLS `name` with its includes. `place` is where it was asked for.
     fn render(&mut self, name: &str, place: &str, defaults: Defaults, depth: usize) -> Tree {
-        match self.files.open_sls(&self.found.environment, name) {
+        match self.files.open_sls(&self.assigned.environment, name) {
             Ok(Some(file)) if depth < MAX_INCLUDE_DEPTH => {
                 return self.render_file(name, &file, defaults, depth);
             }
@@ -79,26 +84,27 @@ impl Environment<'_> {
                 format!("{place}: includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}"),
             ),
             Ok(None) => {
-                if let Some(problem) = self.absence(name, place) {
+                if let Some(problem) = self.missing(name, place) {
                     self.files.session.report(problem);
                 }
             }
-            Err(error) => self.report(name, error.to_string()),
+            Err(error) => self.report(name, error),
         }
         Tree::default()
     }
 
-    fn report(&self, name: &str, detail: String) {
+    fn report(&self, name: &str, detail: impl ToString) {
         let what = format!("Rendering SLS '{name}'");
         self.files.session.report(Problem::failed(&what, detail));
     }
 
-    fn absence(&self, name: &str, place: &str) -> Option<Problem> {
+    /// The problem with a missing SLS, unless it may be missing.
+    fn missing(&self, name: &str, place: &str) -> Option<Problem> {
         let session = &self.files.session;
-        let environment = &self.found.environment;
+        let environment = &self.assigned.environment;
         let summary = if !session.scope.known.contains(environment) {
             format!("No matching pillar environment for environment '{environment}' found")
-        } else if self.found.optional.iter().any(|own| own == name)
+        } else if self.assigned.optional.iter().any(|own| own == name)
             || matches!(session.snapshot(environment), Ok(None))
         {
             return None;
@@ -112,11 +118,13 @@ impl Environment<'_> {
     }
 
     fn render_file(&mut self, name: &str, file: &File, defaults: Defaults, depth: usize) -> Tree {
-        let rendered = self.files.render(file, Some(name), &defaults);
-        let body = rendered.map(Some).unwrap_or_else(|failure| {
-            self.report(name, failure.cause);
-            failure.kept
-        });
+        let body = match self.files.render(file, Some(name), &defaults) {
+            Ok(body) => Some(body),
+            Err(failure) => {
+                self.report(name, failure.cause);
+                failure.kept
+            }
+        };
         if let Some(body) = body {
             return self.with_includes(name, file, body, defaults, depth);
         }
@@ -171,22 +179,21 @@ impl Environment<'_> {
                     Some(body) => Tree::of(body),
                     None => self.render(&included, &place, defaults.clone(), depth + 1),
                 };
-                layers.extend((!state.is_empty()).then(|| {
-                    key.into_iter()
-                        .flat_map(|key| key.rsplit(':'))
-                        .fold(state, Tree::under)
-                }));
+                if state.is_empty() {
+                    continue;
+                }
+                layers.push(match key {
+                    Some(key) => key.rsplit(':').fold(state, Tree::under),
+                    None => state,
+                });
             }
         }
         let settings = &self.files.session.settings;
-        layers.insert(
-            if settings.includes_override {
-                0
-            } else {
-                layers.len()
-            },
-            own,
-        );
+        if settings.includes_override {
+            layers.insert(0, own);
+        } else {
+            layers.push(own);
+        }
         layers
             .into_iter()
             .reduce(|earlier, later| settings.strategy.merge(earlier, later))
@@ -214,7 +221,7 @@ impl Environment<'_> {
 struct Include<'a> {
     glob: &'a str,
     key: Option<&'a str>,
-    /// `None` after a plain name.
+    /// `None` if the member is a plain name.
     defaults: Option<Defaults>,
 }
 

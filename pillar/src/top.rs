@@ -2,12 +2,13 @@
 
 use indexmap::IndexMap;
 use salt_rs_model::{Map, Pack, Packed, Value};
-use salt_rs_targeting::{Source, TargetKind, Verdict};
+use salt_rs_targeting::{Source, TargetError, TargetKind, Verdict};
 use tracing::warn;
 
 use crate::error::Problem;
+use crate::file::{File, OpenError};
 use crate::jinja::Defaults;
-use crate::render::{File, Files, OpenError};
+use crate::render::Files;
 
 const RENDERING: &str = "Rendering the top file";
 
@@ -15,10 +16,23 @@ const RENDERING: &str = "Rendering the top file";
 #[derive(Default)]
 pub(crate) struct Top {
     environments: IndexMap<String, IndexMap<Value, Entry>>,
-    /// By environment. As in Salt, any target's `ignore_missing` covers those names for all.
+    /// The environment and name of each SLS that may be missing. As in Salt, one target's
+    /// `ignore_missing` covers its names under every target.
     optional: Vec<(String, String)>,
 }
 
+/// Why it is unknown whether a target fits the minion.
+#[derive(Debug, thiserror::Error)]
+enum MatchError {
+    #[error("salt-rs does not support 'match: {0}'")]
+    UnsupportedKind(String),
+    #[error("a target must be text; put it in quotes")]
+    NotText,
+    #[error("{}", .0.cause())]
+    Target(#[from] TargetError),
+}
+
+/// What a top file lists under one target.
 struct Entry {
     kind: Option<String>,
     order: i128,
@@ -44,21 +58,26 @@ pub(crate) fn read(files: &Files) -> Top {
             top.add_file(files, files.open_sls(environment, name));
         }
     }
-    top.environments
-        .values_mut()
-        .for_each(|targets| targets.sort_by(|_, a, _, b| a.order.cmp(&b.order)));
+    for targets in top.environments.values_mut() {
+        targets.sort_by(|_, a, _, b| a.order.cmp(&b.order));
+    }
     top
 }
 
-fn report(files: &Files, detail: String) {
+fn report(files: &Files, detail: impl ToString) {
     files.session.report(Problem::failed(RENDERING, detail));
 }
 
 impl Top {
-    /// Returns its `include`.
+    /// Adds the targets of a top file, and returns its `include`.
     fn add_file(&mut self, files: &Files, file: Result<Option<File>, OpenError>) -> Value {
-        let Ok(Some(file)) = file.map_err(|why| report(files, why.to_string())) else {
-            return Value::Null;
+        let file = match file {
+            Ok(Some(file)) => file,
+            Ok(None) => return Value::Null,
+            Err(error) => {
+                report(files, error);
+                return Value::Null;
+            }
         };
         let rendered = files.render(&file, None, &Defaults::default());
         let mut document = rendered.unwrap_or_else(|failure| {
@@ -85,32 +104,12 @@ impl Top {
                     );
                     continue;
                 };
-                let option = |name| {
-                    items
-                        .iter()
-                        .filter_map(|item| item.as_map()?.at(name))
-                        .next_back()
-                };
-                let entry = Entry {
-                    kind: option("match").and_then(Value::scalar_text),
-                    order: option("order")
-                        .and_then(|order| order.scalar_text()?.trim().parse::<f64>().ok())
-                        .map_or(0, |order| order as i128),
-                    names: items
-                        .iter()
-                        .filter_map(Value::as_str)
-                        .map(String::from)
-                        .collect(),
-                    place,
-                };
-                if option("ignore_missing").is_some_and(Value::is_truthy) {
-                    self.optional.extend(
-                        entry
-                            .names
-                            .iter()
-                            .map(|name| (environment.clone(), name.clone())),
-                    );
+                if option(&items, "ignore_missing").is_some_and(Value::is_truthy) {
+                    for name in items.iter().filter_map(Value::as_str) {
+                        self.optional.push((environment.clone(), name.into()));
+                    }
                 }
+                let entry = Entry::new(&items, place);
                 self.environments
                     .entry(environment.clone())
                     .or_default()
@@ -120,12 +119,13 @@ impl Top {
         included
     }
 
-    /// In the order of `env_order`, and then of the top files.
+    /// What the minion gets from each environment, in the order of `env_order` and then of the top files.
     pub(crate) fn matches(&self, files: &Files) -> Vec<Match> {
         let session = &files.session;
         let mut matches = Vec::new();
-        let data = [&session.request.grains, files.pillar()]
-            .map(|data| data.packed().unwrap_or(Packed::empty_map()));
+        let packed = |data: &Map| data.packed().unwrap_or(Packed::empty_map());
+        let grains = packed(&session.request.grains);
+        let pillar = packed(files.pillar());
         for (environment, targets) in &self.environments {
             if session
                 .scope
@@ -137,19 +137,22 @@ impl Top {
             }
             let mut names = IndexMap::new();
             for (target, entry) in targets {
-                let applies = entry.applies(target, files, &data).unwrap_or_else(|why| {
-                    report(files, format!("{}: {why}", entry.place));
-                    false
-                });
-                if applies {
-                    entry.names.iter().for_each(|name| {
-                        _ = names
-                            .entry(name.clone())
-                            .or_insert_with(|| entry.place.clone())
-                    });
+                match entry.applies(target, files, &grains, &pillar) {
+                    Ok(true) => {
+                        for name in &entry.names {
+                            names
+                                .entry(name.clone())
+                                .or_insert_with(|| entry.place.clone());
+                        }
+                    }
+                    Ok(false) => {}
+                    Err(error) => report(files, format!("{}: {error}", entry.place)),
                 }
             }
-            let optional = (self.optional.iter().filter(|(own, _)| own == environment))
+            let optional = self
+                .optional
+                .iter()
+                .filter(|(own, _)| own == environment)
                 .map(|(_, name)| name.clone())
                 .collect();
             matches.push(Match {
@@ -189,20 +192,40 @@ impl Top {
     }
 }
 
+/// The last value that the `items` under a target give to the option `name`.
+fn option<'a>(items: &'a [Value], name: &str) -> Option<&'a Value> {
+    items.iter().rev().find_map(|item| item.as_map()?.at(name))
+}
+
 impl Entry {
+    fn new(items: &[Value], place: String) -> Self {
+        let order = option(items, "order")
+            .and_then(|order| order.scalar_text()?.trim().parse::<f64>().ok());
+        Self {
+            kind: option(items, "match").and_then(Value::scalar_text),
+            order: order.map_or(0, |order| order as i128),
+            names: items
+                .iter()
+                .filter_map(Value::as_str)
+                .map(String::from)
+                .collect(),
+            place,
+        }
+    }
+
+    /// Whether `target` fits the minion.
     fn applies(
         &self,
         target: &Value,
         files: &Files,
-        [grains, pillar]: &[Packed; 2],
-    ) -> Result<bool, String> {
+        grains: &Packed,
+        pillar: &Packed,
+    ) -> Result<bool, MatchError> {
         let parser = &files.session.settings.parser;
         let kind = self.kind.as_deref().unwrap_or("compound");
-        let kind = TargetKind::from_name(kind)
-            .ok_or_else(|| format!("salt-rs does not support 'match: {kind}'"))?;
-        let text = target
-            .as_str()
-            .ok_or("a target must be text; put it in quotes")?;
+        let kind =
+            TargetKind::from_name(kind).ok_or_else(|| MatchError::UnsupportedKind(kind.into()))?;
+        let text = target.as_str().ok_or(MatchError::NotText)?;
         let group = match kind {
             TargetKind::Nodegroup => Some(text),
             TargetKind::Compound => text
@@ -218,9 +241,9 @@ impl Entry {
             );
             return Ok(false);
         }
-        let target = parser.parse(kind, text).map_err(|error| error.cause())?;
+        let target = parser.parse(kind, text)?;
         let grains = target.needs(Source::Grains).then(|| grains.view());
         let verdict = target.verdict_on(&files.session.request.id, grains, Some(pillar.view()));
-        Ok(verdict.map_err(|error| error.cause())? == Verdict::Yes)
+        Ok(verdict? == Verdict::Yes)
     }
 }

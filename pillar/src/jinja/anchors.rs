@@ -13,15 +13,16 @@ pub(super) struct Anchors {
     /// The identity of each list and map in the order of writing, less those inside a repeated one.
     order: Vec<Option<usize>>,
     seen: HashSet<usize>,
-    /// They are numbered as each is met for the second time.
+    /// The anchor of each repeated list or map, numbered as each is met for the second time.
     names: HashMap<usize, String>,
 }
 
 impl Anchors {
-    /// `view` is `value` as data, in the order of writing.
+    /// The anchors that `value` needs. `view` is the value as data, in the order of writing.
     pub(super) fn of(value: &Value, view: View<'_>) -> Result<Self> {
         let mut anchors = Self::default();
-        anchors.visit(value, view).map(|()| anchors)
+        anchors.visit(value, view)?;
+        Ok(anchors)
     }
 
     fn visit(&mut self, value: &Value, view: View<'_>) -> Result<()> {
@@ -30,26 +31,30 @@ impl Anchors {
             return Ok(());
         }
         self.order.push(values::identity(value));
-        if let Some(identity) =
-            values::identity(value).filter(|identity| !self.seen.insert(*identity))
+        if let Some(identity) = values::identity(value)
+            && !self.seen.insert(identity)
         {
             let name = format!("id{:03}", self.names.len() + 1);
             self.names.entry(identity).or_insert(name);
             return Ok(());
         }
         match view.node() {
-            Node::List(views) => values::items(value)?
-                .iter()
-                .zip(views)
-                .try_for_each(|(member, view)| self.visit(member, view)),
-            Node::Map(mut views) => {
-                views.try_for_each(|(key, view)| self.visit(&member(value, key)?, view))
+            Node::List(views) => {
+                for (member, view) in values::items(value)?.iter().zip(views) {
+                    self.visit(member, view)?;
+                }
             }
-            _ => Ok(()),
+            Node::Map(views) => {
+                for (key, view) in views {
+                    self.visit(&member(value, key)?, view)?;
+                }
+            }
+            _ => {}
         }
+        Ok(())
     }
 
-    /// `yaml` has everything written out.
+    /// Puts anchors and aliases into `yaml`, which has every repeat written out.
     pub(super) fn add_to(self, yaml: String) -> Result<String> {
         if self.names.is_empty() {
             return Ok(yaml);
@@ -88,7 +93,9 @@ impl Anchors {
                         .next()
                         .and_then(|identity| self.names.get(identity.as_ref()?));
                     *anchor = name.cloned();
-                    if let Some(name) = name.filter(|name| !written.insert(*name)) {
+                    if let Some(name) = name
+                        && !written.insert(name)
+                    {
                         skipped_depth = 1;
                         event = Event::alias(name);
                     }
@@ -104,13 +111,16 @@ impl Anchors {
 /// `view`, which is `value` as data, in the order of writing. Only an `odict` keeps its own.
 pub(super) fn in_order(value: &Value, view: View<'_>) -> Result<model::Value> {
     match view.node() {
-        Node::List(views) => (values::items(value)?.iter().zip(views))
+        Node::List(views) => values::items(value)?
+            .iter()
+            .zip(views)
             .map(|(member, view)| in_order(member, view))
             .collect(),
         Node::Map(views) => {
-            let entries = match values::is_odict(value) {
-                true => views.collect(),
-                false => sorted(views.collect()),
+            let entries = if values::is_odict(value) {
+                views.collect()
+            } else {
+                sorted(views.collect())
             };
             let entries = entries.into_iter().map(|(key, view)| {
                 Ok((
@@ -129,13 +139,14 @@ fn member(map: &Value, key: View<'_>) -> Result<Value> {
         .ok_or_else(|| problem("YAML cannot have this kind of key"))
 }
 
-/// By key, unless some keys are text and some are not.
+/// `entries` sorted by key, unless some keys are text and some are not.
 fn sorted<'a>(entries: Vec<(View<'a>, View<'a>)>) -> Vec<(View<'a>, View<'a>)> {
     let all = |holds: fn(Node<'_>) -> bool| entries.iter().all(|(key, _)| holds(key.node()));
-    match all(|key| matches!(key, Node::Str(_)))
+    if all(|key| matches!(key, Node::Str(_)))
         || all(|key| matches!(key, Node::Int(_) | Node::Float(_) | Node::Bool(_)))
     {
-        true => python::sorted(entries),
-        false => entries,
+        python::sorted(entries)
+    } else {
+        entries
     }
 }

@@ -1,16 +1,24 @@
 //! One shape for filters, tests, methods and functions, with arguments bound as Python binds them.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use minijinja::Value;
+use salt_rs_model::binding::{GivenTwice, bind};
+use smallvec::SmallVec;
 
 use super::run::State;
 use super::values::{self, defined};
 use super::{Result, printing, problem};
 
-/// Its names, its parameters, and its code. A filter's value, or a method's object, is the first
-/// parameter. One that ends in `?` may be undefined, and `*` takes any other arguments.
+/// A filter, test, method or function: its names, its parameters and its code.
+///
+/// Names and parameters are separated by spaces. A filter's value, or a method's object, is the first
+/// parameter. One that ends in `?` may be undefined, and a last `*` takes any other arguments.
 pub(super) type Builtin = (&'static str, &'static str, fn(&Call<'_>) -> Result<Value>);
+
+/// The names of parameters. They stay off the heap, because a loop can make millions of calls.
+pub(super) type Names<'a> = SmallVec<[&'a str; 6]>;
 
 #[derive(Clone, Default)]
 pub(super) struct Arguments {
@@ -19,17 +27,22 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
+    /// These arguments, with `first` put before them.
     pub(super) fn after(mut self, first: Value) -> Self {
         self.positional.insert(0, first);
         self
     }
 }
 
+/// A call of a [`Builtin`], with its arguments bound.
 pub(super) struct Call<'a> {
     pub(super) state: &'a Arc<State>,
-    parameters: &'static str,
+    parameters: &'a [&'static str],
+    /// The value of each parameter.
     named: Vec<Option<Value>>,
+    /// The positional arguments that `*` took.
     pub(super) rest: Vec<Value>,
+    /// The keywords that `*` took.
     pub(super) keywords: Vec<(Value, Value)>,
 }
 
@@ -41,55 +54,64 @@ pub(super) fn find(tables: &[&'static [Builtin]], name: &str) -> Option<&'static
 }
 
 pub(super) fn invoke(
-    &(name, parameters, run): &Builtin,
+    &(aliases, signature, run): &Builtin,
     state: &Arc<State>,
     arguments: Arguments,
 ) -> Result<Value> {
     state.spend(1)?;
-    let name = name.split(' ').next().unwrap_or(name);
-    let names = || parameters.split_whitespace().filter(|name| *name != "*");
-    let mut positional = arguments.positional.into_iter();
-    let mut call = Call {
-        state,
-        parameters,
-        named: names().map(|_| positional.next()).collect(),
-        rest: positional.collect(),
-        keywords: Vec::new(),
+    let name = || aliases.split(' ').next().unwrap_or(aliases);
+    let refuse =
+        |keyword: &dyn Display| problem(format!("{} does not take '{keyword}' here", name()));
+    let declared = || {
+        signature
+            .split_ascii_whitespace()
+            .filter(|word| *word != "*")
     };
-    for (key, value) in arguments.keywords {
-        match key.as_str().and_then(|key| call.position(key)) {
-            Some(position) if call.named[position].is_none() => call.named[position] = Some(value),
-            None if parameters.contains('*') => call.keywords.push((key, value)),
-            _ => return Err(problem(format!("{name} does not take '{key}' here"))),
+    let parameters = Names::from_iter(declared().map(|word| word.trim_end_matches('?')));
+    let bound = bind(
+        &parameters,
+        parameters.len(),
+        arguments.positional,
+        arguments.keywords,
+        Value::as_str,
+    )
+    .map_err(|GivenTwice(keyword)| refuse(&keyword))?;
+    if !signature.ends_with('*') {
+        if let Some((keyword, _)) = bound.extra_keywords.first() {
+            return Err(refuse(keyword));
+        }
+        if !bound.extra.is_empty() {
+            return Err(problem(format!(
+                "{} takes at most {} arguments in salt-rs",
+                name(),
+                parameters.len()
+            )));
         }
     }
-    if !call.rest.is_empty() && !parameters.contains('*') {
-        return Err(problem(format!(
-            "{name} takes at most {} arguments in salt-rs",
-            call.named.len()
-        )));
+    for (parameter, value) in declared().zip(&bound.named) {
+        if let Some(value) = value
+            && !parameter.ends_with('?')
+        {
+            defined(value)?;
+        }
     }
-    for (_, value) in names()
-        .zip(&call.named)
-        .filter(|(name, _)| !name.ends_with('?'))
-    {
-        value.as_ref().map(defined).transpose()?;
-    }
+    let call = Call {
+        state,
+        parameters: &parameters,
+        named: bound.named,
+        rest: bound.extra,
+        keywords: bound.extra_keywords,
+    };
     let result = run(&call)?;
+    // A value that is only passed through was counted when it was made.
     let first = call.named.first().and_then(Option::as_ref);
-    match first.is_some_and(|first| minijinja::tests::is_sameas(first, &result)) {
-        true => Ok(result),
-        false => state.spend_on(result),
+    if first.is_some_and(|first| minijinja::tests::is_sameas(first, &result)) {
+        return Ok(result);
     }
+    state.spend_on(result)
 }
 
 impl Call<'_> {
-    fn position(&self, name: &str) -> Option<usize> {
-        self.parameters
-            .split_whitespace()
-            .position(|own| own.trim_end_matches('?') == name)
-    }
-
     pub(super) fn all_arguments(&self) -> impl Iterator<Item = &Value> {
         let keywords = self.keywords.iter().map(|(_, value)| value);
         self.named
@@ -99,12 +121,13 @@ impl Call<'_> {
             .chain(keywords)
     }
 
-    /// The argument as it was given, even `None`.
+    /// The argument as it was given, even if that is Python's `None`.
     pub(super) fn given(&self, name: &str) -> Option<&Value> {
-        self.named.get(self.position(name)?)?.as_ref()
+        let position = self.parameters.iter().position(|own| *own == name)?;
+        self.named[position].as_ref()
     }
 
-    /// `None` if it was left out, or is `None`.
+    /// The argument, unless it was left out or is Python's `None`.
     pub(super) fn optional(&self, name: &str) -> Option<&Value> {
         self.given(name).filter(|value| !value.is_none())
     }
@@ -128,7 +151,7 @@ impl Call<'_> {
         self.optional(name).map(|_| self.str(name)).transpose()
     }
 
-    /// Any value, as Python's `str()` gives it.
+    /// An argument of any type, as Python's `str()` gives it.
     pub(super) fn text(&self, name: &str) -> Result<String> {
         printing::text(self.value(name)?)
     }

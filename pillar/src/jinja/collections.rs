@@ -19,7 +19,9 @@ pub(super) const FILTERS: &[Builtin] = &[
     ("length count", "value", |call| {
         match call.value("value")? {
             nothing if values::is::<Omitted>(nothing) => Ok(0.into()),
-            value => (value.len().map(Value::from))
+            value => value
+                .len()
+                .map(Value::from)
                 .ok_or_else(|| problem(format!("this {} has no length", value.kind()))),
         }
     }),
@@ -49,7 +51,7 @@ pub(super) const FILTERS: &[Builtin] = &[
             None => vec![call.optional("attribute").cloned()],
         };
         let key = |member: &Value| {
-            let part = |path: &Option<Value>| folded(&dotted(member, path.as_ref(), None)?, call);
+            let part = |path: &Option<Value>| sort_key(&dotted(member, path.as_ref(), None)?, call);
             paths
                 .iter()
                 .map(part)
@@ -72,7 +74,7 @@ pub(super) const FILTERS: &[Builtin] = &[
             .into_iter()
             .map(|(key, value)| tuple([key, value]));
         list(sorted_by(pairs.collect(), call.flag("reverse"), |pair| {
-            folded(&pair.get_item_by_index(by)?, call)
+            sort_key(&pair.get_item_by_index(by)?, call)
         })?)
     }),
     ("min", "obj", |call| extreme(call, Ordering::Less)),
@@ -111,7 +113,7 @@ pub(super) const FILTERS: &[Builtin] = &[
 ];
 
 /// `value` as a key to sort by.
-pub(super) fn folded(value: &Value, call: &Call<'_>) -> Result<Value> {
+pub(super) fn sort_key(value: &Value, call: &Call<'_>) -> Result<Value> {
     call.state.spend(1)?;
     match as_text(value) {
         Some(text) if !call.flag("case_sensitive") => call

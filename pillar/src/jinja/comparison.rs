@@ -11,7 +11,7 @@ use super::parse::tree::Relation;
 use super::values::{self, Dict, Omitted, number};
 use super::{Result, problem, salt, sets};
 
-/// Shared members multiply when two values are walked side by side.
+/// The limit on one comparison. Shared members multiply when two values are walked side by side.
 const MAX_PAIRS: usize = 10_000_000;
 
 pub(super) fn relates(a: &Value, relation: Relation, b: &Value) -> Result<bool> {
@@ -77,7 +77,7 @@ fn are_equal(a: &Value, b: &Value, pairs: &mut usize) -> Result<bool> {
     Ok(true)
 }
 
-/// For two of the same length that are not lists.
+/// Compares two sets, views or ranges of the same length.
 fn are_equal_collections(a: &Value, b: &Value) -> Result<bool> {
     let is_set =
         |lazy: &Lazy| matches!(lazy, Lazy::Set(_) | Lazy::View(_, Part::Keys | Part::Items));
@@ -90,15 +90,16 @@ fn are_equal_collections(a: &Value, b: &Value) -> Result<bool> {
     }
 }
 
-/// `None` for NaN. Python refuses `'7' < 8`, and so must we.
+/// Python's ordering, with `None` for NaN. Python refuses `'7' < 8`, and so must we.
 pub(super) fn order(a: &Value, b: &Value) -> Result<Option<Ordering>> {
     if let Some((a, b)) = number(a).zip(number(b)) {
         let is_nan = |value: &Value| {
             !value.is_integer() && f64::try_from(value.clone()).is_ok_and(f64::is_nan)
         };
-        return Ok(match a == b {
-            true => Some(Ordering::Equal),
-            false => (!is_nan(&a) && !is_nan(&b)).then(|| a.cmp(&b)),
+        return Ok(if a == b {
+            Some(Ordering::Equal)
+        } else {
+            (!is_nan(&a) && !is_nan(&b)).then(|| a.cmp(&b))
         });
     }
     match (values::defined(a)?.kind(), values::defined(b)?.kind()) {
@@ -177,7 +178,7 @@ pub(super) fn sorted_by(
     Ok(sorted.into_iter().map(|(_, member)| member).collect())
 }
 
-/// The standard sort cannot fail, and may panic when a comparison does.
+/// Sorts by key. The standard sort takes no comparison that can fail, and may panic if one is inconsistent.
 fn merge_sort(mut first: Vec<(Value, Value)>, earlier: Ordering) -> Result<Vec<(Value, Value)>> {
     if first.len() < 2 {
         return Ok(first);

@@ -2,17 +2,21 @@
 
 use std::fmt;
 
+use salt_rs_model::ConfigError;
+
+use crate::deadline::OutOfTime;
+
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug)]
-pub(super) struct Error {
+pub(crate) struct Error {
     /// `None` for an undefined value that has not been given a name yet.
     cause: Option<String>,
     line: Option<usize>,
     file: Option<String>,
 }
 
-/// `why` must quote no value.
+/// An error with no place yet. `why` must quote no value.
 pub(super) fn problem(why: impl Into<String>) -> Error {
     Error {
         cause: Some(why.into()),
@@ -20,7 +24,7 @@ pub(super) fn problem(why: impl Into<String>) -> Error {
     }
 }
 
-/// `what` works in Salt.
+/// The error for something that works in Salt, and not here.
 pub(super) fn unsupported(what: impl fmt::Display) -> Error {
     problem(format!("salt-rs does not support {what}"))
 }
@@ -42,7 +46,7 @@ impl Error {
         self
     }
 
-    /// The innermost place wins.
+    /// Sets the line, unless an inner place has set it.
     pub(super) fn on_line(mut self, line: usize) -> Self {
         self.line.get_or_insert(line);
         self
@@ -51,6 +55,20 @@ impl Error {
     pub(super) fn in_file(mut self, file: &str) -> Self {
         self.file.get_or_insert_with(|| file.into());
         self
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<OutOfTime> for Error {
+    fn from(error: OutOfTime) -> Self {
+        problem(error.to_string())
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        problem(error.to_string())
     }
 }
 

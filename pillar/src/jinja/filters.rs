@@ -6,7 +6,7 @@ use salt_rs_model::python;
 
 use super::call::{self, Builtin, Call};
 use super::lazy::Lazy;
-use super::values::{self, as_text, number, room_for, tuple};
+use super::values::{self, as_text, check_text_length, number, tuple};
 use super::{
     Result, collections, formats, generators, interpolation, markup, network, operators, printing,
     problem, regex, sets, strings, unsupported,
@@ -125,12 +125,13 @@ fn edit(call: &Call<'_>, change: impl Fn(&str) -> String) -> Result<Value> {
 
 fn default(call: &Call<'_>) -> Result<Value> {
     let value = call.value("value")?;
-    match !values::is_defined(value)? || call.flag("boolean") && !value.is_true() {
-        true => Ok(call
+    if !values::is_defined(value)? || call.flag("boolean") && !value.is_true() {
+        Ok(call
             .given("default_value")
             .cloned()
-            .unwrap_or_else(|| "".into())),
-        false => Ok(value.clone()),
+            .unwrap_or_else(|| "".into()))
+    } else {
+        Ok(value.clone())
     }
 }
 
@@ -139,7 +140,8 @@ fn indent(call: &Call<'_>) -> Result<Value> {
         Some(lead) => lead.into(),
         None => {
             let width = call.int("width")?.unwrap_or(4).try_into().unwrap_or(0);
-            room_for(width).map(|()| " ".repeat(width))?
+            check_text_length(width)?;
+            " ".repeat(width)
         }
     };
     let text = call.str("s")?.to_owned() + "\n";
@@ -159,13 +161,13 @@ fn indent(call: &Call<'_>) -> Result<Value> {
     Ok(markup::like(call.value("s")?, indented.to_string()))
 }
 
-/// Python lets single underscores stand between digits.
+/// `text` without its underscores. Python lets single underscores stand between digits.
 fn digits(text: &str) -> Option<String> {
     let text = text.trim_matches(python::is_space);
     (!text.split('_').any(str::is_empty)).then(|| text.replace('_', ""))
 }
 
-/// `None` where Python's `float()` fails in a way that gives the filter's default.
+/// Python's `float()`. `None` where that fails in a way that gives the filter's default.
 fn float(value: &Value) -> Result<Option<f64>> {
     match as_text(value) {
         Some(text) if text.contains(|c: char| c.is_numeric() && !c.is_ascii()) => {

@@ -44,9 +44,10 @@ pub(crate) fn fixed_text(source: &str, gap: char) -> String {
         let Some(closing) = rest.as_bytes().windows(2).position(is_closing) else {
             return output.fixed;
         };
-        match rest[closing..].starts_with('%') {
-            true => output.tag(&words),
-            false => output.write(&gap.to_string()),
+        if rest[closing..].starts_with('%') {
+            output.tag(&words);
+        } else {
+            output.write(&gap.to_string());
         }
         offset = end + closing + 2;
     }
@@ -55,7 +56,7 @@ pub(crate) fn fixed_text(source: &str, gap: char) -> String {
 struct Output {
     gap: char,
     fixed: String,
-    /// Those that are open, the outermost first.
+    /// The blocks that are open, the outermost first.
     blocks: Vec<Block>,
 }
 
@@ -72,7 +73,7 @@ impl Output {
         }
     }
 
-    /// Any other tag, such as `with` or `profile`, leaves the text around it as it is.
+    /// Opens or closes a block. A tag such as `with` or `profile` leaves the text around it as it is.
     fn tag(&mut self, words: &[&str]) {
         let name = words.first().copied().unwrap_or_default();
         let is_block = |name| WRITING_BLOCKS.contains(&name) || SILENT_BLOCKS.contains(&name);

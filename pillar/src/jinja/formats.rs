@@ -19,13 +19,16 @@ pub(super) const FILTERS: &[Builtin] = &[
             .map(Value::from_safe_string)
     }),
     ("tojson", "value indent sort_keys", |call| {
-        let escaped = |c: char| match c.is_ascii() && !"<>&'".contains(c) {
-            true => c.into(),
-            false => String::from_iter(
-                c.encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}")),
-            ),
+        let escaped = |c: char| {
+            if c.is_ascii() && !"<>&'".contains(c) {
+                c.into()
+            } else {
+                String::from_iter(
+                    c.encode_utf16(&mut [0; 2])
+                        .iter()
+                        .map(|unit| format!("\\u{unit:04x}")),
+                )
+            }
         };
         Ok(String::from_iter(to_json(call, call.flag("sort_keys"))?.chars().map(escaped)).into())
     }),
@@ -63,11 +66,12 @@ pub(super) const FILTERS: &[Builtin] = &[
             .map_err(|error| problem(format!("in {}, {error}", origin(call, "YAML"))))
     }),
     ("load_json", "value", |call| {
-        let data = Some(source(call)?)
-            .filter(|text| !text.trim().is_empty())
-            .ok_or_else(|| "it is empty".into())
-            .and_then(|text| data::load_json(&text))
-            .map_err(|error| problem(format!("in {}, {error}", origin(call, "JSON"))))?;
+        let failed = |why: &str| problem(format!("in {}, {why}", origin(call, "JSON")));
+        let text = source(call)?;
+        if text.trim().is_empty() {
+            return Err(failed("it is empty"));
+        }
+        let data = data::load_json(&text).map_err(|error| failed(&error.to_string()))?;
         Ok(from_data(&data))
     }),
     ("load_text", "value", |call| match call.value("value")? {
@@ -84,9 +88,10 @@ pub(super) const FILTERS: &[Builtin] = &[
 
 /// The text to load.
 fn source(call: &Call<'_>) -> Result<String> {
-    match values::is::<Module>(call.value("value")?) {
-        true => call.text("value"),
-        false => call.str("value").map(String::from),
+    if values::is::<Module>(call.value("value")?) {
+        call.text("value")
+    } else {
+        call.str("value").map(String::from)
     }
 }
 
@@ -107,12 +112,12 @@ pub(super) fn packed(value: &Value) -> Result<Packed> {
         .map_err(|error| problem(error.to_string()))
 }
 
-/// Takes no more once it is past the limit for text, which indentation alone can reach.
+/// A buffer that takes no more once it is past the limit for text, which indentation alone can reach.
 struct Limited(Vec<u8>);
 
 impl io::Write for Limited {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match values::room_for(self.0.len()) {
+        match values::check_text_length(self.0.len()) {
             Ok(()) => self.0.write(bytes),
             Err(_) => Ok(0),
         }
@@ -126,7 +131,7 @@ impl io::Write for Limited {
 fn written(write: impl FnOnce(&mut Limited) -> io::Result<()>) -> Result<String> {
     let mut out = Limited(Vec::new());
     let outcome = write(&mut out);
-    values::room_for(out.0.len())?;
+    values::check_text_length(out.0.len())?;
     outcome.map_err(|error| problem(error.to_string()))?;
     Ok(String::from_utf8_lossy(&out.0).into())
 }
@@ -149,7 +154,7 @@ fn to_yaml(value: &Value, style: yaml::Style) -> Result<String> {
     Ok(text.trim().trim_end_matches("\n...").into())
 }
 
-/// On one line, for YAML to read back.
+/// `text` in double quotes and on one line, for YAML to read back.
 pub(super) fn double_quoted(text: &str) -> String {
     let escaped = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
@@ -169,7 +174,7 @@ fn bytes<'a>(call: &'a Call<'_>) -> Result<&'a [u8]> {
 }
 
 pub(super) fn encode(call: &Call<'_>) -> Result<Value> {
-    values::room_for(bytes(call)?.len())?;
+    values::check_text_length(bytes(call)?.len())?;
     Ok(BASE64_STANDARD.encode(bytes(call)?).into())
 }
 

@@ -8,7 +8,7 @@ use super::run::scope::{Namespace, Scope};
 use super::values;
 use super::{Result, methods, problem, unsupported};
 
-/// Jinja's sandbox allows no more.
+/// The longest range that Jinja's sandbox allows.
 const MAX_RANGE: usize = 100_000;
 
 const FUNCTIONS: &[Builtin] = &[

@@ -25,7 +25,7 @@ pub(super) const FILTERS: &[Builtin] = &[
         lazy::generator(call.all_arguments(), move || {
             match value.downcast_object::<Dict>() {
                 Some(dict) => lazy::iterate(&Value::from_object(Lazy::View(dict, Part::Items))),
-                None if !values::is_defined(&value)? => Ok(lazy::over(Vec::new())),
+                None if !values::is_defined(&value)? => Ok(lazy::iterate_vec(Vec::new())),
                 None => Err(problem("only a map has items")),
             }
         })
@@ -51,7 +51,7 @@ fn members_if_any(value: &Value) -> Result<Cursor> {
     if truth(value)? {
         lazy::iterate(value)
     } else {
-        Ok(lazy::over(Vec::new()))
+        Ok(lazy::iterate_vec(Vec::new()))
     }
 }
 
@@ -91,9 +91,8 @@ fn map(call: &Call<'_>) -> Result<Value> {
             (None, Some(path)) if call.keywords.len() == 1 + keyword("default").iter().len() => {
                 let default = keyword("default").filter(|default| !default.is_none());
                 Box::new(move |member| {
-                    state
-                        .spend(1)
-                        .and_then(|()| lookup::dotted(&member, Some(&path), default.as_ref()))
+                    state.spend(1)?;
+                    lookup::dotted(&member, Some(&path), default.as_ref())
                 })
             }
             _ => return Err(problem("map takes a filter, or 'attribute' and 'default'")),
@@ -122,7 +121,7 @@ fn select(call: &Call<'_>, path: Option<Value>, wanted: bool) -> Result<Value> {
         Ok(truth(&verdict)? == wanted)
     };
     generate(call, "__value", |value| {
-        Ok(lazy::keeping(members_if_any(&value)?, is_kept))
+        Ok(lazy::filtered(members_if_any(&value)?, is_kept))
     })
 }
 
@@ -140,7 +139,7 @@ fn reverse(call: &Call<'_>) -> Result<Value> {
     members.reverse();
     match value.downcast_object_ref() {
         Some(Lazy::Generator { .. } | Lazy::Set(_)) => list(members),
-        _ => lazy::generator([], || Ok(lazy::over(members))),
+        _ => lazy::generator([], || Ok(lazy::iterate_vec(members))),
     }
 }
 
@@ -150,8 +149,9 @@ fn size(call: &Call<'_>, name: &str) -> Result<usize> {
         .and_then(|size| usize::try_from(size).ok())
         .filter(|size| *size > 0);
     let size = size.ok_or_else(|| problem(format!("'{name}' must be 1 or more")))?;
-    values::count(size)?;
-    call.state.spend(size as u64).map(|()| size)
+    values::check_member_count(size)?;
+    call.state.spend(size as u64)?;
+    Ok(size)
 }
 
 fn batch(call: &Call<'_>) -> Result<Value> {
@@ -182,9 +182,10 @@ fn slice(call: &Call<'_>) -> Result<Value> {
         let height = members.len() / columns;
         let taller = members.len() % columns;
         Ok(Box::new((0..columns).map(move |column| {
-            match column < taller {
-                true => list(members.by_ref().take(height + 1)),
-                false => list(members.by_ref().take(height).chain(filler.clone())),
+            if column < taller {
+                list(members.by_ref().take(height + 1))
+            } else {
+                list(members.by_ref().take(height).chain(filler.clone()))
             }
         })))
     })
@@ -218,7 +219,7 @@ impl Object for Group {
 fn group(call: &Call<'_>) -> Result<Value> {
     let path = call.value("attribute")?;
     let name = |member: &Value| lookup::dotted(member, Some(path), call.optional("default"));
-    let key = |member: &Value| collections::folded(&name(member)?, call);
+    let key = |member: &Value| collections::sort_key(&name(member)?, call);
     let mut groups = Vec::<Vec<Value>>::new();
     for member in comparison::sorted_by(sets::in_any_order(call.value("value")?)?, false, key)? {
         match groups.last_mut() {

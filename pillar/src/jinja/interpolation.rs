@@ -45,7 +45,7 @@ pub(super) fn interpolate(format: &str, arguments: &Value) -> Result<Value> {
             },
         )?;
         out += &layout::percent_field(flags, kind, values::defined(&value)?)?;
-        values::room_for(out.len())?;
+        values::check_text_length(out.len())?;
     }
     match positional.next() {
         Some(_)
@@ -71,10 +71,10 @@ pub(super) fn format(format: &str, call: &Call<'_>) -> Result<Value> {
             rest = after;
             continue;
         }
-        let (field, after) = (after
+        let (field, after) = after
             .split_once('}')
-            .filter(|(field, _)| bracket == "{" && !field.contains('{')))
-        .ok_or_else(|| problem("a format has a lone or a nested bracket"))?;
+            .filter(|(field, _)| bracket == "{" && !field.contains('{'))
+            .ok_or_else(|| problem("a format has a lone or a nested bracket"))?;
         let (field, spec) = field.split_once(':').unwrap_or((field, ""));
         let (field, conversion) = field.split_once('!').unwrap_or((field, ""));
         let mut path = field
@@ -108,7 +108,7 @@ pub(super) fn format(format: &str, call: &Call<'_>) -> Result<Value> {
         };
         out += &layout::brace_field(spec, values::defined(&value)?)?;
         rest = after;
-        values::room_for(out.len())?;
+        values::check_text_length(out.len())?;
     }
     Ok((out + rest).into())
 }

@@ -18,7 +18,7 @@ struct Layout {
     alignment: Option<char>,
     /// What a number that is not negative starts with.
     sign: Option<char>,
-    /// `#`.
+    /// Whether the field has the flag `#`.
     is_alternate: bool,
     width: usize,
     separator: Option<char>,
@@ -32,13 +32,16 @@ pub(super) fn percent_field(flags: &str, kind: char, value: &Value) -> Result<St
         chars.next_if(|c| "-+ #0".contains(*c))
     }));
     let has_zeros = marks.contains('0') && !marks.contains('-') && !"src".contains(kind);
+    let alignment = if marks.contains('-') {
+        '<'
+    } else if has_zeros {
+        '='
+    } else {
+        '>'
+    };
     let layout = Layout {
         fill: has_zeros.then_some('0'),
-        alignment: Some(match marks.contains('-') {
-            true => '<',
-            false if has_zeros => '=',
-            false => '>',
-        }),
+        alignment: Some(alignment),
         sign: ['+', ' '].into_iter().find(|sign| marks.contains(*sign)),
         is_alternate: marks.contains('#'),
         width: count(&mut chars)?,
@@ -54,7 +57,7 @@ pub(super) fn percent_field(flags: &str, kind: char, value: &Value) -> Result<St
         ('c', Some(code), _) => Ok(layout.padded("", &character(code)?, '>')),
         ('c', ..) => match as_text(value).filter(|text| text.chars().count() == 1) {
             Some(text) => Ok(layout.padded("", text, '>')),
-            None => Err(misfit(value)),
+            None => Err(unsuitable_field(value)),
         },
         ('d' | 'i' | 'u' | 'o' | 'x' | 'X', Some(number), _) => Ok(layout.integer(kind, number)),
         ('d' | 'i' | 'u', _, Some(number)) if number.abs() < i128::MAX as f64 => {
@@ -63,7 +66,7 @@ pub(super) fn percent_field(flags: &str, kind: char, value: &Value) -> Result<St
         ('e' | 'E' | 'f' | 'F' | 'g' | 'G', _, Some(number)) => {
             Ok(layout.float(Some(kind), number))
         }
-        _ => Err(misfit(value)),
+        _ => Err(unsuitable_field(value)),
     }
 }
 
@@ -104,19 +107,19 @@ pub(super) fn brace_field(spec: &str, value: &Value) -> Result<String> {
 }
 
 impl Layout {
-    /// With the rules of `format` on what each kind may have.
+    /// `value` in this layout, by the rules of `format` on what each kind may have.
     fn apply(&self, kind: Option<char>, value: &Value) -> Result<String> {
         let is_bare = self.sign.is_none() && !self.is_alternate && self.separator.is_none();
         if let Some(text) = as_text(value) {
             return match kind {
                 None | Some('s') if is_bare && self.alignment != Some('=') => Ok(self.text(text)),
-                _ => Err(misfit(value)),
+                _ => Err(unsuitable_field(value)),
             };
         }
         match (kind, whole(value), operators::real(value)) {
             (Some('e' | 'E' | 'f' | 'F' | 'g' | 'G' | '%'), _, Some(number))
             | (None, None, Some(number)) => Ok(self.float(kind, number)),
-            _ if self.precision.is_some() => Err(misfit(value)),
+            _ if self.precision.is_some() => Err(unsuitable_field(value)),
             (None | Some('d'), Some(number), _) => Ok(self.integer('d', number)),
             (Some(kind @ ('b' | 'o' | 'x' | 'X')), Some(number), _)
                 if self.separator != Some(',') =>
@@ -124,7 +127,7 @@ impl Layout {
                 Ok(self.integer(kind, number))
             }
             (Some('c'), Some(code), _) if is_bare => Ok(self.padded("", &character(code)?, '>')),
-            _ => Err(misfit(value)),
+            _ => Err(unsuitable_field(value)),
         }
     }
 
@@ -172,7 +175,7 @@ impl Layout {
         self.padded(&self.sign(is_negative), &text, '>')
     }
 
-    /// The kind `g`. `keeps_a_place` is for a field with no kind, where a whole number ends in `.0`.
+    /// Writes the kind `g`. `keeps_a_place` is for a field with no kind, where a whole number ends in `.0`.
     fn general(&self, size: f64, figures: usize, keeps_a_place: bool) -> String {
         let (in_powers, exponent) = scientific(size, figures - 1);
         let text = match usize::try_from(figures as i32 - 1 - exponent) {
@@ -193,9 +196,10 @@ impl Layout {
     }
 
     fn sign(&self, is_negative: bool) -> String {
-        match is_negative {
-            true => "-".into(),
-            false => String::from_iter(self.sign.filter(|sign| *sign != '-')),
+        if is_negative {
+            "-".into()
+        } else {
+            String::from_iter(self.sign.filter(|sign| *sign != '-'))
         }
     }
 
@@ -211,18 +215,18 @@ impl Layout {
     }
 
     fn padded(&self, lead: &str, body: &str, usual_alignment: char) -> String {
-        let lacking = self.width.saturating_sub(lead.len() + body.chars().count());
+        let padding = self.width.saturating_sub(lead.len() + body.chars().count());
         let fill = |count| self.fill.unwrap_or(' ').to_string().repeat(count);
         match self.alignment.unwrap_or(usual_alignment) {
-            '<' => [lead, body, &fill(lacking)].concat(),
-            '^' => [&fill(lacking / 2), lead, body, &fill(lacking.div_ceil(2))].concat(),
-            '=' => [lead, &fill(lacking), body].concat(),
-            _ => [&fill(lacking), lead, body].concat(),
+            '<' => [lead, body, &fill(padding)].concat(),
+            '^' => [&fill(padding / 2), lead, body, &fill(padding.div_ceil(2))].concat(),
+            '=' => [lead, &fill(padding), body].concat(),
+            _ => [&fill(padding), lead, body].concat(),
         }
     }
 }
 
-/// Such as `1.50e+02`, and its exponent.
+/// `size` in a form such as `1.50e+02`, and its exponent.
 fn scientific(size: f64, places: usize) -> (String, i32) {
     let text = format!("{size:.places$e}");
     let (digits, exponent) = text.split_once('e').unwrap_or((&text, ""));
@@ -230,13 +234,13 @@ fn scientific(size: f64, places: usize) -> (String, i32) {
     (format!("{digits}e{exponent:+03}"), exponent)
 }
 
-/// No digits are 0.
+/// Reads a number, which is 0 if there are no digits.
 fn count(chars: &mut Peekable<Chars<'_>>) -> Result<usize> {
     let mut count = 0;
     while let Some(digit) = chars.peek().and_then(|c| c.to_digit(10)) {
         chars.next();
         count = count * 10 + digit as usize;
-        values::room_for(count)?;
+        values::check_text_length(count)?;
     }
     Ok(count)
 }
@@ -257,7 +261,7 @@ fn character(code: i128) -> Result<String> {
         .ok_or_else(|| problem("the number names no character"))
 }
 
-fn misfit(value: &Value) -> Error {
+fn unsuitable_field(value: &Value) -> Error {
     problem(format!(
         "a format has a field that does not take this {}, or that salt-rs does not support",
         value.kind()

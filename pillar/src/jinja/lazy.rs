@@ -15,12 +15,13 @@ use super::{Result, problem, sets, unsupported};
 pub(super) type Cursor = Box<dyn Iterator<Item = Result<Value>> + Send>;
 
 pub(super) enum Lazy {
-    /// True even if empty, with no length, and used up as it is read. `depth` counts those that feed it.
+    /// A generator is true even if empty, has no length, and is used up as it is read. `depth` counts
+    /// the generators that feed it.
     Generator {
         rest: Mutex<Cursor>,
         depth: usize,
     },
-    /// It follows changes to the map.
+    /// What `keys()`, `values()` or `items()` gives. It follows changes to the map.
     View(Arc<Dict>, Part),
     Range(Vec<Value>),
     Set(Vec<Value>),
@@ -34,7 +35,7 @@ pub(super) enum Part {
 }
 
 impl Lazy {
-    /// Whether it draws on another value.
+    /// Whether this draws on another value.
     pub(super) fn has_source(&self) -> bool {
         matches!(self, Self::Generator { .. } | Self::View(..))
     }
@@ -74,7 +75,7 @@ impl Object for Lazy {
     }
 }
 
-/// As in Python, `start` does not run until the first member is wanted. It refers to `sources`.
+/// A generator that refers to `sources`. As in Python, `start` runs when the first member is wanted.
 pub(super) fn generator<'a>(
     sources: impl IntoIterator<Item = &'a Value>,
     start: impl FnOnce() -> Result<Cursor> + Send + 'static,
@@ -106,7 +107,7 @@ pub(super) fn generator<'a>(
     }))
 }
 
-pub(super) fn over(members: Vec<Value>) -> Cursor {
+pub(super) fn iterate_vec(members: Vec<Value>) -> Cursor {
     Box::new(members.into_iter().map(Ok))
 }
 
@@ -118,19 +119,19 @@ pub(super) fn iterate(value: &Value) -> Result<Cursor> {
         return Ok(Box::new((0..).map_while(member).map(Ok).fuse()));
     }
     if let Some(dict) = value.downcast_object::<Dict>() {
-        return Ok(through(dict, Part::Keys));
+        return Ok(iterate_dict(dict, Part::Keys));
     }
     if let Some(lazy) = value.downcast_object::<Lazy>() {
         return Ok(match &*lazy {
             Lazy::Generator { .. } => Box::new(std::iter::from_fn(move || lazy.pull())),
-            Lazy::View(dict, part) => through(dict.clone(), *part),
-            Lazy::Range(members) => over(members.clone()),
-            Lazy::Set(members) => over(sets::in_order(members)?),
+            Lazy::View(dict, part) => iterate_dict(dict.clone(), *part),
+            Lazy::Range(members) => iterate_vec(members.clone()),
+            Lazy::Set(members) => iterate_vec(sets::in_order(members)?),
         });
     }
     match values::defined(value)?.kind() {
         ValueKind::String | ValueKind::Seq => Ok(Box::new(value.try_iter()?.map(Ok))),
-        ValueKind::Bytes => Ok(over(
+        ValueKind::Bytes => Ok(iterate_vec(
             value
                 .as_bytes()
                 .into_iter()
@@ -139,14 +140,14 @@ pub(super) fn iterate(value: &Value) -> Result<Cursor> {
                 .collect(),
         )),
         ValueKind::Map => Err(unsupported("going through all of opts")),
-        ValueKind::Plain if values::is::<Omitted>(value) => Ok(over(Vec::new())),
+        ValueKind::Plain if values::is::<Omitted>(value) => Ok(iterate_vec(Vec::new())),
         ValueKind::Plain => Err(values::not_data(value)),
         ValueKind::None => Err(problem("None is not iterable")),
         kind => Err(problem(format!("{kind} is not iterable"))),
     }
 }
 
-fn through(dict: Arc<Dict>, part: Part) -> Cursor {
+fn iterate_dict(dict: Arc<Dict>, part: Part) -> Cursor {
     let resizes = dict.resizes();
     let member = move |position: usize| {
         if dict.resizes() != resizes {
@@ -166,7 +167,7 @@ fn through(dict: Arc<Dict>, part: Part) -> Cursor {
     Box::new((0..).map_while(member).fuse())
 }
 
-pub(super) fn keeping(
+pub(super) fn filtered(
     members: Cursor,
     is_kept: impl Fn(&Value) -> Result<bool> + Send + 'static,
 ) -> Cursor {
@@ -179,5 +180,6 @@ pub(super) fn keeping(
 
 pub(super) fn drain(cursor: impl Iterator<Item = Result<Value>>) -> Result<Vec<Value>> {
     let members = cursor.take(MAX_ITEMS + 1).collect::<Result<Vec<_>>>()?;
-    values::count(members.len()).map(|()| members)
+    values::check_member_count(members.len())?;
+    Ok(members)
 }

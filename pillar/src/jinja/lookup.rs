@@ -112,11 +112,14 @@ pub(super) fn slice(value: &Value, bounds: [Value; 3]) -> Result<Value> {
 }
 
 fn cut<T: Clone>(members: &[T], bounds: [Value; 3]) -> Result<Vec<T>> {
-    let [start, stop, step] = bounds.map(|bound| match bound.is_none() {
-        true => Ok(None),
-        false => whole(&bound)
-            .map(Some)
-            .ok_or_else(|| problem("a slice takes whole numbers")),
+    let [start, stop, step] = bounds.map(|bound| {
+        if bound.is_none() {
+            Ok(None)
+        } else {
+            whole(&bound)
+                .map(Some)
+                .ok_or_else(|| problem("a slice takes whole numbers"))
+        }
     });
     let step = step?.unwrap_or(1);
     let stride = usize::try_from(step.unsigned_abs()).unwrap_or(usize::MAX);

@@ -8,9 +8,10 @@ use super::{Result, unsupported, values};
 
 /// `text`, as markup if `original` is.
 pub(super) fn like(original: &Value, text: impl Into<String>) -> Value {
-    match original.is_safe() {
-        true => Value::from_safe_string(text.into()),
-        false => text.into().into(),
+    if original.is_safe() {
+        Value::from_safe_string(text.into())
+    } else {
+        text.into().into()
     }
 }
 
@@ -46,12 +47,13 @@ pub(super) fn escaped(value: &Value) -> String {
         })
 }
 
-/// For the uses of markup that fail in Salt, or whose escaping is not carried out here.
+/// Fails for markup. This guards the uses that fail in Salt, or whose escaping is not carried out here.
 pub(super) fn refuse(value: &Value, usage: &str) -> Result<()> {
-    match value.is_safe() {
-        true => Err(unsupported(format!(
+    if value.is_safe() {
+        Err(unsupported(format!(
             "{usage} on what '| json', '| yaml' or '| safe' gave, which Jinja takes for HTML; join it to '' with ~ first"
-        ))),
-        false => Ok(()),
+        )))
+    } else {
+        Ok(())
     }
 }

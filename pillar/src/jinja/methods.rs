@@ -33,7 +33,7 @@ const LIST: &[Builtin] = &[
     ("insert", "l index item", |call| {
         let list = as_list(call)?;
         let index = given_index(call)?.unwrap_or(0);
-        let item = list.adopt(call.value("item")?)?;
+        let item = list.checked_member(call.value("item")?)?;
         let place = |length| from_start(index, length).unwrap_or(0).min(length);
         list.change(|items| items.insert(place(items.len()), item))
             .map(Value::from)
@@ -49,9 +49,8 @@ const LIST: &[Builtin] = &[
     }),
     ("remove", "l item", |call| {
         let position = index(call)?;
-        as_list(call)?
-            .change(|items| drop(items.remove(position)))
-            .map(Value::from)
+        as_list(call)?.change(|items| items.remove(position))?;
+        Ok(().into())
     }),
     ("clear", "l", |call| {
         as_list(call)?
@@ -74,10 +73,13 @@ const LIST: &[Builtin] = &[
     ("index", "l item", |call| index(call).map(Value::from)),
     ("count", "l item", |call| {
         let item = call.value("item")?;
-        let tally = |count: usize, member: &Value| {
-            Ok(count + usize::from(comparison::equals(member, item)?))
-        };
-        call.items("l")?.iter().try_fold(0, tally).map(Value::from)
+        let mut count = 0_usize;
+        for member in call.items("l")? {
+            if comparison::equals(&member, item)? {
+                count += 1;
+            }
+        }
+        Ok(count.into())
     }),
     ("copy", "l", |call| list(call.items("l")?)),
 ];
@@ -106,8 +108,11 @@ const MAP: &[Builtin] = &[
         let map = as_dict(call, "d")?;
         let key = call.value("key")?;
         let default = Value::from(call.given("default"));
-        map.get(key)
-            .map_or_else(|| map.insert(key, &default).map(|()| default), Ok)
+        if let Some(present) = map.get(key) {
+            return Ok(present);
+        }
+        map.insert(key, &default)?;
+        Ok(default)
     }),
     ("pop", "d key default", |call| {
         let key = hashable(call.value("key")?)?;
@@ -225,7 +230,7 @@ fn extend(call: &Call<'_>, more: Vec<Value>) -> Result<Value> {
     call.state.spend(more.len() as u64)?;
     let more: Vec<_> = more
         .iter()
-        .map(|item| list.adopt(item))
+        .map(|item| list.checked_member(item))
         .collect::<Result<_>>()?;
     list.change(|items| items.extend(more)).map(Value::from)
 }

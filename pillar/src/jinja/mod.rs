@@ -38,7 +38,8 @@ mod values;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use error::{Error, Result, problem, unsupported};
+pub(crate) use error::Error;
+use error::{Result, problem, unsupported};
 pub(crate) use fixed::fixed_text;
 use minijinja::Value;
 use opts::{Opts, Reader};
@@ -49,18 +50,18 @@ use run::templates::{self, Template};
 use salt_rs_model::Map;
 pub(crate) use syntax::Syntax;
 
-use crate::compiler::Session;
-use crate::render::File;
+use crate::file::File;
+use crate::session::Session;
 
 /// What every template of one compilation shares.
 struct Globals {
     session: Arc<Session>,
-    /// As in Salt, a change that one file makes to these is seen by the next.
+    /// As in Salt, a change that one file makes to the grains is seen by the next file.
     grains: Value,
-    /// Salt's functions have a copy of their own.
+    /// Salt's functions have their own copy of the grains.
     grains_of_functions: OnceLock<Value>,
     pillar: Value,
-    /// By environment, name and syntax, so that a file which many import is parsed once.
+    /// Templates by environment, name and syntax, so that a file which many import is parsed once.
     parsed: Mutex<HashMap<(String, String, Syntax), Arc<Template>>>,
 }
 
@@ -104,37 +105,36 @@ impl Jinja {
         }))
     }
 
-    /// `text` is the file's, unless another renderer came first.
+    /// Renders `text`, which is the file's own unless another renderer came first.
     pub(crate) fn render(
         &self,
         file: &File,
         text: &str,
         sls: Option<&str>,
         defaults: &Defaults,
-    ) -> Result<String, String> {
-        let (syntax, source) = (self.0.session.settings.syntax[usize::from(sls.is_some())]
-            .in_file(text))
-        .map_err(|why| format!("{}: {why}", file.place_of("#jinja2:")))?;
+    ) -> Result<String> {
+        let settings = &self.0.session.settings;
+        let configured = match sls {
+            Some(_) => settings.sls_syntax,
+            None => settings.top_syntax,
+        };
+        let (syntax, source) = configured
+            .in_file(text)
+            .map_err(|error| problem(error.to_string()).in_file(&file.place_of("#jinja2:")))?;
         let has_tags = ["{{", "{%", "{#"]
             .iter()
             .any(|opening| source.contains(opening));
         if !has_tags && !syntax.keeps_last_newline() {
             return Ok(source.into());
         }
-        let rendered = Template::parse(file, &source, syntax).and_then(|template| {
-            State::render(
-                &self.0,
-                file,
-                &template,
-                syntax,
-                self.variables(file, sls, defaults),
-            )
-        });
+        let template = Template::parse(file, &source, syntax)?;
+        let variables = self.variables(file, sls, defaults);
+        let mut rendered = State::render(&self.0, file, &template, syntax, variables)?;
         // Jinja drops the last newline, and Salt puts it back.
-        let ending = if text.ends_with('\n') { "\n" } else { "" };
-        rendered
-            .map(|rendered| rendered + ending)
-            .map_err(|error| error.to_string())
+        if text.ends_with('\n') {
+            rendered.push('\n');
+        }
+        Ok(rendered)
     }
 
     fn variables(&self, file: &File, sls: Option<&str>, defaults: &Defaults) -> Variables {
@@ -156,7 +156,7 @@ impl Jinja {
             ("sls_path", folder.replace('/', "_").into()),
             ("tplpath", (*file.description).into()),
         ];
-        let mut variables = templates::whereabouts(name);
+        let mut variables = templates::location_variables(name);
         variables.extend(own.map(|(name, value)| (name.into(), value)));
         variables.insert("salt".into(), salt::Name::root(&self.0));
         variables.extend(defaults.0.clone());

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use ipnet::{IpNet, ipv4_mask_to_prefix};
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
@@ -12,17 +13,21 @@ use super::{Result, problem, unsupported};
 
 pub(super) const FILTERS: &[Builtin] = &[
     ("ipaddr", "value options", |call| {
-        keep(call, &[IpAddr::is_ipv4, IpAddr::is_ipv6])
+        filter_addresses(call, &[IpAddr::is_ipv4, IpAddr::is_ipv6])
     }),
     ("ipv4", "value options", |call| {
-        keep(call, &[IpAddr::is_ipv4])
+        filter_addresses(call, &[IpAddr::is_ipv4])
     }),
     ("ipv6", "value options", |call| {
-        keep(call, &[IpAddr::is_ipv6])
+        filter_addresses(call, &[IpAddr::is_ipv6])
     }),
-    ("is_ip", "value options", |call| is(call, |_| true)),
-    ("is_ipv4", "value options", |call| is(call, IpAddr::is_ipv4)),
-    ("is_ipv6", "value options", |call| is(call, IpAddr::is_ipv6)),
+    ("is_ip", "value options", |call| is_address(call, |_| true)),
+    ("is_ipv4", "value options", |call| {
+        is_address(call, IpAddr::is_ipv4)
+    }),
+    ("is_ipv6", "value options", |call| {
+        is_address(call, IpAddr::is_ipv6)
+    }),
     ("ipwrap", "data", |call| match call.value("data")? {
         lazy if values::is::<Lazy>(lazy) => Err(values::not_data(lazy)),
         many if many.kind() == ValueKind::Seq => list(
@@ -53,57 +58,57 @@ fn parse(value: &Value) -> Option<(IpAddr, String)> {
         .parse()
         .ok()
         .filter(|address: &IpAddr| address.is_ipv6() || zone.is_empty())?;
-    let length = |mask: &str| match mask.parse::<Ipv4Addr>().map(u32::from) {
-        Ok(bits) if address.is_ipv4() => {
-            // A mask of the network, or else one of the host.
-            let mut masks = [bits, !bits].into_iter();
-            masks
-                .find(|bits| bits.leading_ones() == bits.count_ones())
-                .map(u32::count_ones)
-        }
-        _ => mask
-            .parse()
-            .ok()
-            .filter(|length| *length <= if address.is_ipv4() { 32 } else { 128 }),
+    let text = match mask {
+        Some(mask) => format!("{address}{zone}/{}", prefix_length(address, mask)?),
+        None => format!("{address}{zone}"),
     };
-    let suffix = mask.map_or(Some(String::new()), |mask| {
-        Some(format!("/{}", length(mask)?))
-    })?;
-    Some((address, format!("{address}{zone}{suffix}")))
+    Some((address, text))
 }
 
+/// `mask` is a length. For IPv4 it may also be the mask of a network, or else of a host.
+fn prefix_length(address: IpAddr, mask: &str) -> Option<u8> {
+    match mask.parse::<Ipv4Addr>() {
+        Ok(mask) if address.is_ipv4() => ipv4_mask_to_prefix(mask)
+            .or(ipv4_mask_to_prefix(!mask))
+            .ok(),
+        _ => Some(IpNet::new(address, mask.parse().ok()?).ok()?.prefix_len()),
+    }
+}
+
+/// Whether `address` is all that the call's `options` ask for.
 fn fits(address: &IpAddr, call: &Call<'_>) -> Result<bool> {
-    let options = call
-        .optional_str("options")?
-        .unwrap_or_default()
+    let options = call.optional_str("options")?.unwrap_or_default();
+    let mut fits_all = true;
+    for option in options
         .split(',')
-        .map(str::trim);
-    options
+        .map(str::trim)
         .filter(|option| !option.is_empty())
-        .try_fold(true, |fits, option| {
-            let holds = match (option, address) {
-                ("loopback" | "lo", _) => address.is_loopback(),
-                ("multicast", _) => address.is_multicast(),
-                ("unspecified", _) => address.is_unspecified(),
-                ("link-local" | "linklocal" | "link_local" | "ll", IpAddr::V4(address)) => {
-                    address.is_link_local()
-                }
-                ("link-local" | "linklocal" | "link_local" | "ll", IpAddr::V6(address)) => {
-                    address.is_unicast_link_local()
-                }
-                ("private", _) => salt_rs_targeting::is_private(*address),
-                ("public", _) => !salt_rs_targeting::is_private(*address),
-                _ => {
-                    return Err(problem(format!(
-                        "salt-rs does not support the option '{option}'"
-                    )));
-                }
-            };
-            Ok(fits && holds)
-        })
+    {
+        let holds = match (option, address) {
+            ("loopback" | "lo", _) => address.is_loopback(),
+            ("multicast", _) => address.is_multicast(),
+            ("unspecified", _) => address.is_unspecified(),
+            ("link-local" | "linklocal" | "link_local" | "ll", IpAddr::V4(address)) => {
+                address.is_link_local()
+            }
+            ("link-local" | "linklocal" | "link_local" | "ll", IpAddr::V6(address)) => {
+                address.is_unicast_link_local()
+            }
+            ("private", _) => salt_rs_targeting::is_private(*address),
+            ("public", _) => !salt_rs_targeting::is_private(*address),
+            _ => {
+                return Err(problem(format!(
+                    "salt-rs does not support the option '{option}'"
+                )));
+            }
+        };
+        fits_all &= holds;
+    }
+    Ok(fits_all)
 }
 
-fn kept(value: &Value, family: Family, call: &Call<'_>) -> Result<Option<String>> {
+/// The text of `value`, if it is an address of `family` that fits the call's options.
+fn matching_address(value: &Value, family: Family, call: &Call<'_>) -> Result<Option<String>> {
     // Python takes some of these for an address.
     if values::whole(value).is_some() || value.kind() == ValueKind::Bytes || value.is_tuple() {
         return Err(unsupported("a number, bytes or a tuple as an address"));
@@ -114,8 +119,8 @@ fn kept(value: &Value, family: Family, call: &Call<'_>) -> Result<Option<String>
     }
 }
 
-/// Of a list, those of each family in turn.
-fn keep(call: &Call<'_>, families: &[Family]) -> Result<Value> {
+/// The call's `value` if it is such an address. Of a list, the addresses of each family in turn.
+fn filter_addresses(call: &Call<'_>, families: &[Family]) -> Result<Value> {
     let value = call.value("value")?;
     let mut found = Vec::new();
     let candidates = if is_many(value) {
@@ -125,11 +130,10 @@ fn keep(call: &Call<'_>, families: &[Family]) -> Result<Value> {
     } else {
         vec![value.clone()]
     };
-    for (family, candidate) in families
-        .iter()
-        .flat_map(|family| candidates.iter().map(move |candidate| (family, candidate)))
-    {
-        found.extend(kept(candidate, *family, call)?);
+    for family in families {
+        for candidate in &candidates {
+            found.extend(matching_address(candidate, *family, call)?);
+        }
     }
     if is_many(value) {
         list(found)
@@ -138,8 +142,10 @@ fn keep(call: &Call<'_>, families: &[Family]) -> Result<Value> {
     }
 }
 
-fn is(call: &Call<'_>, family: Family) -> Result<Value> {
-    Ok(kept(call.value("value")?, family, call)?.is_some().into())
+fn is_address(call: &Call<'_>, family: Family) -> Result<Value> {
+    Ok(matching_address(call.value("value")?, family, call)?
+        .is_some()
+        .into())
 }
 
 fn wrapped(value: &Value) -> Result<Value> {

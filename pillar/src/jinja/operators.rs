@@ -10,7 +10,8 @@ use super::{Error, Result, interpolation, markup, printing, problem};
 pub(super) fn apply(a: &Value, operator: Operator, b: &Value) -> Result<Value> {
     if operator == Operator::Join {
         let joined = printing::text(a)? + &printing::text(b)?;
-        return values::room_for(joined.len()).map(|()| joined.into());
+        values::check_text_length(joined.len())?;
+        return Ok(joined.into());
     }
     if let Some((a, b)) = whole(a).zip(whole(b)) {
         return on_integers(a, operator, b);
@@ -30,13 +31,16 @@ pub(super) fn apply(a: &Value, operator: Operator, b: &Value) -> Result<Value> {
         }
         _ => None,
     };
-    done.ok_or_else(|| match a.is_undefined() || b.is_undefined() {
-        true => Error::undefined(),
-        false => problem(format!(
-            "this operator does not take {} and {}",
-            a.kind(),
-            b.kind()
-        )),
+    done.ok_or_else(|| {
+        if a.is_undefined() || b.is_undefined() {
+            Error::undefined()
+        } else {
+            problem(format!(
+                "this operator does not take {} and {}",
+                a.kind(),
+                b.kind()
+            ))
+        }
     })
 }
 
@@ -109,10 +113,11 @@ fn on_floats(a: f64, operator: Operator, b: f64) -> Result<f64> {
 
 fn add(a: &Value, b: &Value) -> Result<Option<Value>> {
     if let Some((first, second)) = as_text(a).zip(as_text(b)) {
-        values::room_for(first.len() + second.len())?;
-        return Ok(Some(match a.is_safe() || b.is_safe() {
-            true => Value::from_safe_string(markup::escaped(a) + &markup::escaped(b)),
-            false => [first, second].concat().into(),
+        values::check_text_length(first.len() + second.len())?;
+        return Ok(Some(if a.is_safe() || b.is_safe() {
+            Value::from_safe_string(markup::escaped(a) + &markup::escaped(b))
+        } else {
+            [first, second].concat().into()
         }));
     }
     if a.kind() != ValueKind::Seq
@@ -129,7 +134,7 @@ fn add(a: &Value, b: &Value) -> Result<Option<Value>> {
 fn repeat(value: &Value, times: i128) -> Result<Option<Value>> {
     let times = usize::try_from(times.max(0)).map_err(|_| too_large())?;
     if let Some(text) = as_text(value) {
-        values::room_for(text.len().saturating_mul(times))?;
+        values::check_text_length(text.len().saturating_mul(times))?;
         return Ok(Some(markup::like(value, text.repeat(times))));
     }
     if value.kind() != ValueKind::Seq {
@@ -137,14 +142,15 @@ fn repeat(value: &Value, times: i128) -> Result<Option<Value>> {
     }
     let members = values::items(value)?;
     let length = members.len().saturating_mul(times);
-    values::count(length)?;
+    values::check_member_count(length)?;
     sequence_like(value, members.into_iter().cycle().take(length).collect()).map(Some)
 }
 
 /// A tuple if `original` is one, and otherwise a list.
 pub(super) fn sequence_like(original: &Value, members: Vec<Value>) -> Result<Value> {
-    match values::is_tuple(original) {
-        true => values::checked_tuple(members),
-        false => values::list(members),
+    if values::is_tuple(original) {
+        values::checked_tuple(members)
+    } else {
+        values::list(members)
     }
 }

@@ -36,15 +36,22 @@ impl Opts {
         let Some(name) = key.as_str() else {
             return Ok(None);
         };
-        let is_masters = self.reader == Reader::Function && session.request.runners.is_some();
+        let reads_master_config =
+            self.reader == Reader::Function && session.request.runners.is_some();
         let own = || session.settings.config.value(name).cloned();
         let setting = match name {
             "grains" if self.reader == Reader::Function => {
                 return Ok(Some(self.globals.grains_of_functions().clone()));
             }
             "grains" => return Ok(Some(self.globals.grains.clone())),
-            "id" if is_masters => Some(session.settings.master_id().map_err(problem)?.into()),
-            "saltenv" | "pillarenv" if is_masters => Some(own().into()),
+            "id" if reads_master_config => {
+                let id = session
+                    .settings
+                    .master_id()
+                    .map_err(|error| problem(error.to_string()))?;
+                Some(id.as_str().into())
+            }
+            "saltenv" | "pillarenv" if reads_master_config => Some(own().into()),
             "minion_id" if self.reader == Reader::Function => own(),
             "pillar_roots" => Some(self.pillar_roots()?.into()),
             _ => self.setting(name),

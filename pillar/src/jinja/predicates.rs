@@ -60,10 +60,10 @@ const TESTS: &[Builtin] = &[
     ("match", "txt rgx ignorecase multiline", |call| {
         Ok((!regex::groups(call, true)?.is_none()).into())
     }),
-    ("odd", "value", |call| leaves(call, &2.into(), 1)),
-    ("even", "value", |call| leaves(call, &2.into(), 0)),
+    ("odd", "value", |call| has_remainder(call, &2.into(), 1)),
+    ("even", "value", |call| has_remainder(call, &2.into(), 0)),
     ("divisibleby", "value num", |call| {
-        leaves(call, call.value("num")?, 0)
+        has_remainder(call, call.value("num")?, 0)
     }),
     ("sameas", "value? other?", |call| {
         is_same(call.value("value")?, call.value("other")?).map(Value::from)
@@ -93,7 +93,7 @@ fn is(call: &Call<'_>, holds: fn(&Value) -> bool) -> Result<Value> {
     Ok(holds(call.value("value")?).into())
 }
 
-/// Whether it has a length and takes an index.
+/// Whether `value` has a length and takes an index.
 fn is_sequence(value: &Value) -> bool {
     matches!(
         value.kind(),
@@ -102,7 +102,7 @@ fn is_sequence(value: &Value) -> bool {
         || values::is::<Omitted>(value)
 }
 
-fn leaves(call: &Call<'_>, divisor: &Value, remainder: i64) -> Result<Value> {
+fn has_remainder(call: &Call<'_>, divisor: &Value, remainder: i64) -> Result<Value> {
     let left = operators::apply(call.value("value")?, Operator::Remainder, divisor)?;
     comparison::equals(&left, &remainder.into()).map(Value::from)
 }

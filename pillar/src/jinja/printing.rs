@@ -44,17 +44,18 @@ pub(super) fn printed(value: &Value) -> Result<String> {
 
 struct Writer {
     out: String,
-    /// Salt has a form of its own for the maps that `{{ }}` prints.
+    /// Whether `{{ }}` prints the value, because Salt has a form of its own for maps there.
     is_printed: bool,
 }
 
 impl Writer {
     fn finish(mut self, value: &Value) -> Result<String> {
-        self.value(value).map(|()| self.out)
+        self.value(value)?;
+        Ok(self.out)
     }
 
     fn value(&mut self, value: &Value) -> Result<()> {
-        values::room_for(self.out.len())?;
+        values::check_text_length(self.out.len())?;
         let text = match values::defined(value)?.kind() {
             ValueKind::Map => return self.map(value),
             ValueKind::Seq if values::is::<Group>(value) => {
@@ -76,7 +77,9 @@ impl Writer {
         let members = values::items(value)?;
         self.out += if value.is_tuple() { "(" } else { "[" };
         for (position, member) in members.iter().enumerate() {
-            self.out += if position > 0 { ", " } else { "" };
+            if position > 0 {
+                self.out += ", ";
+            }
             self.value(member)?;
         }
         self.out += match members.len() {
@@ -94,7 +97,9 @@ impl Writer {
         }
         self.out.push('{');
         for (position, (key, value)) in values::entries(map)?.iter().enumerate() {
-            self.out += if position > 0 { ", " } else { "" };
+            if position > 0 {
+                self.out += ", ";
+            }
             self.value(key)?;
             self.out += ": ";
             match values::as_text(value) {

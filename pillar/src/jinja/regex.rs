@@ -4,10 +4,10 @@ use minijinja::Value;
 use salt_rs_targeting::{Groups, Search};
 
 use super::call::{Builtin, Call};
-use super::values::{room_for, tuple};
+use super::values::{check_text_length, tuple};
 use super::{Result, problem};
 
-/// Compiling one takes about as long as this many steps.
+/// Compiling a regex takes about as long as this many steps.
 const STEPS: u64 = 200;
 
 pub(super) const FILTERS: &[Builtin] = &[
@@ -107,9 +107,9 @@ fn expand<'a>(
             }
         };
         *out += &piece;
-        room_for(out.len())?;
+        check_text_length(out.len())?;
         template = rest;
     }
     *out += template;
-    room_for(out.len())
+    check_text_length(out.len())
 }

@@ -21,18 +21,23 @@ pub(super) const FILTERS: &[Builtin] = &[
             values::list(members)
         }
     }),
-    ("union", "lst1 lst2", |call| match gives_set(call)? {
-        true => set(distinct(
-            [call.items("lst1")?, call.items("lst2")?].concat(),
-            call,
-        )?),
-        false => {
+    ("union", "lst1 lst2", |call| {
+        if gives_set(call)? {
+            set(distinct(
+                [call.items("lst1")?, call.items("lst2")?].concat(),
+                call,
+            )?)
+        } else {
             let both = operators::apply(call.value("lst1")?, Operator::Add, call.value("lst2")?)?;
             values::list(distinct(values::items(&both)?, call)?)
         }
     }),
-    ("intersect", "lst1 lst2", |call| sifted(call, true)),
-    ("difference", "lst1 lst2", |call| sifted(call, false)),
+    ("intersect", "lst1 lst2", |call| {
+        filter_by_membership(call, true)
+    }),
+    ("difference", "lst1 lst2", |call| {
+        filter_by_membership(call, false)
+    }),
 ];
 
 fn is_hashable(value: &Value) -> bool {
@@ -47,9 +52,9 @@ fn gives_set(call: &Call<'_>) -> Result<bool> {
 }
 
 fn set(members: Vec<Value>) -> Result<Value> {
-    members
-        .iter()
-        .try_for_each(|member| values::hashable(member).map(drop))?;
+    for member in &members {
+        values::hashable(member)?;
+    }
     Ok(Value::from_object(Lazy::Set(members)))
 }
 
@@ -95,13 +100,17 @@ pub(super) struct Members {
 impl Members {
     pub(super) fn of(members: &[Value]) -> Self {
         let mut all = Self::default();
-        members.iter().for_each(|member| all.add(member));
+        for member in members {
+            all.add(member);
+        }
         all
     }
 
     fn add(&mut self, value: &Value) {
         match values::hashable(value) {
-            Ok(key) => drop(self.hashable.insert(key)),
+            Ok(key) => {
+                self.hashable.insert(key);
+            }
             Err(_) => self.others.push(value.clone()),
         }
     }
@@ -128,22 +137,24 @@ fn distinct(members: Vec<Value>, call: &Call<'_>) -> Result<Vec<Value>> {
     Ok(kept)
 }
 
-fn sifted(call: &Call<'_>, keeps_common: bool) -> Result<Value> {
+/// The members of `lst1` that are in `lst2` if `keeps_common`, and otherwise those that are not.
+fn filter_by_membership(call: &Call<'_>, keeps_common: bool) -> Result<Value> {
     let members = call.items("lst1")?;
     let other = call.value("lst2")?;
     // Otherwise it is Python's `in`, which finds a part of text and uses a generator up.
-    let indexed = match gives_set(call)? || values::is::<List>(other) {
-        true => Some(Members::of(&values::items(other)?)),
-        false => None,
+    let indexed = if gives_set(call)? || values::is::<List>(other) {
+        Some(Members::of(&values::items(other)?))
+    } else {
+        None
     };
     let mut kept = Vec::new();
     for member in members {
         let is_common = match &indexed {
             Some(indexed) => indexed.has(&member, call)?,
-            None => call
-                .state
-                .spend(1)
-                .and_then(|()| comparison::contains(other, &member))?,
+            None => {
+                call.state.spend(1)?;
+                comparison::contains(other, &member)?
+            }
         };
         if is_common == keeps_common {
             kept.push(member);

@@ -4,7 +4,7 @@ use minijinja::Value;
 use salt_rs_model::python;
 
 use super::call::{Builtin, Call};
-use super::values::{self, list, room_for, tuple};
+use super::values::{self, check_text_length, list, tuple};
 use super::{Result, interpolation, problem, unsupported};
 
 pub(super) const METHODS: &[Builtin] = &[
@@ -116,16 +116,16 @@ pub(super) const METHODS: &[Builtin] = &[
     }),
     ("zfill", "s width", |call| {
         let text = call.str("s")?;
-        let zeros = "0".repeat(lacking(call)?);
+        let zeros = "0".repeat(padding(call)?);
         let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
         Ok(format!("{sign}{zeros}{digits}").into())
     }),
     ("ljust", "s width fillchar", |call| pad(call, |_, _| 0)),
     ("rjust", "s width fillchar", |call| {
-        pad(call, |lacking, _| lacking)
+        pad(call, |padding, _| padding)
     }),
     ("center", "s width fillchar", |call| {
-        pad(call, |lacking, width| lacking / 2 + (lacking & width & 1))
+        pad(call, |padding, width| padding / 2 + (padding & width & 1))
     }),
     ("isdigit isdecimal isnumeric", "s", are_digits),
     ("isalpha", "s", |call| all(call, char::is_alphabetic)),
@@ -147,7 +147,7 @@ pub(super) fn has_case(text: &str, is_of_case: fn(char) -> bool) -> Value {
     (text.contains(is_cased) && text.chars().filter(|c| is_cased(*c)).all(is_of_case)).into()
 }
 
-/// A first letter whose capital is two, such as `ß`, gives one capital.
+/// Python's `capitalize`. A first letter whose capital is two, such as `ß`, gives one capital.
 pub(super) fn capitalized(text: &str) -> String {
     with_capital(&with_capital(text))
 }
@@ -166,7 +166,7 @@ pub(super) fn replace(text: &str, old: &str, new: &str, count: Option<i64>) -> R
     let count = count
         .and_then(|count| count.try_into().ok())
         .unwrap_or(usize::MAX);
-    room_for(
+    check_text_length(
         text.matches(old)
             .take(count)
             .count()
@@ -178,17 +178,20 @@ pub(super) fn replace(text: &str, old: &str, new: &str, count: Option<i64>) -> R
 pub(super) fn join(parts: impl Iterator<Item = Result<String>>, separator: &str) -> Result<Value> {
     let mut joined = String::new();
     for (position, part) in parts.enumerate() {
-        joined.extend([if position > 0 { separator } else { "" }, &part?]);
-        room_for(joined.len())?;
+        if position > 0 {
+            joined += separator;
+        }
+        joined += &part?;
+        check_text_length(joined.len())?;
     }
     Ok(joined.into())
 }
 
 fn split(call: &Call<'_>, is_from_end: bool) -> Result<Value> {
-    let most = (call
+    let most = call
         .int("maxsplit")?
-        .and_then(|most| usize::try_from(most).ok()))
-    .map_or(usize::MAX, |most| most + 1);
+        .and_then(|most| usize::try_from(most).ok())
+        .map_or(usize::MAX, |most| most + 1);
     let mut text = call.str("s")?;
     let mut parts = Vec::new();
     match call.optional_str("sep")? {
@@ -208,7 +211,9 @@ fn split(call: &Call<'_>, is_from_end: bool) -> Result<Value> {
                 text.split_once(python::is_space)
             };
             let Some((part, rest)) = cut.filter(|_| parts.len() + 1 < most) else {
-                parts.extend(Some(text).filter(|last| !last.is_empty()));
+                if !text.is_empty() {
+                    parts.push(text);
+                }
                 break;
             };
             parts.push(part);
@@ -218,48 +223,47 @@ fn split(call: &Call<'_>, is_from_end: bool) -> Result<Value> {
     if is_from_end {
         parts.reverse();
     }
-    values::count(parts.len()).and_then(|()| list(parts))
+    values::check_member_count(parts.len())?;
+    list(parts)
 }
 
 fn has_end(call: &Call<'_>, has: fn(&str, &str) -> bool) -> Result<Value> {
     let text = call.str("s")?;
-    match values::is_tuple(call.value("part")?) {
-        true => {
-            for part in call.items("part")? {
-                let part =
-                    values::as_text(&part).ok_or_else(|| problem("expected a tuple of text"))?;
-                if has(text, part) {
-                    return Ok(true.into());
-                }
+    if values::is_tuple(call.value("part")?) {
+        for part in call.items("part")? {
+            let part = values::as_text(&part).ok_or_else(|| problem("expected a tuple of text"))?;
+            if has(text, part) {
+                return Ok(true.into());
             }
-            Ok(false.into())
         }
-        false => Ok(has(text, call.str("part")?).into()),
+        Ok(false.into())
+    } else {
+        Ok(has(text, call.str("part")?).into())
     }
 }
 
-/// In characters.
+/// Where `find` finds the call's `part`, counted in characters.
 fn position(call: &Call<'_>, find: fn(&str, &str) -> Option<usize>) -> Result<Option<usize>> {
     let text = call.str("s")?;
     Ok(find(text, call.str("part")?).map(|offset| text[..offset].chars().count()))
 }
 
-fn lacking(call: &Call<'_>) -> Result<usize> {
+fn padding(call: &Call<'_>) -> Result<usize> {
     let width = call.int("width")?.unwrap_or(0).try_into().unwrap_or(0);
-    room_for(width)?;
+    check_text_length(width)?;
     Ok(width.saturating_sub(call.str("s")?.chars().count()))
 }
 
-/// `on_left` is given how many characters are lacking, and the width.
+/// Fills text out to a width. `on_left` says how much goes before it, from the padding and the width.
 fn pad(call: &Call<'_>, on_left: fn(usize, usize) -> usize) -> Result<Value> {
     let text = call.str("s")?;
-    let lacking = lacking(call)?;
+    let padding = padding(call)?;
     let fill = call.optional_str("fillchar")?.unwrap_or(" ");
     if fill.chars().count() != 1 {
         return Err(problem("'fillchar' must be one character"));
     }
-    let left = on_left(lacking, lacking + text.chars().count());
-    Ok((fill.repeat(left) + text + &fill.repeat(lacking - left)).into())
+    let left = on_left(padding, padding + text.chars().count());
+    Ok((fill.repeat(left) + text + &fill.repeat(padding - left)).into())
 }
 
 fn are_digits(call: &Call<'_>) -> Result<Value> {

@@ -25,6 +25,10 @@ const USUAL: [(&str, &str); 9] = [
     ("line_comment_prefix", "None"),
 ];
 
+#[derive(Debug, thiserror::Error)]
+#[error("salt-rs does not support changing Jinja's {0}")]
+pub(super) struct UnsupportedOption(String);
+
 impl Syntax {
     pub(crate) fn from_config(config: &Config, setting: &str) -> Result<Self, ConfigError> {
         let options = config
@@ -40,7 +44,7 @@ impl Syntax {
         Ok(syntax)
     }
 
-    fn with(mut self, options: &Map) -> Result<Self, String> {
+    fn with(mut self, options: &Map) -> Result<Self, UnsupportedOption> {
         for (name, value) in options.iter() {
             let name = name.scalar_text().unwrap_or_default().to_lowercase();
             let text = value.scalar_text().unwrap_or_default();
@@ -49,14 +53,14 @@ impl Syntax {
                 "lstrip_blocks" => self.lstrip_blocks = value.is_truthy(),
                 "keep_trailing_newline" => self.keep_trailing_newline = value.is_truthy(),
                 _ if USUAL.contains(&(&name, &text.replace("\\n", "\n"))) => {}
-                _ => return Err(format!("salt-rs does not support changing Jinja's {name}")),
+                _ => return Err(UnsupportedOption(name)),
             }
         }
         Ok(self)
     }
 
-    /// The options for `text`, and the text with its own line of them left blank.
-    pub(super) fn in_file(self, text: &str) -> Result<(Self, Cow<'_, str>), String> {
+    /// The options for `text`, and the text with its `#jinja2:` line left blank.
+    pub(super) fn in_file(self, text: &str) -> Result<(Self, Cow<'_, str>), UnsupportedOption> {
         let line = text
             .lines()
             .nth(usize::from(text.starts_with("#!")))
@@ -77,11 +81,11 @@ impl Syntax {
     }
 
     pub(super) fn config(self) -> SyntaxConfig {
-        (SyntaxConfig::builder()
+        SyntaxConfig::builder()
             .trim_blocks(self.trim_blocks)
-            .lstrip_blocks(self.lstrip_blocks))
-        .keep_trailing_newline(self.keep_trailing_newline)
-        .build()
-        .unwrap_or_default()
+            .lstrip_blocks(self.lstrip_blocks)
+            .keep_trailing_newline(self.keep_trailing_newline)
+            .build()
+            .unwrap_or_default()
     }
 }

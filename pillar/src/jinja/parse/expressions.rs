@@ -5,7 +5,7 @@ use super::tokens::Token;
 use super::tree::{Application, Argument, Expr, Kind, Operator, Relation};
 use crate::jinja::{Result, problem};
 
-/// The loosest first. All group to the left, even `**`.
+/// The binary operators, from the loosest. All group to the left, even `**`.
 const OPERATORS: [&[(&str, Operator)]; 4] = [
     &[("+", Operator::Add), ("-", Operator::Subtract)],
     &[("~", Operator::Join)],
@@ -53,14 +53,11 @@ impl Parser<'_> {
 
     pub(super) fn expression(&mut self) -> Result<Expr> {
         self.nested(|parser| {
-            let mut then = parser.either()?;
+            let mut then = parser.or_expression()?;
             while parser.eat("if") {
                 parser.count_operator()?;
-                let condition = parser.either()?;
-                let otherwise = parser
-                    .eat("else")
-                    .then(|| parser.expression())
-                    .transpose()?;
+                let condition = parser.or_expression()?;
+                let otherwise = parser.expression_after("else")?;
                 then = at(
                     then.line,
                     Kind::Choice {
@@ -74,17 +71,25 @@ impl Parser<'_> {
         })
     }
 
+    /// The expression that follows `word`, if `word` is next.
+    pub(super) fn expression_after(&mut self, word: &str) -> Result<Option<Expr>> {
+        if !self.eat(word) {
+            return Ok(None);
+        }
+        self.expression().map(Some)
+    }
+
     /// An expression with no inline `if`.
-    pub(super) fn either(&mut self) -> Result<Expr> {
-        let mut left = self.both()?;
+    pub(super) fn or_expression(&mut self) -> Result<Expr> {
+        let mut left = self.and_expression()?;
         while self.eat("or") {
             self.count_operator()?;
-            left = at(left.line, Kind::Or(left, self.both()?));
+            left = at(left.line, Kind::Or(left, self.and_expression()?));
         }
         Ok(left)
     }
 
-    fn both(&mut self) -> Result<Expr> {
+    fn and_expression(&mut self) -> Result<Expr> {
         let mut left = self.negation()?;
         while self.eat("and") {
             self.count_operator()?;
@@ -94,9 +99,10 @@ impl Parser<'_> {
     }
 
     fn negation(&mut self) -> Result<Expr> {
-        match self.eat("not") {
-            true => Ok(at(self.line(), Kind::Not(self.nested(Self::negation)?))),
-            false => self.comparison(),
+        if self.eat("not") {
+            Ok(at(self.line(), Kind::Not(self.nested(Self::negation)?)))
+        } else {
+            self.comparison()
         }
     }
 
@@ -106,9 +112,10 @@ impl Parser<'_> {
         while let Some((_, relation)) = RELATIONS.iter().find(|(words, _)| self.eat_all(words)) {
             others.push((*relation, self.binary(0)?));
         }
-        Ok(match others.is_empty() {
-            true => first,
-            false => at(first.line, Kind::Compare(first, others)),
+        Ok(if others.is_empty() {
+            first
+        } else {
+            at(first.line, Kind::Compare(first, others))
         })
     }
 
@@ -206,24 +213,29 @@ impl Parser<'_> {
         }
     }
 
-    /// What follows `[`.
+    /// An index or a slice of `value`, after its `[`.
     fn subscript(&mut self, value: Expr) -> Result<Kind> {
-        let start = (!self.is_at(":"))
-            .then(|| self.bare_tuple(Self::expression))
-            .transpose()?;
+        let start = if self.is_at(":") {
+            None
+        } else {
+            Some(self.bare_tuple(Self::expression)?)
+        };
         let kind = match start {
             Some(key) if !self.is_at(":") => Kind::Item(value, key),
             start => Kind::Slice(value, [start, self.bound()?, self.bound()?]),
         };
-        self.expect("]").map(|()| kind)
+        self.expect("]")?;
+        Ok(kind)
     }
 
     fn bound(&mut self) -> Result<Option<Expr>> {
-        let is_given = self.eat(":") && !matches!(self.word(0), ":" | "]");
-        is_given.then(|| self.expression()).transpose()
+        if !self.eat(":") || matches!(self.word(0), ":" | "]") {
+            return Ok(None);
+        }
+        self.expression().map(Some)
     }
 
-    /// What follows `(`.
+    /// A call's arguments, after their `(`.
     fn arguments(&mut self) -> Result<Vec<Argument>> {
         let arguments = self.separated(")", |parser| {
             if parser.eat("*") {
@@ -285,7 +297,8 @@ impl Parser<'_> {
             Ok(at(line, Kind::Tuple(Vec::new())))
         } else if self.eat("(") {
             let inner = self.bare_tuple(Self::expression)?;
-            self.expect(")").map(|()| inner)
+            self.expect(")")?;
+            Ok(inner)
         } else if self.eat("[") {
             Ok(at(line, Kind::List(self.separated("]", Self::expression)?)))
         } else if self.eat("{") {

@@ -14,8 +14,9 @@ use tree::{Block, Mention, Name, Statement};
 
 use super::{Error, Result, Syntax, problem};
 
-/// The tree is built, run and dropped by recursion, which these two bound.
+/// The tree is built, run and dropped by recursion, so its depth is limited.
 const MAX_NESTING: usize = 200;
+/// Each operator in a chain makes the tree one level deeper.
 const MAX_OPERATORS: usize = 5000;
 
 pub(super) fn parse(source: &str, syntax: Syntax) -> Result<Arc<Block>> {
@@ -37,7 +38,7 @@ struct Parser<'a> {
     tokens: Vec<(Token<'a>, usize)>,
     position: usize,
     nesting: usize,
-    /// In the current tag.
+    /// How many operators the current tag has had.
     operators: usize,
     /// How many includes have had no context.
     bare_includes: usize,
@@ -66,7 +67,7 @@ impl<'a> Parser<'a> {
         token.map_or(1, |(_, line)| *line)
     }
 
-    /// A name or a symbol. Any other token is empty.
+    /// The text of a name or a symbol, and `""` for any other token.
     fn word(&self, ahead: usize) -> &'a str {
         match self.peek(ahead) {
             Token::Name(word) | Token::Symbol(word) => word,
@@ -94,9 +95,10 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, word: &str) -> Result<()> {
-        match self.eat(word) {
-            true => Ok(()),
-            false => Err(self.unexpected(&format!("'{word}'"))),
+        if self.eat(word) {
+            Ok(())
+        } else {
+            Err(self.unexpected(&format!("'{word}'")))
         }
     }
 
@@ -118,7 +120,7 @@ impl<'a> Parser<'a> {
         problem(format!("syntax error: expected {expected}, found {found}"))
     }
 
-    /// What lies between commas, up to and including `closing`.
+    /// Parses what lies between commas, up to and including `closing`.
     fn separated<T>(
         &mut self,
         closing: &str,
@@ -190,9 +192,10 @@ impl<'a> Parser<'a> {
     }
 
     fn note_assigned(&mut self, name: &Name) {
-        let mention = match self.frame.is_under_condition {
-            true => Mention::Uses,
-            false => Mention::Defines,
+        let mention = if self.frame.is_under_condition {
+            Mention::Uses
+        } else {
+            Mention::Defines
         };
         self.frame.mentions.entry(name.clone()).or_insert(mention);
     }

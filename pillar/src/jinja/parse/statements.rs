@@ -12,7 +12,7 @@ use crate::jinja::{Result, problem, unsupported};
 type Parameters = Vec<(Name, Option<Expr>)>;
 
 impl Parser<'_> {
-    /// Up to the name of one of the tags `ends`, or the end of the file if there are none.
+    /// Parses up to the name of one of the tags `ends`, or to the end of the file if there are none.
     pub(super) fn statements(&mut self, ends: &[&str]) -> Result<Vec<Statement>> {
         let mut statements = Vec::new();
         loop {
@@ -52,18 +52,20 @@ impl Parser<'_> {
     /// A body with variables of its own, and the name of its closing tag.
     fn closed_block(&mut self, end: &str) -> Result<Arc<Block>> {
         let block = self.block(self.frame.is_in_loop, |parser| parser.body(&[end]))?;
-        self.expect(end).map(|()| block)
+        self.expect(end)?;
+        Ok(block)
     }
 
-    /// For a block whose output is collected. Jinja sends that of an include with no context past it.
+    /// Parses a block whose output is collected. An include with no context would write past it.
     fn collected<T>(&mut self, block: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let before = self.bare_includes;
         let block = block(self)?;
-        match self.bare_includes == before {
-            true => Ok(block),
-            false => Err(unsupported(
+        if self.bare_includes == before {
+            Ok(block)
+        } else {
+            Err(unsupported(
                 "'include … without context' in the block that ends here, where Jinja misplaces its output",
-            )),
+            ))
         }
     }
 
@@ -100,7 +102,7 @@ impl Parser<'_> {
         let was_under_condition = std::mem::replace(&mut self.frame.is_under_condition, true);
         let mut branches = Vec::new();
         while branches.is_empty() || self.eat("elif") {
-            let condition = self.bare_tuple(Self::either)?;
+            let condition = self.bare_tuple(Self::or_expression)?;
             branches.push((condition, self.body(&["elif", "else", "endif"])?));
         }
         let otherwise = if self.eat("else") {
@@ -109,17 +111,17 @@ impl Parser<'_> {
             Vec::new()
         };
         self.frame.is_under_condition = was_under_condition;
-        self.expect("endif")
-            .map(|()| Action::If(branches, otherwise))
+        self.expect("endif")?;
+        Ok(Action::If(branches, otherwise))
     }
 
     fn for_loop(&mut self) -> Result<Action> {
         let target = self.target()?;
         self.expect("in")?;
-        let members = self.bare_tuple(Self::either)?;
+        let members = self.bare_tuple(Self::or_expression)?;
         // The condition's names are not those of the block around the loop.
         let outer = std::mem::take(&mut self.frame);
-        let condition = self.eat("if").then(|| self.expression()).transpose()?;
+        let condition = self.expression_after("if")?;
         self.frame = outer;
         let is_recursive = self.eat("recursive");
         let seen = self.special_names.len();
@@ -131,9 +133,11 @@ impl Parser<'_> {
             body(self)?
         };
         let has_loop = is_recursive || self.special_names[seen..].contains(&"loop");
-        let otherwise = match self.eat("else") {
-            true => self.closed_block("endfor")?,
-            false => self.expect("endfor").map(|()| Arc::default())?,
+        let otherwise = if self.eat("else") {
+            self.closed_block("endfor")?
+        } else {
+            self.expect("endfor")?;
+            Arc::default()
         };
         Ok(Action::For(Arc::new(For {
             target,
@@ -170,7 +174,8 @@ impl Parser<'_> {
     fn single_target(&mut self) -> Result<Target> {
         if self.eat("(") {
             let inner = self.nested(Self::target)?;
-            return self.expect(")").map(|()| inner);
+            self.expect(")")?;
+            return Ok(inner);
         }
         if self.word(1) != "." {
             return self.assignable_name().map(Target::Variable);
@@ -186,7 +191,11 @@ impl Parser<'_> {
     fn note_target(&mut self, target: &Target) {
         match target {
             Target::Variable(name) => self.note_assigned(name),
-            Target::Tuple(targets) => targets.iter().for_each(|target| self.note_target(target)),
+            Target::Tuple(targets) => {
+                for target in targets {
+                    self.note_target(target);
+                }
+            }
             Target::Attribute(..) => {}
         }
     }
@@ -269,16 +278,13 @@ impl Parser<'_> {
         Ok(Action::Call(caller, callee, arguments))
     }
 
-    /// What follows `(`.
+    /// A macro's parameters, after their `(`.
     fn parameters(&mut self) -> Result<Parameters> {
         // The names in defaults are not those of the block around the macro.
         let outer = std::mem::take(&mut self.frame);
         let parameters = self.separated(")", |parser| {
             let name = parser.assignable_name()?;
-            Ok((
-                name,
-                parser.eat("=").then(|| parser.expression()).transpose()?,
-            ))
+            Ok((name, parser.expression_after("=")?))
         });
         self.frame = outer;
         parameters

@@ -91,7 +91,7 @@ fn raw_text<'a>(source: &'a str, start: usize, text: &str) -> Option<&'a str> {
 
     let rest = after.trim_start_matches(python::is_space);
     let blank = &after[..after.len() - rest.len()];
-    let is_stripped = (rest.strip_prefix("{%-")).is_some_and(|tag| {
+    let is_stripped = rest.strip_prefix("{%-").is_some_and(|tag| {
         tag.trim_start_matches(python::is_space)
             .starts_with("endraw")
     });
@@ -128,7 +128,7 @@ fn unescaped(literal: &str) -> Result<String> {
         if c != '\\' {
             text.push(c);
         } else if chars.peek().is_some_and(|c| c.is_digit(8)) {
-            text.push(coded(&mut chars, 8, 1, 3)?);
+            text.push(numeric_escape(&mut chars, 8, 1, 3)?);
         } else {
             match chars.next().unwrap_or(c) {
                 '\n' => {}
@@ -139,9 +139,9 @@ fn unescaped(literal: &str) -> Result<String> {
                 'r' => text.push('\r'),
                 't' => text.push('\t'),
                 'v' => text.push('\x0b'),
-                'x' => text.push(coded(&mut chars, 16, 2, 2)?),
-                'u' => text.push(coded(&mut chars, 16, 4, 4)?),
-                'U' => text.push(coded(&mut chars, 16, 8, 8)?),
+                'x' => text.push(numeric_escape(&mut chars, 16, 2, 2)?),
+                'u' => text.push(numeric_escape(&mut chars, 16, 4, 4)?),
+                'U' => text.push(numeric_escape(&mut chars, 16, 8, 8)?),
                 'N' => return Err(unsupported(r"\N{…}; write the character itself")),
                 own @ ('\\' | '\'' | '"') => text.push(own),
                 other if other.is_ascii() => text.extend([c, other]),
@@ -157,7 +157,12 @@ fn unescaped(literal: &str) -> Result<String> {
 }
 
 /// The character whose number is written next.
-fn coded(chars: &mut Peekable<Chars<'_>>, radix: u32, fewest: usize, most: usize) -> Result<char> {
+fn numeric_escape(
+    chars: &mut Peekable<Chars<'_>>,
+    radix: u32,
+    fewest: usize,
+    most: usize,
+) -> Result<char> {
     let digits =
         String::from_iter(std::iter::from_fn(|| chars.next_if(|c| c.is_digit(radix))).take(most));
     let code = u32::from_str_radix(&digits, radix)

@@ -17,9 +17,9 @@ pub(crate) struct Block {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mention {
-    /// It is read, or assigned under a condition.
+    /// The name is read, or assigned under a condition.
     Uses,
-    /// It is assigned, which hides a global of that name from the start of the block.
+    /// The name is assigned, which hides a global of that name from the start of the block.
     Defines,
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct For {
     pub(crate) members: Expr,
     pub(crate) condition: Option<Expr>,
     pub(crate) is_recursive: bool,
-    /// Otherwise there is no `loop`, even for a template that the body includes.
+    /// Whether `loop` is defined. If not, even a template that the body includes has none.
     pub(crate) has_loop: bool,
     pub(crate) body: Arc<Block>,
     pub(crate) otherwise: Arc<Block>,
@@ -64,7 +64,7 @@ pub(crate) struct For {
 
 pub(crate) struct Macro {
     pub(crate) name: Name,
-    /// Each with its default.
+    /// Each parameter with its default.
     pub(crate) parameters: Vec<(Name, Option<Expr>)>,
     pub(crate) takes_caller: bool,
     pub(crate) takes_varargs: bool,
@@ -72,7 +72,7 @@ pub(crate) struct Macro {
     pub(crate) body: Arc<Block>,
 }
 
-/// Another template.
+/// The template that an include or an import names.
 pub(crate) struct Source {
     pub(crate) name: Expr,
     pub(crate) has_context: bool,
@@ -165,7 +165,7 @@ pub(crate) enum Relation {
 }
 
 impl Expr {
-    /// How an error names it, such as `grains.os`. Arguments may be secrets, and are left out.
+    /// How an error names this expression, such as `grains.os`. Arguments may be secrets, and are left out.
     pub(crate) fn path(&self) -> Option<String> {
         match &*self.kind {
             Kind::Variable(name) => Some(name.to_string()),
@@ -180,7 +180,7 @@ impl Expr {
         }
     }
 
-    /// Whether it is made of literals alone, so that Jinja works it out while compiling.
+    /// Whether this is made of literals alone, so that Jinja works it out while compiling.
     pub(crate) fn is_constant(&self) -> bool {
         match &*self.kind {
             Kind::Literal(_) => true,

@@ -18,7 +18,7 @@ use crate::jinja::{
 };
 
 impl State {
-    /// The result may be undefined.
+    /// The value of `expr`, which may be undefined.
     pub(super) fn evaluate(self: &Arc<Self>, expr: &Expr, scope: &Arc<Scope>) -> Result<Value> {
         self.descend(|| self.value_of(&expr.kind, scope))
             .map_err(|error| error.on_line(expr.line))
@@ -39,8 +39,10 @@ impl State {
         match kind {
             Kind::Literal(value) => Ok(value.clone()),
             Kind::Variable(name) => scope.get(name),
-            Kind::List(members) => self.each(members, scope).and_then(values::list),
-            Kind::Tuple(members) => self.each(members, scope).and_then(values::checked_tuple),
+            Kind::List(members) => self.evaluate_all(members, scope).and_then(values::list),
+            Kind::Tuple(members) => self
+                .evaluate_all(members, scope)
+                .and_then(values::checked_tuple),
             Kind::Map(entries) => self.map(entries, scope),
             Kind::Attribute(from, name) => self
                 .required(from, scope)
@@ -61,8 +63,8 @@ impl State {
             Kind::Positive(operand) => self
                 .required(operand, scope)
                 .and_then(|value| operators::positive(&value)),
-            Kind::And(left, right) => self.unless(false, left, right, scope),
-            Kind::Or(left, right) => self.unless(true, left, right, scope),
+            Kind::And(left, right) => self.short_circuit(false, left, right, scope),
+            Kind::Or(left, right) => self.short_circuit(true, left, right, scope),
             Kind::Binary(left, operator, right) => self.binary(left, *operator, right, scope),
             Kind::Compare(first, others) => self.compare(first, others, scope).map(Value::from),
             Kind::Choice {
@@ -73,7 +75,7 @@ impl State {
         }
     }
 
-    pub(super) fn each(
+    pub(super) fn evaluate_all(
         self: &Arc<Self>,
         members: &[Expr],
         scope: &Arc<Scope>,
@@ -110,7 +112,7 @@ impl State {
     }
 
     /// `left` if its truth is `decisive`, and otherwise `right`.
-    fn unless(
+    fn short_circuit(
         self: &Arc<Self>,
         decisive: bool,
         left: &Expr,
@@ -118,9 +120,10 @@ impl State {
         scope: &Arc<Scope>,
     ) -> Result<Value> {
         let left = self.required(left, scope)?;
-        match values::truth(&left)? == decisive {
-            true => Ok(left),
-            false => self.evaluate(right, scope),
+        if values::truth(&left)? == decisive {
+            Ok(left)
+        } else {
+            self.evaluate(right, scope)
         }
     }
 
@@ -230,9 +233,9 @@ impl State {
     ) -> Result<Value> {
         let function = self.required(callee, scope)?;
         let mut arguments = self.arguments(arguments, scope)?;
-        arguments
-            .keywords
-            .extend(caller.map(|caller| ("caller".into(), caller)));
+        if let Some(caller) = caller {
+            arguments.keywords.push(("caller".into(), caller));
+        }
         if let Some(method) = function.downcast_object_ref::<Method>() {
             method.call(self, arguments)
         } else if let Some(name) = function.downcast_object_ref::<salt::Name>() {

@@ -50,7 +50,7 @@ struct Progress {
     /// What is looped over, if its length is the loop's.
     whole: Option<Value>,
     rest: Cursor,
-    /// Fetched early, for `loop.last` or `loop.length`.
+    /// Members that were fetched early, for `loop.last` or `loop.length`.
     ahead: VecDeque<Value>,
     /// How many passes have started.
     count: usize,
@@ -92,7 +92,7 @@ impl Progress {
         Ok(Some(member))
     }
 
-    /// It is worked out once, even if the list changes afterwards.
+    /// `loop.length`. It is worked out once, even if the list changes afterwards.
     fn length(&mut self) -> Result<i64> {
         let length = match self.length.or_else(|| self.whole.as_ref()?.len()) {
             Some(length) => length,
@@ -132,10 +132,13 @@ impl Loop {
     }
 
     pub(super) fn recurse(&self, state: &Arc<State>, arguments: Arguments) -> Result<Value> {
-        let ([members], true) = (&arguments.positional[..], self.tag.is_recursive) else {
-            return Err(problem(
-                "only a recursive loop can be called, and with one list",
-            ));
+        let members = match &arguments.positional[..] {
+            [members] if self.tag.is_recursive => members,
+            _ => {
+                return Err(problem(
+                    "only a recursive loop can be called, and with one list",
+                ));
+            }
         };
         let mut output = String::new();
         state.run_loop(
@@ -220,7 +223,7 @@ impl State {
         let tag = tag.clone();
         let scope = scope.clone();
         let block = Arc::default();
-        lazy::keeping(members, move |member| {
+        lazy::filtered(members, move |member| {
             scope.within(&block, |inner| {
                 assign(&tag.target, member.clone(), inner)?;
                 tag.condition

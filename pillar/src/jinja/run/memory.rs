@@ -17,19 +17,19 @@ const BYTES_BETWEEN_SWEEPS: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Memory {
-    by_address: HashMap<usize, Large>,
+    by_address: HashMap<usize, LargeValue>,
     bytes: usize,
     next_sweep: usize,
 }
 
-pub(super) struct Large {
-    /// No other value can have it, because `is_alive` has a weak reference.
+pub(super) struct LargeValue {
+    /// No other value can have this address, because `is_alive` has a weak reference.
     address: usize,
     bytes: usize,
     is_alive: Box<dyn Fn() -> bool + Send>,
 }
 
-impl Large {
+impl LargeValue {
     /// `None` for a kind of value whose end cannot be seen.
     pub(super) fn of(value: &Value, bytes: usize) -> Option<Self> {
         if value.kind() == minijinja::value::ValueKind::String {
@@ -55,8 +55,8 @@ impl Large {
 }
 
 impl Memory {
-    /// A value counts once, however often it is looked up.
-    pub(super) fn hold(&mut self, value: Large) -> Result<()> {
+    /// Counts `value` against the limit. It counts once, however often it is looked up.
+    pub(super) fn hold(&mut self, value: LargeValue) -> Result<()> {
         self.bytes += value.bytes;
         if let Some(earlier) = self.by_address.insert(value.address, value) {
             self.bytes -= earlier.bytes;

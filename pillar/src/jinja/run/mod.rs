@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use memory::{Large, Memory};
+use memory::{LargeValue, Memory};
 use minijinja::Value;
 use parking_lot::Mutex;
 use scope::{Scope, Variables};
@@ -20,7 +20,7 @@ use templates::{Module, Template};
 
 use super::lazy::Lazy;
 use super::{Globals, Result, Syntax, problem};
-use crate::render::File;
+use crate::file::File;
 
 /// A tag or an operator costs one step, and so does each member of a small value.
 const MAX_STEPS: u64 = 10_000_000;
@@ -44,10 +44,11 @@ pub(super) struct State {
     syntax: Syntax,
     /// What a template that has no context sees. Salt changes `tpldir` here at each load.
     variables: Mutex<Variables>,
-    /// As in Jinja, both go by the name as it was written.
+    /// The templates that were loaded. As in Jinja, they go by the name as it was written.
     templates: Mutex<HashMap<String, Arc<Template>>>,
+    /// The templates that were run with no context, by the name as it was written.
     modules: Mutex<HashMap<String, Arc<Module>>>,
-    /// Macros and scopes refer to each other, so these are emptied at the end.
+    /// Scopes to empty when the file is rendered, because macros and scopes refer to each other.
     kept: Mutex<Vec<Arc<Scope>>>,
     memory: Mutex<Memory>,
     steps: AtomicU64,
@@ -77,10 +78,13 @@ impl State {
         });
         let module = state.run_template(template, variables);
         let kept = std::mem::take(&mut *state.kept.lock());
-        kept.iter().for_each(|scope| scope.end());
+        for scope in kept {
+            scope.end();
+        }
         Ok(module?.output)
     }
 
+    /// Counts `steps` against the limits on steps and on time.
     pub(super) fn spend(&self, steps: u64) -> Result<()> {
         let before = self.steps.fetch_add(steps, Ordering::Relaxed);
         let after = before + steps;
@@ -90,7 +94,7 @@ impl State {
             )));
         }
         if before / STEPS_BETWEEN_CLOCKS != after / STEPS_BETWEEN_CLOCKS {
-            self.globals.session.time_left().map_err(problem)?;
+            self.globals.session.deadline.time_left()?;
         }
         Ok(())
     }
@@ -102,15 +106,13 @@ impl State {
             (_, Some(Lazy::View(..))) => 0,
             _ => value.len().unwrap_or(0) * MEMBER_BYTES,
         };
-        match (bytes >= LARGE_BYTES)
-            .then(|| Large::of(&value, bytes))
-            .flatten()
+        if bytes >= LARGE_BYTES
+            && let Some(large) = LargeValue::of(&value, bytes)
         {
-            Some(large) => {
-                self.memory.lock().hold(large)?;
-                self.globals.session.time_left().map_err(problem)?;
-            }
-            None => self.spend((bytes / MEMBER_BYTES) as u64)?,
+            self.memory.lock().hold(large)?;
+            self.globals.session.deadline.time_left()?;
+        } else {
+            self.spend((bytes / MEMBER_BYTES) as u64)?;
         }
         Ok(value)
     }

@@ -15,7 +15,7 @@ pub(crate) type Variables = BTreeMap<Name, Value>;
 pub(crate) struct Scope {
     /// `None` once the block has ended.
     variables: Mutex<Option<Variables>>,
-    /// Those that came from another template. They are not exported in turn.
+    /// The variables that came from another template. They are not exported in turn.
     imported: Mutex<BTreeSet<Name>>,
     outer: Option<Outer>,
 }
@@ -41,7 +41,7 @@ impl Scope {
         }
     }
 
-    /// For the top level of a file.
+    /// The scope of the top level of a file.
     pub(super) fn of_file(context: Arc<Self>, block: &Arc<Block>, file: &Arc<str>) -> Self {
         let outer = Outer {
             scope: context,

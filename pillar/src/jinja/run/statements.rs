@@ -26,7 +26,7 @@ impl State {
         out: &mut String,
     ) -> Result<Flow> {
         for statement in statements {
-            let flow = self.descend(|| self.act(&statement.action, scope, out));
+            let flow = self.descend(|| self.run_action(&statement.action, scope, out));
             match flow.map_err(|error| error.on_line(statement.line))? {
                 Flow::Finished => {}
                 flow => return Ok(flow),
@@ -36,12 +36,12 @@ impl State {
     }
 
     pub(super) fn write(&self, out: &mut String, text: &str) -> Result<()> {
-        values::room_for(out.len() + text.len())?;
+        values::check_text_length(out.len() + text.len())?;
         *out += text;
         self.spend(text.len() as u64 / 64)
     }
 
-    fn act(
+    fn run_action(
         self: &Arc<Self>,
         action: &Action,
         scope: &Arc<Scope>,
@@ -86,15 +86,18 @@ impl State {
             } => self.include(source, *ignores_missing, scope, out),
             Action::Import(source, binding) => self.import(source, binding, scope),
         };
-        done.map(|()| Flow::Finished)
+        done?;
+        Ok(Flow::Finished)
     }
 
     fn set(self: &Arc<Self>, target: &Target, value: &Expr, scope: &Arc<Scope>) -> Result<()> {
         match (target, &*value.kind) {
             // No tuple is made, so these may be values that one cannot hold, such as `d.keys()`.
             (Target::Tuple(targets), Kind::Tuple(members)) if targets.len() == members.len() => {
-                let mut pairs = targets.iter().zip(self.each(members, scope)?);
-                pairs.try_for_each(|(target, member)| assign(target, member, scope))
+                for (target, member) in targets.iter().zip(self.evaluate_all(members, scope)?) {
+                    assign(target, member, scope)?;
+                }
+                Ok(())
             }
             _ => assign(target, self.evaluate(value, scope)?, scope),
         }

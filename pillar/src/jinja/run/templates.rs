@@ -6,10 +6,10 @@ use minijinja::Value;
 
 use super::State;
 use super::scope::{Scope, Variables};
+use crate::file::File;
 use crate::jinja::call::{self, Arguments};
 use crate::jinja::parse::tree::{Binding, Block, Source};
 use crate::jinja::{Error, Result, Syntax, filters, parse, problem, values};
-use crate::render::File;
 
 pub(crate) struct Template {
     /// The description of its file.
@@ -40,15 +40,16 @@ values::opaque!(Module);
 
 impl Module {
     pub(crate) fn export(&self, name: &str) -> Result<Option<Value>> {
-        match name.starts_with('_') || self.scope.was_imported(name) {
-            true => Ok(None),
-            false => self.scope.own(name),
+        if name.starts_with('_') || self.scope.was_imported(name) {
+            Ok(None)
+        } else {
+            self.scope.own(name)
         }
     }
 }
 
 /// The variables that tell a template where it is.
-pub(crate) fn whereabouts(name: &str) -> Variables {
+pub(crate) fn location_variables(name: &str) -> Variables {
     let folder = name.rsplit_once('/').map(|(folder, _)| folder);
     Variables::from([
         ("tplfile".into(), name.into()),
@@ -60,7 +61,7 @@ pub(crate) fn whereabouts(name: &str) -> Variables {
     ])
 }
 
-/// A name that climbs out of the root keeps its `..`, and so is never found.
+/// `name` with `.` and `..` worked out. One that climbs out of the root keeps its `..`, and is never found.
 fn normalised(name: &str) -> String {
     let mut parts = Vec::new();
     for part in name.split('/').filter(|part| !matches!(*part, "" | ".")) {
@@ -109,9 +110,10 @@ impl State {
                 return self.write(out, &module.output);
             }
         }
-        match ignores_missing {
-            true => Ok(()),
-            false => Err(not_found(&names)),
+        if ignores_missing {
+            Ok(())
+        } else {
+            Err(not_found(&names))
         }
     }
 
@@ -183,7 +185,7 @@ impl State {
     fn locate(&self, name: &str) -> String {
         let mut variables = self.variables.lock();
         if !matches!(name.split('/').next(), Some("." | "..")) {
-            variables.extend(whereabouts(name));
+            variables.extend(location_variables(name));
             return normalised(name);
         }
         let folder = variables

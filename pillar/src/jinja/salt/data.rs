@@ -172,14 +172,15 @@ fn config_get(call: &Call<'_>) -> Result<Value> {
         .split(call.optional_str("delimiter")?.unwrap_or(":"))
         .next()
         .unwrap_or_default();
-    match WITH_DEFAULTS
+    if WITH_DEFAULTS
         .iter()
         .any(|own| name == *own || own.ends_with('.') && name.starts_with(own))
     {
-        true => Err(problem(format!(
+        Err(problem(format!(
             "salt-rs does not know Salt's default for '{name}'; set it in the config"
-        ))),
-        false => Ok(default(call)),
+        )))
+    } else {
+        Ok(default(call))
     }
 }
 
@@ -210,7 +211,7 @@ fn pillar_get(call: &Call<'_>) -> Result<Value> {
     }
 }
 
-/// Unless there is a `base`, the result is the table's own entry, and `merge` changes that.
+/// Salt's `filter_by`. With no `base`, the result is the table's own entry, and `merge` changes that.
 fn filter_by(source: &Value, path: &Value, call: &Call<'_>) -> Result<Value> {
     let table = call.value("lookup_dict")?;
     let entry = |key: &Value| member(table, &values::hashable(key)?);
@@ -242,9 +243,10 @@ fn first_fitting(table: &Value, candidates: &[Value]) -> Result<Value> {
         let text = printing::text(candidate)?;
         for (key, entry) in &entries {
             if NamePattern::glob(&printing::text(key)?).matches(&text) {
-                match entry.is_none() {
-                    true => break,
-                    false => return Ok(entry.clone()),
+                if entry.is_none() {
+                    break;
+                } else {
+                    return Ok(entry.clone());
                 }
             }
         }

@@ -86,7 +86,7 @@ fn matches(kind: TargetKind, call: &Call<'_>) -> Result<Value> {
 fn is_match(kind: TargetKind, target: &Value, call: &Call<'_>) -> Result<bool> {
     let globals = &call.state.globals;
     let session = &globals.session;
-    session.time_left().map_err(problem)?;
+    session.deadline.time_left()?;
     let id = match call.optional_str("minion_id")?.filter(|id| !id.is_empty()) {
         Some(id) => MinionId::new(id).map_err(|_| problem("'minion_id' is no id"))?,
         None => session.request.id.clone(),
@@ -95,10 +95,10 @@ fn is_match(kind: TargetKind, target: &Value, call: &Call<'_>) -> Result<bool> {
     let grains = formats::packed(globals.grains_of_functions())?;
     let pillar = formats::packed(&globals.pillar)?;
     let delimiter = call.optional_str("delimiter")?.unwrap_or(":");
-    let verdict = (session
+    let verdict = session
         .settings
         .parser
-        .parse_published(kind, target.view(), delimiter))
-    .and_then(|target| target.verdict_on(&id, Some(grains.view()), Some(pillar.view())));
+        .parse_published(kind, target.view(), delimiter)
+        .and_then(|target| target.verdict_on(&id, Some(grains.view()), Some(pillar.view())));
     Ok(verdict.map_err(|error| problem(error.cause()))? == Verdict::Yes)
 }

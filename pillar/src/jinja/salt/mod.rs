@@ -113,7 +113,7 @@ impl Name {
         }
     }
 
-    /// Whether Salt would have it, even if salt-rs cannot call it.
+    /// Whether Salt would have this module or function, even if salt-rs cannot call it.
     pub(super) fn exists(&self) -> Result<bool> {
         let config = &self.globals.session.settings.config;
         Ok(self.path.is_empty() || presence::exists(&self.path, config)?)
@@ -150,7 +150,7 @@ fn runner(call: &Call<'_>) -> Result<Value> {
         .runners
         .as_ref()
         .ok_or_else(|| problem("saltutil.runner needs a master"))?;
-    session.time_left().map_err(problem)?;
+    session.deadline.time_left()?;
     let given = call.optional("kwarg").map(values::entries).transpose()?;
     let mut keywords = Map::default();
     for (name, value) in given.iter().flatten().chain(&call.keywords) {

@@ -1,18 +1,14 @@
 //! Which execution functions Salt would have, for `'a.b' in salt` and `is defined`.
 
-use salt_rs_model::{Config, ConfigError};
+use salt_rs_model::Config;
 
-use crate::jinja::{Error, Result, problem};
+use crate::jinja::{Result, problem};
 
 /// An entry for each module of Salt 3006 to 3008, ending in `;`. One that every host loads has its
 /// functions after it, with `?` on those that not every release has.
 const MODULES: &str = include_str!("modules.txt");
 
-fn bad(error: ConfigError) -> Error {
-    problem(error.to_string())
-}
-
-/// `path` is a module, or a function in one.
+/// Whether Salt would load `path`, which is a module or a function in one.
 pub(super) fn exists(path: &str, config: &Config) -> Result<bool> {
     if disabled_by(path, config)?.is_some() {
         return Ok(false);
@@ -39,21 +35,21 @@ pub(super) fn exists(path: &str, config: &Config) -> Result<bool> {
 }
 
 fn may_have_custom_modules(config: &Config) -> Result<bool> {
-    let synced = match config.text("extension_modules").map_err(bad)? {
+    let synced = match config.text("extension_modules")? {
         Some(_) => config.under_root_dir("extension_modules", ""),
         None => config.cachedir().map(|cache| cache.join("extmods")),
     };
-    let has_synced = match synced.map_err(bad)?.join("modules").read_dir() {
+    let has_synced = match synced?.join("modules").read_dir() {
         Ok(mut entries) => entries.next().is_some(),
         Err(error) => !salt_rs_roots::is_absence(&error),
     };
-    Ok(has_synced || !config.texts("module_dirs").map_err(bad)?.is_empty())
+    Ok(has_synced || !config.texts("module_dirs")?.is_empty())
 }
 
 /// The setting that keeps Salt from loading the module of `path`, if one does.
 pub(super) fn disabled_by(path: &str, config: &Config) -> Result<Option<&'static str>> {
     let module = path.split('.').next().unwrap_or_default();
-    // This one goes by the name of the module's file.
+    // `disable_modules` goes by the name of the module's file.
     let file = match module {
         "cmd" => "cmdmod",
         "log" => "logmod",
@@ -61,19 +57,13 @@ pub(super) fn disabled_by(path: &str, config: &Config) -> Result<Option<&'static
         "sys" => "sysmod",
         other => other,
     };
-    let allowed = config.texts("whitelist_modules").map_err(bad)?;
-    Ok(
-        if config
-            .texts("disable_modules")
-            .map_err(bad)?
-            .iter()
-            .any(|name| name == file)
-        {
-            Some("disable_modules")
-        } else if !allowed.is_empty() && !allowed.iter().any(|name| name == module) {
-            Some("whitelist_modules")
-        } else {
-            None
-        },
-    )
+    let allowed = config.texts("whitelist_modules")?;
+    let disabled = config.texts("disable_modules")?;
+    if disabled.iter().any(|name| name == file) {
+        return Ok(Some("disable_modules"));
+    }
+    if !allowed.is_empty() && !allowed.iter().any(|name| name == module) {
+        return Ok(Some("whitelist_modules"));
+    }
+    Ok(None)
 }

@@ -1,5 +1,7 @@
 //! Python's values in a template: lists and maps that change in place, and their limits.
 
+mod conversion;
+
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
@@ -9,13 +11,15 @@ use indexmap::IndexMap;
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr, Tuple, ValueKind};
 use parking_lot::Mutex;
-use salt_rs_model::{self as model, MAX_DEPTH, Map};
+use salt_rs_model::MAX_DEPTH;
+
+pub(super) use conversion::{from_data, from_map, to_data};
 
 use super::lazy::{self, Lazy};
 use super::methods::Method;
 use super::run::loops::Loop;
 use super::{Error, Result, problem, salt, unsupported};
-use crate::render::MAX_TEXT_BYTES;
+use crate::file::MAX_TEXT_BYTES;
 
 pub(super) const MAX_ITEMS: usize = 1_000_000;
 
@@ -45,21 +49,21 @@ opaque!(Omitted);
 pub(super) type List = Shared<Vec<Value>>;
 pub(super) type Dict = Shared<IndexMap<Value, Value>>;
 
-/// The lock is never held while a member is looked into.
+/// A list or a map that several values can refer to. Its lock is never held while a member is looked into.
 #[derive(Default)]
 pub(super) struct Shared<T> {
     members: Mutex<T>,
-    /// The deepest that it lies in any other. Bounding that rules out cycles, and deep recursion.
+    /// How deep this lies in other values, at most. Bounding that rules out cycles and deep recursion.
     level: AtomicUsize,
     is_frozen: AtomicBool,
     /// How often members were added or removed, for a loop to notice.
     resizes: AtomicUsize,
-    /// An `odict`, whose order counts in `==` and `| yaml`.
+    /// Whether this is an `odict`, whose order counts in `==` and `| yaml`.
     is_odict: AtomicBool,
 }
 
 impl<T> Shared<T> {
-    fn holding(members: T, level: usize) -> Self
+    fn at_level(members: T, level: usize) -> Self
     where
         T: Default,
     {
@@ -70,12 +74,12 @@ impl<T> Shared<T> {
         }
     }
 
-    /// `look` must not look into members.
+    /// Reads the members. `look` must not look into members.
     pub(super) fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
         look(&self.members.lock())
     }
 
-    /// `change` must not look into members.
+    /// Changes the members, unless they are frozen. `change` must not look into members.
     pub(super) fn change<R>(&self, change: impl FnOnce(&mut T) -> R) -> Result<R>
     where
         for<'a> &'a T: IntoIterator<IntoIter: ExactSizeIterator>,
@@ -89,22 +93,25 @@ impl<T> Shared<T> {
         let before = (&*members).into_iter().len();
         let outcome = change(&mut members);
         let after = (&*members).into_iter().len();
-        self.resizes
-            .fetch_add(usize::from(before != after), Ordering::Relaxed);
-        count(after).map(|()| outcome)
+        if before != after {
+            self.resizes.fetch_add(1, Ordering::Relaxed);
+        }
+        check_member_count(after)?;
+        Ok(outcome)
     }
 
     pub(super) fn resizes(&self) -> usize {
         self.resizes.load(Ordering::Relaxed)
     }
 
-    /// Makes `value` fit to be a member.
-    pub(super) fn adopt(&self, value: &Value) -> Result<Value> {
+    /// `value`, once it is known that it can be a member without a cycle or too deep a nest.
+    pub(super) fn checked_member(&self, value: &Value) -> Result<Value> {
         let level = self.level.load(Ordering::Relaxed);
-        sink(value, level + 1, &mut 0)?;
-        match self.level.load(Ordering::Relaxed) == level {
-            true => Ok(value.clone()),
-            false => Err(problem("a list or a map cannot hold itself")),
+        record_level(value, level + 1, &mut 0)?;
+        if self.level.load(Ordering::Relaxed) == level {
+            Ok(value.clone())
+        } else {
+            Err(problem("a list or a map cannot hold itself"))
         }
     }
 }
@@ -118,18 +125,21 @@ impl Dict {
     pub(super) fn insert(&self, key: &Value, value: &Value) -> Result<()> {
         let key = hashable(key)?;
         // Otherwise `items()` could wrap a key in one more tuple again and again.
-        sink(&key, 0, &mut 0)?;
-        let value = self.adopt(value)?;
-        self.change(|entries| drop(entries.insert(key, value)))
+        record_level(&key, 0, &mut 0)?;
+        let value = self.checked_member(value)?;
+        self.change(|entries| entries.insert(key, value))?;
+        Ok(())
     }
 }
 
 /// Notes that `value` lies at `level`. `in_tuples` counts their members, which have no level to stop at.
-fn sink(value: &Value, level: usize, in_tuples: &mut usize) -> Result<()> {
+fn record_level(value: &Value, level: usize, in_tuples: &mut usize) -> Result<()> {
     if level <= MAX_DEPTH && value.as_object().is_none() {
         return Ok(());
     }
-    let known = (value.downcast_object_ref::<List>().map(|list| &list.level))
+    let known = value
+        .downcast_object_ref::<List>()
+        .map(|list| &list.level)
         .or(value.downcast_object_ref::<Dict>().map(|dict| &dict.level));
     match known {
         _ if level > MAX_DEPTH => return Err(too_deep()),
@@ -137,7 +147,7 @@ fn sink(value: &Value, level: usize, in_tuples: &mut usize) -> Result<()> {
         Some(_) => {}
         None if is_tuple(value) => {
             *in_tuples += value.len().unwrap_or(0);
-            count(*in_tuples)?;
+            check_member_count(*in_tuples)?;
         }
         // These hide what they refer to, which could be the very list that is to hold them.
         None if is::<Method>(value) || is::<Loop>(value) => return Err(not_data(value)),
@@ -146,9 +156,10 @@ fn sink(value: &Value, level: usize, in_tuples: &mut usize) -> Result<()> {
         }
         None => return Ok(()),
     }
-    children(value)
-        .iter()
-        .try_for_each(|child| sink(child, level + 1, in_tuples))
+    for child in children(value) {
+        record_level(&child, level + 1, in_tuples)?;
+    }
+    Ok(())
 }
 
 fn children(value: &Value) -> Vec<Value> {
@@ -159,18 +170,21 @@ fn children(value: &Value) -> Vec<Value> {
     }
 }
 
+/// `value`, after making it an error to change it or anything in it.
 pub(super) fn frozen(value: Value) -> Value {
-    let flag = (value
-        .downcast_object_ref::<List>()
-        .map(|list| &list.is_frozen))
-    .or(value
-        .downcast_object_ref::<Dict>()
-        .map(|dict| &dict.is_frozen));
-    flag.inspect(|flag| flag.store(true, Ordering::Relaxed));
-    children(&value)
-        .into_iter()
-        .for_each(|child| drop(frozen(child)));
+    freeze(&value);
     value
+}
+
+fn freeze(value: &Value) {
+    if let Some(list) = value.downcast_object_ref::<List>() {
+        list.is_frozen.store(true, Ordering::Relaxed);
+    } else if let Some(dict) = value.downcast_object_ref::<Dict>() {
+        dict.is_frozen.store(true, Ordering::Relaxed);
+    }
+    for child in children(value) {
+        freeze(&child);
+    }
 }
 
 impl Object for List {
@@ -212,17 +226,17 @@ pub(super) fn is<T: 'static>(value: &Value) -> bool {
     value.downcast_object_ref::<T>().is_some()
 }
 
-/// Counts a group of `groupby` too.
+/// Whether `value` is a tuple, or a group of `groupby`.
 pub(super) fn is_tuple(value: &Value) -> bool {
     value.kind() == ValueKind::Seq && !is::<List>(value)
 }
 
-/// Unlike `Value::as_str`, it takes no bytes for text.
+/// The text of a string. Unlike `Value::as_str`, this gives `None` for bytes.
 pub(super) fn as_text(value: &Value) -> Option<&str> {
     value.as_str().filter(|_| value.kind() == ValueKind::String)
 }
 
-/// A boolean is a number too.
+/// `value` if it is a number, and 0 or 1 for a boolean.
 pub(super) fn number(value: &Value) -> Option<Value> {
     match value.kind() {
         ValueKind::Bool => Some(i64::from(value.is_true()).into()),
@@ -246,7 +260,8 @@ pub(super) fn identity(value: &Value) -> Option<usize> {
             .downcast_object_ref::<T>()
             .map(|object| std::ptr::from_ref(object).addr())
     }
-    (address::<List>(value).or_else(|| address::<Dict>(value)))
+    address::<List>(value)
+        .or_else(|| address::<Dict>(value))
         .or_else(|| address::<Tuple>(value).filter(|_| value.is_true()))
 }
 
@@ -260,18 +275,18 @@ pub(super) fn has_repeats(value: &Value) -> bool {
 
 pub(super) fn list(members: impl IntoIterator<Item = impl Into<Value>>) -> Result<Value> {
     let members = Vec::from_iter(members.into_iter().map(Into::into));
-    count(members.len())?;
-    members
-        .iter()
-        .try_for_each(|member| sink(member, 1, &mut 0))?;
-    Ok(Value::from_object(List::holding(members, 0)))
+    check_member_count(members.len())?;
+    for member in &members {
+        record_level(member, 1, &mut 0)?;
+    }
+    Ok(Value::from_object(List::at_level(members, 0)))
 }
 
 pub(super) fn dict(entries: impl IntoIterator<Item = (Value, Value)>) -> Result<Value> {
     let dict = Dict::default();
-    entries
-        .into_iter()
-        .try_for_each(|(key, value)| dict.insert(&key, &value))?;
+    for (key, value) in entries {
+        dict.insert(&key, &value)?;
+    }
     Ok(Value::from_object(dict))
 }
 
@@ -284,33 +299,37 @@ pub(super) fn odict(entries: impl IntoIterator<Item = (Value, Value)>) -> Result
 }
 
 pub(super) fn is_odict(value: &Value) -> bool {
-    (value.downcast_object_ref::<Dict>()).is_some_and(|dict| dict.is_odict.load(Ordering::Relaxed))
+    value
+        .downcast_object_ref::<Dict>()
+        .is_some_and(|dict| dict.is_odict.load(Ordering::Relaxed))
 }
 
-/// An `odict` if `original` is one.
+/// A map of `entries`, which is an `odict` if `original` is one.
 pub(super) fn dict_like(original: &Value, entries: Vec<(Value, Value)>) -> Result<Value> {
-    match is_odict(original) {
-        true => odict(entries),
-        false => dict(entries),
+    if is_odict(original) {
+        odict(entries)
+    } else {
+        dict(entries)
     }
 }
 
-/// For members that are plain, or that come from a list or a map.
+/// A tuple of members that need no check: they are plain, or come from a list or a map.
 pub(super) fn tuple(members: impl IntoIterator<Item = impl Into<Value>>) -> Value {
     Tuple::from(Vec::from_iter(members.into_iter().map(Into::into))).into()
 }
 
-/// For any members.
+/// A tuple of any members, checked against the limits.
 pub(super) fn checked_tuple(members: Vec<Value>) -> Result<Value> {
     let tuple = tuple(members);
-    sink(&tuple, 0, &mut 0).map(|()| tuple)
+    record_level(&tuple, 0, &mut 0)?;
+    Ok(tuple)
 }
 
 pub(super) fn hashable(key: &Value) -> Result<Value> {
     if key.is_tuple() {
-        children(key)
-            .iter()
-            .try_for_each(|part| hashable(part).map(drop))?;
+        for part in children(key) {
+            hashable(&part)?;
+        }
     } else if defined(key)?.as_object().is_some() {
         return Err(problem(
             "only text, a number, None or a tuple of those can be a key",
@@ -320,9 +339,10 @@ pub(super) fn hashable(key: &Value) -> Result<Value> {
 }
 
 pub(super) fn defined(value: &Value) -> Result<&Value> {
-    match value.is_undefined() {
-        true => Err(Error::undefined()),
-        false => Ok(value),
+    if value.is_undefined() {
+        Err(Error::undefined())
+    } else {
+        Ok(value)
     }
 }
 
@@ -336,10 +356,12 @@ pub(super) fn is_defined(value: &Value) -> Result<bool> {
 
 /// Python's `bool()`.
 pub(super) fn truth(value: &Value) -> Result<bool> {
-    match is_defined(value)? {
-        true => Ok(value.is_true()),
-        false if is::<Omitted>(value) => Ok(false),
-        false => Err(Error::undefined()),
+    if is_defined(value)? {
+        Ok(value.is_true())
+    } else if is::<Omitted>(value) {
+        Ok(false)
+    } else {
+        Err(Error::undefined())
     }
 }
 
@@ -359,7 +381,7 @@ pub(super) fn entries(map: &Value) -> Result<Vec<(Value, Value)>> {
     }
 }
 
-pub(super) fn count(items: usize) -> Result<()> {
+pub(super) fn check_member_count(items: usize) -> Result<()> {
     match items {
         ..=MAX_ITEMS => Ok(()),
         _ => Err(problem(format!(
@@ -368,8 +390,8 @@ pub(super) fn count(items: usize) -> Result<()> {
     }
 }
 
-/// To be asked before text of that length is made.
-pub(super) fn room_for(bytes: usize) -> Result<()> {
+/// Fails if text of `bytes` would be too long. Call it before making the text.
+pub(super) fn check_text_length(bytes: usize) -> Result<()> {
     match bytes {
         ..=MAX_TEXT_BYTES => Ok(()),
         _ => Err(problem(format!(
@@ -389,7 +411,7 @@ pub(super) fn too_large() -> Error {
     problem("the number is too large")
 }
 
-/// Salt would write such as `dict_keys([…])` into the pillar.
+/// The error for a value that Salt would write into the pillar as, say, `dict_keys([…])`.
 pub(super) fn not_data(value: &Value) -> Error {
     if is::<Lazy>(value) {
         problem(
@@ -405,68 +427,4 @@ pub(super) fn not_data(value: &Value) -> Error {
     } else {
         problem("a macro, a module, a namespace, loop, salt or opts is not data")
     }
-}
-
-pub(super) fn from_data(data: &model::Value) -> Value {
-    from_data_at(data, 0)
-}
-
-pub(super) fn from_map(map: &Map) -> Value {
-    from_map_at(map, 0)
-}
-
-fn from_data_at(data: &model::Value, level: usize) -> Value {
-    match data {
-        model::Value::Bool(flag) => (*flag).into(),
-        model::Value::Int(number) => integer(*number),
-        model::Value::Float(number) => (*number).into(),
-        model::Value::Str(text) => text.into(),
-        model::Value::Bytes(bytes) => Value::from_bytes(bytes.clone()),
-        model::Value::List(items) => {
-            let members = items.iter().map(|item| from_data_at(item, level + 1));
-            Value::from_object(List::holding(members.collect(), level))
-        }
-        model::Value::Map(map) => from_map_at(map, level),
-        _ => ().into(),
-    }
-}
-
-fn from_map_at(map: &Map, level: usize) -> Value {
-    let entries = map
-        .iter()
-        .map(|(key, value)| (from_data(key), from_data_at(value, level + 1)));
-    Value::from_object(Dict::holding(entries.collect(), level))
-}
-
-pub(super) fn to_data(value: &Value) -> Result<model::Value> {
-    /// About the least that a value takes as text, with its quotes or brackets and a comma.
-    const OVERHEAD: usize = 4;
-    fn convert(value: &Value, bytes: &mut usize) -> Result<model::Value> {
-        *bytes += OVERHEAD + value.as_bytes().map_or(0, <[u8]>::len);
-        room_for(*bytes)?;
-        let mut inner = |value: &Value| convert(value, bytes);
-        Ok(match defined(value)?.kind() {
-            ValueKind::None => model::Value::Null,
-            ValueKind::Bool => value.is_true().into(),
-            ValueKind::Number if value.is_integer() => {
-                let number = value.clone().try_into()?;
-                crate::data::check_width(number).map_err(problem)?;
-                model::Value::Int(number)
-            }
-            ValueKind::Number => model::Value::Float(value.clone().try_into()?),
-            ValueKind::String => value.as_str().into(),
-            ValueKind::Bytes => model::Value::Bytes(value.as_bytes().unwrap_or_default().into()),
-            ValueKind::Seq => children(value).iter().map(inner).collect::<Result<_>>()?,
-            ValueKind::Map => {
-                let entry = |(key, value): (Value, Value)| Ok((inner(&key)?, inner(&value)?));
-                entries(value)?
-                    .into_iter()
-                    .map(entry)
-                    .collect::<Result<Map>>()?
-                    .into()
-            }
-            _ => return Err(not_data(value)),
-        })
-    }
-    convert(value, &mut 0)
 }
