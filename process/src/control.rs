@@ -9,12 +9,12 @@ use tokio::sync::Notify;
 
 use super::platform;
 
-/// By its number on Linux. On Windows, any ends a process.
+/// A signal, by its number on Linux. On Windows, any signal ends a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Signal(pub i32);
 
 impl Signal {
-    /// It cannot be caught.
+    /// The signal that cannot be caught.
     pub const KILL: Self = Self(9);
     /// A request to stop.
     pub const TERM: Self = Self(15);
@@ -31,15 +31,24 @@ pub struct Control {
 #[derive(Default)]
 struct State {
     fatal: Option<Signal>,
-    /// Each with the pipes that it writes to.
-    children: Vec<(u32, Vec<Arc<PipeReader>>)>,
+    children: Vec<Child>,
 }
 
-/// The child is the job's until this is dropped.
-pub(super) struct Adopted<'a>(&'a Control, u32);
+/// A program that the job has started.
+struct Child {
+    pid: u32,
+    /// The pipes that the program writes to.
+    pipes: Vec<Arc<PipeReader>>,
+}
+
+/// A program gets its job's signals until this is dropped.
+pub(super) struct Registration<'a> {
+    control: &'a Control,
+    pid: u32,
+}
 
 impl Control {
-    /// A program may catch any signal but `KILL`, and then the job goes on.
+    /// Signals the job's programs. One may catch any signal but `KILL`, and then the job goes on.
     pub fn signal(&self, signal: Signal) {
         let mut state = self.state.lock();
         if signal == Signal::KILL || signal == Signal::TERM && state.children.is_empty() {
@@ -47,10 +56,9 @@ impl Control {
             self.wakes_thread.notify_all();
             self.wakes_task.notify_one();
         }
-        state
-            .children
-            .iter()
-            .for_each(|(pid, _)| platform::signal_tree(*pid, signal));
+        for child in &state.children {
+            platform::signal_tree(child.pid, signal);
+        }
     }
 
     /// The signal that has ended the job, if any.
@@ -58,7 +66,7 @@ impl Control {
         self.state.lock().fatal
     }
 
-    /// Resolves when there is one.
+    /// Waits until a signal has ended the job, and gives that signal.
     pub async fn killed(&self) -> Signal {
         loop {
             match self.fatal_signal() {
@@ -68,47 +76,47 @@ impl Control {
         }
     }
 
-    /// It ends early if the job is killed.
+    /// Blocks for `time`, or until the job is killed.
     pub fn sleep(&self, time: Duration) {
-        (self.wakes_thread).wait_while_for(
+        self.wakes_thread.wait_while_for(
             &mut self.state.lock(),
             |state| state.fatal.is_none(),
             time,
         );
     }
 
-    /// The program that the job is waiting for, or else the minion.
+    /// The id of the program that the job is waiting for, or else of this process.
     pub fn pid(&self) -> u32 {
-        (self.state.lock().children.first()).map_or_else(std::process::id, |(pid, _)| *pid)
+        self.state
+            .lock()
+            .children
+            .first()
+            .map_or_else(std::process::id, |child| child.pid)
     }
 
     /// Lets the job's programs outlive the minion.
     pub fn abandon(&self) {
-        (self
-            .state
-            .lock()
-            .children
-            .iter()
-            .flat_map(|(_, pipes)| pipes))
-        .for_each(|pipe| platform::keep_draining(pipe));
+        for child in &self.state.lock().children {
+            for pipe in &child.pipes {
+                platform::keep_draining(pipe);
+            }
+        }
     }
 
-    pub(super) fn adopt(&self, pid: u32, pipes: Vec<Arc<PipeReader>>) -> Adopted<'_> {
+    /// Makes a program part of the job, and kills it if the job has been killed.
+    pub(super) fn register(&self, pid: u32, pipes: Vec<Arc<PipeReader>>) -> Registration<'_> {
         let mut state = self.state.lock();
-        state.children.push((pid, pipes));
+        state.children.push(Child { pid, pipes });
         if state.fatal.is_some() {
             platform::signal_tree(pid, Signal::KILL);
         }
-        Adopted(self, pid)
+        Registration { control: self, pid }
     }
 }
 
-impl Drop for Adopted<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        self.0
-            .state
-            .lock()
-            .children
-            .retain(|(pid, _)| *pid != self.1);
+        let mut state = self.control.state.lock();
+        state.children.retain(|child| child.pid != self.pid);
     }
 }

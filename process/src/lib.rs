@@ -1,4 +1,6 @@
 //! Running other programs, with limits on their time and output, and killing all that they started.
+//!
+//! This crate is internal to salt-rs and may change in any release.
 
 mod control;
 #[cfg_attr(unix, path = "unix.rs")]
@@ -25,38 +27,38 @@ pub use platform::{
 #[cfg(unix)]
 pub use words::words;
 
-/// For each of stdout and stderr. Both together fit in a return.
+/// The limit on each of stdout and stderr. Both together fit in a return.
 pub const MAX_OUTPUT_BYTES: usize = 30 << 20;
-/// For the programs that grains are read from.
+/// The limit on a program that a grain is read from.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How a program is run.
 #[derive(Default)]
 pub struct Options {
-    /// What it reads.
+    /// What the program reads.
     pub stdin: Option<Vec<u8>>,
-    /// Whether its stderr goes to its stdout.
+    /// Whether the program's stderr goes to its stdout.
     pub merges_stderr: bool,
-    /// When it is killed.
+    /// How long the program may run before it is killed.
     pub timeout: Option<Duration>,
 }
 
 /// A program that has ended.
 pub struct Finished {
-    /// Its process id.
+    /// The id that the process had.
     pub pid: u32,
-    /// As in Python, a signal is its number below zero. `None` if it timed out, and was killed.
+    /// The exit status. As in Python, a signal is its number below zero. `None` after a timeout.
     pub code: Option<i64>,
-    /// What it printed.
+    /// What the program wrote to stdout.
     pub stdout: Output,
-    /// What it complained of.
+    /// What the program wrote to stderr.
     pub stderr: Output,
 }
 
 /// One stream of a program.
 #[derive(Default)]
 pub struct Output {
-    /// With `�` in place of what is not UTF-8.
+    /// The output, with `�` in place of what is not UTF-8.
     pub text: String,
     /// The bytes themselves, if they are not UTF-8.
     pub binary: Option<Vec<u8>>,
@@ -70,12 +72,14 @@ enum Event {
     Stderr(Output),
 }
 
-/// Waits until the program has exited and its output has ended.
+/// Runs a program, and waits until it has exited and its output has ended.
 pub fn run(mut command: Command, options: Options, control: &Control) -> io::Result<Finished> {
     let (stdout, writer) = io::pipe()?;
-    let (stderr, error_writer) = match options.merges_stderr {
-        true => (None, writer.try_clone()?),
-        false => io::pipe().map(|(reader, writer)| (Some(Arc::new(reader)), writer))?,
+    let (stderr, error_writer) = if options.merges_stderr {
+        (None, writer.try_clone()?)
+    } else {
+        let (reader, writer) = io::pipe()?;
+        (Some(Arc::new(reader)), writer)
     };
     let stdin = if options.stdin.is_some() {
         Stdio::piped()
@@ -86,14 +90,17 @@ pub fn run(mut command: Command, options: Options, control: &Control) -> io::Res
     let mut child = start(command)?;
     let stdout = Arc::new(stdout);
     let pid = child.id();
-    let _adopted = control.adopt(pid, stderr.iter().chain([&stdout]).cloned().collect());
+    let pipes = stderr.iter().chain([&stdout]).cloned().collect();
+    let _registration = control.register(pid, pipes);
 
     let (events, inbox) = mpsc::channel();
     let watch = |work: Box<dyn FnOnce() -> Event + Send>| {
         let events = events.clone();
-        Builder::new()
-            .spawn(move || events.send(work()).is_ok())
-            .inspect_err(|_| platform::signal_tree(pid, Signal::KILL))
+        let thread = Builder::new().spawn(move || events.send(work()).is_ok());
+        if thread.is_err() {
+            platform::signal_tree(pid, Signal::KILL);
+        }
+        thread
     };
     if let Some((mut pipe, bytes)) = child.stdin.take().zip(options.stdin) {
         // A program need not read its input.
@@ -101,9 +108,9 @@ pub fn run(mut command: Command, options: Options, control: &Control) -> io::Res
     }
     watch(Box::new(move || Event::Exited(child.wait())))?;
     watch(Box::new(move || Event::Stdout(Output::read(&stdout))))?;
-    stderr
-        .map(|stderr| watch(Box::new(move || Event::Stderr(Output::read(&stderr)))))
-        .transpose()?;
+    if let Some(stderr) = stderr {
+        watch(Box::new(move || Event::Stderr(Output::read(&stderr))))?;
+    }
     drop(events);
 
     let mut finished = Finished {
@@ -114,9 +121,11 @@ pub fn run(mut command: Command, options: Options, control: &Control) -> io::Res
     };
     let started = Instant::now();
     loop {
-        match inbox.recv_timeout(options.timeout.map_or(Duration::MAX, |limit| {
-            limit.saturating_sub(started.elapsed())
-        })) {
+        let time_left = match options.timeout {
+            Some(limit) => limit.saturating_sub(started.elapsed()),
+            None => Duration::MAX,
+        };
+        match inbox.recv_timeout(time_left) {
             Ok(Event::Exited(status)) => finished.code = Some(platform::exit_code(status?)),
             Ok(Event::Stdout(output)) => finished.stdout = output,
             Ok(Event::Stderr(output)) => finished.stderr = output,
@@ -156,7 +165,8 @@ pub fn which(name: &str) -> Option<PathBuf> {
     ];
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(SYSTEM.map(PathBuf::from));
-    (folders.filter(|folder| folder.is_absolute()))
+    folders
+        .filter(|folder| folder.is_absolute())
         .map(|folder| folder.join(name))
         .find(|program| program.is_file())
 }
@@ -170,16 +180,20 @@ pub fn probe(words: &[&str]) -> Option<String> {
         timeout: Some(PROBE_TIMEOUT),
         ..Options::default()
     };
-    let finished = run(command, options, &Control::default())
-        .inspect_err(|error| warn!("cannot run {name}: {error}"))
-        .ok()?;
+    let finished = match run(command, options, &Control::default()) {
+        Ok(finished) => finished,
+        Err(error) => {
+            warn!("cannot run {name}: {error}");
+            return None;
+        }
+    };
     if finished.code.is_none() {
         warn!("{name} gave no answer within {PROBE_TIMEOUT:?}, and was killed");
     }
     (finished.code == Some(0)).then(|| finished.stdout.text.trim().into())
 }
 
-/// It takes the command, because that holds the ends of the pipes that only the child may keep.
+/// Starts `command` and drops it, because it holds the ends of the pipes that only the child may keep.
 fn start(mut command: Command) -> io::Result<Child> {
     platform::prepare(&mut command);
     for _ in 0..20 {
@@ -195,9 +209,10 @@ fn start(mut command: Command) -> io::Result<Child> {
 }
 
 impl Output {
-    /// What is past the limit is read and dropped, so that the program can finish its work.
+    /// Reads `pipe` to its end. What is past the limit is dropped, so that the program can finish its work.
     fn read(mut pipe: &PipeReader) -> Self {
         let mut bytes = Vec::new();
+        // A pipe that fails has ended, and what it gave until then is kept.
         let _ = pipe.take(MAX_OUTPUT_BYTES as u64).read_to_end(&mut bytes);
         let has_more = io::copy(&mut pipe, &mut io::sink()).is_ok_and(|more| more > 0);
         let mut text = String::from_utf8_lossy(&bytes).into_owned();

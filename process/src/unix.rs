@@ -21,18 +21,21 @@ pub const RUN_AS: &str = "salt-rs-runas";
 
 /// Becomes the user that is named first, and then the command that follows. It returns only on failure.
 pub fn run_as(mut arguments: impl Iterator<Item = OsString>) -> io::Error {
-    let mut switch = || -> io::Result<io::Error> {
-        let (name, program) = arguments
-            .next()
-            .zip(arguments.next())
-            .ok_or(io::ErrorKind::InvalidInput)?;
-        let user = user_named(&name.to_string_lossy())?;
-        unistd::initgroups(&CString::new(user.name)?, user.gid)?;
-        unistd::setgid(user.gid)?;
-        unistd::setuid(user.uid)?;
-        Ok(Command::new(program).args(&mut arguments).exec())
+    let Some((name, program)) = arguments.next().zip(arguments.next()) else {
+        return io::ErrorKind::InvalidInput.into();
     };
-    switch().unwrap_or_else(|error| error)
+    match become_user(&name.to_string_lossy()) {
+        Ok(()) => Command::new(program).args(arguments).exec(),
+        Err(error) => error,
+    }
+}
+
+fn become_user(name: &str) -> io::Result<()> {
+    let user = user_named(name)?;
+    unistd::initgroups(&CString::new(user.name)?, user.gid)?;
+    unistd::setgid(user.gid)?;
+    unistd::setuid(user.uid)?;
+    Ok(())
 }
 
 fn user_named(name: &str) -> io::Result<User> {
@@ -40,7 +43,7 @@ fn user_named(name: &str) -> io::Result<User> {
         .ok_or_else(|| io::Error::other(format!("User '{name}' is not available")))
 }
 
-/// The same program and arguments, for another user and in their login environment, and their home.
+/// `command` as the user `name` would run it after logging in, and that user's home.
 pub fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(Command, PathBuf)> {
     const START: &str = "<salt-rs>";
     let user = user_named(name)?;
@@ -63,15 +66,18 @@ pub fn as_user(command: Command, name: &str, shell: &str) -> io::Result<(Command
     let script = format!("printf '{START}'; env -0");
     let login =
         super::probe(&["su", "-s", shell, "-l", "-c", &script, "--", name]).unwrap_or_default();
-    let (_, login) = login.split_once(START).unwrap_or_else(|| {
-        error!("su gave no login environment for '{name}', so the command has the minion's");
-        Default::default()
-    });
-    switched.envs(
-        login
-            .split('\0')
-            .filter_map(|variable| variable.split_once('=')),
-    );
+    match login.split_once(START) {
+        Some((_, variables)) => {
+            switched.envs(
+                variables
+                    .split('\0')
+                    .filter_map(|variable| variable.split_once('=')),
+            );
+        }
+        None => {
+            error!("su gave no login environment for '{name}', so the command has the minion's")
+        }
+    }
     switched
         .env("HOME", &user.dir)
         .env("USER", name)
@@ -129,53 +135,68 @@ pub(super) fn exit_code(status: ExitStatus) -> i64 {
 
 /// Signals the group that `leader` leads, and any descendants that have left it.
 pub(super) fn signal_tree(leader: u32, Signal(number): Signal) {
-    let (Ok(signal), leader) = (signal::Signal::try_from(number), leader.cast_signed()) else {
+    let Ok(signal) = signal::Signal::try_from(number) else {
         return;
     };
-    let mut children = HashMap::<i32, Vec<(i32, i32)>>::new();
-    let mut family = Vec::new();
-    let mut strays = Vec::new();
-    for (pid, parent, group) in processes() {
-        children.entry(parent).or_default().push((pid, group));
-        family.extend((group == leader).then_some(pid));
-    }
-    while let Some(parent) = family.pop() {
-        for (pid, _) in children
-            .remove(&parent)
-            .into_iter()
-            .flatten()
-            .filter(|(_, group)| *group != leader)
-        {
-            family.push(pid);
-            strays.push(pid);
+    let leader = leader.cast_signed();
+    // The parents still to visit, starting with the members of the group.
+    let mut parents = Vec::new();
+    let mut outsiders_by_parent = HashMap::<i32, Vec<i32>>::new();
+    for process in processes() {
+        if process.group == leader {
+            parents.push(process.pid);
+        } else {
+            outsiders_by_parent
+                .entry(process.parent)
+                .or_default()
+                .push(process.pid);
         }
     }
+    let mut outsiders = Vec::new();
+    while let Some(parent) = parents.pop() {
+        for pid in outsiders_by_parent.remove(&parent).unwrap_or_default() {
+            parents.push(pid);
+            outsiders.push(pid);
+        }
+    }
+    // Any of these processes may have ended meanwhile.
     let _ = signal::killpg(Pid::from_raw(leader), signal);
-    strays
-        .into_iter()
-        .for_each(|pid| _ = signal::kill(Pid::from_raw(pid), signal));
+    for pid in outsiders {
+        let _ = signal::kill(Pid::from_raw(pid), signal);
+    }
 }
 
-/// Each with its parent and its group.
-fn processes() -> impl Iterator<Item = (i32, i32, i32)> {
-    fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| {
-            let pid = entry.file_name().to_str()?.parse().ok()?;
-            let stat = fs::read(entry.path().join("stat")).ok()?;
-            // The name, in brackets, may hold anything.
-            let rest = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-            let mut numbers = rest
-                .split_whitespace()
-                .skip(1)
-                .map(|field| field.parse().ok());
-            Some((pid, numbers.next()??, numbers.next()??))
-        })
+struct Process {
+    pid: i32,
+    parent: i32,
+    group: i32,
 }
 
-/// A program that wrote to a pipe with no reader would be killed by SIGPIPE.
+/// The processes that `/proc` shows. There are none on a system without it.
+fn processes() -> Vec<Process> {
+    let Ok(entries) = fs::read_dir("/proc") else {
+        return Vec::new();
+    };
+    entries
+        .flatten()
+        .filter_map(|entry| read_process(&entry))
+        .collect()
+}
+
+fn read_process(entry: &fs::DirEntry) -> Option<Process> {
+    let pid = entry.file_name().to_str()?.parse().ok()?;
+    let stat = fs::read(entry.path().join("stat")).ok()?;
+    // The name, in brackets, may hold anything. The state follows it.
+    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let mut fields = after_name.split_whitespace().skip(1);
+    Some(Process {
+        pid,
+        parent: fields.next()?.parse().ok()?,
+        group: fields.next()?.parse().ok()?,
+    })
+}
+
+/// Leaves a reader on `pipe`, because SIGPIPE would kill a program that wrote to it with none.
 pub(super) fn keep_draining(pipe: &PipeReader) {
     let drain = |pipe| {
         Command::new("cat")

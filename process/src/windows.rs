@@ -16,7 +16,7 @@ const POWERSHELL_FLAGS: [&str; 4] = [
     "Bypass",
 ];
 
-/// Always an error here.
+/// Fails, because salt-rs cannot run a command as another user on Windows.
 pub fn as_user(_: Command, _: &str, _: &str) -> io::Result<(Command, PathBuf)> {
     Err(io::Error::other(
         "salt-rs does not support runas on Windows",
@@ -46,7 +46,8 @@ pub fn in_shell(shell: &str, line: &str) -> Command {
     command
 }
 
-/// Each program splits its own arguments here, so only its name is taken off.
+/// A command line as a command. On Windows a program splits its own arguments, so only its name is
+/// taken off.
 pub fn split_words(line: &str) -> Option<Command> {
     let line = line.trim_start();
     let (program, rest) = match line.strip_prefix('"') {
@@ -110,5 +111,5 @@ pub(super) fn signal_tree(leader: u32, _: Signal) {
     }
 }
 
-/// Here a write to a pipe with no reader only fails.
+/// Does nothing: on Windows, a write to a pipe with no reader fails without killing the writer.
 pub(super) fn keep_draining(_: &PipeReader) {}

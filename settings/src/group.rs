@@ -16,21 +16,21 @@ pub enum Role {
 /// What salt-rs makes of a setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// It is read and carried out.
+    /// The setting is read and carried out.
     Obeyed,
-    /// Ignoring it changes no result, guard or secret.
+    /// Ignoring the setting changes no result, guard or secret.
     Harmless,
-    /// It is not carried out, and is named whenever it is in use.
+    /// The setting is not carried out, and is named whenever it is in use.
     Refused(Refusal),
 }
 
 /// Why, when and how firmly a setting is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
-    /// It completes "salt-rs does not support".
+    /// The words that follow "salt-rs does not support".
     pub(crate) feature: &'static str,
     pub(crate) when: When,
-    /// If not, what is missing fails loudly or is only absent, and a warning is enough.
+    /// Whether the program stops. A warning is enough where what is missing fails loudly or is only absent.
     pub(crate) stops: bool,
 }
 
@@ -80,7 +80,7 @@ impl Scope {
 pub(crate) struct Group {
     pub(crate) scope: Scope,
     pub(crate) class: Class,
-    /// Separated by white space. One that ends in `.*` stands for every name that starts so.
+    /// Names, separated by white space. One that ends in `.*` stands for every name that starts so.
     pub(crate) names: &'static str,
 }
 
@@ -97,7 +97,7 @@ impl Group {
     }
 }
 
-/// `None` if Salt has no such setting for that role.
+/// The class of the setting `name`, or `None` if Salt has no such setting for `role`.
 pub fn class_of(name: &str, role: Role) -> Option<Class> {
     let mut groups = TABLE.iter().filter(|group| group.scope.covers(role));
     groups
@@ -107,6 +107,8 @@ pub fn class_of(name: &str, role: Role) -> Option<Class> {
 
 /// Every entry of the table for one role. One that ends in `.*` stands for many names.
 pub fn names(role: Role) -> impl Iterator<Item = (&'static str, Class)> {
-    (TABLE.iter().filter(move |group| group.scope.covers(role)))
+    TABLE
+        .iter()
+        .filter(move |group| group.scope.covers(role))
         .flat_map(|group| group.names().map(|name| (name, group.class)))
 }

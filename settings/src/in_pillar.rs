@@ -8,9 +8,9 @@ use crate::table::IN_PILLAR;
 /// Something in a pillar that a Python minion would run, and ours does not.
 #[derive(Debug, PartialEq, Eq)]
 pub struct InPillar {
-    /// Such as `schedule`.
+    /// The key in the pillar, such as `schedule`.
     pub key: &'static str,
-    /// It completes "salt-rs does not support".
+    /// The words that follow "salt-rs does not support".
     pub feature: &'static str,
     /// The names of the jobs, beacons or resources, without their values.
     pub entries: Vec<String>,
@@ -18,21 +18,31 @@ pub struct InPillar {
 
 /// Each key of `pillar` that has something to run, and is not turned off.
 pub fn unsupported_in_pillar(pillar: View<'_>) -> Vec<InPillar> {
-    let examine = |(key, feature)| {
+    let mut found = Vec::new();
+    for (key, feature) in IN_PILLAR {
+        let mut names = entries_under(pillar, key);
         // Salt also takes the beacons of the master's config, where `pillar_opts` shows them.
-        let master = pillar.get("master").filter(|_| key == "beacons");
-        let values = [pillar.get(key), master.and_then(|master| master.get(key))];
-        let entries = Vec::from_iter(
-            (values.into_iter().flatten())
-                .flat_map(|value| Value::from(value).as_map().map(entries).unwrap_or_default()),
-        );
-        (!entries.is_empty()).then_some(InPillar {
-            key,
-            feature,
-            entries,
-        })
-    };
-    IN_PILLAR.into_iter().filter_map(examine).collect()
+        if key == "beacons"
+            && let Some(master) = pillar.get("master")
+        {
+            names.extend(entries_under(master, key));
+        }
+        if !names.is_empty() {
+            found.push(InPillar {
+                key,
+                feature,
+                entries: names,
+            });
+        }
+    }
+    found
+}
+
+fn entries_under(data: View<'_>, key: &str) -> Vec<String> {
+    match data.get(key).map(Value::from) {
+        Some(Value::Map(map)) => entries(&map),
+        _ => Vec::new(),
+    }
 }
 
 #[cfg(test)]

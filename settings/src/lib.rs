@@ -1,6 +1,8 @@
 //! Every setting of a Salt master or minion is obeyed, known to be harmless, or refused by name.
 //! This crate has the table that says which, and judges a config by it.
 //!
+//! This crate is internal to salt-rs and may change in any release.
+//!
 //! ```
 //! use salt_rs_model::Config;
 //! use salt_rs_settings::{Program, Review};

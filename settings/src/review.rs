@@ -6,7 +6,7 @@ use crate::group::{Class, Refusal, Role, Scope, When, class_of, names};
 use crate::table::TABLE;
 
 /// Below this share of common letters, the nearest name is no help.
-const LEAST_LIKENESS: f64 = 0.6;
+const MIN_SIMILARITY: f64 = 0.6;
 
 /// What is about to run on a config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Program {
 }
 
 impl Program {
-    fn minds(self, scope: Scope) -> bool {
+    fn is_affected_by(self, scope: Scope) -> bool {
         match scope {
             Scope::Master => self == Self::Master,
             Scope::Minion => matches!(self, Self::Minion | Self::Call),
@@ -47,23 +47,23 @@ impl Program {
 pub struct Review<'a> {
     /// The refused settings that stop the program.
     pub stopping: Unsupported<'a>,
-    /// The refused settings that it carries on without.
-    pub passed_over: Unsupported<'a>,
+    /// The refused settings that the program carries on without.
+    passed_over: Unsupported<'a>,
     /// For a daemon, the names that neither Salt nor salt-rs has.
     pub unknown: Vec<ConfigError>,
 }
 
 impl<'a> Review<'a> {
-    /// Fails only if `ignore_unsupported` is malformed.
+    /// Judges `config` for `program`. This fails only if `ignore_unsupported` is malformed.
     pub fn of(config: &'a Config, program: Program) -> Result<Self, ConfigError> {
         let mut stopping = Unsupported::new(config)?;
         let mut passed_over = Unsupported::new(config)?;
         for (name, refusal) in refused(config, program) {
-            let found = match refusal.stops {
-                true => &mut stopping,
-                false => &mut passed_over,
-            };
-            found.add(name, refusal);
+            if refusal.stops {
+                stopping.add(name, refusal);
+            } else {
+                passed_over.add(name, refusal);
+            }
         }
         let mut unknown = Vec::new();
         if let Some(role) = program.daemon() {
@@ -94,9 +94,14 @@ impl<'a> Review<'a> {
 /// Each refused setting that `config` has in use and that matters to `program`.
 pub fn refused(config: &Config, program: Program) -> Vec<(&'static str, Refusal)> {
     let mut found = Vec::new();
-    for group in TABLE.iter().filter(|group| program.minds(group.scope)) {
+    for group in TABLE
+        .iter()
+        .filter(|group| program.is_affected_by(group.scope))
+    {
         if let Class::Refused(refusal) = group.class {
-            let in_use = (group.names()).filter(|name| is_in_use(config, name, refusal.when));
+            let in_use = group
+                .names()
+                .filter(|name| is_in_use(config, name, refusal.when));
             found.extend(in_use.map(|name| (name, refusal)));
         }
     }
@@ -115,32 +120,39 @@ fn is_in_use(config: &Config, name: &str, when: When) -> bool {
         When::Off => is_false,
         When::Unless(words) => {
             let is_listed = |word: &String| words.contains(&word.as_str());
-            is_on && !(config.texts(name)).is_ok_and(|given| given.iter().all(is_listed))
+            is_on
+                && !config
+                    .texts(name)
+                    .is_ok_and(|given| given.iter().all(is_listed))
         }
-        When::Enabled => value.as_map().and_then(switch) == Some(true),
+        When::Enabled => value.as_map().and_then(enabled_flag) == Some(true),
         When::HasEntries => is_on && value.as_map().is_none_or(|map| !entries(map).is_empty()),
     }
 }
 
-fn switch(map: &Map) -> Option<bool> {
+fn enabled_flag(map: &Map) -> Option<bool> {
     map.at("enabled").map(Value::is_truthy)
 }
 
 /// The names of the things that `map` has to run. Every Python minion leaves entries of its own,
 /// such as `__mine_interval`, in its `schedule`.
 pub(crate) fn entries(map: &Map) -> Vec<String> {
-    if switch(map) == Some(false) {
+    if enabled_flag(map) == Some(false) {
         return Vec::new();
     }
     let names = map.iter().filter_map(|(name, _)| name.scalar_text());
-    (names.filter(|name| !name.starts_with("__") && name != "enabled")).collect()
+    names
+        .filter(|name| !name.starts_with("__") && name != "enabled")
+        .collect()
 }
 
-/// Salt ignores a minion's setting in a master's config, and the reverse. A cache backend that a
-/// program has added keeps its settings under its own name.
+/// Whether `name` is a setting of either role, since Salt ignores those of the other, or of a cache
+/// backend that a program has added, which keeps its settings under its own name.
 fn is_known(config: &Config, name: &str) -> bool {
     let is_in_table = |name: &str| {
-        (class_of(name, Role::Master).or_else(|| class_of(name, Role::Minion))).is_some()
+        class_of(name, Role::Master)
+            .or_else(|| class_of(name, Role::Minion))
+            .is_some()
     };
     let backend = config.value("cache").and_then(Value::as_str);
     let is_of_added_backend = backend.is_some_and(|backend| {
@@ -152,10 +164,10 @@ fn is_known(config: &Config, name: &str) -> bool {
 
 fn describe_unknown(name: &str, role: Role) -> String {
     let lower_case = name.to_lowercase();
-    let likeness = |known| strsim::normalized_damerau_levenshtein(&lower_case, known);
+    let similarity = |known| strsim::normalized_damerau_levenshtein(&lower_case, known);
     let nearest = names(role)
-        .map(|(known, _)| (likeness(known), known))
-        .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
+        .map(|(known, _)| (similarity(known), known))
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
         .min_by(|a, b| b.0.total_cmp(&a.0));
     match nearest {
         Some((_, known)) => format!("not a known setting; the nearest is {known}"),

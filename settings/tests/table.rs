@@ -22,7 +22,8 @@ const OF_MINION: [&str; 1] = ["minion/src"];
 fn sources(folders: &[&str]) -> Vec<String> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let root = glob::Pattern::escape(root.to_str().unwrap());
-    let files = (folders.iter())
+    let files = folders
+        .iter()
         .flat_map(|folder| glob::glob(&format!("{root}/{folder}/**/*.rs")).unwrap())
         .map(Result::unwrap)
         .filter(|path| !path.ends_with("tests.rs"));
