@@ -67,7 +67,7 @@ impl Id {
             if let Some(file) = &self.file
                 && let Err(error) = files::replace(file, id.as_str().as_bytes(), 0o644)
             {
-                warn!("cannot save the minion's id in {}: {error}", file.display());
+                warn!("cannot save the minion's id in {error}");
             }
             id
         })
@@ -77,9 +77,7 @@ impl Id {
         let Some(file) = &self.file else {
             return Ok(None);
         };
-        let text = text::read_if_present(file)
-            .map_err(files::naming(file))?
-            .unwrap_or_default();
+        let text = text::read_if_present(file)?.unwrap_or_default();
         let mut lines = text.lines().map(str::trim);
         let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
         Ok(first.filter(|id| *id != "localhost").map(String::from))

@@ -10,7 +10,7 @@ use salt_rs_model::files;
 
 /// Creates `dir` if it is missing, and [restricts](restrict) it.
 pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
-    files::create_dirs(dir).map_err(files::naming(dir))?;
+    files::create_dirs(dir)?;
     restrict(dir)
 }
 

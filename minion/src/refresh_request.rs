@@ -16,8 +16,8 @@ pub(crate) fn send(settings: &Settings) -> io::Result<()> {
     if !settings.lock_file().exists() {
         return Ok(());
     }
-    let path = path(settings);
-    files::replace(&path, Jid::generate().as_str().as_bytes(), 0o600).map_err(files::naming(&path))
+    let request = Jid::generate();
+    files::replace(&path(settings), request.as_str().as_bytes(), 0o600)
 }
 
 /// A value that differs after each request.

@@ -2,19 +2,25 @@
 //!
 //! Salt's packages run the master as `salt`, while operators run commands as root. A file of mode
 //! 0600 that root kept for itself would lock the master out of its own cache and keys.
+//!
+//! Each error from a function that is given a file's path starts with that path.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
 /// Creates `dir` and any missing parents, with mode 0700.
 pub fn create_dirs(dir: &Path) -> io::Result<()> {
+    at_path(dir, || create_missing_dirs(dir))
+}
+
+fn create_missing_dirs(dir: &Path) -> io::Result<()> {
     let Some(parent) = dir.parent().filter(|_| !dir.is_dir()) else {
         return Ok(());
     };
-    create_dirs(parent)?;
+    create_missing_dirs(parent)?;
     let builder = &mut DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(builder, 0o700);
@@ -32,40 +38,51 @@ pub fn give_to_owner_of(dir: &Path, file: &File) -> io::Result<()> {
 
 /// Puts `contents` at `path` in one step, so that a reader finds the old file or all of the new.
 pub fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    stage(path, contents, mode)?.persist(path)?;
-    Ok(())
+    at_path(path, || {
+        stage(path, contents, mode)?.persist(path)?;
+        Ok(())
+    })
 }
 
 /// Like [`replace`], but fails with [`ErrorKind::AlreadyExists`] if there is a file.
 pub fn create(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    stage(path, contents, mode)?.persist_noclobber(path)?;
-    Ok(())
+    at_path(path, || {
+        stage(path, contents, mode)?.persist_noclobber(path)?;
+        Ok(())
+    })
 }
 
 /// Like [`replace`], and the file outlives a power cut.
 pub fn replace_durably(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    synced(stage(path, contents, mode)?)?.persist(path)?;
-    platform::sync_name(path)
+    at_path(path, || {
+        synced(stage(path, contents, mode)?)?.persist(path)?;
+        platform::sync_name(path)
+    })
 }
 
 /// Like [`create`], and the file outlives a power cut.
 pub fn create_durably(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    synced(stage(path, contents, mode)?)?.persist_noclobber(path)?;
-    platform::sync_name(path)
+    at_path(path, || {
+        synced(stage(path, contents, mode)?)?.persist_noclobber(path)?;
+        platform::sync_name(path)
+    })
 }
 
-/// Replaces an operator's file in one step with what `fill` writes. It keeps its owner and mode, and a
-/// new one gets the usual mode.
+/// Replaces an operator's file in one step with what `fill` writes. The file keeps its owner and
+/// mode, and a new file gets the usual mode.
 pub fn replace_contents(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let staged = platform::stand_in_for(&path, path.parent().unwrap_or(&path))?;
-    fill(staged.as_file())?;
-    synced(staged)?.persist(&path)?;
-    Ok(())
+    at_path(path, || {
+        let path = std::path::absolute(path)?;
+        let staged = platform::temporary_like(&path, path.parent().unwrap_or(&path))?;
+        fill(staged.as_file())?;
+        synced(staged)?.persist(&path)?;
+        Ok(())
+    })
 }
 
 fn synced(staged: NamedTempFile) -> io::Result<NamedTempFile> {
-    staged.as_file().sync_all().map(|()| staged)
+    staged.as_file().sync_all()?;
+    Ok(staged)
 }
 
 /// The result of `reading`, or `None` if there is no such file.
@@ -76,16 +93,47 @@ pub fn if_present<T>(reading: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Puts `path` before the message of an error, which otherwise names no file.
+/// An error with the file that it is about. Unlike those of `fs-err`, it gives its cause back.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {source}", path.display())]
+struct FileError {
+    path: PathBuf,
+    source: io::Error,
+}
+
+/// Puts `path` before the message of `source`, and keeps its kind. This is for errors that do not
+/// come from `fs-err`, such as contents that cannot be parsed.
+pub fn error_at(path: &Path, source: io::Error) -> io::Error {
+    let path = path.into();
+    io::Error::new(source.kind(), FileError { path, source })
+}
+
+/// `error` as it was before [`error_at`] added a path, with any error number. This is for a
+/// message that names the file in its own words, or must not name it.
+pub fn without_path(error: &io::Error) -> &io::Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(FileError { source, .. }) => source,
+        None => error,
+    }
+}
+
+/// Makes an error start with `path`, in place of any path that [`error_at`] gave it.
 pub fn naming(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    move |error| match error.downcast() {
+        Ok(FileError { source, .. }) | Err(source) => error_at(path, source),
+    }
+}
+
+/// Runs `work`, and puts `path` before its error.
+pub(crate) fn at_path<T>(path: &Path, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    work().map_err(|error| error_at(path, error))
 }
 
 /// A hidden file beside `path`, which Salt's listings pass over.
 fn stage(path: &Path, contents: &[u8], mode: u32) -> io::Result<NamedTempFile> {
     let path = std::path::absolute(path)?;
     let dir = path.parent().unwrap_or(&path);
-    create_dirs(dir)?;
+    create_missing_dirs(dir)?;
     let mut staged = NamedTempFile::new_in(dir)?;
     staged.write_all(contents)?;
     platform::set_mode(staged.as_file(), mode)?;
@@ -103,20 +151,24 @@ mod platform {
     use tempfile::NamedTempFile;
 
     pub(super) fn give_dir(parent: &Path, dir: &Path) -> io::Result<()> {
-        owner_to_give(parent)?.map_or(Ok(()), |(user, group)| lchown(dir, Some(user), Some(group)))
+        match owner_to_give(parent)? {
+            Some((user, group)) => lchown(dir, Some(user), Some(group)),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn give_file(dir: &Path, file: &File) -> io::Result<()> {
-        owner_to_give(dir)?.map_or(Ok(()), |(user, group)| {
-            fchown(file, Some(user), Some(group))
-        })
+        match owner_to_give(dir)? {
+            Some((user, group)) => fchown(file, Some(user), Some(group)),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn set_mode(file: &File, mode: u32) -> io::Result<()> {
         file.set_permissions(Permissions::from_mode(mode))
     }
 
-    pub(super) fn stand_in_for(path: &Path, dir: &Path) -> io::Result<NamedTempFile> {
+    pub(super) fn temporary_like(path: &Path, dir: &Path) -> io::Result<NamedTempFile> {
         let Some(old) = super::if_present(path.metadata())? else {
             return tempfile::Builder::new()
                 .permissions(Permissions::from_mode(0o666))
@@ -159,7 +211,7 @@ mod platform {
         Ok(())
     }
 
-    pub(super) fn stand_in_for(_: &Path, dir: &Path) -> io::Result<NamedTempFile> {
+    pub(super) fn temporary_like(_: &Path, dir: &Path) -> io::Result<NamedTempFile> {
         NamedTempFile::new_in(dir)
     }
 
@@ -169,5 +221,22 @@ mod platform {
 
     pub(super) fn set_mode(_: &File, _: u32) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_names_the_file_once_and_keeps_its_cause() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("new/file");
+        create(&path, b"", 0o600).unwrap();
+        let error = create(&path, b"", 0o600).unwrap_err();
+        let cause = without_path(&error);
+        assert_eq!(error.kind(), ErrorKind::AlreadyExists);
+        assert_eq!(error.to_string(), format!("{}: {cause}", path.display()));
+        assert!(cause.raw_os_error().is_some());
     }
 }

@@ -8,6 +8,8 @@ use std::path::Path;
 
 pub use stream::Reader;
 
+use crate::files;
+
 /// The text in `bytes`, without its byte order mark. Bytes that do not decode are an error.
 pub fn decode(bytes: &[u8]) -> io::Result<Cow<'_, str>> {
     match encoding_rs::UTF_8.decode(bytes) {
@@ -23,12 +25,16 @@ fn malformed(encoding: &'static encoding_rs::Encoding) -> io::Error {
 
 /// Reads the file at `path`, and [decodes](decode) it. A NUL is an error, because UTF-16 with no
 /// mark before it decodes as UTF-8, to text that nobody meant.
+///
+/// An error starts with `path`.
 pub fn read(path: &Path) -> io::Result<String> {
-    let text = decode(&std::fs::read(path)?)?.into_owned();
-    if text.contains('\0') {
-        return Err(has_nul());
-    }
-    Ok(text)
+    files::at_path(path, || {
+        let text = decode(&std::fs::read(path)?)?.into_owned();
+        if text.contains('\0') {
+            return Err(has_nul());
+        }
+        Ok(text)
+    })
 }
 
 fn has_nul() -> io::Error {

@@ -7,7 +7,6 @@ mod connection;
 mod grains;
 mod minion;
 
-use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZero;
@@ -111,10 +110,7 @@ impl Swarm {
         } else {
             Transport::ZeroMq
         };
-        let receipts = options
-            .receipts
-            .as_ref()
-            .map(|path| File::create(path).map_err(files::naming(path)));
+        let receipts = options.receipts.as_ref().map(fs_err::File::create);
         let shared = Arc::new(Shared {
             starting: Semaphore::new(options.at_once.map_or(count, NonZero::get).min(count)),
             receipts: receipts.transpose()?,
@@ -137,7 +133,7 @@ impl Swarm {
         if let Some(dir) = &options.accept_in {
             let pem = key.public().to_pem();
             for path in minions.iter().map(|minion| dir.join(minion.id().as_str())) {
-                files::replace(&path, pem.as_bytes(), 0o644).map_err(files::naming(&path))?;
+                files::replace(&path, pem.as_bytes(), 0o644)?;
             }
         }
         let start = |minion: Minion| {

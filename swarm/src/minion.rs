@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use fs_err::File;
 use parking_lot::Mutex;
 use salt_rs_model::{Fields, MinionId, Pack, Packed, SALT_VERSION, View};
 use salt_rs_targeting::{Parser, Target, TargetKind, Verdict};

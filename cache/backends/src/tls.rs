@@ -40,7 +40,7 @@ impl<'a> PemFile<'a> {
             return Err(config.error(setting, "expected the name of a PEM file, not its contents"));
         }
         let pem = text::read(Path::new(path))
-            .map_err(|error| config.error(setting, format!("cannot read {path}: {error}")))?;
+            .map_err(|error| config.error(setting, format!("cannot read {error}")))?;
         match Section::from_pem_slice(pem.as_bytes()) {
             Ok(_) => Ok(pem.into_bytes()),
             Err(_) => Err(config.error(setting, format!("{path} holds no {what} in PEM form"))),

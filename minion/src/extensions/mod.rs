@@ -52,14 +52,14 @@ impl Extensions {
 
     /// The programs of one kind, each with its file's name less the extension. Sorted.
     pub(crate) fn installed(&self, kind: &str) -> io::Result<Vec<(String, PathBuf)>> {
-        let dir = self.dir.join(kind);
-        let entries = dir
-            .read_dir()
-            .and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let entries = files::if_present(entries).map_err(files::naming(&dir))?;
-        let program =
-            |file: std::fs::DirEntry| Some((stem(file.file_name().to_str()?)?.into(), file.path()));
-        let mut programs = Vec::from_iter(entries.into_iter().flatten().filter_map(program));
+        let entries = files::if_present(fs_err::read_dir(self.dir.join(kind)))?;
+        let mut programs = Vec::new();
+        for entry in entries.into_iter().flatten() {
+            let entry = entry?;
+            if let Some(name) = entry.file_name().to_str().and_then(stem) {
+                programs.push((name.into(), entry.path()));
+            }
+        }
         programs.sort_unstable();
         Ok(programs)
     }

@@ -146,7 +146,7 @@ impl Extensions {
             .into_iter()
             .filter(|(_, path)| self.removes_others && !kept.contains(path))
         {
-            fs::remove_file(&path).map_err(files::naming(&path))?;
+            fs_err::remove_file(path)?;
         }
         Ok(changed)
     }
@@ -167,14 +167,13 @@ fn install(
         return Ok(Some(false));
     }
     let dir = target.parent().unwrap_or(target);
-    let mut staged = files::create_dirs(dir)
-        .and_then(|()| tempfile::tempfile_in(dir))
-        .map_err(files::naming(dir))?;
+    files::create_dirs(dir)?;
+    let mut staged = tempfile::tempfile_in(dir).map_err(|error| files::error_at(dir, error))?;
     let mut contents = Vec::new();
     source
         .download(environment, path, &checksum, &staged)
         .and_then(|()| staged.read_to_end(&mut contents))
-        .map_err(files::naming(target))?;
+        .map_err(|error| files::error_at(target, error))?;
     let contents = as_runnable(path, contents);
     if !process::is_script_or_program(path, &contents) {
         let needs = if cfg!(windows) {
@@ -190,7 +189,7 @@ fn install(
     }
     let is_changed = fs::read(target).ok().as_ref() != Some(&contents);
     if is_changed {
-        files::replace_durably(target, &contents, 0o700).map_err(files::naming(target))?;
+        files::replace_durably(target, &contents, 0o700)?;
     }
     Ok(Some(is_changed))
 }

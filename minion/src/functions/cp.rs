@@ -79,7 +79,7 @@ fn get_file(call: &Call<'_>) -> Outcome {
         .or_else(|_| std::path::absolute(&destination))?;
     let dir = real.parent().unwrap_or(&real);
     if call.args.flag("makedirs", false)? {
-        std::fs::create_dir_all(dir).map_err(files::naming(dir))?;
+        fs_err::create_dir_all(dir)?;
     } else if !dir.is_dir() {
         return Err(Failure::failed(format!(
             "there is no folder {}; add makedirs=True",
@@ -94,7 +94,7 @@ fn get_file(call: &Call<'_>) -> Outcome {
     }
     if !File::open(&real).is_ok_and(|file| checksum.is_of(&file)) {
         let fill = |file: &File| call.source.download(&environment, &name, &checksum, file);
-        files::replace_contents(&real, fill).map_err(files::naming(&destination))?;
+        files::replace_contents(&real, fill)?;
     }
     reply(destination.to_string_lossy().into_owned())
 }
@@ -116,6 +116,6 @@ fn get_text(call: &Call<'_>) -> Outcome {
     }
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
-    let text = text::decode(&bytes).map_err(files::naming(Path::new(&name)))?;
+    let text = text::decode(&bytes).map_err(|error| files::error_at(Path::new(&name), error))?;
     reply(text.into_owned())
 }

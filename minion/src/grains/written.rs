@@ -83,7 +83,7 @@ impl Written {
         let path = self.file();
         let name = self.file().display().to_string();
         let text = text::read_if_present(&path)
-            .map_err(|error| format!("{name}: cannot read it: {error}"))?;
+            .map_err(|error| format!("{name}: cannot read it: {}", files::without_path(&error)))?;
         match yaml::load(&text.unwrap_or_default()).map_err(|error| format!("{name}, {error}"))? {
             Value::Null => Ok(Map::default()),
             Value::Map(grains) => Ok(grains),
@@ -117,8 +117,7 @@ impl Written {
         let path = self.file().canonicalize().unwrap_or_else(|_| self.file());
         let grains = grains.packed().map_err(|error| error.to_string())?;
         let fill = |mut file: &File| yaml::write(&mut file, grains.view(), yaml::Style::Block(2));
-        files::replace_contents(&path, fill)
-            .map_err(|error| format!("cannot write {}: {error}", path.display()))
+        files::replace_contents(&path, fill).map_err(|error| format!("cannot write {error}"))
     }
 }
 

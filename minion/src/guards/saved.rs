@@ -3,8 +3,8 @@
 //! The file is a msgpack map of `format` and `guards`, which is a list of maps. Where there is
 //! no guard there is no file.
 
+use std::io;
 use std::path::PathBuf;
-use std::{fs, io};
 
 use salt_rs_model::{Fields, Pack, Packed, View, files};
 
@@ -16,8 +16,10 @@ pub(crate) struct SavedGuards(pub(crate) PathBuf);
 
 impl SavedGuards {
     pub(crate) fn load(&self) -> io::Result<Vec<Guards>> {
-        let guards = fs::read(&self.0).and_then(parse);
-        Ok((files::if_present(guards).map_err(files::naming(&self.0))?).unwrap_or_default())
+        match files::if_present(fs_err::read(&self.0))? {
+            Some(bytes) => parse(bytes).map_err(|error| files::error_at(&self.0, error)),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// It writes only what has changed.
@@ -29,10 +31,9 @@ impl SavedGuards {
             .with("format", FORMAT)
             .with("guards", Vec::from_iter(guards.iter().map(|set| &set.0)));
         match guards {
-            [] => fs::remove_file(&self.0),
+            [] => fs_err::remove_file(&self.0),
             _ => files::replace_durably(&self.0, &record.to_msgpack(), 0o600),
         }
-        .map_err(files::naming(&self.0))
     }
 }
 

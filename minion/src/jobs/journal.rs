@@ -40,16 +40,7 @@ pub(crate) struct Undelivered {
 impl Journal {
     /// This blocks, as do the methods that write.
     pub(crate) fn open(dir: PathBuf) -> io::Result<(Self, Vec<Undelivered>)> {
-        let entries = files::if_present(
-            dir.read_dir()
-                .and_then(Iterator::collect::<io::Result<Vec<_>>>),
-        );
-        let entries = entries.map_err(files::naming(&dir))?.unwrap_or_default();
-        let mut jids = Vec::from_iter(
-            entries
-                .iter()
-                .filter_map(|entry| Jid::new(entry.file_name().to_str()?).ok()),
-        );
+        let mut jids = super::jids_in(&dir)?;
         jids.sort_unstable();
         let journal = Self {
             dir,
@@ -108,7 +99,6 @@ impl Journal {
         let path = self.path(jid);
         let record = Fields::new().with("format", FORMAT).with("master", master);
         files::replace_durably(&path, &record.with("return", result).to_msgpack(), 0o600)
-            .map_err(files::naming(&path))
     }
 
     /// The job is over, and never had a file.

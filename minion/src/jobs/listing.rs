@@ -56,18 +56,14 @@ pub(crate) fn add(minion: &Minion, jid: &Jid, summary: &Map) -> Option<Listed> {
 
 /// The jids that have a file.
 pub(crate) fn jids(minion: &Minion) -> io::Result<Vec<Jid>> {
-    let dir = dir(minion);
-    let entries = dir.read_dir().and_then(Iterator::collect);
-    let entries: Vec<fs::DirEntry> =
-        (files::if_present(entries).map_err(files::naming(&dir))?).unwrap_or_default();
-    let jid = |entry: &fs::DirEntry| Jid::new(entry.file_name().to_str()?).ok();
-    Ok(entries.iter().filter_map(jid).collect())
+    super::jids_in(&dir(minion))
 }
 
 /// The job's fields, if it is running.
 pub(crate) fn describe(minion: &Minion, jid: &Jid) -> io::Result<Option<Map>> {
     let path = dir(minion).join(jid.as_str());
-    Ok((files::if_present(read(&path)).map_err(files::naming(&path))?).flatten())
+    let job = read(&path).map_err(|error| files::error_at(&path, error));
+    Ok(files::if_present(job)?.flatten())
 }
 
 fn read(path: &Path) -> io::Result<Option<Map>> {

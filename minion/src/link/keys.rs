@@ -34,9 +34,8 @@ pub(super) fn own_key(pki_dir: &Path, bits: usize) -> io::Result<PrivateKey> {
                 {
                     return own_key(pki_dir, bits);
                 }
-                created => created
-                    .map(|()| key)
-                    .map_err(files::naming(&private_file))?,
+                Err(error) => return Err(error),
+                Ok(()) => key,
             }
         }
     };
@@ -48,14 +47,15 @@ pub(super) fn own_key(pki_dir: &Path, bits: usize) -> io::Result<PrivateKey> {
 }
 
 pub(super) fn write_public(path: &Path, key: &PublicKey) -> io::Result<()> {
-    files::replace_durably(path, key.to_pem().as_bytes(), 0o644).map_err(files::naming(path))
+    files::replace_durably(path, key.to_pem().as_bytes(), 0o644)
 }
 
 fn read<K>(
     path: &Path,
     parse: fn(&str) -> Result<K, salt_rs_wire::InvalidKey>,
 ) -> io::Result<Option<K>> {
-    let text = text::read_if_present(path).map_err(files::naming(path))?;
+    let text = text::read_if_present(path)?;
     let key = text.map(|text| parse(&text).map_err(io::Error::other));
-    key.transpose().map_err(files::naming(path))
+    key.transpose()
+        .map_err(|error| files::error_at(path, error))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use reqwest::Url;
 use reqwest::header::HeaderValue;
-use salt_rs_model::{Config, ConfigError, text};
+use salt_rs_model::{Config, ConfigError, files, text};
 
 use super::environment;
 use super::http::Agent;
@@ -111,8 +111,10 @@ fn token(config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
     const VARIABLE: &str = "CONSUL_HTTP_TOKEN";
     // The path is left out of the message, in case it is the token, put in the wrong variable.
     let read = |path: String| {
-        text::read(Path::new(&path))
-            .map_err(|error| config.error(FILE, format!("cannot read the file: {error}")))
+        text::read(Path::new(&path)).map_err(|error| {
+            let cause = files::without_path(&error);
+            config.error(FILE, format!("cannot read the file: {cause}"))
+        })
     };
     let in_file = environment::text(config, FILE, &[SETTING])?
         .map(read)

@@ -287,6 +287,7 @@ impl Tree {
     }
 
     fn error(&self, error: io::Error, action: &str, path: &str) -> CacheError {
+        let error = files::without_path(&error);
         let kind = match error.kind() {
             io::ErrorKind::PermissionDenied => ErrorKind::Denied,
             io::ErrorKind::InvalidFilename | io::ErrorKind::IsADirectory => ErrorKind::Rejected,
@@ -294,7 +295,7 @@ impl Tree {
             io::ErrorKind::NotFound
             | io::ErrorKind::WouldBlock
             | io::ErrorKind::DirectoryNotEmpty => ErrorKind::Unavailable,
-            _ if is_shortage(&error) => ErrorKind::Unavailable,
+            _ if is_shortage(error) => ErrorKind::Unavailable,
             _ => ErrorKind::Other,
         };
         (self.location).error(kind, format!("cannot {action} {path}: {error}"))

@@ -276,6 +276,7 @@ impl Database {
     }
 
     fn io_error(&self, error: io::Error) -> CacheError {
+        let error = files::without_path(&error);
         match error.kind() {
             io::ErrorKind::PermissionDenied => self.location.error(ErrorKind::Denied, error),
             io::ErrorKind::WouldBlock => {

@@ -40,9 +40,6 @@ pub(super) fn save(file: &Path, names: &Names) {
         .with("addresses", addresses)
         .with("others", &names.others);
     if let Err(error) = files::replace(file, &record.to_msgpack(), 0o600) {
-        debug!(
-            "cannot save the host's names in {}: {error}",
-            file.display()
-        );
+        debug!("cannot save the host's names in {error}");
     }
 }
