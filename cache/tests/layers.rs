@@ -142,6 +142,17 @@ async fn only_an_unavailable_store_is_retried_and_not_for_ever() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn pauses_double_from_100_ms_up_to_2_s_and_may_be_half_as_long() {
+    let (store, addresses) = seeded(1).await;
+    let cache = Retry::new(store.clone(), 7);
+    store.next_calls(&[DOWN; 7]);
+    let start = tokio::time::Instant::now();
+    assert!(cache.contains(&addresses[0]).await.unwrap());
+    let steps = Duration::from_millis(100 + 200 + 400 + 800 + 1600 + 2000 + 2000);
+    assert!((steps / 2..=steps).contains(&start.elapsed()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_broken_bulk_read_resumes_without_repeats() {
     let (store, addresses) = seeded(3).await;
     store.next_calls(&[Call::Works, Call::Works, DOWN]);

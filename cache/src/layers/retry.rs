@@ -1,10 +1,11 @@
 use std::collections::HashSet;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -22,40 +23,26 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A bulk read that breaks off starts again, and passes on only what it has not passed on before.
 pub struct Retry {
     inner: Arc<dyn CacheBackend>,
-    retries: u32,
+    pauses: ExponentialBuilder,
 }
 
 impl Retry {
     /// Tries each operation on `inner` up to `retries` more times.
     pub fn new(inner: Arc<dyn CacheBackend>, retries: u32) -> Self {
-        Self { inner, retries }
-    }
-
-    /// Waits before the next attempt, or gives `error` back if there should be none.
-    async fn pause(&self, error: CacheError, failures: &mut u32) -> Result<(), CacheError> {
-        if error.kind() != ErrorKind::Unavailable || *failures == self.retries {
-            return Err(error);
-        }
-        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(*failures));
-        // Callers that failed together should not all come back together.
-        let percent = 50 + (RandomState::new().hash_one(()) % 51) as u32;
-        *failures += 1;
-        tokio::time::sleep(pause.min(LONGEST_PAUSE) * percent / 100).await;
-        Ok(())
+        // Jitter adds up to the delay again, so each pause is from half of its step to all of it.
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE / 2)
+            .with_max_delay(LONGEST_PAUSE / 2)
+            .with_jitter()
+            .with_max_times(retries as usize);
+        Self { inner, pauses }
     }
 
     async fn retried<'a, T>(
         &self,
-        mut attempt: impl FnMut() -> BoxFuture<'a, Result<T, CacheError>>,
+        attempt: impl FnMut() -> BoxFuture<'a, Result<T, CacheError>>,
     ) -> Result<T, CacheError> {
-        let mut failures = 0;
-        loop {
-            let error = match attempt().await {
-                Ok(done) => return Ok(done),
-                Err(error) => error,
-            };
-            self.pause(error, &mut failures).await?;
-        }
+        attempt.retry(self.pauses).when(is_unavailable).await
     }
 
     fn resumed<'a, T: Send + 'a, Id: Hash + Eq + Send + 'a>(
@@ -64,23 +51,29 @@ impl Retry {
         identify: fn(&T) -> Id,
     ) -> Batches<'a, T> {
         Box::pin(try_stream! {
-                    let mut passed_on = HashSet::new();
-        let mut failures = 0;
-                    let mut batches = attempt();
-                    while let Some(batch) = batches.next().await {
-                        match batch {
-                            Ok(mut batch) => {
-                                batch.retain(|item| passed_on.insert(identify(item)));
-                                yield batch;
-                            }
-                            Err(error) => {
-                                self.pause(error, &mut failures).await?;
-                                batches = attempt();
-                            }
-                        }
+            let mut passed_on = HashSet::new();
+            let mut pauses = self.pauses.build();
+            let mut batches = attempt();
+            while let Some(batch) = batches.next().await {
+                match batch {
+                    Ok(mut batch) => {
+                        batch.retain(|item| passed_on.insert(identify(item)));
+                        yield batch;
                     }
-                })
+                    Err(error) => {
+                        let pause = pauses.next().filter(|_| is_unavailable(&error));
+                        let pause = pause.ok_or(error)?;
+                        tokio::time::sleep(pause).await;
+                        batches = attempt();
+                    }
+                }
+            }
+        })
     }
+}
+
+fn is_unavailable(error: &CacheError) -> bool {
+    error.kind() == ErrorKind::Unavailable
 }
 
 #[async_trait]

@@ -2,30 +2,33 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
+/// An endless series of waits, whose step doubles from the first to the longest.
 pub(super) struct Backoff {
-    first: Duration,
-    longest: Duration,
-    next: Duration,
+    policy: ExponentialBuilder,
+    waits: ExponentialBackoff,
 }
 
 impl Backoff {
     pub(super) fn new([first, longest]: [Duration; 2]) -> Self {
-        Self {
-            first,
-            longest: longest.max(first),
-            next: first,
-        }
+        // Jitter adds up to the delay again, so the delays are half of the steps.
+        let policy = ExponentialBuilder::new()
+            .with_min_delay(first / 2)
+            .with_max_delay(longest.max(first) / 2)
+            .with_jitter()
+            .without_max_times();
+        let waits = policy.build();
+        Self { policy, waits }
     }
 
-    /// Between a half of the current step and all of it.
+    /// The next wait, which is from half of the current step to all of it.
     pub(super) fn next(&mut self) -> Duration {
-        let step = self.next;
-        self.next = self.longest.min(step * 2);
-        step.mul_f64(rand::random_range(0.5..=1.0))
+        self.waits.next().unwrap_or_default()
     }
 
     pub(super) fn reset(&mut self) {
-        self.next = self.first;
+        self.waits = self.policy.build();
     }
 }
 
@@ -42,5 +45,14 @@ mod tests {
         assert_ne!(backoff.next(), backoff.next());
         backoff.reset();
         assert!(backoff.next() <= Duration::from_secs(1));
+    }
+
+    #[test]
+    fn two_minions_do_not_wait_alike() {
+        let waits = || {
+            let mut backoff = Backoff::new([1, 10].map(Duration::from_secs));
+            [backoff.next(), backoff.next(), backoff.next()]
+        };
+        assert_ne!(waits(), waits());
     }
 }

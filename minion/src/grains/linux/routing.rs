@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::Ipv4Net;
 use salt_rs_model::{Map, Value};
 
 use super::read;
@@ -64,11 +65,7 @@ fn v6_route_in_proc() -> Option<IpAddr> {
 fn with_netmask(entry: &str) -> Option<String> {
     let (address, mask) = entry.split_once('/').unwrap_or((entry, ""));
     let address: Ipv4Addr = address.parse().ok()?;
-    let of_length = |bits: u32| {
-        Some(Ipv4Addr::from(
-            u32::MAX.unbounded_shl(32_u32.checked_sub(bits)?),
-        ))
-    };
+    let of_length = |bits| Some(Ipv4Net::new(address, bits).ok()?.netmask());
     let netmask = match (mask, address.octets()[0]) {
         ("", 192..) => of_length(24),
         ("", 128..) => of_length(16),
