@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use salt_rs_model::args::{KEYWORDS_MARK, parse_value, split_keyword};
+use salt_rs_model::binding::{self, GivenTwice};
 use salt_rs_model::{Map, Value};
 
 use super::Failure;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug)]
 pub(super) struct Arguments {
     named: Map,
     /// What `*args` took.
@@ -40,53 +41,38 @@ impl Arguments {
         keywords: Map,
     ) -> Result<Self, Failure> {
         let parameters = Vec::from_iter(parameters.split_whitespace());
-        let names = || {
-            parameters
-                .iter()
-                .map(|parameter| parameter.trim_end_matches('?'))
-        };
-        let mut bound = Self::default();
-        let mut unknown = Vec::new();
-
+        let is_name = |parameter: &&&str| !parameter.starts_with('*');
+        let positions = parameters.iter().take_while(is_name).count();
+        let declared = Vec::from_iter(parameters.iter().filter(is_name));
+        let names = Vec::from_iter(declared.iter().map(|name| name.trim_end_matches('?')));
         let count = values.len();
-        let mut values = values.into_iter();
-        let positional = Vec::from_iter(names().take_while(|name| !name.starts_with('*')));
-        bound
-            .named
-            .extend(positional.iter().copied().zip(&mut values));
-        bound.rest = values.collect();
-        for (name, value) in keywords {
-            let text = name.scalar_text().unwrap_or_default();
-            if names().any(|known| known == text && !known.starts_with('*')) {
-                if bound.named.insert(name, value).is_some() {
-                    return Err(Failure::Arity(format!("'{text}' is given twice")));
-                }
-            } else if parameters.contains(&"**kwargs") {
-                bound.keywords.insert(name, value);
-            // Salt's own tools add these to calls that they pass on.
-            } else if !text.starts_with("__pub_") {
-                // The value is left out, because it may be a password.
-                unknown.push(text);
+        let bound = binding::bind(&names, positions, values, keywords, Value::as_str)
+            .map_err(|GivenTwice(name)| Failure::Arity(format!("'{name}' is given twice")))?;
+
+        let mut keywords = Map::default();
+        if parameters.contains(&"**kwargs") {
+            keywords.extend(bound.extra_keywords);
+        } else {
+            refuse_keywords(&bound.extra_keywords)?;
+        }
+        if !bound.extra.is_empty() && !parameters.contains(&"*args") {
+            return Err(Failure::Arity(format!(
+                "it takes at most {positions} without a name, and was given {count}"
+            )));
+        }
+        let mut named = Map::default();
+        for ((parameter, name), value) in declared.into_iter().zip(names).zip(bound.named) {
+            if let Some(value) = value {
+                named.insert(name, value);
+            } else if !parameter.ends_with('?') {
+                return Err(Failure::Arity(format!("'{name}' is missing")));
             }
         }
-        if !unknown.is_empty() {
-            return Err(Failure::Invalid(format!(
-                "The following keyword arguments are not valid: {}",
-                unknown.join(", ")
-            )));
-        }
-        if !bound.rest.is_empty() && !parameters.contains(&"*args") {
-            return Err(Failure::Arity(format!(
-                "it takes at most {} without a name, and was given {count}",
-                positional.len()
-            )));
-        }
-        match parameters.iter().find(|name| {
-            !name.ends_with('?') && !name.starts_with('*') && bound.named.at(name).is_none()
-        }) {
-            Some(name) => Err(Failure::Arity(format!("'{name}' is missing"))),
-            None => Ok(bound),
-        }
+        Ok(Self {
+            named,
+            rest: bound.extra,
+            keywords,
+        })
     }
 
     /// The argument as it was given, even `None`.
@@ -180,6 +166,24 @@ impl Arguments {
     pub(super) fn delimiter(&self) -> Result<String, Failure> {
         Ok((self.nonempty_text("delimiter")?).unwrap_or_else(|| ":".into()))
     }
+}
+
+/// Fails if there are keywords that fit no parameter. Their values stay out of the message, because
+/// one may be a password.
+fn refuse_keywords(keywords: &[(Value, Value)]) -> Result<(), Failure> {
+    let unknown: Vec<_> = keywords
+        .iter()
+        .map(|(name, _)| name.scalar_text().unwrap_or_default())
+        // Salt's own tools add these to calls that they pass on.
+        .filter(|name| !name.starts_with("__pub_"))
+        .collect();
+    if unknown.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::Invalid(format!(
+        "The following keyword arguments are not valid: {}",
+        unknown.join(", ")
+    )))
 }
 
 /// Keywords come in a marked map, or from Salt's Python clients as `name=value`.
