@@ -1,5 +1,8 @@
 //! A store of bytes under (bank, key), as Salt's cache is.
 //!
+//! [`CacheBackend`], the types in its signatures and [`conformance::check`] are stable; the rest
+//! ([`bulk`] and [`layers`]) is internal to salt-rs, and may change in any release.
+//!
 //! [`CacheBackend`] states what every backend promises, [`conformance`] checks those promises, and
 //! [`layers`] add behaviour around any backend. Nothing here knows what a minion is.
 //!

@@ -4,7 +4,6 @@ use salt_rs_model::ConfigError;
 
 /// Each kind has an exit status of its own.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum MinionError {
     /// A setting cannot be used.
     #[error(transparent)]

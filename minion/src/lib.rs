@@ -1,5 +1,7 @@
 //! A Salt minion: a [`Daemon`] that runs a master's jobs, and a [`Caller`] that runs one function.
 //!
+//! Nothing in this crate is stable: all of it is internal to salt-rs, and may change in any release.
+//!
 //! The network lives on one async thread. Each job has a thread of its own, and functions are plain
 //! blocking code, so nothing that a job does can delay another.
 //!

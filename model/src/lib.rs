@@ -1,5 +1,8 @@
 //! Salt's data, read the way Salt reads it.
 //!
+//! [`Config`] and [`ConfigError`] are stable, for backends that read their own settings; the rest is
+//! internal to salt-rs, and may change in any release.
+//!
 //! Text becomes a [`Value`] through [`yaml`] or [`args`]. Stored data stays in its msgpack form, a
 //! [`Packed`], and is looked at in place through a [`View`].
 //!

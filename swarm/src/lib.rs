@@ -1,5 +1,7 @@
 //! Thousands of minions in one process, for loading a master: salt-rs's or Python Salt's.
 //!
+//! Nothing in this crate is stable: all of it is internal to salt-rs, and may change in any release.
+//!
 //! Each has its own id, grains, session and two connections, checks the master's signatures, and
 //! matches each job itself. None runs anything.
 
@@ -28,40 +30,39 @@ use minion::{Instruction, Minion, Shared};
 /// Speak to a Salt master as many minions
 #[derive(Clone, Debug, Parser)]
 #[command(name = "salt-rs-swarm", version, after_help = COMMANDS)]
-#[non_exhaustive]
 pub struct Options {
     /// The master's request port, such as 127.0.0.1:4506
-    pub master: SocketAddr,
+    master: SocketAddr,
     /// How many minions
     #[arg(short = 'n', long, default_value = "1000")]
-    pub minions: NonZero<usize>,
+    minions: NonZero<usize>,
     /// What their ids start with
     #[arg(long, default_value = "swarm")]
-    pub prefix: String,
+    prefix: String,
     /// Use Salt's TCP transport, and not ZeroMQ
     #[arg(long)]
-    pub tcp: bool,
+    tcp: bool,
     /// Subscribe as with Salt's `zmq_filtering`
     #[arg(long, conflicts_with = "tcp")]
-    pub zmq_filtering: bool,
+    zmq_filtering: bool,
     /// Write their keys to this folder of accepted keys. Otherwise they wait to be accepted
     #[arg(long, value_name = "DIR")]
-    pub accept_in: Option<PathBuf>,
+    accept_in: Option<PathBuf>,
     /// How many may be starting at once. All reconnect at once regardless [default: all]
     #[arg(long, value_name = "N")]
-    pub at_once: Option<NonZero<usize>>,
+    at_once: Option<NonZero<usize>>,
     /// Share so many request connections, where open files are too few for one each
     #[arg(long, value_name = "N")]
-    pub request_connections: Option<NonZero<usize>>,
+    request_connections: Option<NonZero<usize>>,
     /// The longest wait before reconnecting, which for Salt's minions is about 10
     #[arg(long, value_name = "SECONDS", default_value = "10")]
-    pub reconnect_within: NonZero<u16>,
+    reconnect_within: NonZero<u16>,
     /// After reconnecting, say nothing until a job comes, as Salt 3006's minions do
     #[arg(long, conflicts_with = "tcp")]
-    pub silent: bool,
+    silent: bool,
     /// Write the job and the minion of each return that the master acknowledges to this file
     #[arg(long, value_name = "FILE")]
-    pub receipts: Option<PathBuf>,
+    receipts: Option<PathBuf>,
 }
 
 const COMMANDS: &str = "\
@@ -71,7 +72,6 @@ Each line on stdin is answered with the counts so far, as JSON. These lines also
 
 /// What has happened so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Counts {
     /// The minions that are now subscribed, and have their pillar.
     pub ready: usize,

@@ -1,5 +1,7 @@
 //! Salt's target language, and the one matcher.
 //!
+//! Nothing in this crate is stable: all of it is internal to salt-rs, and may change in any release.
+//!
 //! A target means here what it means on a Python minion, quirks included, because such minions
 //! match each job themselves. This crate does no I/O, so no caller can get a different answer for
 //! the same data.

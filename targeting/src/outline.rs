@@ -13,7 +13,6 @@ const MOST_SHOWN: usize = 20;
 
 /// An operator or a term.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Branch {
     /// How many operators are above it.
     pub depth: usize,

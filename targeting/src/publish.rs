@@ -12,7 +12,6 @@ const NO_RESOURCE: [&str; 2] = ["and", "*"];
 
 /// The `tgt_type` and `tgt` of a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Published {
     /// How to read it.
     pub kind: TargetKind,

@@ -15,7 +15,6 @@ use crate::subnet::Subnet;
 
 /// How the text of a target is read. Salt calls this `tgt_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum TargetKind {
     /// A glob on the id.
     Glob,

@@ -31,7 +31,6 @@ struct Unfound<'t> {
 
 /// A path that no minion has.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Typo {
     /// Says so, with the nearest real paths.
     pub message: String,

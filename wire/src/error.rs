@@ -4,7 +4,6 @@ use salt_rs_model::{MsgpackError, Packed, View};
 
 /// Why some bytes are not the message that was expected. None of these quotes the message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it means")]
 pub enum WireError {
     #[error("it does not speak {0}; do both ends have the same 'transport'?")]

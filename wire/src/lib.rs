@@ -1,5 +1,7 @@
 //! Salt's protocol, for both ends and both transports, free of sockets and clocks.
 //!
+//! Nothing in this crate is stable: all of it is internal to salt-rs, and may change in any release.
+//!
 //! A [`Link`] turns bytes into messages. [`sign_in`], [`request`] and [`publish`] write and read
 //! those messages, each with the minion's half beside the master's.
 //!

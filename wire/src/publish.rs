@@ -40,7 +40,6 @@ pub fn read_hello(body: Bytes, shared: &SealKey) -> Result<(MinionId, Token), Wi
 
 /// A job that has been opened.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Publication {
     /// Its fields.
     pub job: Packed,

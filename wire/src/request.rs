@@ -163,7 +163,6 @@ impl Sealed {
 }
 
 /// An opened request. Its token and its time have not been checked.
-#[non_exhaustive]
 pub struct Request {
     /// Who it says it is from.
     pub id: Option<MinionId>,

@@ -72,7 +72,6 @@ pub enum Refusal {
 
 /// A sign-in, as the master reads it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Offer {
     /// Who the minion says it is. `None` if that cannot be an id.
     pub id: Option<MinionId>,
@@ -198,7 +197,6 @@ pub struct Attempt<'a> {
 
 /// What came of an [`Attempt`].
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Outcome {
     /// The key is accepted, by a master that holds the private half of [`Session::master`].
     Accepted(Box<Session>),

@@ -1,7 +1,9 @@
 //! The caches that a master config can name: `localfs`, `consul`, `redis` and `sqlite`.
 //!
-//! The first three store exactly what Python Salt's drivers store, so both can use one cache.
-//! Each has a Cargo feature of its name, which is on by default.
+//! [`Registry`] is stable; the backends are internal to salt-rs, and are reached only through it.
+//!
+//! `localfs`, `consul` and `redis` store exactly what Python Salt's drivers store, so both can use
+//! one cache. Each backend has a Cargo feature of its name, which is on by default.
 //!
 //! ```
 //! use salt_rs_backends::Registry;

@@ -88,7 +88,6 @@ impl Function {
 
 /// What a function gave.
 #[derive(Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Reply {
     /// Its result.
     pub value: Value,

@@ -234,7 +234,7 @@ fn arg_type(call: &Call<'_>) -> Outcome {
             Value::Bytes(_) => "bytes",
             Value::List(_) => "list",
             Value::Map(_) => "dict",
-            _ => "str",
+            Value::Str(_) => "str",
         };
         format!("<class '{name}'>")
     };

@@ -134,7 +134,7 @@ impl Enrolment {
             (Ok(Outcome::NotUnderstood(words)), _) => MinionError::Unavailable(format!(
                 "the master at {master} answered '{words}'. Check encryption_algorithm and signing_algorithm, and see its log"
             )),
-            (Ok(_), _) => return Err(WireError::Field("ret").into()),
+            (Ok(Outcome::OtherMaster(_)), None) => return Err(WireError::Field("ret").into()),
             (Err(error), _) => return Err(error.into()),
         };
         Err(problem.into())

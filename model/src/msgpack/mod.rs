@@ -22,7 +22,6 @@ use crate::MAX_DEPTH;
 
 /// Why some bytes are not a document that Salt could read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it means")]
 pub enum MsgpackError {
     #[error("it is empty")]

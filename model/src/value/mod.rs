@@ -15,7 +15,6 @@ use crate::{MsgpackError, Node, Packed, View, python};
 
 /// A value of one of the Python types that Salt passes around.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Value {
     /// `None`.
     Null,

@@ -10,7 +10,6 @@ use std::collections::HashMap;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle, Span, Tag};
 
-pub use scalar::is_plain_text;
 pub use write::{Style, write, write_map, write_unsorted};
 
 use crate::{MAX_DEPTH, Map, Value};

@@ -5,7 +5,7 @@ use base64::Engine as _;
 use crate::Value;
 
 /// Whether `text`, written without quotes, is a string to every YAML 1.1 reader.
-pub fn is_plain_text(text: &str) -> bool {
+pub(super) fn is_plain_text(text: &str) -> bool {
     !matches!(text, "<<" | "=") && !is_timestamp(text) && typed(text).is_none()
 }
 

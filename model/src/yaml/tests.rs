@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::scalar::is_plain_text;
 use super::*;
 use crate::python;
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use libyaml_safer::{Emitter, Encoding, Event, MappingStyle, ScalarStyle, SequenceStyle};
 
-use super::is_plain_text;
+use super::scalar::is_plain_text;
 use crate::{Node, View, python};
 
 /// How collections are laid out.

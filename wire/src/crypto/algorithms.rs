@@ -6,7 +6,6 @@ use crate::WireError;
 
 /// The digest inside OAEP or a PKCS#1 v1.5 signature.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Digest {
     /// Salt's default.
     #[default]

@@ -19,7 +19,6 @@ const BITS: RangeInclusive<usize> = 1024..=8192;
 
 /// Why some text is not a usable key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it means")]
 pub enum InvalidKey {
     #[error("it is not an RSA key in PEM form")]
