@@ -5,6 +5,7 @@ use std::sync::Arc;
 use salt_rs_model::{Config, Fields, Jid, Map, Pack, Value};
 use tracing::warn;
 
+use crate::error::{Failed, Unavailable};
 use crate::functions::{self, Context, Failure, Reply};
 use crate::jobs::listing;
 use crate::link::{Enrolment, Fault, Remote};
@@ -59,7 +60,7 @@ impl Caller {
             outcome = work => outcome,
             () = stop => {
                 control.signal(Signal::KILL);
-                Err(MinionError::Failed(format!("{function} was interrupted")))
+                Err(Failed::Interrupted { function: function.into() }.into())
             }
         }
     }
@@ -68,16 +69,19 @@ impl Caller {
         let enrolment = Enrolment::new(self.minion.clone())?;
         let mut problem = None;
         for master in enrolment.settings.groups.iter().flatten() {
-            problem.as_ref().inspect(|problem| warn!("{problem}"));
+            if let Some(problem) = &problem {
+                warn!("{problem}");
+            }
             problem = Some(match enrolment.reach(master).await {
                 Ok(remote) => return Ok(remote),
                 Err(Fault::SignIn(problem)) => problem,
-                Err(fault) => MinionError::Unavailable(format!(
-                    "cannot reach the master at {master}: {fault}. To run without one, add --local"
-                )),
+                Err(source) => {
+                    let master = master.to_string();
+                    Unavailable::Unreachable { master, source }.into()
+                }
             });
         }
-        Err(problem.unwrap_or_else(|| MinionError::Unavailable("there is no master".into())))
+        Err(problem.unwrap_or_else(|| Unavailable::NoMaster.into()))
     }
 
     fn call(
@@ -103,14 +107,14 @@ impl Caller {
         };
         let reply =
             functions::run(context, function, arguments).map_err(|failure| match failure {
-                Failure::Unknown => MinionError::NoSuchFunction(failure.describe(function)),
+                Failure::Unknown => {
+                    MinionError::NoSuchFunction(failure.in_function(function).into())
+                }
                 Failure::Failed(why) => MinionError::Failed(why),
-                _ => MinionError::Failed(failure.describe(function)),
+                _ => MinionError::Failed(failure.in_function(function).into()),
             })?;
         if functions::is_refresh(function) {
-            refresh_request::send(&self.minion.settings).map_err(|error| {
-                MinionError::Failed(format!("cannot ask the daemon to refresh: {error}"))
-            })?;
+            refresh_request::send(&self.minion.settings).map_err(Failed::RefreshRequest)?;
         }
         if source.has_master() && self.is_reported {
             let result = (Fields::new()

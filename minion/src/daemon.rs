@@ -10,6 +10,7 @@ use salt_rs_model::Config;
 use tokio::task::JoinSet;
 use tracing::{error, info, warn};
 
+use crate::error::{Failed, Unavailable};
 use crate::jobs::{Dispatcher, Journal};
 use crate::link::{Enrolment, Uplink};
 use crate::state::Minion;
@@ -67,9 +68,7 @@ impl Daemon {
         let last_refresh_request = refresh_request::latest(&minion.settings);
         let enrolment = Enrolment::new(minion.clone())?;
         let (journal, undelivered) =
-            Journal::open(minion.settings.own_dir("jobs")).map_err(|error| {
-                MinionError::Unavailable(format!("cannot tell which jobs have run: {error}"))
-            })?;
+            Journal::open(minion.settings.own_dir("jobs")).map_err(Unavailable::Journal)?;
         info!("starting as {}", minion.id());
         on_ready();
 
@@ -115,28 +114,24 @@ impl Daemon {
 /// On Windows the default `root_dir` is the minion's alone, and any user could add to the config in it.
 fn restrict_root_dir(config: &Config) -> Result<(), MinionError> {
     if cfg!(windows) && config.value("root_dir").is_none() {
-        private::create_dir(&config.root_dir()?)
-            .map_err(|error| MinionError::Unavailable(error.to_string()))?;
+        private::create_dir(&config.root_dir()?).map_err(Unavailable::RootDir)?;
     }
     Ok(())
 }
 
 /// Two daemons with one key would each run every job.
-fn lock(minion: &Minion) -> Result<File, MinionError> {
+fn lock(minion: &Minion) -> Result<File, Unavailable> {
     let path = minion.settings.lock_file();
     let file = (minion.settings.create_own_dir())
         .and_then(|()| File::open(&path).or_else(|_| File::create(&path)));
-    let file = file.map_err(|error| {
-        MinionError::Unavailable(format!(
-            "cannot open {} (cachedir): {error}",
-            path.display()
-        ))
-    })?;
+    let file = match file {
+        Ok(file) => file,
+        Err(source) => return Err(Unavailable::OpenLock { path, source }),
+    };
     match file.try_lock() {
-        Err(TryLockError::WouldBlock) => Err(MinionError::Unavailable(format!(
-            "another minion is running with the cachedir {}",
-            minion.settings.cachedir.display()
-        ))),
+        Err(TryLockError::WouldBlock) => Err(Unavailable::AlreadyRunning {
+            cachedir: minion.settings.cachedir.clone(),
+        }),
         Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => {
             warn!(
                 "{} takes no lock, so a second minion would go unnoticed",
@@ -144,10 +139,7 @@ fn lock(minion: &Minion) -> Result<File, MinionError> {
             );
             Ok(file)
         }
-        Err(TryLockError::Error(error)) => Err(MinionError::Unavailable(format!(
-            "cannot lock {} (cachedir): {error}",
-            path.display()
-        ))),
+        Err(TryLockError::Error(source)) => Err(Unavailable::Lock { path, source }),
         Ok(()) => Ok(file),
     }
 }
@@ -158,7 +150,7 @@ async fn last_refusal(connections: &mut JoinSet<MinionError>) -> MinionError {
             Some(Ok(refusal)) if connections.is_empty() => return refusal,
             Some(Ok(refusal)) => error!("{refusal}. Then restart the minion"),
             Some(Err(error)) => {
-                return MinionError::Failed(format!("a bug ended a connection: {error}"));
+                return Failed::Panic(error).into();
             }
             None => return std::future::pending().await,
         }

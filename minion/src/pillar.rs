@@ -13,10 +13,14 @@ use crate::guards::{Guards, SavedGuards};
 /// One pillar, as it was fetched.
 pub(crate) struct Pillar {
     pub(crate) data: Packed,
-    /// Its own, and if it has errors all since the last pillar that had none. `Err` says why those are lost.
-    guards: Result<Vec<Guards>, String>,
+    /// The guards that this pillar sets. If it has errors, also all since the last pillar that had none.
+    guards: Result<Vec<Guards>, GuardsLost>,
     generation: Generation,
 }
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the pillar fails to render, and its earlier guards cannot be read: {0}")]
+struct GuardsLost(#[source] Arc<io::Error>);
 
 /// How many times the pillar had been outdated when a fetch began.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,11 +42,9 @@ impl Pillar {
 
     /// Each of these binds.
     pub(crate) fn guards(&self) -> io::Result<&[Guards]> {
-        self.guards.as_deref().map_err(|why| {
-            io::Error::other(format!(
-                "the pillar fails to render, and its earlier guards cannot be read: {why}"
-            ))
-        })
+        self.guards
+            .as_deref()
+            .map_err(|lost| io::Error::other(lost.clone()))
     }
 }
 
@@ -97,10 +99,10 @@ impl PillarSlot {
         pillar
     }
 
-    fn earlier_guards(&self) -> Result<Vec<Guards>, String> {
+    fn earlier_guards(&self) -> Result<Vec<Guards>, GuardsLost> {
         let saved = (self.saved.as_ref()).map_or(Ok(Vec::new()), SavedGuards::load);
         let Some(mut guards) = self.last().and_then(|last| last.guards.clone().ok()) else {
-            return saved.map_err(|error| error.to_string());
+            return saved.map_err(|error| GuardsLost(error.into()));
         };
         // A call may have met newer ones. Those in memory do without a file that cannot be read.
         add_new(&mut guards, saved.unwrap_or_default());

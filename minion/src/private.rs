@@ -4,7 +4,7 @@
 //! rights, and under `ProgramData` those let every user read and add files.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use salt_rs_model::files;
 
@@ -17,10 +17,17 @@ pub(crate) fn create_dir(dir: &Path) -> io::Result<()> {
 /// On Windows, leaves `path` and what is in it to administrators, SYSTEM and its owner. A list of
 /// rights that already inherits nothing was chosen by someone, and stays.
 pub(crate) fn restrict(path: &Path) -> io::Result<()> {
-    set_acl(path).map_err(|error| {
-        let message = format!("cannot set the ACL of {}: {error}", path.display());
-        io::Error::new(error.kind(), message)
+    set_acl(path).map_err(|source| {
+        let path = path.into();
+        io::Error::new(source.kind(), AclError { path, source })
     })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot set the ACL of {}: {source}", path.display())]
+struct AclError {
+    path: PathBuf,
+    source: io::Error,
 }
 
 #[cfg(not(windows))]

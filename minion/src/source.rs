@@ -1,5 +1,6 @@
 //! Where a job gets files and pillar, and sends events: a master, or this machine. Everything blocks.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::sync::Arc;
@@ -105,21 +106,21 @@ impl<'a> Source<'a> {
             let start = |master| Builder::new().spawn_scoped(scope, move || send_to(master));
             let threads = Vec::from_iter(remote.other_masters().map(start));
             let mut outcomes = vec![send(self)];
-            outcomes.extend(threads.into_iter().map(|thread| {
-                (thread?.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            }));
+            for thread in threads {
+                outcomes.push(thread.and_then(|thread| {
+                    thread
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                }));
+            }
             outcomes
         });
-        let mut problems = Vec::from_iter(
-            (outcomes.iter()).filter_map(|outcome| Some(outcome.as_ref().err()?.to_string())),
-        );
-        if problems.is_empty() {
+        let is_partial = outcomes.iter().any(Result::is_ok);
+        let errors = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
+        if errors.is_empty() {
             return Ok(());
         }
-        if problems.len() < outcomes.len() {
-            problems.push("Every other master has it".into());
-        }
-        Err(io::Error::other(problems.join(". ")))
+        Err(io::Error::other(BroadcastError { errors, is_partial }))
     }
 
     fn roots(&self) -> Option<&dyn FileSource> {
@@ -340,8 +341,34 @@ fn open_local(
     file.map(|file| snapshot.open(&file)).transpose()
 }
 
-fn at_master(master: &impl std::fmt::Display, fault: Fault) -> io::Error {
-    io::Error::other(format!("the master at {master}: {fault}"))
+#[derive(Debug, thiserror::Error)]
+#[error("the master at {master}: {source}")]
+struct RequestError {
+    master: String,
+    source: Fault,
+}
+
+fn at_master(master: &impl fmt::Display, source: Fault) -> io::Error {
+    let master = master.to_string();
+    io::Error::other(RequestError { master, source })
+}
+
+/// The errors of a request that went to every master.
+#[derive(Debug, thiserror::Error)]
+struct BroadcastError {
+    errors: Vec<io::Error>,
+    /// Whether some master has carried the request out.
+    is_partial: bool,
+}
+
+impl fmt::Display for BroadcastError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut sentences = Vec::from_iter(self.errors.iter().map(ToString::to_string));
+        if self.is_partial {
+            sentences.push("Every other master has it".into());
+        }
+        f.write_str(&sentences.join(". "))
+    }
 }
 
 /// A leading `|` keeps a master from reading `?saltenv=` in the name.

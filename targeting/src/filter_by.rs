@@ -4,6 +4,18 @@ use salt_rs_model::{Map, Value};
 
 use crate::NamePattern;
 
+/// Why [`filter_by`] cannot combine the entries that it has chosen.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message says what it means")]
+pub enum FilterError {
+    #[error("the entry must be a map, as its base is")]
+    EntryUnlikeBase,
+    #[error("only a map can be merged into")]
+    EntryNotAMap,
+    #[error("'merge' must be a map")]
+    MergeNotAMap,
+}
+
 /// The entry of `table` whose key, as a glob, fits `value` or the first member of it that any fits.
 /// Failing that, the one under `default`. It is laid over the entry under `base`, and `merge` over it.
 pub fn filter_by(
@@ -12,7 +24,7 @@ pub fn filter_by(
     default: &Value,
     base: Option<&Value>,
     merge: Option<&Value>,
-) -> Result<Value, &'static str> {
+) -> Result<Value, FilterError> {
     let entry_for = |member: &Value| {
         let text = member.scalar_text()?;
         let fits = |key: &Value| {
@@ -37,16 +49,14 @@ pub fn filter_by(
         .and_then(|base| table.get(base))
     {
         Some(base) if chosen == Value::Null || base.as_map().is_some() => {
-            over(base.clone(), chosen).ok_or("the entry must be a map, as its base is")?
+            over(base.clone(), chosen).ok_or(FilterError::EntryUnlikeBase)?
         }
         _ => chosen,
     };
     match merge.filter(|merge| merge.is_truthy()) {
         None => Ok(chosen),
-        Some(merge @ Value::Map(_)) => {
-            over(chosen, merge.clone()).ok_or("only a map can be merged into")
-        }
-        Some(_) => Err("'merge' must be a map"),
+        Some(merge @ Value::Map(_)) => over(chosen, merge.clone()).ok_or(FilterError::EntryNotAMap),
+        Some(_) => Err(FilterError::MergeNotAMap),
     }
 }
 

@@ -47,7 +47,7 @@ mod version;
 
 pub use comparison::parse_age;
 pub use error::TargetError;
-pub use filter_by::filter_by;
+pub use filter_by::{FilterError, filter_by};
 pub use hint::{Hint, HintSearch};
 pub use index::Index;
 pub use lookup::{DataPath, follow_path, members};

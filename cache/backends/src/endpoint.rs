@@ -81,10 +81,10 @@ impl fmt::Display for Endpoint {
 mod tests {
     use super::*;
 
-    fn listed(yaml: &str) -> Result<String, String> {
+    fn listed(yaml: &str) -> Result<String, ConfigError> {
         let mut config = Config::default();
         config.set("nodes", salt_rs_model::yaml::load(yaml).unwrap());
-        let nodes = Endpoint::list(&config, "nodes", 9).map_err(|error| error.to_string())?;
+        let nodes = Endpoint::list(&config, "nodes", 9)?;
         Ok(Vec::from_iter(nodes.iter().map(Endpoint::to_string)).join(" "))
     }
 
@@ -109,7 +109,7 @@ mod tests {
             "{port: 1}",
             "7",
         ] {
-            let error = listed(&format!("[ok, {bad}]")).unwrap_err();
+            let error = listed(&format!("[ok, {bad}]")).unwrap_err().to_string();
             assert!(
                 error.contains("entry 2") && !error.contains("hunter2"),
                 "{error}"

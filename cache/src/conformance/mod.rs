@@ -21,11 +21,14 @@ use crate::{Address, Bank, CacheBackend};
 
 /// The checks that a backend failed, each with its reason.
 #[derive(thiserror::Error)]
-pub struct Failures(Vec<(&'static str, String)>);
+pub struct Failures(Vec<(&'static str, Reason)>);
 
 impl fmt::Display for Failures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.0.iter()).try_for_each(|(check, reason)| write!(f, "\n{check}: {reason}"))
+        for (check, reason) in &self.0 {
+            write!(f, "\n{check}: {reason}")?;
+        }
+        Ok(())
     }
 }
 
@@ -43,8 +46,8 @@ pub async fn check(cache: &dyn CacheBackend) -> Result<(), Failures> {
     let scratch = Scratch { cache };
     macro_rules! run {
         ($($check:path),* $(,)?) => {$(
-            let outcome = $check(&scratch).await.map_err(|reason| reason.to_string());
-            let cleared = scratch.clear().await.map_err(|reason| reason.to_string());
+            let outcome = $check(&scratch).await;
+            let cleared = scratch.clear().await;
             if let Err(reason) = outcome.and(cleared) {
                 failures.push((stringify!($check), reason));
             }
@@ -84,7 +87,8 @@ pub async fn check(cache: &dyn CacheBackend) -> Result<(), Failures> {
     }
 }
 
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Reason = Box<dyn std::error::Error + Send + Sync>;
+type Outcome<T = ()> = Result<T, Reason>;
 
 fn expect<A: PartialEq<E> + Debug, E: Debug>(what: &str, actual: A, expected: E) -> Outcome {
     if actual == expected {

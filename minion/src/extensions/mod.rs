@@ -1,25 +1,27 @@
 //! Programs that are synced from `_grains/` and `_modules/`: arguments in, JSON out, and a time limit.
 
+mod program;
 mod sync;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Config, ConfigError, Map, Value, files, text};
+use salt_rs_model::{Config, ConfigError, Map, Value, files};
 use tracing::error;
 
+pub(crate) use program::ProgramError;
 pub(crate) use sync::{Choice, KINDS};
 
 use crate::guards::ProgramGuards;
 use crate::settings::Settings;
-use salt_rs_process::{self as process, Control, MAX_OUTPUT_BYTES, Options};
+use salt_rs_process::Control;
 
 pub(crate) const GRAINS: &str = "grains";
 pub(crate) const MODULES: &str = "modules";
-/// How much of a program's stderr a message quotes.
-const QUOTED_CHARS: usize = 2000;
+const GRAIN_PROGRAMS_AT_ONCE: usize = 16;
 
 /// The grains of each program, by its name.
 pub(crate) type ProgramGrains = std::collections::BTreeMap<String, Map>;
@@ -77,25 +79,9 @@ impl Extensions {
             }
         };
         let input = &Value::from(core.clone());
-        let grains_of = |path| match run(path, &[], input, self.grain_timeout, &Control::default())?
-        {
-            (Value::Map(grains), 0) => Ok(grains),
-            (_, 0) => Err("its JSON is not an object".into()),
-            (_, code) => Err(format!("it exited with {code}")),
-        };
-        let outcomes = programs.chunks(16).flat_map(|batch| {
-            std::thread::scope(|scope| {
-                let threads = Vec::from_iter(batch.iter().map(|(_, path)| {
-                    std::thread::Builder::new().spawn_scoped(scope, move || grains_of(path))
-                }));
-                Vec::from_iter(threads.into_iter().map(|thread| {
-                    (thread
-                        .map_err(|error| format!("cannot start a thread: {error}"))?
-                        .join())
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                }))
-            })
-        });
+        let outcomes = programs
+            .chunks(GRAIN_PROGRAMS_AT_ONCE)
+            .flat_map(|batch| self.run_grain_programs(batch, input));
         let mut found = ProgramGrains::new();
         for ((name, _), outcome) in programs.iter().zip(outcomes) {
             match (outcome, before.remove(name)) {
@@ -110,11 +96,47 @@ impl Extensions {
                 (Err(problem), None) => {
                     error!("left out the custom grain '{name}': {problem}");
                     let guards = self.guards.recall(name);
-                    found.extend((!guards.is_empty()).then(|| (name.clone(), guards)));
+                    if !guards.is_empty() {
+                        found.insert(name.clone(), guards);
+                    }
                 }
             }
         }
         found
+    }
+
+    /// Runs each of `programs` on a thread of its own, and gives the outcomes in their order.
+    fn run_grain_programs(
+        &self,
+        programs: &[(String, PathBuf)],
+        input: &Value,
+    ) -> Vec<Result<Map, ProgramError>> {
+        let grains_of = |path: &Path| match program::run(
+            path,
+            &[],
+            input,
+            self.grain_timeout,
+            &Control::default(),
+        )? {
+            (Value::Map(grains), 0) => Ok(grains),
+            (_, 0) => Err(ProgramError::NotAnObject),
+            (_, code) => Err(ProgramError::Exited {
+                code,
+                stderr: program::Stderr::default(),
+            }),
+        };
+        std::thread::scope(|scope| {
+            let mut threads = Vec::new();
+            for (_, path) in programs {
+                threads
+                    .push(std::thread::Builder::new().spawn_scoped(scope, move || grains_of(path)));
+            }
+            let join = |thread: io::Result<ScopedJoinHandle<'_, _>>| {
+                let joined = thread.map_err(ProgramError::NoThread)?.join();
+                joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            threads.into_iter().map(join).collect()
+        })
     }
 
     pub(crate) fn module(&self, name: &str) -> io::Result<Option<PathBuf>> {
@@ -129,8 +151,8 @@ impl Extensions {
         words: &[String],
         input: &Value,
         control: &Control,
-    ) -> Result<(Value, i64), String> {
-        run(module, words, input, self.module_timeout, control)
+    ) -> Result<(Value, i64), ProgramError> {
+        program::run(module, words, input, self.module_timeout, control)
     }
 }
 
@@ -140,48 +162,4 @@ fn stem(file_name: &str) -> Option<&str> {
         .split('.')
         .next()
         .filter(|stem| !stem.is_empty() && !stem.starts_with('_'))
-}
-
-fn run(
-    program: &Path,
-    words: &[String],
-    input: &Value,
-    timeout: Duration,
-    control: &Control,
-) -> Result<(Value, i64), String> {
-    let mut command = process::of_extension(program);
-    command.args(words);
-    let options = Options {
-        stdin: Some(
-            serde_json::to_vec(input)
-                .map_err(|error| format!("its input has no JSON form: {error}"))?,
-        ),
-        timeout: Some(timeout),
-        merges_stderr: false,
-    };
-    let finished = process::run(command, options, control).map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => "cannot start it: is its interpreter installed?".into(),
-        _ => format!("cannot start it: {error}"),
-    })?;
-    let code = finished
-        .code
-        .ok_or_else(|| format!("it was killed after {timeout:?}"))?;
-    if finished.stdout.is_cut {
-        return Err(format!(
-            "it printed more than the limit of {} MiB",
-            MAX_OUTPUT_BYTES >> 20
-        ));
-    }
-    let said = String::from_iter(finished.stderr.text.trim().chars().take(QUOTED_CHARS));
-    let said = if said.is_empty() {
-        said
-    } else {
-        format!(": {said}")
-    };
-    let printed = (finished.stdout.binary.as_deref()).unwrap_or(finished.stdout.text.as_bytes());
-    match text::decode(printed).and_then(|json| Ok(serde_json::from_str(&json)?)) {
-        Ok(value) => Ok((value, code)),
-        Err(_) if code != 0 => Err(format!("it exited with {code}{said}")),
-        Err(error) => Err(format!("it did not print JSON ({error}){said}")),
-    }
 }

@@ -90,7 +90,7 @@ impl Arguments {
     }
 
     pub(super) fn invalid(name: &str, expected: &str) -> Failure {
-        Failure::Invalid(format!("'{name}' must be {expected}"))
+        Failure::invalid(format!("'{name}' must be {expected}"))
     }
 
     pub(super) fn text(&self, name: &str) -> Result<Option<String>, Failure> {
@@ -180,7 +180,7 @@ fn refuse_keywords(keywords: &[(Value, Value)]) -> Result<(), Failure> {
     if unknown.is_empty() {
         return Ok(());
     }
-    Err(Failure::Invalid(format!(
+    Err(Failure::invalid(format!(
         "The following keyword arguments are not valid: {}",
         unknown.join(", ")
     )))
@@ -221,7 +221,8 @@ mod tests {
         let problem = |line| {
             bind("key default? * delimiter?", line)
                 .unwrap_err()
-                .describe("f")
+                .in_function("f")
+                .to_string()
         };
         assert_eq!(
             problem("default=1"),

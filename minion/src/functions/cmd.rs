@@ -65,6 +65,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
+#[derive(Debug, thiserror::Error)]
+#[error("Unable to run '{program}': {source}")]
+struct CannotStart {
+    program: String,
+    source: std::io::Error,
+}
+
 #[derive(Default)]
 struct Ran {
     pid: u32,
@@ -113,7 +120,7 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
     };
     let (command, line) = command(call)?;
     let program = command.get_program().to_string_lossy().into_owned();
-    let cannot_start = |error| Failure::failed(format!("Unable to run '{program}': {error}"));
+    let cannot_start = |source| Failure::failed(CannotStart { program, source });
     let mut ran = Ran::default();
     if args.flag("bg", false)? {
         ran.pid = process::run_in_background(command).map_err(cannot_start)?;

@@ -24,9 +24,7 @@ fn send(call: &Call<'_>) -> Outcome {
     let settings = &call.minion.settings;
     let mut data = Map::default();
     if args.get("preload").is_some() {
-        return Err(Failure::Invalid(
-            "salt-rs does not support 'preload'".into(),
-        ));
+        return Err(Failure::invalid("salt-rs does not support 'preload'"));
     }
     for (flag, name) in [
         ("with_env", "environ"),

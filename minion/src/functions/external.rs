@@ -2,14 +2,27 @@
 
 use salt_rs_model::{Map, Value};
 
-use super::{Call, Failure, Outcome, Reply, reply};
+use super::{Call, Failure, Function, Outcome, Reply, function, reply};
+use crate::extensions::ProgramError;
 
-pub(super) const PARAMETERS: &str = "*args **kwargs";
+/// What runs for any name that no built-in function has.
+pub(super) const FUNCTION: Function = function("", "*args **kwargs", "", run);
 /// Linux takes no longer argument. Stdin has each of them, of any length.
 const MAX_WORD_BYTES: usize = 100 << 10;
 
+#[derive(Debug, thiserror::Error)]
+enum ModuleError {
+    #[error("an argument has no JSON form: {0}")]
+    Argument(#[source] serde_json::Error),
+    #[error("the module '{module}' failed: {source}")]
+    Program {
+        module: String,
+        source: ProgramError,
+    },
+}
+
 /// `demo.greet` is the program `demo`, with `greet` as its first argument.
-pub(super) fn run(call: &Call<'_>) -> Outcome {
+fn run(call: &Call<'_>) -> Outcome {
     let (module, function) = call.name.split_once('.').ok_or(Failure::Unknown)?;
     let is_name = function.starts_with(char::is_alphabetic)
         && function.chars().all(|c| c.is_alphanumeric() || c == '_');
@@ -19,7 +32,7 @@ pub(super) fn run(call: &Call<'_>) -> Outcome {
     let word = |value: &Value| match value.as_str() {
         Some(text) => Ok(text.to_owned()),
         None => serde_json::to_string(value)
-            .map_err(|error| Failure::Invalid(format!("an argument has no JSON form: {error}"))),
+            .map_err(|error| Failure::invalid(ModuleError::Argument(error))),
     };
     let mut words = vec![function.to_owned()];
     for value in &call.args.rest {
@@ -29,7 +42,7 @@ pub(super) fn run(call: &Call<'_>) -> Outcome {
         words.push(format!("{}={}", word(name)?, word(value)?));
     }
     if words.iter().any(|word| word.len() > MAX_WORD_BYTES) {
-        return Err(Failure::Invalid(format!(
+        return Err(Failure::invalid(format!(
             "an argument is larger than the limit of {} KiB",
             MAX_WORD_BYTES >> 10
         )));
@@ -47,8 +60,9 @@ pub(super) fn run(call: &Call<'_>) -> Outcome {
     {
         Ok((value, 0)) => reply(value),
         Ok((value, retcode)) => Ok(Reply { value, retcode }),
-        Err(problem) => Err(Failure::failed(format!(
-            "the module '{module}' failed: {problem}"
-        ))),
+        Err(source) => {
+            let module = module.into();
+            Err(Failure::failed(ModuleError::Program { module, source }))
+        }
     }
 }

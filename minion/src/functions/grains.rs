@@ -90,7 +90,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
                 call.args.get("base"),
                 call.args.get("merge"),
             );
-            reply(chosen.map_err(|why| Failure::Invalid(why.into()))?)
+            reply(chosen.map_err(Failure::invalid)?)
         },
     )
     .instant(),
@@ -184,7 +184,7 @@ pub(super) fn item(call: &Call<'_>, data: &Packed, default: Option<&Value>) -> O
     let entry = |key: &Value| {
         let path = key
             .scalar_text()
-            .ok_or_else(|| Failure::Invalid("a path must be text".into()))?;
+            .ok_or_else(|| Failure::invalid("a path must be text"))?;
         Ok((
             key.clone(),
             follow_path(data.view(), &path, &delimiter)
@@ -224,7 +224,7 @@ fn write(call: &Call<'_>, grains: &Map, removes_nulls: bool) -> Result<(), Failu
     call.minion
         .grains
         .write(call.minion, grains.iter().map(change).collect())
-        .map_err(Failure::Failed)?;
+        .map_err(Failure::failed)?;
     if call.source.has_master()
         && call.args.flag("refresh_pillar", true)?
         && let Err(error) = call.source.refresh_every_pillar()
@@ -240,13 +240,33 @@ fn set_values(call: &Call<'_>, grains: Map) -> Outcome {
     reply(grains)
 }
 
-/// The whole grain that has `value` at the call's path, as `{name: grain}`. `Err` says what is in the way.
+/// A path leads through a value that is neither a map nor a list.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "The key '{parent}' value is '{found}', which is different from the provided key '{name}'. Use 'force=True' to overwrite."
+)]
+struct PathConflict {
+    parent: String,
+    found: String,
+    name: String,
+}
+
+/// Why a list is left as it is. It displays as part of Salt's sentence.
+#[derive(Debug, thiserror::Error)]
+enum ListConflict {
+    #[error("already in")]
+    Present,
+    #[error("not in")]
+    Absent,
+}
+
+/// The whole grain that has `value` at the call's path, as `{name: grain}`.
 fn placed(
     call: &Call<'_>,
     mut value: Value,
     is_forced: bool,
     removes_null: bool,
-) -> Result<Result<Map, String>, Failure> {
+) -> Result<Result<Map, PathConflict>, Failure> {
     let key = call.args.required_text("key")?;
     let delimiter = call.args.delimiter()?;
     let grains = call.minion.grains();
@@ -279,10 +299,11 @@ fn placed(
             }
             other if is_forced || other.as_str() == Some(name) => entry(),
             other => {
-                let other = other.scalar_text().unwrap_or_default();
-                return Ok(Err(format!(
-                    "The key '{parent}' value is '{other}', which is different from the provided key '{name}'. Use 'force=True' to overwrite."
-                )));
+                return Ok(Err(PathConflict {
+                    parent: parent.into(),
+                    found: other.scalar_text().unwrap_or_default(),
+                    name: name.into(),
+                }));
             }
         };
         path = parent;
@@ -324,14 +345,14 @@ fn set(call: &Call<'_>, value: Value, removes_null: bool) -> Outcome {
     }
     match placed(call, value, is_forced, removes_null)? {
         Ok(grain) => write(call, &grain, removes_null).and_then(|()| report("", grain, true)),
-        Err(why) => report(&why, Map::default(), false),
+        Err(why) => report(&why.to_string(), Map::default(), false),
     }
 }
 
 /// `change` is given the list and the value, and may say why it leaves the list alone.
 fn edit_list(
     call: &Call<'_>,
-    change: fn(&mut Vec<Value>, Value) -> Result<(), &'static str>,
+    change: fn(&mut Vec<Value>, Value) -> Result<(), ListConflict>,
 ) -> Outcome {
     let _alone = EDITING.lock();
     let key = call.args.required_text("key")?;
@@ -349,14 +370,14 @@ fn edit_list(
             salt_rs_model::python::str(value.view())
         ));
     }
-    let grain = placed(call, Value::List(list), false, false)?.map_err(Failure::Failed)?;
+    let grain = placed(call, Value::List(list), false, false)?.map_err(Failure::failed)?;
     write(call, &grain, false).and_then(|()| reply(grain))
 }
 
 fn append(call: &Call<'_>) -> Outcome {
     edit_list(call, |list, value| {
         match value {
-            _ if list.contains(&value) => return Err("already in"),
+            _ if list.contains(&value) => return Err(ListConflict::Present),
             Value::List(more) => list.extend(more),
             one => list.push(one),
         }
@@ -366,11 +387,8 @@ fn append(call: &Call<'_>) -> Outcome {
 
 fn remove(call: &Call<'_>) -> Outcome {
     edit_list(call, |list, value| {
-        list.remove(
-            list.iter()
-                .position(|member| *member == value)
-                .ok_or("not in")?,
-        );
+        let position = list.iter().position(|member| *member == value);
+        list.remove(position.ok_or(ListConflict::Absent)?);
         Ok(())
     })
 }

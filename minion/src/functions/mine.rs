@@ -5,6 +5,7 @@ use std::io;
 use salt_rs_model::{Fields, Map, Value};
 use tracing::error;
 
+use super::failure::FunctionError;
 use super::{Call, Failure, Function, Outcome, Reply, function, reply};
 use crate::link::acknowledged;
 use crate::mine_definitions::{Definition, MINE_FUNCTIONS, by_name};
@@ -25,7 +26,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |call| {
             let name = call.args.required_text("name")?;
             let definition = Definition::new(&call.args.rest, call.args.keywords.clone());
-            let result = run(call, &name, definition).map_err(Failure::Failed)?;
+            let result = run(call, &name, definition).map_err(Failure::failed)?;
             store(call, Map::default().with(&name, result), false)
         },
     ),
@@ -58,14 +59,26 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
+#[derive(Debug, thiserror::Error)]
+enum MineError {
+    #[error("{0} cannot be a mine function")]
+    Recursive(String),
+    #[error(transparent)]
+    Function(#[from] FunctionError),
+    #[error("its allow_tgt has changed in a pillar that fails to render")]
+    AudienceChanged,
+    #[error("cannot change the mine: {0}")]
+    NotChanged(#[source] io::Error),
+}
+
 /// The result of one function, as the mine holds it.
-fn run(call: &Call<'_>, name: &str, definition: Definition) -> Result<Value, String> {
+fn run(call: &Call<'_>, name: &str, definition: Definition) -> Result<Value, MineError> {
     let function = definition.function.as_deref().unwrap_or(name);
     if function.starts_with("mine.") {
-        return Err(format!("{function} cannot be a mine function"));
+        return Err(MineError::Recursive(function.into()));
     }
     let value = (call.run_nested(function, definition.arguments, definition.keywords))
-        .map_err(|failure| failure.describe(function))?
+        .map_err(|failure| failure.in_function(function))?
         .value;
     Ok(match definition.audience {
         Some(audience) => (audience.with("__data__", value))
@@ -88,14 +101,17 @@ fn configured(call: &Call<'_>, pillar: &Pillar) -> Map {
 
 fn update(call: &Call<'_>) -> Outcome {
     let clears = call.args.flag("clear", false)?;
-    let (definitions, pillar) = match call.args.get(MINE_FUNCTIONS) {
-        Some(given) if given.is_truthy() => (by_name(given), None),
+    let mut broken_pillar = None;
+    let definitions = match call.args.get(MINE_FUNCTIONS) {
+        Some(given) if given.is_truthy() => by_name(given),
         _ => {
             let pillar = call.source.kept_pillar()?;
-            (configured(call, &pillar), Some(pillar))
+            if pillar.has_errors() {
+                broken_pillar = Some(pillar.clone());
+            }
+            configured(call, &pillar)
         }
     };
-    let broken_pillar = pillar.filter(|pillar| pillar.has_errors());
     if clears && broken_pillar.is_some() {
         return Err(Failure::failed(
             "the pillar fails to render, so clear=True could remove results that it still defines",
@@ -116,11 +132,13 @@ fn update(call: &Call<'_>) -> Outcome {
             .any(|earlier| definition.audience.as_ref() != Some(earlier));
         let name = name.scalar_text().unwrap_or_default();
         let outcome = match is_exposed {
-            true => Err("its allow_tgt has changed in a pillar that fails to render".into()),
+            true => Err(MineError::AudienceChanged),
             false => run(call, &name, definition),
         };
         match outcome {
-            Ok(result) => _ = results.insert(name, result),
+            Ok(result) => {
+                results.insert(name, result);
+            }
             Err(why) => {
                 error!("left '{name}' out of the mine: {why}");
                 problems.push(format!("'{name}' is left out: {why}"));
@@ -176,7 +194,7 @@ fn flush(master: &Source<'_>) -> io::Result<()> {
 
 fn change(call: &Call<'_>, send: impl Fn(&Source<'_>) -> io::Result<()> + Sync) -> Outcome {
     (call.source.for_every_master(send))
-        .map_err(|error| Failure::failed(format!("cannot change the mine: {error}")))?;
+        .map_err(|error| Failure::failed(MineError::NotChanged(error)))?;
     reply(true)
 }
 

@@ -5,6 +5,7 @@ mod cmd;
 mod cp;
 mod event;
 mod external;
+mod failure;
 mod grains;
 mod key;
 mod mine;
@@ -20,6 +21,7 @@ use std::ops::Deref;
 use salt_rs_model::{Map, Value};
 
 use arguments::Arguments;
+pub(crate) use failure::Failure;
 
 use crate::source::Source;
 use crate::state::Minion;
@@ -108,42 +110,6 @@ fn reply(value: impl Into<Value>) -> Outcome {
     Ok(Reply { value, retcode })
 }
 
-/// Why a function gave nothing.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Failure {
-    Unknown,
-    /// Too many arguments, or too few.
-    Arity(String),
-    /// An argument cannot be used.
-    Invalid(String),
-    Failed(String),
-}
-
-impl Failure {
-    pub(crate) fn failed(why: impl ToString) -> Self {
-        Self::Failed(why.to_string())
-    }
-
-    /// In Salt's words, which scripts look for.
-    pub(crate) fn describe(&self, function: &str) -> String {
-        match self {
-            Self::Unknown => format!("'{function}' is not available."),
-            Self::Arity(why) => {
-                let help = built_in(function).map(Function::help).unwrap_or_default();
-                format!("Passed invalid arguments to {function}: {why}\n{help}")
-            }
-            Self::Invalid(why) => format!("ERROR executing '{function}': {why}"),
-            Self::Failed(why) => format!("ERROR: {why}"),
-        }
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        Self::failed(error)
-    }
-}
-
 /// What any function of one job works with.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
@@ -220,15 +186,9 @@ fn dispatch(
     if !context.minion.settings.modules.allows(name) {
         return Err(Failure::Unknown);
     }
-    let (parameters, run) = built_in(name).map_or(
-        (
-            external::PARAMETERS,
-            external::run as fn(&Call<'_>) -> Outcome,
-        ),
-        |function| (function.parameters, function.run),
-    );
-    let args = Arguments::bind(parameters, values, keywords)?;
-    run(&Call {
+    let function = built_in(name).unwrap_or(&external::FUNCTION);
+    let args = Arguments::bind(function.parameters, values, keywords)?;
+    (function.run)(&Call {
         context,
         name,
         args,

@@ -185,7 +185,7 @@ fn signal_all(call: &Call<'_>, signal: Signal) -> Outcome {
         match send(call, jid, signal) {
             Ok(line) => lines.extend(line),
             Err(failure) => {
-                lines.push(failure.describe(call.name));
+                lines.push(failure.in_function(call.name).to_string());
                 retcode = 1;
             }
         }

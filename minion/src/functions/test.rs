@@ -157,7 +157,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
             let function = call.args.required_text("func")?;
             let values = call.args.value("args").members().to_vec();
             call.run_nested(&function, values, Map::default())
-                .map_err(|failure| Failure::failed(failure.describe(&function)))
+                .map_err(|failure| Failure::failed(failure.in_function(&function)))
         },
     ),
 ];
@@ -277,9 +277,8 @@ fn arg_repr(call: &Call<'_>) -> Outcome {
 
 fn timed(work: impl FnOnce() -> Option<Value>) -> Outcome {
     let started = Instant::now();
-    let value = work().ok_or_else(|| {
-        Failure::Invalid("the numbers would be past the limit of 127 bits".into())
-    })?;
+    let value = work()
+        .ok_or_else(|| Failure::invalid("the numbers would be past the limit of 127 bits"))?;
     reply(Value::List(vec![
         value,
         Value::Float(started.elapsed().as_secs_f64()),

@@ -17,7 +17,7 @@ use tracing::error;
 
 pub(crate) use names::HostNames;
 pub(crate) use network::interface_name;
-use written::Written;
+use written::{StaticGrainsError, Written};
 
 use crate::MinionError;
 use crate::extensions::ProgramGrains;
@@ -158,7 +158,7 @@ impl Grains {
         &self,
         minion: &Minion,
         changes: Vec<(Value, Option<Value>)>,
-    ) -> Result<(), String> {
+    ) -> Result<(), StaticGrainsError> {
         self.layers.lock().written.change(changes)?;
         self.reread(minion);
         Ok(())

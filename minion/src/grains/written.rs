@@ -1,12 +1,34 @@
 //! The grains that people write down: the `grains` file, and `grains` in the config.
 
 use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 
-use salt_rs_model::{Config, ConfigError, Map, Pack, Value, files, text, yaml};
+use salt_rs_model::yaml::YamlError;
+use salt_rs_model::{Config, ConfigError, Map, MsgpackError, Pack, Value, files, text, yaml};
 use tracing::error;
 
 use crate::MinionError;
+
+/// Why the static grains cannot be read or changed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StaticGrainsError {
+    #[error("{}: cannot read it: {}", path.display(), files::without_path(source))]
+    Read { path: PathBuf, source: io::Error },
+    #[error("{}, {source}", path.display())]
+    Yaml { path: PathBuf, source: YamlError },
+    #[error("{}: expected lines of the form 'name: value'", path.display())]
+    NotAMap { path: PathBuf },
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("'{0}' is set under 'grains' in the minion's config, which outranks the grains file")]
+    SetInConfig(String),
+    #[error(transparent)]
+    Unpackable(#[from] MsgpackError),
+    /// The source starts with the file's path.
+    #[error("cannot write {0}")]
+    Write(#[source] io::Error),
+}
 
 /// A file that is broken, or half saved, leaves the grains that it last gave.
 pub(super) struct Written {
@@ -18,22 +40,24 @@ pub(super) struct Written {
 #[derive(Default)]
 struct Layer {
     grains: Map,
-    /// Kept so that it is logged once.
-    problem: Option<String>,
+    /// The message that was logged last, so that each is logged once.
+    logged: Option<String>,
 }
 
 impl Layer {
-    fn update(&mut self, read: Result<Map, String>) {
+    fn update(&mut self, read: Result<Map, StaticGrainsError>) {
         match read {
             Ok(grains) => {
                 self.grains = grains;
-                self.problem = None;
+                self.logged = None;
             }
-            Err(problem) if self.problem.as_ref() == Some(&problem) => {}
-            Err(problem) => error!(
-                "{}. Its grains stay as they were",
-                self.problem.insert(problem)
-            ),
+            Err(error) => {
+                let message = error.to_string();
+                if self.logged.as_ref() != Some(&message) {
+                    error!("{message}. Its grains stay as they were");
+                    self.logged = Some(message);
+                }
+            }
         }
     }
 }
@@ -48,7 +72,9 @@ impl Written {
         };
         written.config.grains = in_config(config)?;
         if written.has_files() {
-            written.file.grains = written.read_file().map_err(MinionError::Failed)?;
+            written.file.grains = written
+                .read_file()
+                .map_err(|error| MinionError::Failed(error.into()))?;
         }
         Ok(written)
     }
@@ -66,8 +92,7 @@ impl Written {
             self.file.update(self.read_file());
             let config =
                 Config::load_minion(&self.config_file).and_then(|config| in_config(&config));
-            self.config
-                .update(config.map_err(|error| error.to_string()));
+            self.config.update(config.map_err(Into::into));
         }
     }
 
@@ -79,20 +104,25 @@ impl Written {
         self.config_file.with_file_name("grains")
     }
 
-    fn read_file(&self) -> Result<Map, String> {
+    fn read_file(&self) -> Result<Map, StaticGrainsError> {
         let path = self.file();
-        let name = self.file().display().to_string();
-        let text = text::read_if_present(&path)
-            .map_err(|error| format!("{name}: cannot read it: {}", files::without_path(&error)))?;
-        match yaml::load(&text.unwrap_or_default()).map_err(|error| format!("{name}, {error}"))? {
-            Value::Null => Ok(Map::default()),
-            Value::Map(grains) => Ok(grains),
-            _ => Err(format!("{name}: expected lines of the form 'name: value'")),
+        let text = match text::read_if_present(&path) {
+            Ok(text) => text.unwrap_or_default(),
+            Err(source) => return Err(StaticGrainsError::Read { path, source }),
+        };
+        match yaml::load(&text) {
+            Ok(Value::Null) => Ok(Map::default()),
+            Ok(Value::Map(grains)) => Ok(grains),
+            Ok(_) => Err(StaticGrainsError::NotAMap { path }),
+            Err(source) => Err(StaticGrainsError::Yaml { path, source }),
         }
     }
 
     /// A file that cannot be read is left as it is.
-    pub(super) fn change(&self, changes: Vec<(Value, Option<Value>)>) -> Result<(), String> {
+    pub(super) fn change(
+        &self,
+        changes: Vec<(Value, Option<Value>)>,
+    ) -> Result<(), StaticGrainsError> {
         let before = self.read_file()?;
         let mut grains = before.clone();
         for (name, value) in changes {
@@ -102,9 +132,7 @@ impl Written {
                 .is_some_and(|fixed| Some(fixed) != value.as_ref())
             {
                 let name = name.scalar_text().unwrap_or_default();
-                return Err(format!(
-                    "'{name}' is set under 'grains' in the minion's config, which outranks the grains file"
-                ));
+                return Err(StaticGrainsError::SetInConfig(name));
             }
             match value {
                 Some(value) => grains.insert(name, value),
@@ -115,9 +143,9 @@ impl Written {
             return Ok(());
         }
         let path = self.file().canonicalize().unwrap_or_else(|_| self.file());
-        let grains = grains.packed().map_err(|error| error.to_string())?;
+        let grains = grains.packed()?;
         let fill = |mut file: &File| yaml::write(&mut file, grains.view(), yaml::Style::Block(2));
-        files::replace_contents(&path, fill).map_err(|error| format!("cannot write {error}"))
+        files::replace_contents(&path, fill).map_err(StaticGrainsError::Write)
     }
 }
 

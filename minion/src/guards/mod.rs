@@ -13,6 +13,7 @@ pub(crate) use modules::AllowedModules;
 pub(crate) use programs::ProgramGuards;
 pub(crate) use saved::SavedGuards;
 
+use crate::error::BoxedError;
 use crate::functions::Failure;
 use crate::mine_definitions::{Definition, MINE_FUNCTIONS, by_name};
 use crate::source::Source;
@@ -103,7 +104,7 @@ pub(crate) fn check_blackout(
     } else {
         "set 'minion_blackout' to False in pillar"
     };
-    Err(Failure::Invalid(format!(
+    Err(Failure::invalid(format!(
         "Minion in blackout mode. To end it, {remedy}, and run saltutil.refresh_pillar."
     )))
 }
@@ -160,8 +161,12 @@ fn as_compared(text: &str) -> String {
     }
 }
 
-fn unknown(why: impl std::fmt::Display) -> Failure {
-    Failure::failed(format!("cannot tell whether this is permitted: {why}"))
+#[derive(Debug, thiserror::Error)]
+#[error("cannot tell whether this is permitted: {0}")]
+struct Undecided(#[source] BoxedError);
+
+fn unknown(cause: impl Into<BoxedError>) -> Failure {
+    Failure::failed(Undecided(cause.into()))
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
 //! One published job: whether it is for this minion, running it, and the shape of its return.
 
-use salt_rs_model::{Fields, Jid, Map, Pack, Packed, Value, View, python};
-use salt_rs_targeting::{Source as Record, TargetKind, Verdict};
+use std::io;
+
+use salt_rs_model::{Fields, InvalidJid, Jid, Map, Pack, Packed, Value, View, python};
+use salt_rs_targeting::{Source as Record, TargetError, TargetKind, Verdict};
 use tracing::{info, warn};
 
 use super::listing;
@@ -14,6 +16,30 @@ use salt_rs_process::Control;
 /// Under the limit of a message, with room for the envelope.
 const MAX_RETURN_BYTES: usize = Packed::MAX_BYTES - (1 << 20);
 
+/// Why a message from the master is not a job.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum MalformedJob {
+    #[error("it has no '{0}'")]
+    Missing(&'static str),
+    #[error(transparent)]
+    Jid(#[from] InvalidJid),
+    #[error("it has not as many lists of arguments as functions")]
+    UnevenLists,
+}
+
+/// Why the minion cannot tell whether a job's target selects it.
+#[derive(Debug, thiserror::Error)]
+enum MatchError {
+    #[error("salt-rs has no targets of the type '{0:.40}'")]
+    UnknownKind(String),
+    #[error("it has no target")]
+    NoTarget,
+    #[error("{}", .0.cause())]
+    Target(#[from] TargetError),
+    #[error("it is targeted by pillar: {0}")]
+    Pillar(#[source] io::Error),
+}
+
 pub(super) struct Job {
     pub(super) jid: Jid,
     fields: Packed,
@@ -22,14 +48,9 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn read(fields: Packed) -> Result<Self, String> {
-        let field = |name| {
-            fields
-                .view()
-                .get(name)
-                .ok_or_else(|| format!("it has no '{name}'"))
-        };
-        let jid = Jid::new(&python::str(field("jid")?)).map_err(|error| error.to_string())?;
+    pub(super) fn read(fields: Packed) -> Result<Self, MalformedJob> {
+        let field = |name| fields.view().get(name).ok_or(MalformedJob::Missing(name));
+        let jid = Jid::new(&python::str(field("jid")?))?;
         let call = |function, arguments| {
             (
                 python::str(function).into(),
@@ -38,13 +59,13 @@ impl Job {
         };
         let function = field("fun")?;
         let arguments = field("arg")?;
-        let _ = field("tgt")?;
+        field("tgt")?;
         let calls = match (function.as_list(), arguments.as_list()) {
             (None, _) => vec![call(function, arguments)],
             (Some(functions), Some(lists)) if functions.len() == lists.len() => {
                 functions.zip(lists).map(|(f, a)| call(f, a)).collect()
             }
-            _ => return Err("it has not as many lists of arguments as functions".into()),
+            _ => return Err(MalformedJob::UnevenLists),
         };
         Ok(Self { jid, fields, calls })
     }
@@ -95,33 +116,29 @@ impl Job {
             ),
             Ok(_) => {}
         }
-        verdict == Ok(Verdict::Yes)
+        matches!(verdict, Ok(Verdict::Yes))
     }
 
-    fn verdict(&self, minion: &Minion, source: &Source<'_>) -> Result<Verdict, String> {
+    fn verdict(&self, minion: &Minion, source: &Source<'_>) -> Result<Verdict, MatchError> {
         let kind = self.fields.view().text("tgt_type").unwrap_or("glob");
-        let kind = TargetKind::from_name(kind)
-            .ok_or_else(|| format!("salt-rs has no targets of the type '{kind:.40}'"))?;
+        let kind =
+            TargetKind::from_name(kind).ok_or_else(|| MatchError::UnknownKind(kind.into()))?;
         let delimiter = self.fields.view().text("delimiter").unwrap_or(":");
-        let target = self.get("tgt").ok_or("it has no target")?;
-        let target = (minion
-            .settings
-            .parser
-            .parse_published(kind, target, delimiter))
-        .map_err(|error| error.cause())?;
-        let grains = target.needs(Record::Grains).then(|| {
+        let target = self.get("tgt").ok_or(MatchError::NoTarget)?;
+        let parser = &minion.settings.parser;
+        let target = parser.parse_published(kind, target, delimiter)?;
+        let mut grains = None;
+        if target.needs(Record::Grains) {
             minion.grains.reread(minion);
-            minion.grains()
-        });
-        let pillar = (target.needs(Record::Pillar).then(|| source.kept_pillar()))
-            .transpose()
-            .map_err(|error| format!("it is targeted by pillar: {error}"))?;
-        (target.verdict_on(
-            minion.id(),
-            grains.as_ref().map(Packed::view),
-            pillar.as_ref().map(|pillar| pillar.data.view()),
-        ))
-        .map_err(|error| error.cause())
+            grains = Some(minion.grains());
+        }
+        let mut pillar = None;
+        if target.needs(Record::Pillar) {
+            pillar = Some(source.kept_pillar().map_err(MatchError::Pillar)?);
+        }
+        let grains = grains.as_ref().map(Packed::view);
+        let pillar = pillar.as_ref().map(|pillar| pillar.data.view());
+        Ok(target.verdict_on(minion.id(), grains, pillar)?)
     }
 
     /// This blocks.
@@ -151,7 +168,7 @@ impl Job {
             };
             (outcome.and_then(|()| functions::run(context, function, arguments))).unwrap_or_else(
                 |failure| Reply {
-                    value: failure.describe(function).into(),
+                    value: failure.in_function(function).to_string().into(),
                     retcode: 1,
                 },
             )
@@ -223,7 +240,7 @@ mod tests {
 
     use super::*;
 
-    fn job(text: &str) -> Result<Job, String> {
+    fn job(text: &str) -> Result<Job, MalformedJob> {
         Job::read(yaml::load(text).unwrap().pack().unwrap())
     }
 

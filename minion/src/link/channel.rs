@@ -7,7 +7,8 @@ use salt_rs_model::{Fields, Node, Packed};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::{Nonce, Role, WireError};
 
-use super::connection::{Connection, Fault};
+use super::Fault;
+use super::connection::Connection;
 use super::enrolment::Remote;
 
 const TRIES: usize = 3;

@@ -13,32 +13,13 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::Fault;
 use super::settings::LinkSettings;
-use crate::MinionError;
 
 const LEAST_READ: usize = 4 << 10;
 /// The kernel takes up to this much of a request at once, and a slow link needs time to drain it.
 const SEND_BUFFER_BYTES: usize = 4 << 20;
 const SLOWEST_BYTES_PER_SECOND: f64 = 20_000.0;
-
-/// Why a connection or a request came to nothing.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
-    #[error("it closed the connection")]
-    Closed,
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Wire(#[from] WireError),
-    #[error("it was silent for {0:.0?}")]
-    Silent(Duration),
-    #[error("it refuses the request even after a new sign-in; its log says why")]
-    Rejected,
-    #[error("it did not store what it was sent; its log says why")]
-    NotStored,
-    #[error(transparent)]
-    SignIn(#[from] MinionError),
-}
 
 /// Nothing is lost if a call of any method is dropped, except for the answer to a request.
 pub(super) struct Connection {

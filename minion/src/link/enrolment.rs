@@ -12,11 +12,13 @@ use salt_rs_wire::sign_in::{Attempt, Introduction, MinionIdentity, Outcome, Refu
 use salt_rs_wire::{PublicKey, Role, WireError};
 use tokio::time::timeout;
 
-use super::connection::{Connection, Fault};
+use super::Fault;
+use super::connection::Connection;
 use super::key_settings::KeySettings;
 use super::keys::{self, MASTER_KEY_FILE};
 use super::settings::{LinkSettings, Master};
 use crate::MinionError;
+use crate::error::Unavailable;
 use crate::state::{Minion, blocking};
 
 pub(crate) struct Enrolment {
@@ -45,13 +47,12 @@ impl Enrolment {
         let pki_dir = &minion.settings.pki_dir;
         let settings = LinkSettings::of(&minion)?;
         let key_settings = KeySettings::from_config(config, pki_dir)?;
-        let unavailable =
-            |error| MinionError::Unavailable(format!("cannot use the minion's key: {error}"));
-        let key = keys::own_key(pki_dir, key_settings.bits).map_err(unavailable)?;
+        let key = keys::own_key(pki_dir, key_settings.bits).map_err(Unavailable::OwnKey)?;
         let identity =
             MinionIdentity::new(minion.settled_id().clone(), key, key_settings.algorithms);
         Ok(Arc::new(Self {
-            identity: identity.map_err(|error| unavailable(std::io::Error::other(error)))?,
+            identity: identity
+                .map_err(|error| Unavailable::OwnKey(std::io::Error::other(error)))?,
             pin_file: pki_dir.join(MASTER_KEY_FILE),
             keys: key_settings,
             settings,
@@ -78,8 +79,7 @@ impl Enrolment {
             tokio::net::lookup_host((master.host.as_str(), master.port)),
         )
         .await;
-        let mut addresses =
-            Vec::from_iter(lookup.map_err(|_| std::io::Error::other("DNS does not answer"))??);
+        let mut addresses = Vec::from_iter(lookup.map_err(|_| Fault::DnsTimeout)??);
         addresses.sort_by_key(|address| address.is_ipv6() != self.settings.prefers_ipv6);
         let mut first_fault = None;
         for address in addresses {
@@ -97,7 +97,7 @@ impl Enrolment {
                     return Ok(remote);
                 }
                 Err(fault @ Fault::SignIn(_)) => return Err(fault),
-                Err(fault) => _ = first_fault.get_or_insert(fault),
+                Err(fault) => first_fault = first_fault.or(Some(fault)),
             }
         }
         Err(first_fault.unwrap_or(Fault::Closed))
@@ -131,9 +131,10 @@ impl Enrolment {
                 self.changed_key(master, pinned, Some(&other.key))
             }
             (Err(WireError::BadSignature), Some(pinned)) => self.changed_key(master, pinned, None),
-            (Ok(Outcome::NotUnderstood(words)), _) => MinionError::Unavailable(format!(
-                "the master at {master} answered '{words}'. Check encryption_algorithm and signing_algorithm, and see its log"
-            )),
+            (Ok(Outcome::NotUnderstood(answer)), _) => {
+                let master = master.to_string();
+                Unavailable::NotUnderstood { master, answer }.into()
+            }
             (Ok(Outcome::OtherMaster(_)), None) => return Err(WireError::Field("ret").into()),
             (Err(error), _) => return Err(error.into()),
         };
@@ -142,9 +143,7 @@ impl Enrolment {
 
     /// It is read each time, so that removing it takes no restart.
     fn pinned(&self) -> Result<Option<PublicKey>, MinionError> {
-        keys::read_public(&self.pin_file).map_err(|error| {
-            MinionError::Unavailable(format!("cannot read the master's key: {error}"))
-        })
+        Ok(keys::read_public(&self.pin_file).map_err(Unavailable::ReadMasterKey)?)
     }
 
     fn shown_grains(&self) -> Option<Packed> {
@@ -191,12 +190,10 @@ impl Enrolment {
                 self.finger(signer)
             )));
         }
-        match is_pinned {
-            true => Ok(()),
-            false => keys::write_public(&self.pin_file, &offered.key).map_err(|error| {
-                MinionError::Unavailable(format!("cannot save the master's key: {error}"))
-            }),
+        if !is_pinned {
+            keys::write_public(&self.pin_file, &offered.key).map_err(Unavailable::SaveMasterKey)?;
         }
+        Ok(())
     }
 
     fn refusal(&self, master: &Master, refusal: Refusal) -> MinionError {
@@ -213,9 +210,10 @@ impl Enrolment {
                  This one is {finger}. Compare with 'salt-rs key -f {word}' there, and to let it in run \
                  'salt-rs key -a {word} --include-rejected --include-denied'"
             )),
-            Refusal::Full => MinionError::Unavailable(format!(
-                "the master at {master} is full: raise its max_minions"
-            )),
+            Refusal::Full => {
+                let master = master.to_string();
+                Unavailable::MasterFull { master }.into()
+            }
         }
     }
 

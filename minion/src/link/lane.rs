@@ -12,9 +12,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 use tracing::debug;
 
+use super::Fault;
 use super::backoff::Backoff;
 use super::channel::Channel;
-use super::connection::Fault;
 use super::enrolment::Remote;
 use super::uplink::Uplink;
 

@@ -7,6 +7,7 @@ mod backoff;
 mod channel;
 mod connection;
 mod enrolment;
+mod error;
 mod key_settings;
 mod keys;
 mod lane;
@@ -15,7 +16,7 @@ mod subscription;
 mod uplink;
 
 pub(crate) use channel::{Channel, acknowledged};
-pub(crate) use connection::Fault;
 pub(crate) use enrolment::{Enrolment, Remote};
+pub(crate) use error::Fault;
 pub(crate) use keys::{MASTER_KEY_FILE, OWN_KEY_FILE, read_public};
 pub(crate) use uplink::Uplink;

@@ -10,7 +10,8 @@ use salt_rs_wire::{Incoming, Role, Transport, WireError};
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::connection::{Connection, Fault};
+use super::Fault;
+use super::connection::Connection;
 use super::enrolment::Remote;
 
 /// Anyone on the path can send jobs that do not open, and each sign-in costs the master.
@@ -30,8 +31,9 @@ impl Subscription {
         let mut address = remote.address;
         address.set_port(settings.publish_port.unwrap_or(session.publish_port()));
         let mut connection = (Connection::open(address, Role::Subscriber, settings).await)
-            .map_err(|fault| {
-                std::io::Error::other(format!("on its publish port, {}: {fault}", address.port()))
+            .map_err(|fault| Fault::PublishPort {
+                port: address.port(),
+                source: fault.into(),
             })?;
         let own_topic = publish::topic(remote.enrolment.minion.id());
         let topics: &[&str] = if settings.filters {

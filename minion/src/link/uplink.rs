@@ -15,9 +15,9 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
 
+use super::Fault;
 use super::backoff::Backoff;
 use super::channel::{Channel, acknowledged};
-use super::connection::Fault;
 use super::enrolment::{Enrolment, Remote};
 use super::lane::{self, QueuedRequest};
 use super::settings::{LinkSettings, Master};
@@ -175,7 +175,7 @@ impl Uplink {
             let remote = remote.clone();
             let fetched =
                 blocking(move || Source::new(&minion, Some(remote)).refresh_pillar()).await;
-            fetched.map_err(|problem| std::io::Error::other(format!("no pillar: {problem}")))?;
+            fetched.map_err(Fault::NoPillar)?;
         }
         Ok((remote.clone(), Subscription::open(remote).await?))
     }
