@@ -34,12 +34,17 @@ impl Listing {
             return;
         };
         let deeper = below.find('/').map_or(0, |slash| below.len() - slash);
-        self.banks.extend(Bank::new(&path[..path.len() - deeper]));
+        if let Ok(child) = Bank::new(&path[..path.len() - deeper]) {
+            self.banks.insert(child);
+        }
     }
 
     /// Keys and children by their own names, mixed as Salt lists them. A name that is both comes once.
     pub fn names(&self) -> BTreeSet<&str> {
-        let children = (self.banks.iter()).filter_map(|bank| bank.as_str().rsplit('/').next());
+        let children = self
+            .banks
+            .iter()
+            .filter_map(|bank| bank.as_str().rsplit('/').next());
         self.keys.iter().map(Key::as_str).chain(children).collect()
     }
 

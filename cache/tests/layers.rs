@@ -89,9 +89,12 @@ impl CacheBackend for Faulty {
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
-        let is_doomed = |address: &Address, _: &mut _| match self.flushes_by_prefix {
-            true => address.bank().as_str().starts_with(bank.as_str()),
-            false => address.bank().is_within(bank),
+        let is_doomed = |address: &Address, _: &mut _| {
+            if self.flushes_by_prefix {
+                address.bank().as_str().starts_with(bank.as_str())
+            } else {
+                address.bank().is_within(bank)
+            }
         };
         self.call(|all| all.extract_if(.., is_doomed).count() > 0)
             .await

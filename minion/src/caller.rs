@@ -48,9 +48,10 @@ impl Caller {
     ) -> Result<Reply, MinionError> {
         let control = Arc::<Control>::default();
         let work = async {
-            let remote = match self.minion.settings.has_master {
-                true => Some(self.reach_any().await?),
-                false => None,
+            let remote = if self.minion.settings.has_master {
+                Some(self.reach_any().await?)
+            } else {
+                None
             };
             let function = function.to_owned();
             let control = control.clone();
@@ -93,7 +94,8 @@ impl Caller {
     ) -> Result<Reply, MinionError> {
         let source = &Source::new(&self.minion, remote);
         let jid = Jid::generate();
-        let job = (Map::default().with("fun", function))
+        let job = Map::default()
+            .with("fun", function)
             .with("pid", std::process::id() as usize)
             .with("jid", jid.as_str())
             .with("tgt", "salt-call");
@@ -117,13 +119,13 @@ impl Caller {
             refresh_request::send(&self.minion.settings).map_err(Failed::RefreshRequest)?;
         }
         if source.has_master() && self.is_reported {
-            let result = (Fields::new()
+            let result = Fields::new()
                 .with("jid", "req")
                 .with("fun", function)
-                .with("fun_args", arguments))
-            .with("return", &reply.value)
-            .with("retcode", reply.retcode)
-            .with("success", reply.retcode == 0);
+                .with("fun_args", arguments)
+                .with("return", &reply.value)
+                .with("retcode", reply.retcode)
+                .with("success", reply.retcode == 0);
             let sent = result
                 .packed()
                 .map_err(std::io::Error::other)

@@ -25,15 +25,20 @@ const AFTER_FAILURE: Duration = Duration::from_secs(30);
 pub(crate) async fn watch_grains(minion: Arc<Minion>) -> Infallible {
     let mut refreshed = Instant::now();
     loop {
-        let is_due =
-            (minion.settings.grains_refresh).is_some_and(|period| refreshed.elapsed() >= period);
+        let is_due = minion
+            .settings
+            .grains_refresh
+            .is_some_and(|period| refreshed.elapsed() >= period);
         if is_due {
             refreshed = Instant::now();
         }
         let minion = minion.clone();
-        blocking(move || match is_due || minion.grains.is_host_changed() {
-            true => minion.grains.refresh(&minion),
-            false => minion.grains.reread(&minion),
+        blocking(move || {
+            if is_due || minion.grains.is_host_changed() {
+                minion.grains.refresh(&minion)
+            } else {
+                minion.grains.reread(&minion)
+            }
         })
         .await;
         sleep(WATCH_PERIOD).await;
@@ -54,7 +59,9 @@ pub(crate) async fn serve_refresh_requests(
             let latest = refresh_request::latest(&minion.settings);
             if latest != seen {
                 minion.grains.refresh(&minion);
-                uplinks.iter().for_each(|uplink| uplink.outdate_pillar());
+                for uplink in &uplinks {
+                    uplink.outdate_pillar();
+                }
             }
             latest
         })
@@ -117,7 +124,10 @@ fn unsupported_in(minion: &Minion, pillar: View<'_>) -> Vec<String> {
         )
     };
     let found = unsupported_in_pillar(pillar).into_iter();
-    (found.filter(|found| !is_ignored(found.key)).map(message)).collect()
+    found
+        .filter(|found| !is_ignored(found.key))
+        .map(message)
+        .collect()
 }
 
 /// Sends `mine_functions` to each new master, and then every `mine_interval`.

@@ -48,7 +48,8 @@ impl Daemon {
     /// Where its pid file goes, if the setting `pidfile` is `configured`.
     pub fn pid_file(&self, configured: PathBuf) -> PathBuf {
         match configured.file_name() {
-            Some(name) if self.0.settings.has_pid_file_by_id => (configured.with_file_name("salt"))
+            Some(name) if self.0.settings.has_pid_file_by_id => configured
+                .with_file_name("salt")
                 .join(self.0.settled_id().as_str())
                 .join(name),
             _ => configured,
@@ -122,7 +123,9 @@ fn restrict_root_dir(config: &Config) -> Result<(), MinionError> {
 /// Two daemons with one key would each run every job.
 fn lock(minion: &Minion) -> Result<File, Unavailable> {
     let path = minion.settings.lock_file();
-    let file = (minion.settings.create_own_dir())
+    let file = minion
+        .settings
+        .create_own_dir()
         .and_then(|()| File::open(&path).or_else(|_| File::create(&path)));
     let file = match file {
         Ok(file) => file,

@@ -41,7 +41,9 @@ impl Id {
                     config.text("minion_id_remove_domain")?.unwrap_or_default(),
                 ),
             },
-            appended_domain: (config.text("append_domain")?).filter(|domain| !domain.is_empty()),
+            appended_domain: config
+                .text("append_domain")?
+                .filter(|domain| !domain.is_empty()),
         };
         let given = match config.text("id")?.filter(|id| !id.is_empty()) {
             None => id.saved().map_err(|error| config.error("id", error))?,
@@ -101,7 +103,8 @@ impl Id {
             RemovedDomain::Named(named) => domain.eq_ignore_ascii_case(named),
         };
         let mut dots = name.match_indices('.').map(|(at, _)| at);
-        (dots.find(|at| is_removed(&name[at + 1..]))).map_or(name, |at| &name[..at])
+        dots.find(|at| is_removed(&name[at + 1..]))
+            .map_or(name, |at| &name[..at])
     }
 
     fn with_domain(&self, id: String) -> String {

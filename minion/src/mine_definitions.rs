@@ -29,7 +29,9 @@ impl Definition {
         Self {
             function,
             audience: audience.at("allow_tgt").is_some().then_some(audience),
-            arguments: (items.iter().filter(|item| item.as_map().is_none()))
+            arguments: items
+                .iter()
+                .filter(|item| item.as_map().is_none())
                 .cloned()
                 .collect(),
             keywords,

@@ -100,7 +100,10 @@ impl PillarSlot {
     }
 
     fn earlier_guards(&self) -> Result<Vec<Guards>, GuardsLost> {
-        let saved = (self.saved.as_ref()).map_or(Ok(Vec::new()), SavedGuards::load);
+        let saved = self
+            .saved
+            .as_ref()
+            .map_or(Ok(Vec::new()), SavedGuards::load);
         let Some(mut guards) = self.last().and_then(|last| last.guards.clone().ok()) else {
             return saved.map_err(|error| GuardsLost(error.into()));
         };

@@ -50,7 +50,9 @@ fn set_acl(path: &Path) -> io::Result<()> {
     if rights.to_string_lossy().starts_with("D:P") {
         return Ok(());
     }
-    let owner = (current.owner()).ok_or_else(|| io::Error::other("it has no owner"))?;
+    let owner = current
+        .owner()
+        .ok_or_else(|| io::Error::other("it has no owner"))?;
     // In SDDL, `OICI` hands an entry down to files and folders, and `FA` is full access.
     let inheritance = if path.is_dir() { "OICI" } else { "" };
     let entries =

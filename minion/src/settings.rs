@@ -94,7 +94,8 @@ impl Settings {
                 .map_or(128, |most| most as usize),
             sends_returns: config.flag("pub_ret")?.unwrap_or(true),
             orders_multiple_returns: flag("multifunc_ordered")?,
-            grains_refresh: (minutes.filter(|minutes| *minutes > 0.0))
+            grains_refresh: minutes
+                .filter(|minutes| *minutes > 0.0)
                 .map(|minutes| Duration::from_secs_f64(minutes * 60.0)),
             mine_interval: (config.flag("mine_enabled")? != Some(false)).then_some(
                 Duration::from_secs_f64(

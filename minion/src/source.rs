@@ -75,7 +75,8 @@ impl<'a> Source<'a> {
         let channel = channel
             .as_mut()
             .ok_or_else(|| io::Error::other("there is no master"))?;
-        (Handle::current().block_on(channel.ask(command, &load)))
+        Handle::current()
+            .block_on(channel.ask(command, &load))
             .map_err(|fault| at_master(&channel.remote.master, fault))
     }
 
@@ -98,7 +99,8 @@ impl<'a> Source<'a> {
         let runtime = Handle::current();
         let send_to = |master| {
             let _runtime = runtime.enter();
-            let other = (runtime.block_on(remote.reach_other(master)))
+            let other = runtime
+                .block_on(remote.reach_other(master))
                 .map_err(|fault| at_master(master, fault))?;
             send(&Source::new(self.minion, Some(other)))
         };
@@ -201,11 +203,12 @@ impl<'a> Source<'a> {
             },
         }
         to.rewind()?;
-        match checksum.is_of(to) {
-            true => to.rewind(),
-            false => Err(io::Error::other(format!(
+        if checksum.is_of(to) {
+            to.rewind()
+        } else {
+            Err(io::Error::other(format!(
                 "salt://{name} changed while it was being copied"
-            ))),
+            )))
         }
     }
 

@@ -15,6 +15,8 @@ pub(crate) fn for_daemons(config: &Config) -> Result<Unsupported<'_>, ConfigErro
 /// The settings that stop `program`. Those that it carries on without are logged.
 fn stopping(config: &Config, program: Program) -> Result<Unsupported<'_>, ConfigError> {
     let review = Review::of(config, program)?;
-    review.warnings().for_each(|warning| warn!("{warning}"));
+    for warning in review.warnings() {
+        warn!("{warning}");
+    }
     Ok(review.stopping)
 }

@@ -13,9 +13,11 @@ pub fn from_words(words: &[String], unparsed: &[String]) -> Vec<Value> {
     for word in words {
         match split_keyword(word) {
             Some((name, text)) if unparsed.iter().any(|n| n == name) => {
-                drop(keywords.insert(name, text))
+                keywords.insert(name, text);
             }
-            Some((name, text)) => drop(keywords.insert(name, parse_value(text))),
+            Some((name, text)) => {
+                keywords.insert(name, parse_value(text));
+            }
             None => values.push(parse_value(word)),
         }
     }
@@ -31,7 +33,9 @@ pub fn split_keyword(word: &str) -> Option<(&str, &str)> {
     let (name, value) = word.split_once('=')?;
     let value = value.strip_suffix('\n').unwrap_or(value);
     let is_keyword = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && (name.chars()).all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'))
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'))
         && !value.starts_with('=')
         && !value.contains('\n');
     is_keyword.then_some((name, value))

@@ -45,7 +45,9 @@ impl HashType {
 
     /// The one that Python's `hashlib` calls `name`, in any case.
     pub fn from_name(name: &str) -> Option<Self> {
-        (Self::ALL.into_iter()).find(|hash| hash.name.eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|hash| hash.name.eq_ignore_ascii_case(name))
     }
 
     /// Its name, such as `sha256`.

@@ -28,9 +28,10 @@ impl Jid {
         let (time, process) = text.split_once('_').unwrap_or((text, "0"));
         let is_number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
         let fits = time.len() == DIGITS && (1..=DIGITS).contains(&process.len());
-        (fits && is_number(time) && is_number(process))
-            .then(|| Self(text.into()))
-            .ok_or(InvalidJid)
+        if !(fits && is_number(time) && is_number(process)) {
+            return Err(InvalidJid);
+        }
+        Ok(Self(text.into()))
     }
 
     /// A jid that this process has not given before, even if the clock steps back.
@@ -38,7 +39,11 @@ impl Jid {
         static NEXT: AtomicI64 = AtomicI64::new(0);
         NEXT.fetch_max(Timestamp::now().as_microsecond(), Ordering::Relaxed);
         let time = Timestamp::from_microsecond(NEXT.fetch_add(1, Ordering::Relaxed));
-        Self((time.unwrap_or_default().strftime("%Y%m%d%H%M%S%6f")).to_string())
+        Self(
+            time.unwrap_or_default()
+                .strftime("%Y%m%d%H%M%S%6f")
+                .to_string(),
+        )
     }
 
     /// The jid as text.

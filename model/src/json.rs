@@ -55,9 +55,10 @@ impl<W: Write> Json<W> {
     }
 
     fn map<'a>(&mut self, entries: impl Iterator<Item = Entry<'a>>) -> io::Result<()> {
-        match self.style.sorts_keys {
-            true => self.bracketed(*b"{}", python::sorted(entries).into_iter(), Self::entry),
-            false => self.bracketed(*b"{}", entries, Self::entry),
+        if self.style.sorts_keys {
+            self.bracketed(*b"{}", python::sorted(entries).into_iter(), Self::entry)
+        } else {
+            self.bracketed(*b"{}", entries, Self::entry)
         }
     }
 
@@ -112,12 +113,14 @@ impl<W: Write> Json<W> {
         if text.is_ascii() && !text.contains('\x7f') || !text.contains(is_high_control) {
             return Ok(serde_json::to_writer(&mut self.out, text)?);
         }
-        serde_json::to_string(text)?
-            .chars()
-            .try_for_each(|c| match is_high_control(c) {
-                true => write!(self.out, "\\u{:04x}", u32::from(c)),
-                false => write!(self.out, "{c}"),
-            })
+        for c in serde_json::to_string(text)?.chars() {
+            if is_high_control(c) {
+                write!(self.out, "\\u{:04x}", u32::from(c))?;
+            } else {
+                write!(self.out, "{c}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -15,12 +15,15 @@ pub fn root_dir() -> PathBuf {
 #[cfg(windows)]
 pub fn root_dir() -> PathBuf {
     let variable = |name: &str| std::env::var(name).ok();
-    let recorded = (windows_registry::LOCAL_MACHINE.open(r"SOFTWARE\Salt Project\salt"))
+    let recorded = windows_registry::LOCAL_MACHINE
+        .open(r"SOFTWARE\Salt Project\salt")
         .and_then(|key| key.get_string("root_dir"));
     if let Some(path) = recorded.ok().filter(|path| !path.is_empty()) {
         // Every second part is the name of a variable, as in `%ProgramData%\Salt`.
         let expand = |(position, part): (usize, &str)| {
-            (variable(part).filter(|_| position % 2 == 1)).unwrap_or_else(|| part.into())
+            variable(part)
+                .filter(|_| position % 2 == 1)
+                .unwrap_or_else(|| part.into())
         };
         return String::from_iter(path.split('%').enumerate().map(expand)).into();
     }

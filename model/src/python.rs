@@ -71,14 +71,15 @@ pub fn lines(mut text: &str) -> impl Iterator<Item = &str> {
     let is_break =
         |c| matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
     std::iter::from_fn(move || {
-        let end = text
-            .find(is_break)
-            .or((!text.is_empty()).then_some(text.len()))?;
+        if text.is_empty() {
+            return None;
+        }
+        let end = text.find(is_break).unwrap_or(text.len());
         let (line, rest) = text.split_at(end);
-        text = (rest
+        text = rest
             .strip_prefix("\r\n")
-            .or_else(|| rest.strip_prefix(is_break)))
-        .unwrap_or(rest);
+            .or_else(|| rest.strip_prefix(is_break))
+            .unwrap_or(rest);
         Some(line)
     })
 }
@@ -134,7 +135,9 @@ fn push_repr(out: &mut String, value: View<'_>) {
         Node::List(items) => {
             out.push('[');
             for (position, item) in items.enumerate() {
-                out.push_str(if position == 0 { "" } else { ", " });
+                if position > 0 {
+                    out.push_str(", ");
+                }
                 push_repr(out, item);
             }
             out.push(']');
@@ -142,7 +145,9 @@ fn push_repr(out: &mut String, value: View<'_>) {
         Node::Map(entries) => {
             out.push('{');
             for (position, (key, value)) in entries.enumerate() {
-                out.push_str(if position == 0 { "" } else { ", " });
+                if position > 0 {
+                    out.push_str(", ");
+                }
                 push_repr(out, key);
                 out.push_str(": ");
                 push_repr(out, value);

@@ -56,9 +56,10 @@ pub(crate) fn of(prefix: &str, number: usize) -> io::Result<(MinionId, Packed)> 
         ("$patch", random.random_range(20..120).to_string()),
         ("$pid", random.random_range(300..60_000).to_string()),
     ];
-    let text = (blanks.iter()).fold(TEMPLATE.to_owned(), |text, (blank, value)| {
-        text.replace(blank, value)
-    });
+    let mut text = TEMPLATE.to_owned();
+    for (blank, value) in blanks {
+        text = text.replace(blank, &value);
+    }
     let grains = yaml::load(&text).map_err(io::Error::other)?;
     Ok((id, grains.pack().map_err(io::Error::other)?))
 }

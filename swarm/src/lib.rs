@@ -155,9 +155,9 @@ impl Swarm {
 
     /// Has every minion sign in again, as after a rotation of keys.
     pub fn sign_in(&self) {
-        self.instructions
-            .iter()
-            .for_each(|minion| _ = minion.send(Instruction::SignIn));
+        for minion in &self.instructions {
+            let _ = minion.send(Instruction::SignIn);
+        }
     }
 
     /// Has `count` minions, at random, drop their subscriptions and come back.
@@ -167,8 +167,8 @@ impl Swarm {
             self.instructions.len(),
             count.min(self.instructions.len()),
         );
-        chosen
-            .into_iter()
-            .for_each(|number| _ = self.instructions[number].send(Instruction::Reconnect));
+        for number in chosen {
+            let _ = self.instructions[number].send(Instruction::Reconnect);
+        }
     }
 }

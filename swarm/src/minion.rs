@@ -221,7 +221,9 @@ impl Minion {
     }
 
     async fn fetch_pillar(&mut self, session: &mut Session) -> io::Result<Packed> {
-        let load = (Fields::new().with("grains", &self.grains).with("ver", "2"))
+        let load = Fields::new()
+            .with("grains", &self.grains)
+            .with("ver", "2")
             .with("saltenv", ())
             .with("pillarenv", ())
             .with("pillar_override", Fields::new())
@@ -287,18 +289,19 @@ impl Minion {
         let arguments =
             Vec::from_iter(job.get("arg").and_then(View::as_list).into_iter().flatten());
         let result = self.run(function, &arguments, session).await?;
-        let (value, retcode) = result.map_or_else(
-            || (format!("'{function}' is not available.").packed(), 254),
-            |value| (Packed::new(value), 0),
-        );
-        let load = (Fields::new()
+        let retcode = if result.is_some() { 0 } else { 254 };
+        let value = match result {
+            Some(value) => Packed::new(value),
+            None => format!("'{function}' is not available.").packed(),
+        };
+        let load = Fields::new()
             .with("jid", jid)
             .with("fun", function)
-            .with("fun_args", arguments))
-        .with("return", value.map_err(io::Error::other)?)
-        .with("retcode", retcode)
-        .with("success", retcode == 0)
-        .with_some("user", job.get("user"));
+            .with("fun_args", arguments)
+            .with("return", value.map_err(io::Error::other)?)
+            .with("retcode", retcode)
+            .with("success", retcode == 0)
+            .with_some("user", job.get("user"));
         self.owed = Some((jid.into(), load));
         Ok(())
     }
@@ -348,7 +351,9 @@ impl Minion {
             ("grains.items", []) => return Ok(Some(self.grains.to_msgpack())),
             // It returns each job before it reads the next.
             ("saltutil.find_job", _) => return Ok(Some(Fields::new().to_msgpack())),
-            ("mine.update", []) => _ = self.send_mine(session).await?,
+            ("mine.update", []) => {
+                self.send_mine(session).await?;
+            }
             ("saltutil.refresh_pillar", []) => {
                 self.pillar = Some(self.fetch_pillar(session).await?)
             }

@@ -35,14 +35,13 @@ pub(crate) fn split_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 /// What to add to an error if any of `words` is really several, as only a list can make it.
 pub(crate) fn advice_on<'a>(words: impl IntoIterator<Item = &'a str>) -> &'static str {
-    match words
+    if words
         .into_iter()
         .any(|word| split_words(word).nth(1).is_some())
     {
-        true => {
-            "; in a list each word is a list item, as in [N@a, and, not, b], or write the target as one string"
-        }
-        false => "",
+        "; in a list each word is a list item, as in [N@a, and, not, b], or write the target as one string"
+    } else {
+        ""
     }
 }
 
@@ -101,9 +100,10 @@ impl Grammar<'_, '_> {
 
     /// Salt refuses `not not a`.
     fn negation(&mut self) -> Result<Expr, TargetError> {
-        match self.eat("not") {
-            true => Ok(Expr::Not(Box::new(self.operand()?))),
-            false => self.operand(),
+        if self.eat("not") {
+            Ok(Expr::Not(Box::new(self.operand()?)))
+        } else {
+            self.operand()
         }
     }
 

@@ -46,8 +46,9 @@ impl Problem {
     pub(crate) fn at(self, target: &Arc<str>, place: &Place) -> TargetError {
         let mut place = place.clone();
         if let (Some(from_end), None) = (self.from_end, &place.via)
-            && let Some((offset, c)) =
-                (target[place.span.clone()].char_indices()).nth_back(from_end.saturating_sub(1))
+            && let Some((offset, c)) = target[place.span.clone()]
+                .char_indices()
+                .nth_back(from_end.saturating_sub(1))
         {
             let start = place.span.start + offset;
             place.span = start..start + c.len_utf8();

@@ -44,22 +44,26 @@ pub struct Hint {
 impl<'t> HintSearch<'t> {
     /// Starts a search for the grain terms of `target`.
     pub fn new(target: &'t Target) -> Self {
-        let terms = (target.data_terms.iter().enumerate()).filter_map(|(index, term)| {
-            let DataTest::Lookup(lookup) = &term.test else {
-                return None;
-            };
-            let (value, pattern) = lookup.last_pattern();
-            let is_specific = matches!(pattern.matches(""), Ok(false));
-            (term.source == Source::Grains && !term.is_from_alias && is_specific).then(|| {
-                Unmatched {
-                    index,
-                    term: &term.text,
-                    value,
-                    pattern,
-                    minions_by_path: HashMap::new(),
-                }
-            })
-        });
+        let terms = target
+            .data_terms
+            .iter()
+            .enumerate()
+            .filter_map(|(index, term)| {
+                let DataTest::Lookup(lookup) = &term.test else {
+                    return None;
+                };
+                let (value, pattern) = lookup.last_pattern();
+                let is_specific = matches!(pattern.matches(""), Ok(false));
+                (term.source == Source::Grains && !term.is_from_alias && is_specific).then(|| {
+                    Unmatched {
+                        index,
+                        term: &term.text,
+                        value,
+                        pattern,
+                        minions_by_path: HashMap::new(),
+                    }
+                })
+            });
         Self(terms.take(MAX_TERMS).collect())
     }
 
@@ -76,7 +80,7 @@ impl<'t> HintSearch<'t> {
     }
 
     pub(crate) fn observe_index(&mut self, among: &Among<'_>, evidence: &[Evidence]) {
-        (self.0).retain(|term| {
+        self.0.retain(|term| {
             evidence
                 .iter()
                 .all(|own| own.of_term(term.index) != Verdict::Yes)
@@ -97,7 +101,10 @@ impl<'t> HintSearch<'t> {
 
     /// The hints, once every minion has been observed.
     pub fn finish(self) -> Vec<Hint> {
-        let found = (self.0.into_iter()).filter(|term| !term.minions_by_path.is_empty());
+        let found = self
+            .0
+            .into_iter()
+            .filter(|term| !term.minions_by_path.is_empty());
         let hints = found.map(|term| {
             let mut minions_by_path: Vec<_> = term.minions_by_path.into_iter().collect();
             minions_by_path.sort_by(|(a, of_a), (b, of_b)| of_b.cmp(of_a).then(a.cmp(b)));

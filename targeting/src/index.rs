@@ -103,11 +103,9 @@ impl Index {
             positions: vec![None; self.is_in_columns.len()],
         };
         for (position, row) in rows.iter().enumerate().take(evidence.len()) {
-            among
-                .positions
-                .get_mut(*row)
-                .into_iter()
-                .for_each(|slot| *slot = Some(position as u32));
+            if let Some(slot) = among.positions.get_mut(*row) {
+                *slot = Some(position as u32);
+            }
         }
         for (number, term) in target.terms_on(source) {
             let Some(name) = term.test.first_name() else {
@@ -119,14 +117,14 @@ impl Index {
                     .map_or(Verdict::Unknown, Verdict::from))
             };
             let without = decide(Packed::empty_map().view())?;
-            among
-                .in_columns()
-                .for_each(|position| evidence[position].set(number, without));
+            for position in among.in_columns() {
+                evidence[position].set(number, without);
+            }
             for (entry, rows) in among.entries(name) {
                 let verdict = decide(entry)?;
-                among
-                    .positions_of(rows)
-                    .for_each(|position| evidence[position].set(number, verdict));
+                for position in among.positions_of(rows) {
+                    evidence[position].set(number, verdict);
+                }
             }
         }
         for (position, record) in among.whole() {
@@ -163,7 +161,9 @@ fn texts_in(entry: &Packed, hasher: &RandomState) -> HashSet<u64> {
     let mut texts = HashSet::new();
     while let Some(value) = pending.pop() {
         match value.node() {
-            Node::Str(text) => _ = texts.insert(digest(text, hasher)),
+            Node::Str(text) => {
+                texts.insert(digest(text, hasher));
+            }
             Node::List(items) => pending.extend(items),
             Node::Map(entries) => pending.extend(entries.map(|(_, inner)| inner)),
             _ => {}
@@ -177,9 +177,9 @@ impl Column {
         if let Some(rows) = self.entries.get_mut(entry) {
             return rows.insert(rows.partition_point(|other| *other < row), row);
         }
-        texts_in(entry, hasher)
-            .into_iter()
-            .for_each(|text| *self.texts.entry(text).or_default() += 1);
+        for text in texts_in(entry, hasher) {
+            *self.texts.entry(text).or_default() += 1;
+        }
         let bytes = entry.as_bytes();
         if self.block.capacity() < bytes.len() {
             let expected = BLOCK_BYTES.min(bytes.len() * self.entries.len());
@@ -201,7 +201,9 @@ impl Column {
             self.entries.swap_remove(entry);
             for text in texts_in(entry, hasher) {
                 let others = self.texts.remove(&text).unwrap_or(1) - 1;
-                self.texts.extend((others > 0).then_some((text, others)));
+                if others > 0 {
+                    self.texts.insert(text, others);
+                }
             }
         }
     }
@@ -219,7 +221,9 @@ impl<'a> Among<'a> {
     }
 
     pub(crate) fn whole(&self) -> impl Iterator<Item = (usize, View<'a>)> {
-        (self.index.whole.iter())
+        self.index
+            .whole
+            .iter()
             .filter_map(|(row, record)| Some((self.positions[*row]? as usize, record.view())))
     }
 
@@ -234,7 +238,10 @@ impl<'a> Among<'a> {
 
     /// One entry of each name.
     pub(crate) fn samples(&self) -> impl Iterator<Item = View<'a>> {
-        (self.index.columns.values()).filter_map(|column| Some(self.entries_of(column).next()?.0))
+        self.index
+            .columns
+            .values()
+            .filter_map(|column| Some(self.entries_of(column).next()?.0))
     }
 
     /// All distinct entries or, given a `text`, at least those that hold it in any case.
@@ -245,7 +252,11 @@ impl<'a> Among<'a> {
         let text = text.map(|text| digest(text, &self.index.hasher));
         let may_hold =
             move |column: &&Column| text.is_none_or(|text| column.texts.contains_key(&text));
-        (self.index.columns.values().filter(may_hold)).flat_map(|column| self.entries_of(column))
+        self.index
+            .columns
+            .values()
+            .filter(may_hold)
+            .flat_map(|column| self.entries_of(column))
     }
 
     fn entries_of(&self, column: &'a Column) -> impl Iterator<Item = (View<'a>, &'a [u32])> {

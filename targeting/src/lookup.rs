@@ -168,7 +168,8 @@ pub fn members(value: View<'_>) -> impl Iterator<Item = View<'_>> {
     let list = value.as_list();
     let map = value.as_map();
     let alone = (list.is_none() && map.is_none()).then_some(value);
-    (list.into_iter().flatten())
+    list.into_iter()
+        .flatten()
         .chain(map.into_iter().flatten().map(|(key, _)| key))
         .chain(alone)
 }
@@ -206,12 +207,13 @@ impl DataPath {
 
     /// How many steps `data` has, and where they lead.
     pub(crate) fn follow_far<'a>(&self, mut data: View<'a>) -> (usize, View<'a>) {
-        let taken = self
-            .steps
-            .iter()
-            .map_while(|step| step.follow(data).map(|found| data = found))
-            .count();
-        (taken, data)
+        for (taken, step) in self.steps.iter().enumerate() {
+            match step.follow(data) {
+                Some(found) => data = found,
+                None => return (taken, data),
+            }
+        }
+        (self.steps.len(), data)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -249,13 +251,17 @@ impl Step {
 
     fn follow<'a>(&self, from: View<'a>) -> Option<View<'a>> {
         let Some(mut items) = from.as_list() else {
-            return (from.get(&self.name)).or_else(|| get_typed(from, self.typed.as_ref()?));
+            return from
+                .get(&self.name)
+                .or_else(|| get_typed(from, self.typed.as_ref()?));
         };
         // In a list, a key of any member that is a map wins over a position.
         let Some(index) = self.index else {
             return items.find_map(|member| member.get(&self.name));
         };
-        let as_key = (items.clone()).find_map(|member| get_typed(member, &Value::Int(index)));
+        let as_key = items
+            .clone()
+            .find_map(|member| get_typed(member, &Value::Int(index)));
         as_key.or_else(|| {
             let from_end = if index < 0 { items.len() as i128 } else { 0 };
             items.nth((index + from_end).try_into().ok()?)

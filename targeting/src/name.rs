@@ -21,10 +21,10 @@ impl NamePattern {
     /// Python's `re.search`. `None` if the regex is invalid.
     pub fn search(pattern: &str) -> Option<Self> {
         // Flags such as `(?i)` must stay at the start.
-        let flags = (pattern
+        let flags = pattern
             .strip_prefix("(?")
-            .and_then(|rest| rest.split_once(')')))
-        .filter(|(letters, _)| letters.bytes().all(|letter| letter.is_ascii_lowercase()));
+            .and_then(|rest| rest.split_once(')'))
+            .filter(|(letters, _)| letters.bytes().all(|letter| letter.is_ascii_lowercase()));
         let (flags, body) = pattern.split_at(flags.map_or(0, |(letters, _)| letters.len() + 3));
         Regex::new(pattern).ok()?;
         let regex = Some(Regex::new(&format!("{flags}(?s:.*?)(?:{body})")).ok()?);
@@ -44,7 +44,10 @@ impl NamePattern {
     /// Whether `name` matches.
     pub fn matches(&self, name: &str) -> bool {
         self.glob.as_ref().is_some_and(|glob| glob.matches(name))
-            || (self.regex.as_ref()).is_some_and(|regex| regex.matches(name).unwrap_or(false))
+            || self
+                .regex
+                .as_ref()
+                .is_some_and(|regex| regex.matches(name).unwrap_or(false))
     }
 }
 

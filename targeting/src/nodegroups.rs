@@ -35,7 +35,8 @@ impl Nodegroups {
                 let words = match definition {
                     Value::List(words) => words.iter().map(Value::scalar_text).collect(),
                     Value::Null => None,
-                    text => (text.scalar_text())
+                    text => text
+                        .scalar_text()
                         .map(|text| split_words(&text).map(|(_, word)| word.into()).collect()),
                 };
                 groups.insert(name.scalar_text().unwrap_or_default(), words);
@@ -61,9 +62,13 @@ impl Nodegroups {
     ) -> Result<Vec<String>, Problem> {
         let bad = |why: &str| Problem::new(format!("nodegroup {} {why}", quoted(name)));
         let advice = advice_on([name]);
-        let words = (self.0.get(name))
+        let words = self
+            .0
+            .get(name)
             .ok_or_else(|| bad(&format!("is not in the master config{advice}")))?;
-        let words = (words.as_ref()).ok_or_else(|| bad("is neither text nor a list of words"))?;
+        let words = words
+            .as_ref()
+            .ok_or_else(|| bad("is neither text nor a list of words"))?;
         if enclosing.contains(&name) {
             return Err(bad("ends up including itself"));
         }
@@ -103,7 +108,10 @@ pub(crate) fn reference(word: &str) -> Option<&str> {
 /// A group with no operator, `*` or `X@` is a list of ids, or a regex if it looks like one.
 fn as_bare_ids(words: &[String]) -> Option<String> {
     let has_prefix = |word: &str| matches!(word.as_bytes(), [b'A'..=b'Z', b'@', ..]);
-    if (words.iter()).any(|word| is_operator(word) || word.contains('*') || has_prefix(word)) {
+    if words
+        .iter()
+        .any(|word| is_operator(word) || word.contains('*') || has_prefix(word))
+    {
         return None;
     }
     let joined = words.join(",");

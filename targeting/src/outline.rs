@@ -56,9 +56,9 @@ impl Target {
             origin,
             term,
         });
-        expr.operands()
-            .iter()
-            .for_each(|operand| self.add_branches(operand, depth + 1, branches));
+        for operand in expr.operands() {
+            self.add_branches(operand, depth + 1, branches);
+        }
     }
 
     /// Tells `each` one minion's verdict at every position of the [`outline`](Self::outline).
@@ -94,16 +94,16 @@ impl Target {
         let (steps, value) = path.follow_far(record);
         let is_typed_path = steps == path.len()
             || value.as_map().is_none() && matches!(term.test, DataTest::Lookup(_));
-        Some(match is_typed_path {
-            _ if path.name(0) == "*" => "every value".into(),
-            false => format!("{} is absent", path.text(steps + 1)),
-            true if source == Source::Pillar && branch.origin.is_some() => {
-                format!("{} is not shown", path.text(steps))
-            }
-            true if source == Source::Pillar && term.asks_only_presence() => {
-                format!("{} is present", path.text(steps))
-            }
-            true => format!("{} is {}", path.text(steps), shown(value)),
+        Some(if path.name(0) == "*" {
+            "every value".into()
+        } else if !is_typed_path {
+            format!("{} is absent", path.text(steps + 1))
+        } else if source == Source::Pillar && branch.origin.is_some() {
+            format!("{} is not shown", path.text(steps))
+        } else if source == Source::Pillar && term.asks_only_presence() {
+            format!("{} is present", path.text(steps))
+        } else {
+            format!("{} is {}", path.text(steps), shown(value))
         })
     }
 }
@@ -112,7 +112,9 @@ fn shown(value: View<'_>) -> String {
     let few = |show: &dyn Fn(View<'_>) -> String| {
         let mut members = crate::members(value).map(show);
         let mut text = Vec::from_iter(members.by_ref().take(MOST_SHOWN));
-        text.extend(members.next().map(|_| "...".into()));
+        if members.next().is_some() {
+            text.push("...".into());
+        }
         text.join(", ")
     };
     match value.node() {

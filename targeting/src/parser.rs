@@ -67,11 +67,13 @@ impl Parser {
                 .zip(expression.as_str())
                 .ok_or_else(bad_shape)?;
             let bad = |why: &str| config.error(ALIASES, format!("{}: {why}", quoted(term)));
-            let written = (Written::from_word(term).ok())
+            let written = Written::from_word(term)
+                .ok()
                 .filter(|written| written.kind != TargetKind::Nodegroup)
                 .filter(|written| written.compile().is_ok())
                 .ok_or_else(|| bad("expected one term, such as G@os:Linux"))?;
-            (self.parse(TargetKind::Compound, expression)).map_err(|error| bad(&error.cause()))?;
+            self.parse(TargetKind::Compound, expression)
+                .map_err(|error| bad(&error.cause()))?;
             if aliases.insert(written.key(), expression.into()).is_some() {
                 return Err(bad("another alias differs from this one only in case"));
             }
@@ -128,7 +130,9 @@ impl Parser {
             }
             TargetKind::Compound => {
                 let words = items.iter().scan(0, |offset, word| {
-                    Some((std::mem::replace(offset, *offset + word.len() + 1), &**word))
+                    let start = *offset;
+                    *offset += word.len() + 1;
+                    Some((start, &**word))
                 });
                 builder.compound(words, whole)
             }
@@ -219,7 +223,10 @@ impl Builder<'_> {
 
     fn nodegroup(&mut self, name: &str, place: &Place) -> Result<Vec<Word>, TargetError> {
         self.is_expanded = true;
-        let words = (self.parser.nodegroups).expand(name, &mut self.expanded_bytes);
+        let words = self
+            .parser
+            .nodegroups
+            .expand(name, &mut self.expanded_bytes);
         let words = words.map_err(|problem| problem.at(&self.text, place))?;
         let place = Place {
             span: place.span.clone(),
@@ -239,7 +246,9 @@ impl Builder<'_> {
         {
             written.kind = TargetKind::PillarExact;
         }
-        if let (false, Some(expression)) = (self.in_alias, parser.aliases.get(&written.key())) {
+        if !self.in_alias
+            && let Some(expression) = parser.aliases.get(&written.key())
+        {
             let place = Place {
                 span: place.span.clone(),
                 via: Some(format!("the alias of {}", quoted(written.text)).into()),
@@ -250,7 +259,9 @@ impl Builder<'_> {
             self.in_alias = false;
             return expanded;
         }
-        let test = (written.compile()).map_err(|problem| problem.at(&self.text, place))?;
+        let test = written
+            .compile()
+            .map_err(|problem| problem.at(&self.text, place))?;
         self.count(&test, place)?;
         Ok(match test {
             Test::Id(test) => Expr::Id(test, place.clone(), written.to_word()),

@@ -105,9 +105,13 @@ impl Target {
     /// Pushes one operand, inside `nesting` brackets: a term, or something in brackets of its own.
     fn push_words(&self, expr: &Expr, nesting: usize, words: &mut Vec<String>) -> Option<()> {
         let (operator, operands) = match expr {
-            Expr::Id(_, _, word) => return word.clone().map(|word| words.push(word)),
+            Expr::Id(_, _, word) => {
+                words.push(word.clone()?);
+                return Some(());
+            }
             Expr::Data(index) => {
-                return (self.data_terms[*index].word.clone()).map(|word| words.push(word));
+                words.push(self.data_terms[*index].word.clone()?);
+                return Some(());
             }
             Expr::Not(operand) => ("not", std::slice::from_ref(&**operand)),
             Expr::All(operands) => ("and", operands.as_slice()),
@@ -120,7 +124,9 @@ impl Target {
         }
         words.push("(".into());
         for (position, operand) in operands.iter().enumerate() {
-            words.extend((position > 0 || operator == "not").then(|| operator.into()));
+            if position > 0 || operator == "not" {
+                words.push(operator.into());
+            }
             self.push_words(operand, nesting + 1, words)?;
         }
         words.push(")".into());
@@ -131,12 +137,17 @@ impl Target {
 /// `L@a,b` also selects a minion named `a,b`, so ids with a comma go in a regex. That is a hundred
 /// times slower for a minion to match, so the others do not.
 fn id_words(ids: &[MinionId]) -> Vec<String> {
-    let (awkward, plain): (Vec<_>, Vec<_>) =
-        (ids.iter().map(MinionId::as_str)).partition(|id| id.contains([',', '\n']));
+    let (awkward, plain): (Vec<_>, Vec<_>) = ids
+        .iter()
+        .map(MinionId::as_str)
+        .partition(|id| id.contains([',', '\n']));
     let escaped = |id: &&str| {
-        String::from_iter(id.chars().map(|c| match c.is_ascii_alphanumeric() {
-            true => c.to_string(),
-            false => format!("\\U{:08x}", u32::from(c)),
+        String::from_iter(id.chars().map(|c| {
+            if c.is_ascii_alphanumeric() {
+                c.to_string()
+            } else {
+                format!("\\U{:08x}", u32::from(c))
+            }
         }))
     };
     let mut words = vec!["(".to_owned()];
@@ -145,7 +156,9 @@ fn id_words(ids: &[MinionId]) -> Vec<String> {
         words.extend(["and", "not", "*,*"].map(String::from));
     }
     if !awkward.is_empty() {
-        words.extend((!plain.is_empty()).then(|| "or".into()));
+        if !plain.is_empty() {
+            words.push("or".into());
+        }
         let choices = Vec::from_iter(awkward.iter().map(escaped)).join("|");
         words.push(format!("E@(?:{choices})\\Z"));
     }

@@ -99,10 +99,9 @@ impl Evidence {
     }
 
     pub(crate) fn set(&mut self, index: usize, verdict: Verdict) {
-        self.0
-            .get_mut(index)
-            .into_iter()
-            .for_each(|own| *own = verdict);
+        if let Some(own) = self.0.get_mut(index) {
+            *own = verdict;
+        }
     }
 }
 
@@ -114,7 +113,9 @@ impl Target {
 
     /// The terms that look into `source`, by their number.
     pub(crate) fn terms_on(&self, source: Source) -> impl Iterator<Item = (usize, &DataTerm)> {
-        (self.data_terms.iter().enumerate())
+        self.data_terms
+            .iter()
+            .enumerate()
             .filter(move |(_, term)| term.source == source && !term.is_about_age())
     }
 
@@ -123,7 +124,9 @@ impl Target {
         term: &DataTerm,
         record: View<'_>,
     ) -> Result<Option<bool>, TargetError> {
-        (term.test.matches(record)).map_err(|problem| problem.at(&self.text, &term.place))
+        term.test
+            .matches(record)
+            .map_err(|problem| problem.at(&self.text, &term.place))
     }
 
     /// Whether any comparison asks when the grains were cached.
@@ -186,7 +189,9 @@ impl Target {
     ) -> Result<Verdict, TargetError> {
         let mut evidence = self.no_evidence();
         for (source, record) in [(Source::Grains, grains), (Source::Pillar, pillar)] {
-            record.map_or(Ok(()), |record| self.examine(source, record, &mut evidence))?;
+            if let Some(record) = record {
+                self.examine(source, record, &mut evidence)?;
+            }
         }
         self.verdict(id, &evidence)
     }
@@ -200,7 +205,8 @@ impl Target {
         next: &mut usize,
         each: &mut impl FnMut(usize, Verdict),
     ) -> Result<Verdict, TargetError> {
-        let position = std::mem::replace(next, *next + 1);
+        let position = *next;
+        *next += 1;
         let mut evaluate = |operand| self.evaluate(operand, id, evidence, next, each);
         let verdict = match expr {
             Expr::Id(test, place, _) => test
@@ -209,10 +215,10 @@ impl Target {
                 .into(),
             Expr::Data(index) => evidence.of_term(*index),
             Expr::Not(operand) => !evaluate(operand)?,
-            Expr::All(operands) => (operands.iter()).try_fold(Verdict::Yes, |all, operand| {
+            Expr::All(operands) => operands.iter().try_fold(Verdict::Yes, |all, operand| {
                 evaluate(operand).map(|one| all.min(one))
             })?,
-            Expr::Any(operands) => (operands.iter()).try_fold(Verdict::No, |any, operand| {
+            Expr::Any(operands) => operands.iter().try_fold(Verdict::No, |any, operand| {
                 evaluate(operand).map(|one| any.max(one))
             })?,
         };

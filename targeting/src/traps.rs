@@ -73,10 +73,10 @@ impl Target {
                 }
             }
             _ => {
-                return expr
-                    .operands()
-                    .iter()
-                    .for_each(|operand| self.find_traps(operand, is_in_doubt, notes));
+                for operand in expr.operands() {
+                    self.find_traps(operand, is_in_doubt, notes);
+                }
+                return;
             }
         };
         let could_be_a_function =
@@ -89,10 +89,9 @@ impl Target {
         let is_bracketed = text.starts_with('(') || text.ends_with(')') && is_unbalanced;
         let trap = (is_compound && is_bracketed)
             .then_some("a bracket needs a space on each side, or it is part of the term");
-        notes.extend(
-            trap.or(doubt.filter(|_| is_in_doubt))
-                .map(|trap| format!("{}: {trap}", quoted(text))),
-        );
+        if let Some(trap) = trap.or(doubt.filter(|_| is_in_doubt)) {
+            notes.push(format!("{}: {trap}", quoted(text)));
+        }
     }
 }
 
@@ -121,17 +120,15 @@ fn about_id(text: &str, is_compound: bool) -> Option<&'static str> {
 
 fn about_data(text: &str, pattern: &str, word: Option<&str>) -> Option<&'static str> {
     let is_glob = word.is_some_and(|word| word.starts_with(['G', 'I']));
-    Some(match () {
-        () if text.get(1..2) == Some("@") || text.contains(" and ") || text.contains(" or ") => {
-            "this is one term; a compound target needs -C"
-        }
-        () if pattern.starts_with(['<', '>', '=', '!']) => {
-            "a pattern cannot compare; use --where, as in --where 'num_cpus>=16'"
-        }
-        () if is_glob && pattern.contains(['|', '^', '$']) => {
-            "this is a glob; a regex needs -P or P@ for grains, and -J or J@ for pillar"
-        }
-        () if pattern.starts_with(' ') => "the space after the colon is part of the pattern",
-        () => return None,
-    })
+    if text.get(1..2) == Some("@") || text.contains(" and ") || text.contains(" or ") {
+        Some("this is one term; a compound target needs -C")
+    } else if pattern.starts_with(['<', '>', '=', '!']) {
+        Some("a pattern cannot compare; use --where, as in --where 'num_cpus>=16'")
+    } else if is_glob && pattern.contains(['|', '^', '$']) {
+        Some("this is a glob; a regex needs -P or P@ for grains, and -J or J@ for pillar")
+    } else if pattern.starts_with(' ') {
+        Some("the space after the colon is part of the pattern")
+    } else {
+        None
+    }
 }

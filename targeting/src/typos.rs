@@ -58,10 +58,9 @@ impl<'t> TypoSearch<'t> {
     /// For these paths.
     pub fn of_paths(source: Source, paths: &'t [DataPath]) -> Self {
         let mut search = Self::default();
-        paths
-            .iter()
-            .take(MAX_TERMS)
-            .for_each(|path| search.add(source, path, false));
+        for path in paths.iter().take(MAX_TERMS) {
+            search.add(source, path, false);
+        }
         search
     }
 
@@ -91,7 +90,9 @@ impl<'t> TypoSearch<'t> {
             let others = among
                 .samples()
                 .chain(among.in_columns().take(1).map(|_| empty.view()));
-            let mut records = (among.entries(first).map(|(entry, _)| entry))
+            let mut records = among
+                .entries(first)
+                .map(|(entry, _)| entry)
                 .chain(among.whole().map(|(_, record)| record))
                 .chain(others);
             unfound.source != source || !records.any(|record| unfound.is_in(record))
@@ -160,8 +161,9 @@ impl Unfound<'_> {
             "pillar"
         };
         let mut message = format!("no minion has the {kind} '{}'", self.path.text(steps + 1));
-        message
-            .extend((!near.is_empty()).then(|| format!("; did you mean {}?", near.join(" or "))));
+        if !near.is_empty() {
+            message += &format!("; did you mean {}?", near.join(" or "));
+        }
         Some(Typo {
             message,
             has_suggestions: !near.is_empty(),

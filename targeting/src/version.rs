@@ -42,11 +42,11 @@ fn parts(text: &str) -> impl Iterator<Item = Part<'_>> {
     let mut rest = without_v(text);
     std::iter::from_fn(move || {
         rest = rest.trim_start_matches(|c: char| !c.is_ascii_alphanumeric() && c != '~');
-        let (first, run);
-        first = rest.chars().next()?;
+        let first = rest.chars().next()?;
         let ends_run =
             |c: char| !c.is_ascii_alphanumeric() || c.is_ascii_digit() != first.is_ascii_digit();
-        (run, rest) = rest.split_at(rest.find(ends_run).unwrap_or(rest.len()).max(1));
+        let (run, after) = rest.split_at(rest.find(ends_run).unwrap_or(rest.len()).max(1));
+        rest = after;
         Some(match run.trim_start_matches('0') {
             "~" => Part::Tilde,
             "" => Part::Zero,

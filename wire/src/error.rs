@@ -48,7 +48,10 @@ pub(crate) trait Required<'a> {
     where
         Self: Sized,
     {
-        (self.field(name)?.as_str().and_then(parse)).ok_or(WireError::Field(name))
+        self.field(name)?
+            .as_str()
+            .and_then(parse)
+            .ok_or(WireError::Field(name))
     }
 
     /// The field, which is a byte string that holds a document.

@@ -61,7 +61,11 @@ impl Serials {
             return true;
         };
         let key = HashType::SHA256.hex(session.shared.to_text());
-        if (self.last.as_ref()).is_some_and(|last| last.0 == key && last.1 >= serial) {
+        if self
+            .last
+            .as_ref()
+            .is_some_and(|last| last.0 == key && last.1 >= serial)
+        {
             return false;
         }
         self.last = Some((key, serial));
@@ -76,7 +80,9 @@ impl Session {
             .with("id", &self.minion.id)
             .with("tok", &self.minion.token);
         let envelope = Fields::new().with("enc", "aes").with("version", VERSION);
-        (envelope.with("load", Binary(self.shared.seal(None, &load)))).to_msgpack()
+        envelope
+            .with("load", Binary(self.shared.seal(None, &load)))
+            .to_msgpack()
     }
 
     /// Opens a job. [`WireError::WrongKey`] means that the master has a new shared key: sign in
@@ -91,7 +97,9 @@ impl Session {
         let load = envelope.bytes("load")?;
         let signature = envelope.bytes("sig").ok();
         if let Some(signature) = signature {
-            (self.master.key).verify(Digest::signing_in(envelope)?, load, signature)?;
+            self.master
+                .key
+                .verify(Digest::signing_in(envelope)?, load, signature)?;
         }
         Ok(Publication {
             job: self.shared.open(None, load)?,

@@ -109,7 +109,10 @@ impl Envelope {
             return Self::bad_load();
         };
         let load = Fields::new().with("ret", format!("bad {kind} algo"));
-        (Fields::new().with("enc", "clear").with("load", load)).to_msgpack()
+        Fields::new()
+            .with("enc", "clear")
+            .with("load", load)
+            .to_msgpack()
     }
 }
 
@@ -144,9 +147,9 @@ impl Sealed {
         let token = Token::in_load(view).ok();
         let sent_at = view.get("ts").and_then(View::as_int);
         if self.sender.is_some() {
-            (id == self.sender)
-                .then_some(())
-                .ok_or(WireError::Field("id"))?;
+            if id != self.sender {
+                return Err(WireError::Field("id"));
+            }
             token.as_ref().ok_or(WireError::Field("tok"))?;
             sent_at.ok_or(WireError::Field("ts"))?;
         }
@@ -219,11 +222,11 @@ impl Request {
         let key = SealKey::generate();
         let wrapped = Binary(minion.encrypt(self.algorithms.encryption, key.to_text().as_bytes())?);
         let outline = Fields::new().with("key", wrapped);
-        let data = (outline
+        let data = outline
             .clone()
             .with("pillar", pillar)
-            .with("nonce", self.nonce))
-        .to_msgpack();
+            .with("nonce", self.nonce)
+            .to_msgpack();
         let signature = master.sign(self.algorithms.signing, &data)?;
         let signed = Fields::new()
             .with("data", Binary(data))
@@ -274,7 +277,9 @@ impl Session {
             token,
             ..
         } = &self.minion;
-        let load = (load.with("cmd", command).with("id", id))
+        let load = load
+            .with("cmd", command)
+            .with("id", id)
             .with("nonce", nonce)
             .with("ts", now)
             .with("tok", token);
@@ -302,10 +307,11 @@ impl Session {
             .bytes("key")
             .map_err(|_| WireError::WrongKey)?;
         let key = SealKey::from_text(&key.decrypt(algorithms.encryption, wrapped)?);
-        let signed =
-            (key.ok_or(WireError::Field("key"))?).open(None, answer.view().bytes("pillar")?)?;
+        let signed = key
+            .ok_or(WireError::Field("key"))?
+            .open(None, answer.view().bytes("pillar")?)?;
         let signed = signed.view();
-        (self.master.key).verify(
+        self.master.key.verify(
             algorithms.signing,
             signed.bytes("data")?,
             signed.bytes("sig")?,

@@ -113,7 +113,7 @@ impl Offer {
         } = self.algorithms;
         let for_minion = |secret: &[u8]| minion.encrypt(encryption, secret).map(Binary);
         // A minion that pinned another master's key must still learn ours, to say so.
-        let response = (self.challenge.as_ref()).and_then(|challenge| {
+        let response = self.challenge.as_ref().and_then(|challenge| {
             for_minion(&master.key.decrypt(encryption, challenge).ok()?).ok()
         });
         let endorsement = match &master.endorsement {
@@ -249,7 +249,7 @@ impl<'a> Attempt<'a> {
             algorithms,
             ..
         } = self.minion;
-        let challenge = (self.pinned).map(|master| {
+        let challenge = self.pinned.map(|master| {
             master.encrypt(algorithms.encryption, self.challenge.to_text().as_bytes())
         });
         let load = Fields::new()
@@ -278,7 +278,9 @@ impl<'a> Attempt<'a> {
             return Err(WireError::WrongNonce);
         }
         if let Some(refusal) = load.get("ret") {
-            (self.pinned).map_or(Ok(()), |master| master.verify(signing, signed, signature))?;
+            if let Some(master) = self.pinned {
+                master.verify(signing, signed, signature)?;
+            }
             return Ok(Outcome::Refused(match refusal.node() {
                 Node::Str("full") => Refusal::Full,
                 _ if refusal.is_truthy() => Refusal::Pending,
@@ -288,7 +290,9 @@ impl<'a> Attempt<'a> {
         let master = Introduction {
             key: load.parsed("pub_key", |text| PublicKey::from_pem(text).ok())?,
             text: load.parsed("pub_key", Some)?.into(),
-            endorsement: (load.text("pub_sig")).and_then(|s| BASE64_STANDARD.decode(s.trim()).ok()),
+            endorsement: load
+                .text("pub_sig")
+                .and_then(|s| BASE64_STANDARD.decode(s.trim()).ok()),
             signing,
         };
         master.key.verify(signing, signed, signature)?;
@@ -305,12 +309,16 @@ impl<'a> Attempt<'a> {
         let secret = |name| key.decrypt(algorithms.encryption, load.bytes(name)?);
         let seal_key = |name| SealKey::from_text(&secret(name)?).ok_or(WireError::Field(name));
         let shared = seal_key("aes")?;
-        (master.key).verify_x931(SharedKey::digest(&shared).as_bytes(), load.bytes("sig")?)?;
+        master
+            .key
+            .verify_x931(SharedKey::digest(&shared).as_bytes(), load.bytes("sig")?)?;
         if self.pinned.is_some() && secret("token")? != self.challenge.to_text().as_bytes() {
             return Err(WireError::BadSignature);
         }
         let publish_port = load.field("publish_port")?;
-        let publish_port = (publish_port.as_int()).or_else(|| publish_port.as_str()?.parse().ok());
+        let publish_port = publish_port
+            .as_int()
+            .or_else(|| publish_port.as_str()?.parse().ok());
         Ok(Session {
             minion: self.minion.clone(),
             master,

@@ -59,7 +59,11 @@ impl Pair {
 
     fn accept(&self, attempt: &Attempt<'_>, master: &MasterIdentity) -> Packed {
         let key = self.minion.public_key();
-        packed((offer(attempt).accept(master, key, &self.shared, &self.session_key)).unwrap())
+        packed(
+            offer(attempt)
+                .accept(master, key, &self.shared, &self.session_key)
+                .unwrap(),
+        )
     }
 
     fn session(&self) -> Session {
@@ -121,7 +125,11 @@ fn a_minion_refuses_replayed_and_forged_answers() {
         .open(session.request("x", Fields::new(), nonce, 0))
         .unwrap();
     let pillar = |signer| {
-        packed((request.answer_with_pillar(Fields::new(), signer, KEYS[1].public())).unwrap())
+        packed(
+            request
+                .answer_with_pillar(Fields::new(), signer, KEYS[1].public())
+                .unwrap(),
+        )
     };
     let answer = packed(request.answer(true));
     assert_eq!(
@@ -222,7 +230,9 @@ static SAMPLES: LazyLock<(Vec<Vec<u8>>, Session, Nonce)> = LazyLock::new(|| {
         PAIR.accept(&attempt, &PAIR.master).as_bytes().into(),
         request,
         opened.answer(true),
-        (opened.answer_with_pillar(Fields::new(), &KEYS[0], KEYS[1].public())).unwrap(),
+        opened
+            .answer_with_pillar(Fields::new(), &KEYS[0], KEYS[1].public())
+            .unwrap(),
         publish::seal(Fields::new(), 1, PAIR.shared.key(), &KEYS[0], Digest::Sha1).unwrap(),
         session.hello(),
     ];

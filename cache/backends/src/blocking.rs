@@ -10,7 +10,10 @@ pub(crate) fn run<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, CacheError> + Send + 'static,
 ) -> impl Future<Output = Result<T, CacheError>> {
     let task = tokio::task::spawn_blocking(work);
-    async { (task.await).map_err(|error| location.error(ErrorKind::Other, error))? }
+    async {
+        task.await
+            .map_err(|error| location.error(ErrorKind::Other, error))?
+    }
 }
 
 /// Streams the batches that `work` hands over. Handing over returns false once nobody is listening.

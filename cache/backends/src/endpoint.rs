@@ -62,7 +62,9 @@ impl Endpoint {
                 ),
             )
         };
-        (members.iter().enumerate())
+        members
+            .iter()
+            .enumerate()
             .map(|(place, member)| read(member).ok_or_else(|| bad(place)))
             .collect()
     }
@@ -70,9 +72,10 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
         }
     }
 }

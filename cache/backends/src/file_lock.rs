@@ -16,7 +16,8 @@ pub(crate) fn acquire(
             Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                 std::thread::sleep(Duration::from_millis(1))
             }
-            outcome => return Ok(outcome.map(|()| file)?),
+            Err(error) => return Err(error.into()),
+            Ok(()) => return Ok(file),
         }
     }
 }

@@ -66,7 +66,8 @@ pub(crate) fn identity(
         (None, Some(key)) => Err(config.error(key.setting, format!("needs {chain_setting} too"))),
         (Some(chain), key) => Ok(Some(Identity {
             chain: chain.certificates(config)?,
-            key: (key.unwrap_or(chain))
+            key: key
+                .unwrap_or(chain)
                 .read::<PrivateKeyDer<'_>>(config, "unencrypted private key")?,
         })),
     }

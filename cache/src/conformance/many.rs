@@ -15,10 +15,14 @@ pub(super) async fn bulk_reads_agree_with_single_ones(s: &Scratch<'_>) -> Outcom
         asked.push(address("grains", &format!("web{n}"))?);
         asked.push(address(&format!("minions/web{n}"), "data")?);
     }
-    let values = (asked.iter().enumerate())
+    let values = asked
+        .iter()
+        .enumerate()
         .map(|(position, address)| (position % 3 != 0).then(|| own_value(address)));
     let mut values: Vec<_> = values.collect();
-    let records = (asked.iter().zip(&values))
+    let records = asked
+        .iter()
+        .zip(&values)
         .filter_map(|(address, value)| Some(Record::new(address.clone(), value.clone()?)));
     s.cache.store_many(&Vec::from_iter(records)).await?;
     s.seed(&[("grains", "unasked"), ("minions/web1", "mine")])

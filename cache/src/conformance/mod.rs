@@ -81,9 +81,10 @@ pub async fn check(cache: &dyn CacheBackend) -> Result<(), Failures> {
         sharing::conditional_writers_lose_nothing,
         sharing::no_change_goes_unreported,
     ];
-    match failures.is_empty() {
-        true => Ok(()),
-        false => Err(Failures(failures)),
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(Failures(failures))
     }
 }
 

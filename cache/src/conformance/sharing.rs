@@ -31,7 +31,9 @@ pub(super) async fn a_conditional_write_needs_the_value_that_it_expects(
             outcome,
             is_stored,
         )?;
-        held = is_stored.then_some(value).or(held);
+        if is_stored {
+            held = Some(value);
+        }
         expect(
             "the value after that",
             cache.fetch(&at).await?.as_deref(),
@@ -130,12 +132,10 @@ pub(super) async fn conditional_writers_lose_nothing(scratch: &Scratch<'_>) -> O
         while done < EACH {
             let old = scratch.fetch_all(&at).await?.pop().flatten();
             let new = [old.as_deref().unwrap_or_default(), b"x"].concat();
-            done += usize::from(
-                scratch
-                    .cache
-                    .store_if(&at[0], old.as_deref(), new.into())
-                    .await?,
-            );
+            let cache = scratch.cache;
+            if cache.store_if(&at[0], old.as_deref(), new.into()).await? {
+                done += 1;
+            }
         }
         Ok(())
     };

@@ -91,7 +91,8 @@ impl CacheBackend for Retry {
     }
 
     async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
-        (self.retried(|| self.inner.store(address, value.clone()))).await
+        self.retried(|| self.inner.store(address, value.clone()))
+            .await
     }
 
     async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
@@ -116,8 +117,7 @@ impl CacheBackend for Retry {
             .await
     }
 
-    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
-        let mut since = since;
+    async fn changes(&self, bank: &Bank, mut since: Watch) -> Result<(Changes, Watch), CacheError> {
         self.retried(|| self.inner.changes(bank, std::mem::take(&mut since)))
             .await
     }

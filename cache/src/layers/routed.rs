@@ -52,9 +52,10 @@ impl Routed {
     }
 
     fn store_of(&self, bank: &Bank) -> &dyn CacheBackend {
-        match self.is_apart(bank) {
-            true => &*self.apart,
-            false => &*self.main,
+        if self.is_apart(bank) {
+            &*self.apart
+        } else {
+            &*self.main
         }
     }
 

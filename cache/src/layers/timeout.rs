@@ -42,7 +42,9 @@ impl Timeout {
         &self,
         operation: impl Future<Output = Result<T, CacheError>>,
     ) -> Result<T, CacheError> {
-        (timeout(self.limit, operation).await).map_err(|_| self.expired(self.limit))?
+        timeout(self.limit, operation)
+            .await
+            .map_err(|_| self.expired(self.limit))?
     }
 
     /// For work that grows with a bank but shows no progress. It may run long, as long as the store
@@ -121,9 +123,10 @@ impl CacheBackend for Timeout {
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
         // A first look at a directory visits every folder of the bank. On a network, another node's
         // answer would not show that the one being asked is alive.
-        match self.capabilities().is_cachedir {
-            true => self.open_ended(self.inner.changes(bank, since)).await,
-            false => self.timed(self.inner.changes(bank, since)).await,
+        if self.capabilities().is_cachedir {
+            self.open_ended(self.inner.changes(bank, since)).await
+        } else {
+            self.timed(self.inner.changes(bank, since)).await
         }
     }
 

@@ -93,15 +93,11 @@ impl Extensions {
                     wanted.push((*environment, path.as_str(), file));
                 }
             }
-            let is_run_here = matches!(*kind, GRAINS | MODULES);
-            changes.push((
-                *kind,
-                if is_run_here {
-                    self.sync_kind(source, kind, &wanted)?
-                } else {
-                    Vec::new()
-                },
-            ));
+            let mut changed = Vec::new();
+            if matches!(*kind, GRAINS | MODULES) {
+                changed = self.sync_kind(source, kind, &wanted)?;
+            }
+            changes.push((*kind, changed));
         }
         if !python.is_empty() {
             warn!(
@@ -131,13 +127,11 @@ impl Extensions {
                 warn!("skipped salt://{path}: another program has the same name");
                 continue;
             }
-            match install(source, environment, path, &target)? {
-                None => continue,
-                Some(is_changed) => changed.extend(
-                    stem(file)
-                        .filter(|_| is_changed)
-                        .map(|name| format!("{kind}.{name}")),
-                ),
+            let Some(is_changed) = install(source, environment, path, &target)? else {
+                continue;
+            };
+            if is_changed && let Some(name) = stem(file) {
+                changed.push(format!("{kind}.{name}"));
             }
             kept.push(target);
         }

@@ -164,7 +164,9 @@ impl Arguments {
     }
 
     pub(super) fn delimiter(&self) -> Result<String, Failure> {
-        Ok((self.nonempty_text("delimiter")?).unwrap_or_else(|| ":".into()))
+        Ok(self
+            .nonempty_text("delimiter")?
+            .unwrap_or_else(|| ":".into()))
     }
 }
 
@@ -195,7 +197,9 @@ pub(super) fn split(given: &[Value]) -> (Vec<Value>, Map) {
             (Value::Map(map), _) if map.at(KEYWORDS_MARK) == Some(&true.into()) => {
                 keywords.extend(map.iter())
             }
-            (_, Some((name, text))) => drop(keywords.insert(name, parse_value(text))),
+            (_, Some((name, text))) => {
+                keywords.insert(name, parse_value(text));
+            }
             _ => values.push(value.clone()),
         }
     }

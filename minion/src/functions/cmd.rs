@@ -101,15 +101,12 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
         .collect::<Result<_, _>>()
         .map_err(|_| Arguments::invalid("success_retcodes", "a list of numbers"))?;
     let is_raw = args.flag("stdin_raw_newlines", false)?;
+    let mut stdin = args.text("stdin")?;
+    if !is_raw {
+        stdin = stdin.map(|text| text.replace("\\n", "\n"));
+    }
     let options = Options {
-        stdin: args.text("stdin")?.map(|text| {
-            if is_raw {
-                text
-            } else {
-                text.replace("\\n", "\n")
-            }
-            .into()
-        }),
+        stdin: stdin.map(Into::into),
         merges_stderr: match call.name {
             "cmd.run" | "cmd.shell" | "cmd.run_all" => {
                 args.flag("redirect_stderr", merges_stderr)?
@@ -134,13 +131,10 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
         ran.is_cut = (finished.stdout.is_cut || finished.stderr.is_cut)
             && !hides
             && call.name != "cmd.retcode";
-        [ran.stdout, ran.stderr] = [finished.stdout, finished.stderr].map(|output| {
-            if hides {
-                String::new()
-            } else {
-                shown(output, strips)
-            }
-        });
+        if !hides {
+            ran.stdout = shown(finished.stdout, strips);
+            ran.stderr = shown(finished.stderr, strips);
+        }
         if finished.code.is_none() && !hides {
             ran.stdout = format!(
                 "{line} : Timed out after {} seconds",
@@ -149,8 +143,10 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
         }
     }
     // Output that was cut short must not pass for the whole.
-    let retcode =
-        (ran.code.filter(|code| *code != 0 && !ignores_code)).unwrap_or(ran.is_cut.into());
+    let retcode = ran
+        .code
+        .filter(|code| *code != 0 && !ignores_code)
+        .unwrap_or(ran.is_cut.into());
     Ok(Reply {
         retcode,
         value: shape(ran),
@@ -190,26 +186,28 @@ fn command(call: &Call<'_>) -> Result<(Command, String), Failure> {
     // What a mine function runs may hold text from grains or pillar, so Salt gives it no shell.
     let may_have_shell = !call.is_nested || !call.minion.settings.is_cmd_safe;
     let has_shell_by_default = may_have_shell && !is_list;
-    let mut command = match args.flag(
+    let has_shell = args.flag(
         "python_shell",
         has_shell_by_default || call.name == "cmd.shell",
-    )? {
-        true if words.len() > 1 => {
+    )?;
+    let mut command = if has_shell {
+        if words.len() > 1 {
             return Err(Arguments::invalid("cmd", "one line, to go through a shell"));
         }
-        true => process::in_shell(&shell, &line),
-        false if is_list => {
-            let mut command = Command::new(&words[0]);
-            command.args(&words[1..]);
-            command
-        }
-        false => process::split_words(&line)
-            .ok_or_else(|| Arguments::invalid("cmd", "a command with its quotes closed"))?,
+        process::in_shell(&shell, &line)
+    } else if is_list {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        command
+    } else {
+        process::split_words(&line)
+            .ok_or_else(|| Arguments::invalid("cmd", "a command with its quotes closed"))?
     };
     let mut home = std::env::home_dir();
     if let Some(user) = args.nonempty_text("runas")? {
-        (command, home) = process::as_user(command, &user, &shell)
-            .map(|(command, home)| (command, Some(home)))?;
+        let (as_user, user_home) = process::as_user(command, &user, &shell)?;
+        command = as_user;
+        home = Some(user_home);
     }
     command.current_dir(match args.nonempty_text("cwd")?.map(PathBuf::from) {
         Some(cwd) if cwd.is_absolute() && cwd.is_dir() => cwd,
@@ -230,7 +228,9 @@ fn command(call: &Call<'_>) -> Result<(Command, String), Failure> {
 fn set_environment(command: &mut Command, args: &Arguments) -> Result<(), Failure> {
     // With `runas` these are the user's login environment, which outranks both steps below.
     let login = Vec::from_iter(
-        (command.get_envs()).filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
     );
     if args.flag("clean_env", false)? {
         command.env_clear();

@@ -68,6 +68,7 @@ fn fire(call: &Call<'_>, data: Value) -> Outcome {
         .with("tag", call.args.required_text("tag")?)
         .with("data", data)
         .with("pretag", ());
-    (call.source).for_every_master(|master| master.tell("_minion_event", event.clone()))?;
+    call.source
+        .for_every_master(|master| master.tell("_minion_event", event.clone()))?;
     reply(true)
 }

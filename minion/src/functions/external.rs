@@ -26,8 +26,12 @@ fn run(call: &Call<'_>) -> Outcome {
     let (module, function) = call.name.split_once('.').ok_or(Failure::Unknown)?;
     let is_name = function.starts_with(char::is_alphabetic)
         && function.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let program =
-        (call.minion.extensions.module(module)?.filter(|_| is_name)).ok_or(Failure::Unknown)?;
+    let program = call
+        .minion
+        .extensions
+        .module(module)?
+        .filter(|_| is_name)
+        .ok_or(Failure::Unknown)?;
 
     let word = |value: &Value| match value.as_str() {
         Some(text) => Ok(text.to_owned()),
@@ -47,12 +51,12 @@ fn run(call: &Call<'_>) -> Outcome {
             MAX_WORD_BYTES >> 10
         )));
     }
-    let input = (Map::default()
+    let input = Map::default()
         .with("fun", function)
-        .with("args", Value::from_iter(&call.args.rest)))
-    .with("kwargs", call.args.keywords.clone())
-    .with("grains", call.minion.grains().view())
-    .with("pillar", call.source.pillar()?.view());
+        .with("args", Value::from_iter(&call.args.rest))
+        .with("kwargs", call.args.keywords.clone())
+        .with("grains", call.minion.grains().view())
+        .with("pillar", call.source.pillar()?.view());
     match call
         .minion
         .extensions

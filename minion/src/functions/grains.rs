@@ -73,13 +73,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "lookup_dict grain? merge? default? base?",
         "The entry of a map that fits a grain, os_family by default.",
         |call| {
-            let [grain, default] =
-                [("grain", "os_family"), ("default", "default")].map(|(name, usual)| {
-                    call.args
-                        .given(name)
-                        .cloned()
-                        .unwrap_or_else(|| usual.into())
-                });
+            let given_or = |name, usual: &str| {
+                call.args
+                    .given(name)
+                    .cloned()
+                    .unwrap_or_else(|| usual.into())
+            };
+            let grain = given_or("grain", "os_family");
+            let default = given_or("default", "default");
             let path = grain.scalar_text().unwrap_or_default();
             let grains = grains_for(call, std::slice::from_ref(&path))?;
             let value = follow_path(grains.view(), &path, ":").into();
@@ -172,9 +173,10 @@ fn grains_for(call: &Call<'_>, paths: &[String]) -> Result<Packed, Failure> {
     let mut names = paths
         .iter()
         .filter_map(|path| path.split(&delimiter).next());
-    Ok(match names.any(HostNames::gives_grain) {
-        true => call.minion.grains.with_names(call.minion),
-        false => call.minion.grains(),
+    Ok(if names.any(HostNames::gives_grain) {
+        call.minion.grains.with_names(call.minion)
+    } else {
+        call.minion.grains()
     })
 }
 
@@ -291,7 +293,9 @@ fn placed(
                 }
                 for item in items.iter_mut().filter(|item| has_name(item)) {
                     match item {
-                        Value::Map(map) => drop(map.insert(name, &value)),
+                        Value::Map(map) => {
+                            map.insert(name, &value);
+                        }
                         item => *item = entry(),
                     }
                 }

@@ -77,11 +77,13 @@ fn run(call: &Call<'_>, name: &str, definition: Definition) -> Result<Value, Min
     if function.starts_with("mine.") {
         return Err(MineError::Recursive(function.into()));
     }
-    let value = (call.run_nested(function, definition.arguments, definition.keywords))
+    let value = call
+        .run_nested(function, definition.arguments, definition.keywords)
         .map_err(|failure| failure.in_function(function))?
         .value;
     Ok(match definition.audience {
-        Some(audience) => (audience.with("__data__", value))
+        Some(audience) => audience
+            .with("__data__", value)
             .with("__saltmine_acl__", 1)
             .into(),
         None => value,
@@ -94,8 +96,12 @@ fn configured(call: &Call<'_>, pillar: &Pillar) -> Map {
     let pillar = pillar.data.view();
     let grains = call.minion.grains();
     let places = [Some(pillar), pillar.get("master"), Some(grains.view())];
-    let stored = (places.into_iter()).filter_map(|place| place?.get(MINE_FUNCTIONS));
-    let all = (stored.map(Value::from)).chain(call.minion.config.value(MINE_FUNCTIONS).cloned());
+    let stored = places
+        .into_iter()
+        .filter_map(|place| place?.get(MINE_FUNCTIONS));
+    let all = stored
+        .map(Value::from)
+        .chain(call.minion.config.value(MINE_FUNCTIONS).cloned());
     all.flat_map(|given| by_name(&given)).collect()
 }
 
@@ -128,12 +134,15 @@ fn update(call: &Call<'_>) -> Outcome {
     let mut problems = Vec::new();
     for (name, written) in definitions {
         let definition = Definition::read(&written);
-        let is_exposed = (guards.iter().filter_map(|set| set.mine_audience(&name)))
+        let is_exposed = guards
+            .iter()
+            .filter_map(|set| set.mine_audience(&name))
             .any(|earlier| definition.audience.as_ref() != Some(earlier));
         let name = name.scalar_text().unwrap_or_default();
-        let outcome = match is_exposed {
-            true => Err(MineError::AudienceChanged),
-            false => run(call, &name, definition),
+        let outcome = if is_exposed {
+            Err(MineError::AudienceChanged)
+        } else {
+            run(call, &name, definition)
         };
         match outcome {
             Ok(result) => {
@@ -167,7 +176,10 @@ fn valid(call: &Call<'_>) -> Outcome {
         if !super::exists(call.minion, &function.unwrap_or_default())? {
             continue;
         }
-        let keywords = (entry.keywords.into_iter()).map(|keyword| Map::from_iter([keyword]).into());
+        let keywords = entry
+            .keywords
+            .into_iter()
+            .map(|keyword| Map::from_iter([keyword]).into());
         let arguments = Value::from_iter(entry.arguments.into_iter().chain(keywords));
         match entry.function {
             Some(function) => shown.insert(name, Map::default().with(&function, arguments)),
@@ -193,7 +205,8 @@ fn flush(master: &Source<'_>) -> io::Result<()> {
 }
 
 fn change(call: &Call<'_>, send: impl Fn(&Source<'_>) -> io::Result<()> + Sync) -> Outcome {
-    (call.source.for_every_master(send))
+    call.source
+        .for_every_master(send)
         .map_err(|error| Failure::failed(MineError::NotChanged(error)))?;
     reply(true)
 }

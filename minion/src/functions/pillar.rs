@@ -76,7 +76,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
 fn fresh(call: &Call<'_>) -> Result<Packed, Failure> {
     let settings = &call.minion.settings;
     // As in Salt, `saltenv` chooses a pillar only through this setting.
-    let implied = (call.args.text("saltenv")?.or(settings.saltenv.clone()))
+    let implied = call
+        .args
+        .text("saltenv")?
+        .or(settings.saltenv.clone())
         .filter(|_| settings.takes_pillarenv_from_saltenv);
     Ok(call.source.pillar_to_order(PillarOptions {
         pillarenv: call.args.text("pillarenv")?.or(implied),
@@ -94,9 +97,10 @@ fn kept(call: &Call<'_>) -> Result<Packed, Failure> {
 }
 
 fn items(call: &Call<'_>) -> Outcome {
-    match call.args.rest.is_empty() {
-        true => reply(fresh(call)?.view()),
-        false => item(call, &kept(call)?, call.args.get("default")),
+    if call.args.rest.is_empty() {
+        reply(fresh(call)?.view())
+    } else {
+        item(call, &kept(call)?, call.args.get("default"))
     }
 }
 

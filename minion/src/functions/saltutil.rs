@@ -134,10 +134,9 @@ fn other_jids(call: &Call<'_>) -> Result<Vec<Jid>, Failure> {
 
 fn others(call: &Call<'_>) -> Result<Vec<Map>, Failure> {
     let jids = other_jids(call)?;
-    (jids
-        .iter()
-        .filter_map(|jid| describe(call, jid).transpose()))
-    .collect()
+    jids.iter()
+        .filter_map(|jid| describe(call, jid).transpose())
+        .collect()
 }
 
 /// What was done, or `None` if the job is not running.
@@ -183,7 +182,8 @@ fn signal_all(call: &Call<'_>, signal: Signal) -> Outcome {
     let mut retcode = 0;
     for jid in &jids {
         match send(call, jid, signal) {
-            Ok(line) => lines.extend(line),
+            Ok(Some(line)) => lines.push(line),
+            Ok(None) => {}
             Err(failure) => {
                 lines.push(failure.in_function(call.name).to_string());
                 retcode = 1;

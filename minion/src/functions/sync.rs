@@ -55,7 +55,10 @@ fn sync(call: &Call<'_>, kinds: &[&'static str]) -> Result<Vec<(&'static str, Va
             names => Some(names).filter(|names| names.is_truthy())?,
         };
         Some(
-            (names.members().iter().filter_map(Value::scalar_text))
+            names
+                .members()
+                .iter()
+                .filter_map(Value::scalar_text)
                 .any(|names| names.split(',').any(|listed| listed == name)),
         )
     };

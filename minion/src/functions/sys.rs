@@ -44,16 +44,21 @@ fn chosen(call: &Call<'_>) -> Result<BTreeMap<String, String>, Failure> {
             .flat_map(|word| [word.clone(), format!("{}.*", word.trim_end_matches('.'))])
             .map(|glob| NamePattern::glob(&glob)),
     );
-    let synced = (call.minion.extensions.installed(MODULES)?.into_iter()).map(|(name, _)| {
-        (
-            format!("{name}.*"),
-            "A program from _modules/. Its first argument is the function's name.".into(),
-        )
-    });
-    Ok((super::all()
+    let synced = call
+        .minion
+        .extensions
+        .installed(MODULES)?
+        .into_iter()
+        .map(|(name, _)| {
+            (
+                format!("{name}.*"),
+                "A program from _modules/. Its first argument is the function's name.".into(),
+            )
+        });
+    Ok(super::all()
         .map(|function| (function.name.to_owned(), function.help()))
-        .chain(synced))
-    .filter(|(name, _)| call.minion.settings.modules.allows(name))
-    .filter(|(name, _)| globs.is_empty() || globs.iter().any(|glob| glob.matches(name)))
-    .collect())
+        .chain(synced)
+        .filter(|(name, _)| call.minion.settings.modules.allows(name))
+        .filter(|(name, _)| globs.is_empty() || globs.iter().any(|glob| glob.matches(name)))
+        .collect())
 }

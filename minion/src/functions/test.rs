@@ -143,9 +143,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "test.assertion",
         "assertion",
         "Fails unless its argument is true.",
-        |call| match call.args.value("assertion").is_truthy() {
-            true => reply(Value::Null),
-            false => Err(Failure::failed("the assertion is false")),
+        |call| {
+            if call.args.value("assertion").is_truthy() {
+                reply(Value::Null)
+            } else {
+                Err(Failure::failed("the assertion is false"))
+            }
         },
     )
     .instant(),
@@ -180,7 +183,10 @@ fn conf_test(call: &Call<'_>) -> Outcome {
         return reply(value);
     }
     let pillar = call.source.pillar()?;
-    let found = (pillar.view().get(NAME)).or_else(|| pillar.view().get("master")?.get(NAME));
+    let found = pillar
+        .view()
+        .get(NAME)
+        .or_else(|| pillar.view().get("master")?.get(NAME));
     reply(found.map_or_else(|| "unconfigured".into(), Value::from))
 }
 

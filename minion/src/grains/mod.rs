@@ -102,9 +102,12 @@ impl Grains {
         minion.names.look_up_again();
         let identity = Identity::now();
         let host = of_host(minion);
-        let (earlier_network, earlier_programs) = (self.layers.lock().collected.as_ref())
-            .map(|earlier| (earlier.network.clone(), earlier.programs.clone()))
-            .unwrap_or_default();
+        let mut earlier_network = Map::default();
+        let mut earlier_programs = ProgramGrains::new();
+        if let Some(earlier) = &self.layers.lock().collected {
+            earlier_network = earlier.network.clone();
+            earlier_programs = earlier.programs.clone();
+        }
         let network = network::grains(platform::interfaces()).unwrap_or_else(|error| {
             error!("cannot list the host's addresses, so their grains stay as they were: {error}");
             earlier_network
@@ -125,7 +128,11 @@ impl Grains {
     /// Whether the host's name or addresses have changed since the last refresh, or there has been none.
     pub(crate) fn is_host_changed(&self) -> bool {
         let now = Identity::now();
-        (self.layers.lock().collected.as_ref()).is_none_or(|collected| collected.identity != now)
+        self.layers
+            .lock()
+            .collected
+            .as_ref()
+            .is_none_or(|collected| collected.identity != now)
     }
 
     /// Takes up any edit of the files, and any late answer from DNS.
@@ -137,13 +144,16 @@ impl Grains {
         grains.extend(minion.names.latest().grains());
         written.reread();
         for layer in collected.programs.values().chain([written.of_file()]) {
-            match self.merges_deeply {
-                true => grains.merge(layer.clone(), false),
-                false => grains.extend(layer.iter()),
+            if self.merges_deeply {
+                grains.merge(layer.clone(), false)
+            } else {
+                grains.extend(layer.iter())
             }
         }
         let is_hidden = |name: &str| self.hidden.iter().any(|pattern| pattern.matches(name));
-        let shown = (grains.into_iter()).filter(|(name, _)| !name.as_str().is_some_and(is_hidden));
+        let shown = grains
+            .into_iter()
+            .filter(|(name, _)| !name.as_str().is_some_and(is_hidden));
         let mut grains = Map::from_iter(shown);
         // As in Salt, those of the config are neither merged nor hidden.
         grains.extend(written.of_config().iter());
@@ -194,21 +204,21 @@ fn of_host(minion: &Minion) -> Map {
         )
         .with("shell", salt_rs_process::default_shell())
         .with("pid", std::process::id() as usize);
-    grains.extend(
-        minion
-            .config
-            .value("append_domain")
-            .map(|domain| ("append_domain", domain)),
-    );
+    if let Some(domain) = minion.config.value("append_domain") {
+        grains.insert("append_domain", domain);
+    }
     grains.extend(platform::grains());
     grains
 }
 
 /// The parts of a release, as numbers where they are all digits.
 fn version_info(release: &str) -> Value {
-    let part = |part: &str| match part.bytes().all(|byte| byte.is_ascii_digit()) {
-        true => part.parse().map_or_else(|_| part.into(), Value::Int),
-        false => part.into(),
+    let part = |part: &str| {
+        if part.bytes().all(|byte| byte.is_ascii_digit()) {
+            part.parse().map_or_else(|_| part.into(), Value::Int)
+        } else {
+            part.into()
+        }
     };
     release.split('.').map(part).collect()
 }

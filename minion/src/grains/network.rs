@@ -67,7 +67,8 @@ pub(super) fn grains(interfaces: Vec<Interface>) -> io::Result<Map> {
         }))
     };
     let all = Vec::from_iter(assigned.iter().map(if_addrs::Interface::ip));
-    let hardware = (interfaces.iter())
+    let hardware = interfaces
+        .iter()
         .filter_map(|one| Some((one.name.as_str(), one.hardware_address.as_deref()?)));
     Ok(Map::default()
         .with("ipv4", sorted(&all, IpAddr::is_ipv4))

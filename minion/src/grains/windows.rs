@@ -82,7 +82,9 @@ pub(super) fn grains() -> Map {
             .with("biosversion", text(BIOS, "BIOSVersion"))
             .with("username", variable("USERNAME"))
             .with("ps", "tasklist.exe");
-    grains.extend(hypervisor.and_then(|(.., subtype)| Some(("virtual_subtype", subtype?))));
+    if let Some((.., Some(subtype))) = hypervisor {
+        grains.insert("virtual_subtype", subtype);
+    }
     grains.extend(release());
     grains
 }
@@ -90,7 +92,8 @@ pub(super) fn grains() -> Map {
 fn release() -> Map {
     let number = |name| LOCAL_MACHINE.open(VERSION).ok()?.get_u32(name).ok();
     let build = text(VERSION, "CurrentBuildNumber").unwrap_or_default();
-    let series = (number("CurrentMajorVersionNumber").zip(number("CurrentMinorVersionNumber")))
+    let series = number("CurrentMajorVersionNumber")
+        .zip(number("CurrentMinorVersionNumber"))
         .map(|(major, minor)| format!("{major}.{minor}"))
         .or_else(|| text(VERSION, "CurrentVersion"));
     let version = series.map(|series| format!("{series}.{build}"));
@@ -119,11 +122,11 @@ fn release() -> Map {
         "osfullname",
         format!("Microsoft {}", name.trim_start_matches("Microsoft ")),
     );
-    (grains
+    grains
         .with("osmanufacturer", "Microsoft Corporation")
-        .with("osfinger", format!("Windows-{release}")))
-    .with("osrelease", release)
-    .with("osrelease_info", info)
+        .with("osfinger", format!("Windows-{release}"))
+        .with("osrelease", release)
+        .with("osrelease_info", info)
 }
 
 pub(super) fn interfaces() -> Vec<Interface> {

@@ -79,7 +79,8 @@ fn mine_audiences(pillar: View<'_>) -> Map {
         .into_iter()
         .filter_map(|place| place?.get(MINE_FUNCTIONS));
     let definitions = Map::from_iter(settings.flat_map(|setting| by_name(&setting.into())));
-    (definitions.into_iter())
+    definitions
+        .into_iter()
         .filter_map(|(name, written)| Some((name, Definition::read(&written).audience?)))
         .collect()
 }
@@ -146,7 +147,9 @@ fn any_matches(name: &str, globs: &Value, line: &str) -> Result<bool, Failure> {
     };
     let mut is_matched = false;
     for glob in globs {
-        let glob = (glob.as_str().filter(|glob| !glob.starts_with("sdb://")))
+        let glob = glob
+            .as_str()
+            .filter(|glob| !glob.starts_with("sdb://"))
             .ok_or_else(|| unknown(format!("{name} must be a list of globs, as text")))?;
         is_matched |= NamePattern::glob(&as_compared(glob)).matches(&as_compared(line));
     }
@@ -155,9 +158,10 @@ fn any_matches(name: &str, globs: &Value, line: &str) -> Result<bool, Failure> {
 
 /// On Windows, Python's `fnmatch` ignores case and the kind of slash.
 fn as_compared(text: &str) -> String {
-    match cfg!(windows) {
-        true => text.to_lowercase().replace('/', "\\"),
-        false => text.into(),
+    if cfg!(windows) {
+        text.to_lowercase().replace('/', "\\")
+    } else {
+        text.into()
     }
 }
 

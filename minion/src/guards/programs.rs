@@ -42,10 +42,14 @@ impl ProgramGuards {
     pub(crate) fn recall_all(&self) -> BTreeMap<String, Map> {
         let name =
             |file: io::Result<DirEntry>| Ok(file?.file_name().to_string_lossy().into_owned());
-        let names: io::Result<Vec<String>> =
-            (self.0.read_dir()).and_then(|files| files.map(name).collect());
+        let names: io::Result<Vec<String>> = self
+            .0
+            .read_dir()
+            .and_then(|files| files.map(name).collect());
         match files::if_present(names) {
-            Ok(names) => (names.into_iter().flatten())
+            Ok(names) => names
+                .into_iter()
+                .flatten()
                 .map(|name| (name.clone(), self.recall(&name)))
                 .collect(),
             Err(error) => {

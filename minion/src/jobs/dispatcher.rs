@@ -57,27 +57,33 @@ impl Dispatcher {
         uplink: &Arc<Uplink>,
     ) -> bool {
         let mut line = Line::default();
-        let jobs = jobs.filter_map(|fields| self.admit(fields, false));
-        let start = |job: Arc<Job>| {
+        let mut is_any_new = false;
+        for job in jobs.filter_map(|fields| self.admit(fields, false)) {
             let place = if job.is_instant() {
                 Place::default()
             } else {
                 line.join(&job.jid)
             };
             tokio::spawn(self.clone().see_through(job, place, uplink.clone()));
-        };
-        jobs.map(start).count() > 0
+            is_any_new = true;
+        }
+        is_any_new
     }
 
     fn admit(&self, fields: Packed, may_be_stale: bool) -> Option<Arc<Job>> {
-        let job = Job::read(fields)
-            .inspect_err(|problem| warn!("dropped a job: {problem}"))
-            .ok()?;
+        let job = match Job::read(fields) {
+            Ok(job) => job,
+            Err(problem) => {
+                warn!("dropped a job: {problem}");
+                return None;
+            }
+        };
         // A job that is left alone now can be asked for after the restart, so long as it is not denied.
         let is_stopping = self.is_stopping.load(Ordering::Relaxed);
-        let is_wanted = match job.is_instant() {
-            true => !is_stopping || job.sought().is_none_or(|jid| self.journal.has_seen(&jid)),
-            false => !is_stopping && !may_be_stale,
+        let is_wanted = if job.is_instant() {
+            !is_stopping || job.sought().is_none_or(|jid| self.journal.has_seen(&jid))
+        } else {
+            !is_stopping && !may_be_stale
         };
         (is_wanted && self.journal.is_new(&job.jid)).then(|| job.into())
     }
@@ -160,7 +166,8 @@ impl Dispatcher {
             signal = control.killed() => job.failure(&format!("The job was killed by signal {}.", signal.0), 128 + i64::from(signal.0)),
             result = self.on_own_thread(&job, run) => result,
         };
-        drop((turn, place));
+        drop(turn);
+        drop(place);
         self.save(&job, &master, result.clone()).await;
         uplink.deliver(&result, &master).await;
         self.blocking(&job, |this, job| this.journal.close(job.jid.clone()))
@@ -174,13 +181,13 @@ impl Dispatcher {
                 this.journal.save(&job.jid, &master, &result)
             })
             .await;
-        (saved.inspect_err(|error| {
+        if let Err(error) = &saved {
             error!(
                 "the return of job {} would not outlive a restart: {error}",
                 job.jid
-            )
-        }))
-        .is_ok()
+            );
+        }
+        saved.is_ok()
     }
 
     async fn blocking<T: Send + 'static>(
@@ -210,7 +217,7 @@ impl Dispatcher {
                 let _ = done.send(run(&this, &its_job));
             });
         match thread {
-            Ok(_) => (result.await).unwrap_or_else(|_| {
+            Ok(_) => result.await.unwrap_or_else(|_| {
                 job.failure(
                     "The job met a bug in salt-rs. The minion's stderr has the details.",
                     1,
@@ -231,11 +238,12 @@ impl Dispatcher {
             result,
         } in undelivered
         {
-            let Some(uplink) = (uplinks
+            let Some(uplink) = uplinks
                 .iter()
                 .find(|uplink| uplink.serves(&master))
-                .or(uplinks.first()))
-            .cloned() else {
+                .or(uplinks.first())
+                .cloned()
+            else {
                 return;
             };
             let summary = Map::default()

@@ -166,12 +166,12 @@ impl Job {
                 None => guards::check_blackout(minion, source, function),
                 Some(_) => Err(Failure::failed("the job was killed")),
             };
-            (outcome.and_then(|()| functions::run(context, function, arguments))).unwrap_or_else(
-                |failure| Reply {
+            outcome
+                .and_then(|()| functions::run(context, function, arguments))
+                .unwrap_or_else(|failure| Reply {
                     value: failure.in_function(function).to_string().into(),
                     retcode: 1,
-                },
-            )
+                })
         };
         let replies = Vec::from_iter(self.calls.iter().map(run));
         let column = |cell: fn(&Reply) -> Value| -> Value {
@@ -182,11 +182,11 @@ impl Job {
                 all => Map::from_iter(names.zip(all.iter().map(cell))).into(),
             }
         };
-        let result = (self
+        let result = self
             .outline()
-            .with("return", column(|reply| reply.value.clone())))
-        .with("retcode", column(|reply| Value::Int(reply.retcode.into())))
-        .with("success", column(|reply| (reply.retcode == 0).into()));
+            .with("return", column(|reply| reply.value.clone()))
+            .with("retcode", column(|reply| Value::Int(reply.retcode.into())))
+            .with("success", column(|reply| (reply.retcode == 0).into()));
         match result.packed() {
             Ok(result) if result.as_bytes().len() <= MAX_RETURN_BYTES => result,
             Ok(_) => self.failure(
@@ -206,7 +206,9 @@ impl Job {
     /// A return that says why there is no other.
     pub(super) fn failure(&self, why: &str, retcode: i64) -> Packed {
         let with_reason = |fields: Fields| {
-            (fields.with("return", why).with("retcode", retcode))
+            fields
+                .with("return", why)
+                .with("retcode", retcode)
                 .with("success", false)
                 .with("out", "nested")
                 .packed()
@@ -215,7 +217,8 @@ impl Job {
         let briefly = Fields::new()
             .with("jid", &self.jid)
             .with_some("fun", self.get("fun"));
-        (with_reason(self.outline()).or_else(|_| with_reason(briefly)))
+        with_reason(self.outline())
+            .or_else(|_| with_reason(briefly))
             .unwrap_or(Packed::empty_map())
     }
 

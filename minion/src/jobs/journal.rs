@@ -120,13 +120,18 @@ impl Journal {
             let memory = &mut *self.memory.lock();
             forget_oldest(&mut memory.on_disk, jid, &mut memory.seen)
         };
-        let _ = forgotten.map(|jid| fs::remove_file(self.path(&jid)));
+        if let Some(jid) = forgotten {
+            let _ = fs::remove_file(self.path(&jid));
+        }
     }
 }
 
 fn forget_oldest(queue: &mut VecDeque<Jid>, newest: Jid, seen: &mut HashSet<Jid>) -> Option<Jid> {
     queue.push_back(newest);
-    let oldest = (queue.len() > REMEMBERED).then(|| queue.pop_front())??;
+    if queue.len() <= REMEMBERED {
+        return None;
+    }
+    let oldest = queue.pop_front()?;
     seen.take(&oldest)
 }
 

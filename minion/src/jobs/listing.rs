@@ -33,7 +33,9 @@ pub(crate) fn add(minion: &Minion, jid: &Jid, summary: &Map) -> Option<Listed> {
     }
     let write = || -> io::Result<Listed> {
         let dir = std::path::absolute(dir(minion))?;
-        cachedir.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(parent) = cachedir.parent() {
+            fs::create_dir_all(parent)?;
+        }
         minion.settings.create_own_dir()?;
         files::create_dirs(&dir)?;
         let mut job = summary.clone();
@@ -49,9 +51,13 @@ pub(crate) fn add(minion: &Minion, jid: &Jid, summary: &Map) -> Option<Listed> {
             _file: NamedTempFile::from_parts(file, TempPath::try_from_path(path)?),
         })
     };
-    write()
-        .inspect_err(|error| debug!("other processes will not see job {jid}: {error}"))
-        .ok()
+    match write() {
+        Ok(listed) => Some(listed),
+        Err(error) => {
+            debug!("other processes will not see job {jid}: {error}");
+            None
+        }
+    }
 }
 
 /// The jids that have a file.

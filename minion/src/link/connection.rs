@@ -69,7 +69,9 @@ impl Connection {
             }
             Ok(connection)
         };
-        (timeout(time_limit, opening).await).unwrap_or(Err(Fault::Silent(time_limit)))
+        timeout(time_limit, opening)
+            .await
+            .unwrap_or(Err(Fault::Silent(time_limit)))
     }
 
     /// It gives up after `time_limit` with no headway. Heartbeats are no headway.
@@ -114,7 +116,9 @@ impl Connection {
     /// subscription has arrived.
     pub(super) fn subscribe(&mut self, topics: &[&str], hello: &[u8]) {
         self.unsent.push_back(self.link.subscription(topics, hello));
-        self.unsent.extend(self.link.ping());
+        if let Some(ping) = self.link.ping() {
+            self.unsent.push_back(ping);
+        }
     }
 
     /// The next thing that the master sends, however long that takes, so long as it shows signs of life.
@@ -138,7 +142,9 @@ impl Connection {
             return Err(Fault::Silent(self.heard.elapsed()));
         }
         self.pinged = Instant::now();
-        self.unsent.extend(ping);
+        if let Some(ping) = ping {
+            self.unsent.push_back(ping);
+        }
         Ok(())
     }
 
@@ -147,7 +153,9 @@ impl Connection {
             match self.link.decode(&mut self.received)? {
                 // A master that pings and never reads must not fill the memory.
                 Some(Incoming::Ping(pong)) => {
-                    self.unsent.extend((self.unsent.len() < 8).then_some(pong))
+                    if self.unsent.len() < 8 {
+                        self.unsent.push_back(pong);
+                    }
                 }
                 incoming => return Ok(incoming),
             }
@@ -160,9 +168,10 @@ impl Connection {
             // An idle connection keeps no buffer.
             self.received = BytesMut::new();
         }
-        let interest = match self.unsent.is_empty() {
-            true => Interest::READABLE,
-            false => Interest::READABLE | Interest::WRITABLE,
+        let interest = if self.unsent.is_empty() {
+            Interest::READABLE
+        } else {
+            Interest::READABLE | Interest::WRITABLE
         };
         loop {
             tokio::task::consume_budget().await;
@@ -171,24 +180,33 @@ impl Connection {
                 ready = self.stream.ready(interest) => ready?,
                 () = sleep_until(deadline) => return Ok(Progress::TimedOut),
             };
-            let attempt = match self.unsent.front_mut().filter(|_| ready.is_writable()) {
-                Some(bytes) => (self.stream.try_write(bytes))
-                    .inspect(|written| bytes.advance(*written))
-                    .map(Progress::Wrote),
-                None => {
-                    self.received.reserve(LEAST_READ);
-                    match self.stream.try_read_buf(&mut self.received) {
-                        Ok(0) => return Err(Fault::Closed),
-                        read => read
-                            .inspect(|_| self.heard = Instant::now())
-                            .map(|_| Progress::Read),
-                    }
-                }
+            let attempt = if ready.is_writable() && !self.unsent.is_empty() {
+                self.try_write()
+            } else {
+                self.try_read()
             };
             match attempt {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                attempt => return Ok(attempt?),
+                Err(Fault::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+                attempt => return attempt,
             }
         }
+    }
+
+    fn try_write(&mut self) -> Result<Progress, Fault> {
+        let Some(bytes) = self.unsent.front_mut() else {
+            return Ok(Progress::Wrote(0));
+        };
+        let written = self.stream.try_write(bytes)?;
+        bytes.advance(written);
+        Ok(Progress::Wrote(written))
+    }
+
+    fn try_read(&mut self) -> Result<Progress, Fault> {
+        self.received.reserve(LEAST_READ);
+        if self.stream.try_read_buf(&mut self.received)? == 0 {
+            return Err(Fault::Closed);
+        }
+        self.heard = Instant::now();
+        Ok(Progress::Read)
     }
 }

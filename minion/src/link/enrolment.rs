@@ -110,8 +110,9 @@ impl Enrolment {
     ) -> Result<Session, Fault> {
         let mut connection = Connection::open(address, Role::Requester, &self.settings).await?;
         let this = self.clone();
-        let (pinned, grains) = blocking(move || (this.pinned(), this.shown_grains())).await;
-        let pinned = pinned?;
+        let pinned = blocking(move || this.pinned()).await?;
+        let this = self.clone();
+        let grains = blocking(move || this.shown_grains()).await;
         // A signer may vouch for any key, so then none is expected.
         let attempt = Attempt::new(
             &self.identity,
@@ -147,7 +148,10 @@ impl Enrolment {
     }
 
     fn shown_grains(&self) -> Option<Packed> {
-        let grains = (!self.keys.autosign_grains.is_empty()).then(|| self.minion.grains())?;
+        if self.keys.autosign_grains.is_empty() {
+            return None;
+        }
+        let grains = self.minion.grains();
         Fields::from_iter(
             self.keys
                 .autosign_grains
@@ -169,7 +173,10 @@ impl Enrolment {
         }
         let finger = self.finger(&offered.key);
         let is_pinned = pinned.as_ref() == Some(&offered.key);
-        if let Some(expected) = (self.keys.master_finger.as_ref())
+        if let Some(expected) = self
+            .keys
+            .master_finger
+            .as_ref()
             .filter(|expected| !expected.trim().eq_ignore_ascii_case(&finger))
         {
             return Err(MinionError::Untrusted(format!(
@@ -230,9 +237,10 @@ impl Enrolment {
             None => "",
         };
         let file = self.pin_file.display().to_string();
-        let remove = match cfg!(windows) {
-            true => format!("del \"{file}\""),
-            false => format!("rm {}", shlex::try_quote(&file).unwrap_or_default()),
+        let remove = if cfg!(windows) {
+            format!("del \"{file}\"")
+        } else {
+            format!("rm {}", shlex::try_quote(&file).unwrap_or_default())
         };
         MinionError::Untrusted(format!(
             "the key of the master at {master} has changed: it was {}, and is now {now}.{hint} If that is expected, and \
@@ -256,7 +264,9 @@ impl Remote {
     pub(crate) fn other_masters(&self) -> impl Iterator<Item = &Arc<Master>> {
         let has_this =
             |group: &[Arc<Master>]| group.iter().any(|one| Arc::ptr_eq(one, &self.master));
-        (self.settings().groups.iter())
+        self.settings()
+            .groups
+            .iter()
             .filter(move |group| !has_this(group))
             .flatten()
     }

@@ -23,7 +23,9 @@ impl KeySettings {
         Ok(Self {
             bits: config.number("keysize", 2048..=8192)?.unwrap_or(2048),
             algorithms: Algorithms::from_config(config)?,
-            master_finger: (config.text("master_finger")?).filter(|finger| !finger.is_empty()),
+            master_finger: config
+                .text("master_finger")?
+                .filter(|finger| !finger.is_empty()),
             signer: signer(config, pki_dir)?,
             always_checks_signer: config.flag("always_verify_signature")?.unwrap_or(false),
             autosign_grains: config.texts("autosign_grains")?,
@@ -36,7 +38,9 @@ fn signer(config: &Config, pki_dir: &Path) -> Result<Option<PublicKey>, ConfigEr
     if config.flag(SETTING)? != Some(true) {
         return Ok(None);
     }
-    let name = (config.text("master_sign_key_name")?).unwrap_or_else(|| "master_sign".into());
+    let name = config
+        .text("master_sign_key_name")?
+        .unwrap_or_else(|| "master_sign".into());
     let file = pki_dir.join(format!("{name}.pub"));
     match keys::read_public(&file) {
         Ok(None) => {

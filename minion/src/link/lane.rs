@@ -86,7 +86,9 @@ async fn serve(
             .await
         {
             answered @ (Ok(_) | Err(Fault::Rejected)) => {
-                let _ = queued.take().map(|queued| queued.done.send(answered));
+                if let Some(request) = queued.take() {
+                    let _ = request.done.send(answered);
+                }
                 failures = 0;
                 backoff.reset();
             }

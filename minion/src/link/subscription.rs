@@ -30,7 +30,8 @@ impl Subscription {
         let session = remote.session();
         let mut address = remote.address;
         address.set_port(settings.publish_port.unwrap_or(session.publish_port()));
-        let mut connection = (Connection::open(address, Role::Subscriber, settings).await)
+        let mut connection = Connection::open(address, Role::Subscriber, settings)
+            .await
             .map_err(|fault| Fault::PublishPort {
                 port: address.port(),
                 source: fault.into(),

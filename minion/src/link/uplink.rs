@@ -89,7 +89,9 @@ impl Uplink {
 
     /// Makes the next job or chore fetch the pillar anew.
     pub(crate) fn outdate_pillar(&self) {
-        (self.masters.iter()).for_each(|master| master.pillar.outdate());
+        for master in &self.masters {
+            master.pillar.outdate();
+        }
     }
 
     pub(crate) fn serves(&self, master: &str) -> bool {
@@ -146,24 +148,25 @@ impl Uplink {
     }
 
     fn complain(&self, master: &Master, fault: &Fault) {
-        // One outage shows itself as many errors.
-        let (message, gist) = match fault {
-            Fault::SignIn(problem) => (problem.to_string(), problem.to_string()),
-            fault => (
-                format!(
-                    "cannot reach the master at {master}: {fault}. Trying again until it answers"
-                ),
-                String::new(),
+        let message = match fault {
+            Fault::SignIn(problem) => problem.to_string(),
+            _ => format!(
+                "cannot reach the master at {master}: {fault}. Trying again until it answers"
             ),
         };
-        match self
+        let problem = match fault {
+            Fault::SignIn(_) => message.clone(),
+            // One outage shows itself as many errors.
+            _ => String::new(),
+        };
+        let earlier = self
             .complaints
             .lock()
-            .insert(master.to_string(), gist.clone())
-            == Some(gist)
-        {
-            true => debug!("{message}"),
-            false => error!("{message}"),
+            .insert(master.to_string(), problem.clone());
+        if earlier == Some(problem) {
+            debug!("{message}");
+        } else {
+            error!("{message}");
         }
     }
 
@@ -189,9 +192,11 @@ impl Uplink {
     ) -> String {
         let mut doubt = self.doubt.subscribe();
         let before = self.current.send_replace(Some(remote));
-        match self.complaints.lock().remove(&master.to_string()).is_some() || before.is_some() {
-            true => warn!("connected to the master at {master}"),
-            false => info!("connected to the master at {master}"),
+        let had_problem = self.complaints.lock().remove(&master.to_string()).is_some();
+        if had_problem || before.is_some() {
+            warn!("connected to the master at {master}")
+        } else {
+            info!("connected to the master at {master}")
         }
         if before.is_none_or(|before| !Arc::ptr_eq(&before.master, master)) {
             self.announce_start();
@@ -257,7 +262,8 @@ impl Uplink {
                 .iter()
                 .filter_map(|name| Some((name, grains.view().get(name)?))),
         );
-        let event = (Fields::new().with("data", format!("Minion {id} started at {time}")))
+        let event = Fields::new()
+            .with("data", format!("Minion {id} started at {time}"))
             .with_some("grains", (!names.is_empty()).then_some(shown));
         if settings.fires_legacy_start_event {
             self.fire("minion_start", event.clone());
@@ -300,7 +306,8 @@ impl Uplink {
         loop {
             let is_due = timeout(period, self.check_in.notified()).await.is_err();
             let remote = lane::reached(&mut current).await;
-            let is_new = !std::mem::replace(&mut asked, Arc::downgrade(&remote)).ptr_eq(&asked);
+            let is_new = !asked.ptr_eq(&Arc::downgrade(&remote));
+            asked = Arc::downgrade(&remote);
             beats += 1;
             if is_new || remote.offers_jobs.load(Ordering::Relaxed) {
                 let has_heard = self.has_heard_a_job.swap(false, Ordering::Relaxed);
@@ -323,7 +330,10 @@ impl Uplink {
 
     /// If the master keeps missed jobs, takes those, and tells it which have started.
     pub(crate) async fn catch_up(self: &Arc<Self>) {
-        if (self.remote()).is_some_and(|remote| remote.offers_jobs.load(Ordering::Relaxed)) {
+        if self
+            .remote()
+            .is_some_and(|remote| remote.offers_jobs.load(Ordering::Relaxed))
+        {
             self.ask_for_jobs().await;
         }
     }

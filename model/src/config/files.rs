@@ -53,12 +53,15 @@ impl Includes {
             let files = expand(pattern, parent)?;
             if files.is_empty() && warn_if_none {
                 let parent = parent.display();
-                (self.warnings).push(format!("{parent}: include '{pattern}' matches no files"));
+                self.warnings
+                    .push(format!("{parent}: include '{pattern}' matches no files"));
             }
             for file in files {
                 for (name, setting) in self.load_file(&file, warn_if_none)? {
                     match merged.entry(name) {
-                        Entry::Vacant(slot) => drop(slot.insert(setting)),
+                        Entry::Vacant(slot) => {
+                            slot.insert(setting);
+                        }
                         Entry::Occupied(slot) => {
                             let earlier = slot.into_mut();
                             earlier.origin = setting.origin;
@@ -149,7 +152,8 @@ fn patterns(config: &Config, name: &str) -> Result<Vec<String>, ConfigError> {
         Some(single) => std::slice::from_ref(single),
     };
     let texts = items.iter().map(|item| item.as_str().map(String::from));
-    let mut texts = (texts.collect::<Option<Vec<_>>>())
+    let mut texts = texts
+        .collect::<Option<Vec<_>>>()
         .ok_or_else(|| config.error(name, "expected a path or a list of paths"))?;
     texts.retain(|text| !text.is_empty());
     Ok(texts)

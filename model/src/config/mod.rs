@@ -183,13 +183,18 @@ impl Config {
 
     /// A length of time in seconds, up to ten years.
     pub fn seconds(&self, name: &str) -> Result<Option<Duration>, ConfigError> {
-        Ok((self.number(name, 0.0..=315_360_000.0)?).map(Duration::from_secs_f64))
+        Ok(self
+            .number(name, 0.0..=315_360_000.0)?
+            .map(Duration::from_secs_f64))
     }
 
     /// A list of scalars, as text. One scalar is a list of one.
     pub fn texts(&self, name: &str) -> Result<Vec<String>, ConfigError> {
         let items = self.value(name).map_or(&[][..], Value::members);
-        (items.iter().map(Value::scalar_text).collect::<Option<_>>())
+        items
+            .iter()
+            .map(Value::scalar_text)
+            .collect::<Option<_>>()
             .ok_or_else(|| self.error(name, "expected a flat list"))
     }
 
@@ -230,7 +235,9 @@ impl Config {
         };
         // The value is left out: a mis-indented line can fold a password into it.
         let parsed = parse(text.trim());
-        (parsed.map(Some)).ok_or_else(|| self.error(name, format_args!("expected {expected}")))
+        parsed
+            .map(Some)
+            .ok_or_else(|| self.error(name, format_args!("expected {expected}")))
     }
 
     /// A path setting. Salt moves even an absolute one under `root_dir`, unless it is there already.
@@ -245,7 +252,9 @@ impl Config {
 
     /// The folder that the other paths are under.
     pub fn root_dir(&self) -> Result<PathBuf, ConfigError> {
-        let mut root = (self.text("root_dir")?).map_or_else(platform::root_dir, PathBuf::from);
+        let mut root = self
+            .text("root_dir")?
+            .map_or_else(platform::root_dir, PathBuf::from);
         if self.flag("root_dir_from_config")?.unwrap_or(false) {
             root = self.main_file.with_file_name(root);
         }

@@ -34,7 +34,8 @@ impl<'a> Unsupported<'a> {
     pub fn add(&mut self, setting: &'static str, problem: impl Display) {
         let is_new = self.found.iter().all(|(name, _)| *name != setting);
         if is_new && !self.is_ignored(setting) {
-            (self.found).push((setting, self.config.error(setting, problem)));
+            self.found
+                .push((setting, self.config.error(setting, problem)));
         }
     }
 

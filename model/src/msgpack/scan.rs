@@ -40,7 +40,11 @@ impl Scanner {
 
     /// Every value takes at least a byte.
     fn check(&self, coming: usize) -> Result<(), MsgpackError> {
-        match (self.scanned.saturating_add(self.pending)).saturating_add(coming) {
+        match self
+            .scanned
+            .saturating_add(self.pending)
+            .saturating_add(coming)
+        {
             ..=Packed::MAX_BYTES => Ok(()),
             _ => Err(MsgpackError::TooLarge),
         }

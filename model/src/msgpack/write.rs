@@ -62,9 +62,11 @@ impl Fields {
 
     /// Adds an entry if there is a value for it.
     #[must_use]
-    pub fn with_some(mut self, key: &str, value: Option<impl Pack>) -> Self {
-        self.extend(value.map(|value| (key, value)));
-        self
+    pub fn with_some(self, key: &str, value: Option<impl Pack>) -> Self {
+        match value {
+            Some(value) => self.with(key, value),
+            None => self,
+        }
     }
 }
 
@@ -150,6 +152,8 @@ impl<T: Pack> Pack for Option<T> {
 impl<T: Pack> Pack for [T] {
     fn pack_into(&self, out: &mut Vec<u8>) {
         let _ = encode::write_array_len(out, self.len().try_into().unwrap_or(u32::MAX));
-        self.iter().for_each(|item| item.pack_into(out));
+        for item in self {
+            item.pack_into(out);
+        }
     }
 }

@@ -36,8 +36,9 @@ impl<R: Read> Reader<R> {
         let bytes = self.input.fill_buf()?;
         let is_last = bytes.is_empty();
         let mut text = vec![0; CHUNK];
-        let (result, read, written) =
-            (self.decoder).decode_to_utf8_without_replacement(bytes, &mut text, is_last);
+        let (result, read, written) = self
+            .decoder
+            .decode_to_utf8_without_replacement(bytes, &mut text, is_last);
         self.input.consume(read);
         text.truncate(written);
         if text.contains(&0) {

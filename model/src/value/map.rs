@@ -81,10 +81,9 @@ impl Map {
         if self.0.identity.is_none() {
             *count += 1;
             self.0.identity = Some(*count);
-            self.0
-                .entries
-                .values_mut()
-                .for_each(|value| value.identify(count));
+            for value in self.0.entries.values_mut() {
+                value.identify(count);
+            }
         }
     }
 
@@ -93,7 +92,9 @@ impl Map {
         for (key, value) in later {
             match self.get_mut(&key) {
                 Some(existing) => existing.merge(value, joins_lists),
-                None => drop(self.insert(key, value)),
+                None => {
+                    self.insert(key, value);
+                }
             }
         }
     }
@@ -110,7 +111,9 @@ impl IntoIterator for Map {
 
 impl<K: Into<Value>, V: Into<Value>> Extend<(K, V)> for Map {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
-        (self.0.entries).extend(entries.into_iter().map(|(k, v)| (k.into(), v.into())));
+        self.0
+            .entries
+            .extend(entries.into_iter().map(|(k, v)| (k.into(), v.into())));
     }
 }
 

@@ -98,7 +98,11 @@ impl Value {
     pub(crate) fn identify(&mut self, count: &mut usize) {
         match self {
             Self::Map(map) => map.identify(count),
-            Self::List(items) => items.iter_mut().for_each(|item| item.identify(count)),
+            Self::List(items) => {
+                for item in items {
+                    item.identify(count);
+                }
+            }
             _ => {}
         }
     }

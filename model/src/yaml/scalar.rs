@@ -121,9 +121,10 @@ fn float(text: &str) -> Option<f64> {
     if !(starts_well && only_digits(fraction, 10) && ends_well) {
         return None;
     }
-    let number = match whole.contains(':') {
-        true if exponent.is_empty() => format!("{}.{fraction}", sexagesimal(whole)?),
-        _ => body.into(),
+    let number = if whole.contains(':') && exponent.is_empty() {
+        format!("{}.{fraction}", sexagesimal(whole)?)
+    } else {
+        body.into()
     };
     Some(f64::from(sign) * number.replace('_', "").parse::<f64>().ok()?)
 }
@@ -141,7 +142,8 @@ fn is_timestamp(text: &str) -> bool {
         if rest.is_empty() {
             return Some(text.len() == "2000-01-01".len());
         }
-        let time = (rest.strip_prefix(['T', 't']))
+        let time = rest
+            .strip_prefix(['T', 't'])
             .or_else(|| Some(rest.strip_prefix(blanks)?.trim_start_matches(blanks)))?;
         let rest = digits(digits(time, 1, 2)?.strip_prefix(':')?, 2, 2)?;
         let mut rest = digits(rest.strip_prefix(':')?, 2, 2)?;

@@ -73,14 +73,16 @@ impl Yaml<'_> {
     fn value(&mut self, value: View<'_>) -> io::Result<()> {
         match value.node() {
             Node::Map(entries) => self.map(entries.collect()),
-            Node::List(mut items) => {
+            Node::List(items) => {
                 let style = if self.is_flow {
                     SequenceStyle::Flow
                 } else {
                     SequenceStyle::Block
                 };
                 self.emit(Event::sequence_start(None, None, true, style))?;
-                items.try_for_each(|item| self.value(item))?;
+                for item in items {
+                    self.value(item)?;
+                }
                 self.emit(Event::sequence_end())
             }
             Node::Str(text) => self.scalar(text, is_plain_text(text)),

@@ -1,7 +1,5 @@
 //! The parts of Python's regex syntax that stand for one character: escapes and classes.
 
-use std::fmt::Write as _;
-
 use crate::error::Problem;
 
 /// The unread end of a pattern.
@@ -56,7 +54,9 @@ impl<'a> Cursor<'a> {
             let byte = byte.map_err(|_| self.problem("an octal escape above \\377"))?;
             return Ok(Single::Char(byte.into()));
         }
-        let c = (self.next()).ok_or_else(|| self.problem("it ends in a backslash"))?;
+        let c = self
+            .next()
+            .ok_or_else(|| self.problem("it ends in a backslash"))?;
         Ok(Single::Char(match c {
             'd' | 'D' | 's' | 'S' | 'w' | 'W' => return Ok(Single::Set(category(c, alphabet))),
             'a' => '\x07',
@@ -127,7 +127,7 @@ impl Single {
         match self {
             Self::Set(set) => out.push_str(set),
             Self::Char(c) if c.is_ascii_alphanumeric() => out.push(*c),
-            Self::Char(c) => drop(write!(out, "\\x{{{:x}}}", u32::from(*c))),
+            Self::Char(c) => out.push_str(&format!("\\x{{{:x}}}", u32::from(*c))),
         }
     }
 }

@@ -60,9 +60,10 @@ impl Regex {
     }
 
     pub(crate) fn matches(&self, text: &str) -> Result<bool, Problem> {
-        match text.is_ascii() && !text.ends_with('\n') {
-            true => self.for_plain_text.matches(text),
-            false => self.for_any_text.matches(text),
+        if text.is_ascii() && !text.ends_with('\n') {
+            self.for_plain_text.matches(text)
+        } else {
+            self.for_any_text.matches(text)
         }
     }
 }
@@ -70,7 +71,11 @@ impl Regex {
 impl Translation {
     fn matches(&self, text: &str) -> Result<bool, Problem> {
         let compiled = self.compiled.get_or_init(|| compile(&self.text));
-        (compiled.as_ref().map_err(Problem::clone)?.is_match(text)).map_err(|_| runaway())
+        compiled
+            .as_ref()
+            .map_err(Problem::clone)?
+            .is_match(text)
+            .map_err(|_| runaway())
     }
 }
 

@@ -43,12 +43,13 @@ impl Search {
                 Err(_) => return Some(Err(runaway().message)),
             };
             let whole = found.get(0)?.range();
-            next = match whole.is_empty() {
-                true => text[whole.end..]
+            next = if whole.is_empty() {
+                text[whole.end..]
                     .chars()
                     .next()
-                    .map(|c| whole.end + c.len_utf8()),
-                false => Some(whole.end),
+                    .map(|c| whole.end + c.len_utf8())
+            } else {
+                Some(whole.end)
             };
             Some(Ok(found
                 .iter()

@@ -237,9 +237,10 @@ impl<'a> Translator<'a> {
             Some('?') => return Ok(Some((0, 1))),
             Some('{') if !self.input.0.starts_with('}') => {
                 let least = self.input.digits(10, usize::MAX);
-                let most = match self.input.eat(",") {
-                    true => self.input.digits(10, usize::MAX),
-                    false => least,
+                let most = if self.input.eat(",") {
+                    self.input.digits(10, usize::MAX)
+                } else {
+                    least
                 };
                 if self.input.eat("}") {
                     let count = |digits: &str, default| match digits {
@@ -286,9 +287,10 @@ impl<'a> Translator<'a> {
             return Err(opening.problem(&format!("past the limit of {MAX_NESTING} nested groups")));
         }
         self.nesting += 1;
-        let group = match self.input.eat("?") {
-            true => self.extension(flags)?,
-            false => self.capture(flags)?,
+        let group = if self.input.eat("?") {
+            self.extension(flags)?
+        } else {
+            self.capture(flags)?
         };
         self.nesting -= 1;
         if !self.input.eat(")") {
@@ -342,13 +344,18 @@ impl<'a> Translator<'a> {
     /// Reads `(?(group)yes|no)` from just after `(?(`.
     fn conditional(&mut self, flags: Flags) -> Result<Fragment, Problem> {
         let name = self.until(')')?;
-        let number = (self.names.get(name).copied().or_else(|| name.parse().ok()))
+        let number = self
+            .names
+            .get(name)
+            .copied()
+            .or_else(|| name.parse().ok())
             .filter(|number| (1..=self.groups.len()).contains(number))
             .ok_or_else(|| self.input.problem("no such group comes before this"))?;
         let yes = self.sequence(flags)?;
-        let no = match self.input.eat("|") {
-            true => self.sequence(flags)?,
-            false => Fragment::new("", (0, 0)),
+        let no = if self.input.eat("|") {
+            self.sequence(flags)?
+        } else {
+            Fragment::new("", (0, 0))
         };
         Ok(yes
             .wrap("(?:")

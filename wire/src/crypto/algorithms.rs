@@ -57,7 +57,9 @@ impl Algorithms {
     /// A minion's `encryption_algorithm` and `signing_algorithm`.
     pub fn from_config(config: &Config) -> Result<Self, ConfigError> {
         Ok(Self {
-            encryption: (config.choice("encryption_algorithm", &ENCRYPTION)?).unwrap_or_default(),
+            encryption: config
+                .choice("encryption_algorithm", &ENCRYPTION)?
+                .unwrap_or_default(),
             signing: Digest::for_signing(config, "signing_algorithm")?,
         })
     }

@@ -56,7 +56,13 @@ impl Eq for PublicKey {}
 
 /// A key pair. Cloning shares it.
 #[derive(Clone)]
-pub struct PrivateKey(Arc<(rsa::PrivateKey, PublicKey, engine::Private)>);
+pub struct PrivateKey(Arc<Private>);
+
+struct Private {
+    key: rsa::PrivateKey,
+    public: PublicKey,
+    engine: engine::Private,
+}
 
 impl PublicKey {
     /// Reads `PUBLIC KEY` or `RSA PUBLIC KEY`, with any line ends, indent or surrounding text.
@@ -150,23 +156,28 @@ pub(super) fn to_block(number: &BoxedUint, size: usize) -> Vec<u8> {
 impl PrivateKey {
     /// A new pair with a modulus of `bits`.
     pub fn generate(bits: usize) -> Result<Self, InvalidKey> {
-        let key = (BITS.contains(&bits)).then(|| rsa::PrivateKey::new(&mut rand::rng(), bits).ok());
-        Self::new(key.flatten().ok_or(InvalidKey::Size)?)
+        if !BITS.contains(&bits) {
+            return Err(InvalidKey::Size);
+        }
+        let key = rsa::PrivateKey::new(&mut rand::rng(), bits).map_err(|_| InvalidKey::Size)?;
+        Self::new(key)
     }
 
     /// Reads PKCS#1 or PKCS#8.
     pub fn from_pem(text: &str) -> Result<Self, InvalidKey> {
-        match is_encrypted(text) {
-            true => Err(InvalidKey::Encrypted),
-            false => Self::from_der(&unarmour(text)?),
+        if is_encrypted(text) {
+            Err(InvalidKey::Encrypted)
+        } else {
+            Self::from_der(&unarmour(text)?)
         }
     }
 
     /// Reads a key that is protected by `passphrase`. One that is in clear is an error, as in Salt.
     pub fn from_encrypted_pem(text: &str, passphrase: &str) -> Result<Self, InvalidKey> {
-        match is_encrypted(text) {
-            true => Self::from_der(&passphrase::decrypt(text, passphrase)?),
-            false => Self::from_pem(text).and(Err(InvalidKey::NotEncrypted)),
+        if is_encrypted(text) {
+            Self::from_der(&passphrase::decrypt(text, passphrase)?)
+        } else {
+            Self::from_pem(text).and(Err(InvalidKey::NotEncrypted))
         }
     }
 
@@ -179,39 +190,47 @@ impl PrivateKey {
     fn new(key: rsa::PrivateKey) -> Result<Self, InvalidKey> {
         let public = PublicKey::new(key.to_public_key())?;
         let engine = engine::Private::new(&key).ok_or(InvalidKey::NotAKey)?;
-        Ok(Self(Arc::new((key, public, engine))))
+        Ok(Self(Arc::new(Private {
+            key,
+            public,
+            engine,
+        })))
     }
 
     /// PKCS#1, as Salt writes it.
     pub fn to_pem(&self) -> Result<String, InvalidKey> {
-        let der = self.0.0.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
+        let der = self.0.key.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
         Ok(armour("RSA PRIVATE KEY", der.as_bytes()))
     }
 
     /// PKCS#8, protected by `passphrase`.
     pub fn to_encrypted_pem(&self, passphrase: &str) -> Result<String, InvalidKey> {
-        let der = self.0.0.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
+        let der = self.0.key.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
         passphrase::encrypt(der.as_bytes(), passphrase)
     }
 
     /// The public half.
     pub fn public(&self) -> &PublicKey {
-        &self.0.1
+        &self.0.public
     }
 
     /// Makes a PKCS#1 v1.5 signature.
     pub fn sign(&self, digest: Digest, message: &[u8]) -> Result<Vec<u8>, WireError> {
-        self.0.2.sign(digest, message).ok_or(WireError::Rsa)
+        self.0.engine.sign(digest, message).ok_or(WireError::Rsa)
     }
 
     pub(crate) fn decrypt(&self, digest: Digest, sealed: &[u8]) -> Result<Vec<u8>, WireError> {
-        self.0.2.decrypt(digest, sealed).ok_or(WireError::WrongKey)
+        self.0
+            .engine
+            .decrypt(digest, sealed)
+            .ok_or(WireError::WrongKey)
     }
 
     pub(crate) fn sign_x931(&self, message: &[u8]) -> Result<Vec<u8>, WireError> {
         let public = self.public();
-        let power = (public.x931_block(message))
-            .and_then(|block| number(&public.0.key, &self.0.2.raise(&block)?));
+        let power = public
+            .x931_block(message)
+            .and_then(|block| number(&public.0.key, &self.0.engine.raise(&block)?));
         let power = power.ok_or(WireError::Rsa)?;
         Ok(to_block(
             &public.0.key.n().wrapping_sub(&power).min(power),
@@ -250,7 +269,7 @@ fn armour(label: &str, der: &[u8]) -> String {
 }
 
 fn base64_lines(der: &[u8]) -> String {
-    (der.chunks(48)
-        .map(|line| BASE64_STANDARD.encode(line) + "\n"))
-    .collect()
+    der.chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n")
+        .collect()
 }

@@ -49,8 +49,10 @@ pub struct SealKey {
 impl SealKey {
     /// A random one.
     pub fn generate() -> Self {
-        let (cipher, mac) = rand::random();
-        Self { cipher, mac }
+        Self {
+            cipher: rand::random(),
+            mac: rand::random(),
+        }
     }
 
     /// The base64 form, in which keys travel.
@@ -74,7 +76,9 @@ impl SealKey {
 
     fn seal_with(&self, iv: [u8; 16], nonce: Option<Nonce>, value: &impl Pack) -> Vec<u8> {
         let mut plain = PREFIX.to_vec();
-        plain.extend(nonce.iter().flat_map(|nonce| nonce.0));
+        if let Some(Nonce(nonce)) = nonce {
+            plain.extend(nonce);
+        }
         value.pack_into(&mut plain);
         let cipher = cbc::Encryptor::<Aes192>::new(&self.cipher.into(), &iv.into());
         let mut sealed = [&iv[..], &cipher.encrypt_padded_vec::<Pkcs7>(&plain)].concat();

@@ -36,7 +36,8 @@ impl Decoder {
             Some(0x81..=0x8f) => {}
             Some(_) => return Err(WireError::OtherProtocol("Salt's TCP transport")),
         }
-        if !std::mem::replace(&mut self.is_ready, true) {
+        if !self.is_ready {
+            self.is_ready = true;
             return Ok(Some(Incoming::Ready));
         }
         let length = match self.scanner.scan(received) {

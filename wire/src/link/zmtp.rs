@@ -115,7 +115,9 @@ impl Decoder {
 
     fn ready(&mut self, body: &[u8]) -> Result<Incoming, WireError> {
         let (_, peers) = self.role.socket_types();
-        let peer = (body.strip_prefix(b"\x05READY").and_then(socket_type))
+        let peer = body
+            .strip_prefix(b"\x05READY")
+            .and_then(socket_type)
             .ok_or(WireError::Framing("it did not start with READY"))?;
         if !peers.iter().any(|known| known.as_bytes() == peer) {
             return Err(WireError::Framing("its socket type is for the other port"));
@@ -146,9 +148,10 @@ fn check_greeting(received: &[u8]) -> Result<(), WireError> {
         10 => *byte >= 3,
         _ => *byte == GREETING.get(position).copied().unwrap_or(0),
     };
-    match received.iter().take(32).enumerate().all(fits) {
-        true => Ok(()),
-        false => Err(WireError::OtherProtocol("ZeroMQ")),
+    if received.iter().take(32).enumerate().all(fits) {
+        Ok(())
+    } else {
+        Err(WireError::OtherProtocol("ZeroMQ"))
     }
 }
 
@@ -172,7 +175,9 @@ fn command(body: &Bytes) -> Result<Option<Incoming>, WireError> {
         ))),
         [4, b'P', b'O', b'N', b'G', ..] => Some(Incoming::Pong),
         _ if body.starts_with(b"\x05ERROR") => return Err(WireError::Framing("it sent ERROR")),
-        _ => (body.strip_prefix(b"\x09SUBSCRIBE")).map(|t| Incoming::Subscribe(body.slice_ref(t))),
+        _ => body
+            .strip_prefix(b"\x09SUBSCRIBE")
+            .map(|t| Incoming::Subscribe(body.slice_ref(t))),
     })
 }
 

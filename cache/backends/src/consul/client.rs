@@ -156,7 +156,9 @@ impl Client {
             .errors
             .unwrap_or_default();
         let is_missing = |index| {
-            (failures.iter()).any(|failure| failure.op_index == index && failure.is_missing_key())
+            failures
+                .iter()
+                .any(|failure| failure.op_index == index && failure.is_missing_key())
         };
         Ok((0..keys.len())
             .filter(|index| !is_missing(*index))
@@ -222,11 +224,12 @@ impl Client {
         query: &str,
         value: Option<Bytes>,
     ) -> Result<(), CacheError> {
-        match self.change(key, query, value).await? {
-            true => Ok(()),
-            false => Err(self
+        if self.change(key, query, value).await? {
+            Ok(())
+        } else {
+            Err(self
                 .location
-                .error(ErrorKind::Other, format!("it declined to change {key}"))),
+                .error(ErrorKind::Other, format!("it declined to change {key}")))
         }
     }
 
@@ -265,7 +268,8 @@ impl Client {
 
     /// What to add to the query of a read.
     fn consistency(&self) -> String {
-        (self.settings.consistency)
+        self.settings
+            .consistency
             .map(|mode| format!("&{mode}="))
             .unwrap_or_default()
     }
@@ -398,7 +402,7 @@ impl Client {
     }
 
     fn not_consul(&self) -> CacheError {
-        (self.location).error(
+        self.location.error(
             ErrorKind::Other,
             "what answers there is not Consul's KV store",
         )

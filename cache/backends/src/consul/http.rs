@@ -42,8 +42,9 @@ impl Agent {
             builder = builder.tls_certs_only([]);
         }
         let problem = |error| format!("cannot set up TLS: {}", super::client::root_cause(&error));
-        let http =
-            (builder.build()).map_err(|error| config.error("consul.scheme", problem(error)))?;
+        let http = builder
+            .build()
+            .map_err(|error| config.error("consul.scheme", problem(error)))?;
         Ok(Self { url, http })
     }
 }

@@ -311,7 +311,7 @@ impl CacheBackend for Consul {
         }
         let folders = self.client.keys(&self.names.folder(None), true).await?;
         let mut listing = Listing::default();
-        (listing.banks).extend(
+        listing.banks.extend(
             folders
                 .iter()
                 .filter_map(|folder| self.names.top_bank(folder)),
@@ -379,11 +379,13 @@ impl CacheBackend for Consul {
     }
 
     async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
-        records
-            .iter()
-            .try_for_each(|record| self.check_storable(record))?;
+        for record in records {
+            self.check_storable(record)?;
+        }
         let groups = stream::iter(records.chunks(ENTRIES_PER_TRANSACTION).map(Ok));
-        (groups.try_for_each_concurrent(REQUESTS_IN_FLIGHT, |group| self.store_group(group))).await
+        groups
+            .try_for_each_concurrent(REQUESTS_IN_FLIGHT, |group| self.store_group(group))
+            .await
     }
 
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
@@ -403,8 +405,9 @@ impl CacheBackend for Consul {
     }
 
     async fn swap_many(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
-        (swaps.iter().filter_map(Swap::record))
-            .try_for_each(|record| self.check_storable(record))?;
+        for record in swaps.iter().filter_map(Swap::record) {
+            self.check_storable(record)?;
+        }
         let groups = Vec::from_iter(
             swaps
                 .chunks(ENTRIES_PER_TRANSACTION)

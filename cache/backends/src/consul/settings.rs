@@ -36,7 +36,9 @@ impl Settings {
         Ok(Self {
             origins: Vec::from_iter(urls.iter().map(|url| url.origin().ascii_serialization()))
                 .join(","),
-            agents: (urls.into_iter().map(|url| Agent::new(config, url)))
+            agents: urls
+                .into_iter()
+                .map(|url| Agent::new(config, url))
                 .collect::<Result<_, _>>()?,
             token: token(config)?,
             authorization: authorization(config)?,
@@ -100,7 +102,7 @@ fn urls(config: &Config) -> Result<Vec<Url>, ConfigError> {
             && url.as_str() == format!("{}/", url.origin().ascii_serialization())
     };
     let urls = urls.iter().map(|url| Url::parse(url).ok().filter(is_bare));
-    (urls.collect::<Option<_>>())
+    urls.collect::<Option<_>>()
         .ok_or_else(|| config.error(setting, "expected a host name or an address"))
 }
 

@@ -25,7 +25,10 @@ impl Consul {
             });
         }
         let current = Vec::from_iter(
-            (swaps.iter().zip(&found)).filter_map(|(swap, at)| Some((swap, (*at)?))),
+            swaps
+                .iter()
+                .zip(&found)
+                .filter_map(|(swap, at)| Some((swap, (*at)?))),
         );
         if self.try_swaps(&current).await? {
             return Ok(found.iter().map(Option::is_some).collect());

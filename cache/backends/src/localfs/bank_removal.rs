@@ -29,7 +29,9 @@ impl Tree {
         }
         // A bank may be a link to another disk. The link stays, and only entries go from behind it.
         if self.root.join(bank.as_str()).is_symlink() {
-            (entries.iter()).try_for_each(|entry| self.remove(entry).map(drop))?;
+            for entry in &entries {
+                self.remove(entry)?;
+            }
             return Ok(true);
         }
         let removed = self.remove_folder(bank.as_str().as_ref());

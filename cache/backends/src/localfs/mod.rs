@@ -54,9 +54,9 @@ impl CacheBackend for LocalFs {
 
     async fn store(&self, address: &Address, value: Bytes) -> Result<(), CacheError> {
         // The file keeps its own mtime, which is finer than a timestamp.
-        (self.with(address.clone(), move |tree, address| {
+        self.with(address.clone(), move |tree, address| {
             tree.write(address, &value, None)
-        }))
+        })
         .await
     }
 
@@ -91,10 +91,11 @@ impl CacheBackend for LocalFs {
         bank: &Bank,
         since: salt_rs_cache::Watch,
     ) -> Result<(salt_rs_cache::Changes, salt_rs_cache::Watch), CacheError> {
-        let (changes, watcher) = (self.with(bank.clone(), move |tree, bank| {
-            Ok(watch::look(&tree.root, bank, since.into_state()))
-        }))
-        .await?;
+        let (changes, watcher) = self
+            .with(bank.clone(), move |tree, bank| {
+                Ok(watch::look(&tree.root, bank, since.into_state()))
+            })
+            .await?;
         Ok((changes, salt_rs_cache::Watch::holding(watcher)))
     }
 
@@ -103,7 +104,8 @@ impl CacheBackend for LocalFs {
     }
 
     async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
-        (self.with(bank.cloned(), |tree, bank| tree.list(bank.as_ref()))).await
+        self.with(bank.cloned(), |tree, bank| tree.list(bank.as_ref()))
+            .await
     }
 
     async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
@@ -121,23 +123,26 @@ impl CacheBackend for LocalFs {
         let read = move |start, chunk: &[Address]| tree.read_each(start, chunk);
         let mut batches = blocking::in_parallel(self.location(), addresses, read);
         Box::pin(try_stream! {
-                    // One forbidden file costs one entry. If all are, the user has no access to the cache.
-                    let mut any_allowed = false;
-        let mut denied = None;
-                    while let Some(batch) = batches.try_next().await? {
-                        let fetched = batch.into_iter().map(|(index, value)| {
-                            match &value {
-                                Err(error) if error.kind() == ErrorKind::Denied => {
-                                    denied = Some(error.clone());
-                                }
-                                _ => any_allowed = true,
-                            }
-                            (index, value.map_err(Unreadable::new))
-                        });
-                        yield fetched.collect();
+            // One forbidden file costs one entry. If all are, the user has no access to the cache.
+            let mut any_allowed = false;
+            let mut denied = None;
+            while let Some(batch) = batches.try_next().await? {
+                let mut fetched = Vec::with_capacity(batch.len());
+                for (index, value) in batch {
+                    match &value {
+                        Err(error) if error.kind() == ErrorKind::Denied => {
+                            denied = Some(error.clone());
+                        }
+                        _ => any_allowed = true,
                     }
-                    denied.filter(|_| !any_allowed).map_or(Ok(()), Err)?;
-                })
+                    fetched.push((index, value.map_err(Unreadable::new)));
+                }
+                yield fetched;
+            }
+            if let Some(error) = denied.filter(|_| !any_allowed) {
+                Err(error)?;
+            }
+        })
     }
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
@@ -145,7 +150,9 @@ impl CacheBackend for LocalFs {
         blocking::in_parallel(self.location(), addresses, move |start, chunk| {
             let mut times = Vec::new();
             for (index, address) in (start..).zip(chunk) {
-                times.extend(tree.modified(address)?.map(|time| (index, time)));
+                if let Some(time) = tree.modified(address)? {
+                    times.push((index, time));
+                }
             }
             Ok(times)
         })
@@ -153,14 +160,20 @@ impl CacheBackend for LocalFs {
 
     async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
         let write_all = |tree: &Tree, records: &Vec<Record>| {
-            (records.iter()).try_for_each(|r| tree.write(&r.address, &r.value, Some(r.updated)))
+            for record in records {
+                tree.write(&record.address, &record.value, Some(record.updated))?;
+            }
+            Ok(())
         };
         self.with(records.to_vec(), write_all).await
     }
 
     async fn flush_many(&self, addresses: &[Address]) -> Result<(), CacheError> {
         let remove_all = |tree: &Tree, addresses: &Vec<Address>| {
-            (addresses.iter()).try_for_each(|address| tree.remove(address).map(drop))
+            for address in addresses {
+                tree.remove(address)?;
+            }
+            Ok(())
         };
         self.with(addresses.to_vec(), remove_all).await
     }

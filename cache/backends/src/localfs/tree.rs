@@ -75,11 +75,9 @@ impl Tree {
             if read.is_err() && checked.replace(top) != Some(top) {
                 self.check_reachable(top)?;
             }
-            found.extend(
-                self.unless_absent(read, "read", &path)
-                    .transpose()
-                    .map(|read| (index, read)),
-            );
+            if let Some(read) = self.unless_absent(read, "read", &path).transpose() {
+                found.push((index, read));
+            }
         }
         Ok(found)
     }
@@ -132,7 +130,8 @@ impl Tree {
     pub(super) fn swap(&self, swap: &Swap) -> Result<bool, CacheError> {
         let address = swap.address();
         // Python Salt takes no lock, so only a rename is left to follow the comparison.
-        let staged = (swap.record())
+        let staged = swap
+            .record()
             .map(|record| self.stage(address, &record.value, Some(record.updated)))
             .transpose()?;
         let _lock = self.locked(lock::exclusive)?;
@@ -186,14 +185,18 @@ impl Tree {
     /// An emptied directory stays: removing it could fail a Python master's write in progress.
     fn unlink(&self, address: &Address) -> Result<bool, CacheError> {
         let removed = fs::remove_file(self.path(address));
-        Ok((self.unless_absent(removed, "remove", &relative_path(address))?).is_some())
+        Ok(self
+            .unless_absent(removed, "remove", &relative_path(address))?
+            .is_some())
     }
 
     pub(super) fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {
         let mut listing = Listing::default();
         for child in self.children(bank)? {
             match child? {
-                Child::Key(key) if bank.is_some() => drop(listing.keys.insert(key)),
+                Child::Key(key) if bank.is_some() => {
+                    listing.keys.insert(key);
+                }
                 Child::Bank(child) if self.holds_entries(&child)? => {
                     listing.banks.insert(child);
                 }
@@ -221,10 +224,10 @@ impl Tree {
         let flow = self.visit(bank, &mut |found| {
             batch.extend(found);
             seen += 1;
-            match !seen.is_multiple_of(1024) || send(std::mem::take(&mut batch)) {
-                true => ControlFlow::Continue(()),
-                false => ControlFlow::Break(()),
+            if seen.is_multiple_of(1024) && !send(std::mem::take(&mut batch)) {
+                return ControlFlow::Break(());
             }
+            ControlFlow::Continue(())
         })?;
         if flow.is_continue() {
             send(batch);
@@ -262,7 +265,9 @@ impl Tree {
         }
         Ok(entries.into_iter().flatten().filter_map(move |entry| {
             let child = entry.and_then(|entry| classify(bank, &entry));
-            (self.unless_absent(child, "list", path).map(Option::flatten)).transpose()
+            self.unless_absent(child, "list", path)
+                .map(Option::flatten)
+                .transpose()
         }))
     }
 
@@ -298,7 +303,8 @@ impl Tree {
             _ if is_shortage(error) => ErrorKind::Unavailable,
             _ => ErrorKind::Other,
         };
-        (self.location).error(kind, format!("cannot {action} {path}: {error}"))
+        self.location
+            .error(kind, format!("cannot {action} {path}: {error}"))
     }
 }
 

@@ -129,9 +129,9 @@ impl Folders {
                 .child(name)
                 .map_or(Ok(()), |child| self.add(&child, found));
         }
-        key_of_file(name)
-            .into_iter()
-            .for_each(|key| found(bank.at(key)));
+        if let Some(key) = key_of_file(name) {
+            found(bank.at(key));
+        }
         Ok(())
     }
 
@@ -157,7 +157,9 @@ impl Folders {
             let Ok(name) = event.file_name()?.to_str() else {
                 continue;
             };
-            changed.extend(key_of_file(name).map(|key| bank.at(key)));
+            if let Some(key) = key_of_file(name) {
+                changed.insert(bank.at(key));
+            }
             if is(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
                 arrivals.insert((bank.clone(), name.to_owned()));
             }
@@ -166,7 +168,7 @@ impl Folders {
             let metadata = fs::symlink_metadata(self.root.join(bank.as_str()).join(&name));
             let added = metadata.and_then(|file| {
                 self.add_child(&bank, &name, file.file_type(), &mut |at| {
-                    _ = changed.insert(at)
+                    changed.insert(at);
                 })
             });
             files::if_present(added).ok()?;

@@ -49,12 +49,11 @@ impl Connection {
 
     pub(super) async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, CacheError> {
         let topology = self.topology().await?;
-        match self.is_cluster() {
-            true => {
-                self.answered(command.query_async(&mut Router(&self.pool, &topology)))
-                    .await
-            }
-            false => self.command_on(topology.primary_of(b""), command).await,
+        if self.is_cluster() {
+            self.answered(command.query_async(&mut Router(&self.pool, &topology)))
+                .await
+        } else {
+            self.command_on(topology.primary_of(b""), command).await
         }
     }
 
@@ -74,15 +73,12 @@ impl Connection {
             return Ok(T::default());
         }
         let topology = self.topology().await?;
-        match self.is_cluster() {
-            true => {
-                self.answered(pipeline.query_async(&mut Router(&self.pool, &topology)))
-                    .await
-            }
-            false => {
-                self.answered(self.pool.pipeline(topology.primary_of(b""), pipeline))
-                    .await
-            }
+        if self.is_cluster() {
+            self.answered(pipeline.query_async(&mut Router(&self.pool, &topology)))
+                .await
+        } else {
+            self.answered(self.pool.pipeline(topology.primary_of(b""), pipeline))
+                .await
         }
     }
 
@@ -91,8 +87,9 @@ impl Connection {
         keys: impl IntoIterator<Item = String>,
     ) -> Result<bool, CacheError> {
         let mut pipeline = redis::pipe();
-        keys.into_iter()
-            .for_each(|key| _ = pipeline.cmd("EXISTS").arg(key));
+        for key in keys {
+            pipeline.cmd("EXISTS").arg(key);
+        }
         Ok(self.pipeline::<Vec<bool>>(&pipeline).await?.contains(&true))
     }
 
@@ -124,10 +121,9 @@ impl Connection {
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, CacheError> {
         let doubt = ForgetUnlessAnswered::new(|| self.is_in_doubt.store(true, Ordering::Relaxed));
-        request
-            .await
-            .inspect(|_| doubt.answered())
-            .map_err(|error| self.error(&error))
+        let answer = request.await.map_err(|error| self.error(&error))?;
+        doubt.answered();
+        Ok(answer)
     }
 
     fn error(&self, error: &RedisError) -> CacheError {
@@ -181,5 +177,7 @@ fn is_passing(error: &RedisError) -> bool {
     matches!(
         error.code(),
         Some("OOM" | "BUSY" | "MISCONF" | "NOREPLICAS")
-    ) || (error.detail()).is_some_and(|detail| detail.starts_with("max number of clients"))
+    ) || error
+        .detail()
+        .is_some_and(|detail| detail.starts_with("max number of clients"))
 }

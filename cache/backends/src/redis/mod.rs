@@ -114,9 +114,10 @@ impl Redis {
             old.seems_present(redis),
             old.seems_saltext(redis),
         )?;
-        let old_format = match seems_saltext {
-            true => FormatName::Saltext,
-            false => FormatName::Salt3006,
+        let old_format = if seems_saltext {
+            FormatName::Saltext
+        } else {
+            FormatName::Salt3006
         };
         if has_new && !seems_old {
             return Ok(FormatName::Salt3008);
@@ -299,18 +300,18 @@ impl CacheBackend for Redis {
         let format = self.commands().await?;
         for batch in records.chunks(BATCH) {
             let mut pipeline = redis::pipe();
-            batch
-                .iter()
-                .for_each(|record| format.queue_value(pipeline.atomic(), record));
+            for record in batch {
+                format.queue_value(pipeline.atomic(), record);
+            }
             // With no transaction, the index must come second: a remover checks in the other order.
             if self.connection.is_cluster() {
                 self.connection
                     .pipeline::<()>(&std::mem::take(&mut pipeline))
                     .await?;
             }
-            batch
-                .iter()
-                .for_each(|record| format.queue_time_and_index(&mut pipeline, record));
+            for record in batch {
+                format.queue_time_and_index(&mut pipeline, record);
+            }
             self.connection.pipeline::<()>(&pipeline).await?;
         }
         Ok(())

@@ -64,13 +64,15 @@ impl Pool {
             _ => &self.settings.login,
         };
         let cell = self.open.lock().entry(node.clone()).or_default().clone();
-        let doubt = ForgetUnlessAnswered::new(|| _ = self.open.lock().remove(node));
+        let doubt = ForgetUnlessAnswered::new(|| {
+            self.open.lock().remove(node);
+        });
         let server = cell.get_or_try_init(|| {
             self.settings
                 .dial(node, login, AsyncConnectionConfig::new())
         });
-        request(server.await?.clone())
-            .await
-            .inspect(|_| doubt.answered())
+        let answer = request(server.await?.clone()).await?;
+        doubt.answered();
+        Ok(answer)
     }
 }

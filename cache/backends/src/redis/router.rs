@@ -93,9 +93,10 @@ impl ConnectionLike for Router<'_> {
     ) -> RedisFuture<'a, Vec<Value>> {
         Box::pin(async move {
             let replies = self.spread(pipeline.cmd_iter().collect()).await?;
-            Ok(match pipeline.is_transaction() {
-                true => vec![Value::Array(replies)],
-                false => replies,
+            Ok(if pipeline.is_transaction() {
+                vec![Value::Array(replies)]
+            } else {
+                replies
             })
         })
     }

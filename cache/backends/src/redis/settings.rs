@@ -211,14 +211,19 @@ fn location(config: &Config, deployment: &Deployment, db: i32) -> Result<Locatio
         } => (all(sentinels), vec![format!("sentinels of {service}")]),
         Deployment::Cluster { seeds } => (all(seeds), vec!["cluster".into()]),
     };
-    details.extend((db != 0).then(|| format!("db {db}")));
+    if db != 0 {
+        details.push(format!("db {db}"));
+    }
     for name in ["key_prefix", "keys_prefix", "separator"] {
         let value = config.text(&format!("cache.redis.{name}"))?;
-        details.extend(value.map(|value| format!("{name} {value}")));
+        if let Some(value) = value {
+            details.push(format!("{name} {value}"));
+        }
     }
-    Ok(match details.is_empty() {
-        true => Location::new("redis", address),
-        false => Location::new("redis", format!("{address} ({})", details.join(", "))),
+    Ok(if details.is_empty() {
+        Location::new("redis", address)
+    } else {
+        Location::new("redis", format!("{address} ({})", details.join(", ")))
     })
 }
 
@@ -241,9 +246,11 @@ fn certificates(config: &Config) -> Result<Option<TlsCertificates>, ConfigError>
             client_key: identity.key,
         }),
     };
-    match config.flag(SSL)?.unwrap_or(false) {
-        true => Ok(Some(certificates)),
-        false if certificates.root_cert.is_none() && certificates.client_tls.is_none() => Ok(None),
-        false => Err(config.error(SSL, "must be True for the certificates to be used")),
+    if config.flag(SSL)?.unwrap_or(false) {
+        return Ok(Some(certificates));
     }
+    if certificates.root_cert.is_some() || certificates.client_tls.is_some() {
+        return Err(config.error(SSL, "must be True for the certificates to be used"));
+    }
+    Ok(None)
 }

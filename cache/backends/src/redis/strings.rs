@@ -93,10 +93,14 @@ impl Strings {
         bank: Option<&'a Bank>,
     ) -> Batches<'a, String> {
         let start = bank.map_or_else(|| prefix.into(), |bank| format!("{prefix}{bank}/"));
-        let escaped = start
-            .chars()
-            .flat_map(|c| [r"*?[]\".contains(c).then_some('\\'), Some(c)]);
-        let pattern: String = escaped.flatten().chain(['*']).collect();
+        let mut pattern = String::new();
+        for c in start.chars() {
+            if r"*?[]\".contains(c) {
+                pattern.push('\\');
+            }
+            pattern.push(c);
+        }
+        pattern.push('*');
         Box::pin(try_stream! {
             // A scan may return a key twice.
             let mut seen = HashSet::new();

@@ -145,9 +145,10 @@ impl Swapper {
         }
         format.queue_unlisting(redis, bookkeeping, &removed).await?;
         let commit = async {
-            match write.is_empty() {
-                true => cmd("UNWATCH").query_async::<Value>(&mut server).await,
-                false => write.atomic().query_async(&mut server).await,
+            if write.is_empty() {
+                cmd("UNWATCH").query_async::<Value>(&mut server).await
+            } else {
+                write.atomic().query_async(&mut server).await
             }
         };
         let reply = redis.answered(commit).await?;

@@ -58,7 +58,9 @@ pub(super) fn unavailable(cause: impl ToString) -> RedisError {
 
 /// Whether an answer to `HELLO` is a primary's. `ROLE` would need an administrator's rights.
 pub(super) fn is_primary(hello: &HashMap<String, Value>) -> bool {
-    (hello.get("role").cloned())
+    hello
+        .get("role")
+        .cloned()
         .is_some_and(|role| from_redis_value::<String>(role).is_ok_and(|role| role == "master"))
 }
 
@@ -80,7 +82,8 @@ async fn promptly<T>(
     node: &Node,
     question: impl Future<Output = RedisResult<T>>,
 ) -> RedisResult<T> {
-    (timeout(TIMEOUT, question).await)
+    timeout(TIMEOUT, question)
+        .await
         .unwrap_or_else(|_| Err(unavailable(format!("{node} is silent"))))
 }
 
@@ -119,11 +122,12 @@ async fn ask_sentinels(pool: &Pool, sentinels: &[Node], service: &str) -> RedisR
         .into_iter()
         .max_by_key(|(epoch, _)| *epoch)
         .ok_or(failure)?;
-    match is_primary(&pool.command(&primary, cmd("HELLO").arg(2)).await?) {
-        true => Ok(primary),
-        false => Err(unavailable(format!(
+    if is_primary(&pool.command(&primary, cmd("HELLO").arg(2)).await?) {
+        Ok(primary)
+    } else {
+        Err(unavailable(format!(
             "the sentinels name {primary}, which is not a primary"
-        ))),
+        )))
     }
 }
 
@@ -162,11 +166,13 @@ fn read_slots(asked: &Node, rows: Vec<Vec<Value>>) -> RedisResult<Topology> {
         };
         let bounds = slot().zip(slot());
         let servers = Vec::from_iter(parts.filter_map(node));
-        ranges.extend(bounds.zip(servers.first().cloned()));
+        if let Some(range) = bounds.zip(servers.first().cloned()) {
+            ranges.push(range);
+        }
         informants.extend(servers);
     }
     ranges.sort_by_key(|(bounds, _)| *bounds);
-    let covered = (ranges.iter()).try_fold(0, |next, ((first, last), _)| {
+    let covered = ranges.iter().try_fold(0, |next, ((first, last), _)| {
         (*first == next && last >= first).then_some(last + 1)
     });
     if covered != Some(SLOTS) {

@@ -62,7 +62,9 @@ impl Tracking {
 
     /// Whether it has heard of every write so far to the data that `nodes` now hold.
     pub(super) async fn is_intact(&mut self, nodes: &[Node]) -> bool {
-        let kept_roles = (self.servers.iter_mut())
+        let kept_roles = self
+            .servers
+            .iter_mut()
             .map(|(server, was)| async { role(server).await.map(|is| is == *was) });
         self.nodes == nodes
             && try_join_all(kept_roles)

@@ -54,6 +54,14 @@ struct Open {
 /// A connection that never writes, and its `data_version`, which any other's commit changes.
 pub(super) struct Sighting(Option<(Open, i64)>);
 
+impl Sighting {
+    /// The file and its version, unless there is no database.
+    fn state(&self) -> Option<(FileId, i64)> {
+        let (open, version) = self.0.as_ref()?;
+        Some((open.file, *version))
+    }
+}
+
 impl Database {
     pub(super) fn new(path: PathBuf, timeout: Duration) -> Self {
         Self {
@@ -108,29 +116,18 @@ impl Database {
         &self,
         earlier: Option<Sighting>,
     ) -> Result<(Changes, Sighting), CacheError> {
-        let state =
-            |Sighting(seen): &Sighting| seen.as_ref().map(|(open, version)| (open.file, *version));
-        let before = earlier.as_ref().map(state);
+        let before = earlier.as_ref().map(Sighting::state);
         let kept = earlier.and_then(|Sighting(seen)| Some(seen?.0));
-        let with_version = |open: Open| {
-            Ok((
-                open.db
-                    .pragma_query_value(None, "data_version", |row| row.get(0))?,
-                open,
-            ))
-        };
-        let seen = self
-            .current(kept, WhenMissing::DoNothing)?
-            .map(with_version)
-            .transpose();
-        let sighting = Sighting(
-            seen.map_err(|error| self.error(error))?
-                .map(|(version, open)| (open, version)),
-        );
-        Ok((
-            Changes::any_unless(before == Some(state(&sighting))),
-            sighting,
-        ))
+        let mut sighting = Sighting(None);
+        if let Some(open) = self.current(kept, WhenMissing::DoNothing)? {
+            let version = open
+                .db
+                .pragma_query_value(None, "data_version", |row| row.get(0))
+                .map_err(|error| self.error(error))?;
+            sighting = Sighting(Some((open, version)));
+        }
+        let changes = Changes::any_unless(before == Some(sighting.state()));
+        Ok((changes, sighting))
     }
 
     /// `kept`, unless its file has been removed or replaced. It would go on using the old one.
@@ -196,7 +193,7 @@ impl Database {
         };
         if self.find_file()? != Some(file) {
             // Closing must not write the log into the new file.
-            (db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true))
+            db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
                 .map_err(|error| self.error(error))?;
             return Err(replaced());
         }
@@ -279,9 +276,9 @@ impl Database {
         let error = files::without_path(&error);
         match error.kind() {
             io::ErrorKind::PermissionDenied => self.location.error(ErrorKind::Denied, error),
-            io::ErrorKind::WouldBlock => {
-                (self.location).error(ErrorKind::Unavailable, "another process keeps it locked")
-            }
+            io::ErrorKind::WouldBlock => self
+                .location
+                .error(ErrorKind::Unavailable, "another process keeps it locked"),
             _ => self.location.error(ErrorKind::Other, error),
         }
     }

@@ -33,7 +33,9 @@ pub(crate) struct Sqlite(Arc<Database>);
 impl Sqlite {
     pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
         let file = config.text("cache.sqlite.path")?;
-        let path = (config.cachedir()?).join(file.as_deref().unwrap_or("cache.sqlite3"));
+        let path = config
+            .cachedir()?
+            .join(file.as_deref().unwrap_or("cache.sqlite3"));
         let database = Database::new(path, crate::registry::timeout(config)?);
         Ok(Self(Arc::new(database)))
     }
@@ -62,10 +64,10 @@ impl Sqlite {
     async fn delete(&self, addresses: Vec<Address>) -> Result<usize, CacheError> {
         let delete_each = move |db: &Connection| {
             let mut delete = db.prepare_cached(DELETE)?;
-            (addresses
+            addresses
                 .iter()
-                .map(|address| delete.execute(names(address))))
-            .sum()
+                .map(|address| delete.execute(names(address)))
+                .sum()
         };
         self.write(WhenMissing::DoNothing, delete_each).await
     }
@@ -111,7 +113,9 @@ impl Sqlite {
                     let mut found = Vec::new();
                     for (index, address) in (start..).zip(batch) {
                         let item = query.query_row(names(address), column).optional()?;
-                        found.extend(item.flatten().map(|item| (index, item)));
+                        if let Some(item) = item.flatten() {
+                            found.push((index, item));
+                        }
                     }
                     Ok(found)
                 })?;
@@ -168,7 +172,9 @@ fn apply_if_current(db: &Connection, swap: &Swap) -> rusqlite::Result<bool> {
     }
     match swap.record() {
         Some(record) => upsert(db, std::slice::from_ref(record))?,
-        None => drop(db.prepare_cached(DELETE)?.execute(names)?),
+        None => {
+            db.prepare_cached(DELETE)?.execute(names)?;
+        }
     }
     Ok(true)
 }
@@ -277,7 +283,8 @@ impl CacheBackend for Sqlite {
     async fn contains_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
         let sql = format!("SELECT 1 FROM entries WHERE {WITHIN}");
         let bank = bank.clone();
-        (self.read(move |db| db.prepare_cached(&sql)?.exists([bank.as_str()]))).await
+        self.read(move |db| db.prepare_cached(&sql)?.exists([bank.as_str()]))
+            .await
     }
 
     fn walk<'a>(&'a self, bank: &'a Bank) -> Batches<'a, Address> {

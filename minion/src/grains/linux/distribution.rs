@@ -94,11 +94,14 @@ pub(super) fn grains(read: &dyn Fn(&str) -> Option<String>) -> Map {
     let lsb = Variables::of_lsb_release(&read("/etc/lsb-release").unwrap_or_default());
     // Such as "CentOS release 6.10 (Final)".
     let banner = RELEASE_FILES.into_iter().find_map(read).unwrap_or_default();
-    let banner_release =
-        (banner.split_whitespace()).find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
+    let banner_release = banner
+        .split_whitespace()
+        .find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
     let has_banner_alone = own.get("NAME").or(lsb.get("DISTRIB_ID")).is_none();
 
-    let mut full_name = (own.get("NAME").or(lsb.get("DISTRIB_ID")))
+    let mut full_name = own
+        .get("NAME")
+        .or(lsb.get("DISTRIB_ID"))
         .or(banner.split_once(" release ").map(|(name, _)| name))
         .unwrap_or("Linux")
         .trim();
@@ -148,21 +151,23 @@ pub(super) fn grains(read: &dyn Fn(&str) -> Option<String>) -> Map {
         lsb_release = None;
     }
     let debian_version = read("/etc/debian_version").unwrap_or_default();
-    let release = (own.get("SUSE_SUPPORT_PRODUCT_VERSION").or(lsb_release))
+    let release = own
+        .get("SUSE_SUPPORT_PRODUCT_VERSION")
+        .or(lsb_release)
         .or(banner_release)
         .or(own.get("VERSION_ID"))
         .unwrap_or(debian_version.trim());
     let product = own
         .get("SUSE_SUPPORT_PRODUCT")
         .map(|product| format!("{product} {release}"));
-    let codename = (product
+    let codename = product
         .as_deref()
-        .map(|product| own.get("SUSE_PRETTY_NAME").unwrap_or(product)))
-    .or(lsb_codename.filter(|name| !name.is_empty() && !name.contains("Red Hat")))
-    .or(own.get("VERSION_CODENAME"))
-    .or_else(|| own.get("VERSION").and_then(in_brackets))
-    .or(in_brackets(&banner).filter(|_| has_banner_alone))
-    .unwrap_or_default();
+        .map(|product| own.get("SUSE_PRETTY_NAME").unwrap_or(product))
+        .or(lsb_codename.filter(|name| !name.is_empty() && !name.contains("Red Hat")))
+        .or(own.get("VERSION_CODENAME"))
+        .or_else(|| own.get("VERSION").and_then(in_brackets))
+        .or(in_brackets(&banner).filter(|_| has_banner_alone))
+        .unwrap_or_default();
     if own.get("SUSE_SUPPORT_PRODUCT") == Some("SUSE Linux Micro") {
         full_name = "SL-Micro";
     }
@@ -170,23 +175,23 @@ pub(super) fn grains(read: &dyn Fn(&str) -> Option<String>) -> Map {
     let family = FAMILIES
         .iter()
         .find(|(_, members)| members.split(',').any(|member| member == os));
-    let mut grains = (Map::default()
+    let mut grains = Map::default()
         .with("os", &*os)
-        .with("os_family", family.map_or(&*os, |(family, _)| family)))
-    .with("osfullname", full_name)
-    .with("osrelease", release)
-    .with("oscodename", codename);
+        .with("os_family", family.map_or(&*os, |(family, _)| family))
+        .with("osfullname", full_name)
+        .with("osrelease", release)
+        .with("oscodename", codename);
     let lsb_grains = [
         ("id", lsb_id),
         ("release", lsb_release),
         ("codename", lsb_codename),
         ("description", lsb.get("DISTRIB_DESCRIPTION")),
     ];
-    grains.extend(
-        lsb_grains
-            .into_iter()
-            .filter_map(|(name, value)| Some((format!("lsb_distrib_{name}"), value?))),
-    );
+    for (name, value) in lsb_grains {
+        if let Some(value) = value {
+            grains.insert(format!("lsb_distrib_{name}"), value);
+        }
+    }
     grains.extend(release_grains(&os, full_name, release));
     grains
 }
@@ -207,7 +212,9 @@ fn release_grains(os: &str, full_name: &str, release: &str) -> Map {
         major.scalar_text().unwrap_or_default()
     };
     let mut grains = Map::default().with("osfinger", format!("{name}-{number}"));
-    grains.extend(matches!(major, Value::Int(_)).then_some(("osmajorrelease", major)));
+    if matches!(major, Value::Int(_)) {
+        grains.insert("osmajorrelease", major);
+    }
     grains.with("osrelease_info", info)
 }
 

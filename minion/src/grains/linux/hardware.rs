@@ -27,17 +27,15 @@ pub(super) fn grains() -> Map {
     grains.extend(device_tree(&|name| {
         read(format!("/proc/device-tree/{name}"))
     }));
-    grains.extend(FIRMWARE.into_iter().filter_map(|(grain, file)| {
-        let value = firmware(file)?;
-        Some((
-            grain,
-            if grain == "uuid" {
-                value.to_lowercase()
-            } else {
-                value
-            },
-        ))
-    }));
+    for (grain, file) in FIRMWARE {
+        let Some(mut value) = firmware(file) else {
+            continue;
+        };
+        if grain == "uuid" {
+            value = value.to_lowercase();
+        }
+        grains.insert(grain, value);
+    }
     let has_efi = exists("/sys/firmware/efi/efivars") || exists("/sys/firmware/efi/vars");
     grains
         .with("efi", has_efi)
@@ -64,8 +62,9 @@ fn device_tree(read: &dyn Fn(&str) -> Option<String>) -> Map {
             None => grains.extend([("productname", model)]),
         }
     }
-    let serial = text("serial-number").or_else(|| text("system-id"));
-    grains.extend(serial.map(|serial| ("serialnumber", serial)));
+    if let Some(serial) = text("serial-number").or_else(|| text("system-id")) {
+        grains.insert("serialnumber", serial);
+    }
     grains
 }
 
@@ -98,10 +97,10 @@ fn processors(info: &str) -> Map {
             _ => {}
         }
     }
-    (Map::default()
+    Map::default()
         .with("num_cpus", count)
-        .with("cpu_model", model))
-    .with("cpu_flags", Value::from_iter(flags.split_whitespace()))
+        .with("cpu_model", model)
+        .with("cpu_flags", Value::from_iter(flags.split_whitespace()))
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod distribution;
 mod hardware;
+mod resolver;
 mod routing;
 mod virtualisation;
 
@@ -40,15 +41,15 @@ pub(super) fn grains() -> Map {
         _ => None,
     };
     grains.insert("osarch", packages_are_for.or(machine));
-    grains.extend(
-        read_line("/etc/machine-id")
-            .or_else(|| read_line("/var/lib/dbus/machine-id"))
-            .map(|id| ("machine_id", id)),
-    );
+    if let Some(id) = read_line("/etc/machine-id").or_else(|| read_line("/var/lib/dbus/machine-id"))
+    {
+        grains.insert("machine_id", id);
+    }
     for more in [
         hardware::grains(),
         virtualisation::grains(),
         routing::grains(),
+        resolver::grains(),
         services(),
         account(),
     ] {
@@ -75,18 +76,19 @@ fn kernel() -> Map {
         [name, value] => Value::from_iter([name, value.trim_matches('"')]),
         ref parts => Value::from_iter([parts.first().copied(), None]),
     };
-    let parameters = read("/proc/cmdline").and_then(|line| words(&line));
-    grains.extend(parameters.map(|words| {
-        (
+    if let Some(words) = read("/proc/cmdline").and_then(|line| words(&line)) {
+        grains.insert(
             "kernelparams",
             Value::from_iter(words.into_iter().map(parameter)),
-        )
-    }));
+        );
+    }
     grains
 }
 
 fn services() -> Map {
-    let mut grains = (Map::default().with("init", init()).with("ps", "ps -efHww"))
+    let mut grains = Map::default()
+        .with("init", init())
+        .with("ps", "ps -efHww")
         .with("transactional", which("transactional-update").is_some());
     if which("systemctl").and(which("localectl")).is_some() {
         let report = probe(&["systemctl", "--version"]).filter(|text| text.starts_with("systemd "));
@@ -102,7 +104,9 @@ fn services() -> Map {
     }
     if which("selinuxenabled").is_some() {
         let mut selinux = Map::default().with("enabled", probe(&["selinuxenabled"]).is_some());
-        selinux.extend(probe(&["getenforce"]).map(|mode| ("enforced", mode)));
+        if let Some(mode) = probe(&["getenforce"]) {
+            selinux.insert("enforced", mode);
+        }
         grains.insert("selinux", selinux);
     }
     grains
@@ -138,17 +142,17 @@ fn init() -> &'static str {
 fn account() -> Map {
     let uid = unistd::geteuid();
     let gid = unistd::getegid();
-    (Map::default()
+    Map::default()
         .with("uid", uid.as_raw() as usize)
-        .with("gid", gid.as_raw() as usize))
-    .with(
-        "username",
-        User::from_uid(uid).ok().flatten().map(|user| user.name),
-    )
-    .with(
-        "groupname",
-        Group::from_gid(gid).ok().flatten().map(|group| group.name),
-    )
+        .with("gid", gid.as_raw() as usize)
+        .with(
+            "username",
+            User::from_uid(uid).ok().flatten().map(|user| user.name),
+        )
+        .with(
+            "groupname",
+            Group::from_gid(gid).ok().flatten().map(|group| group.name),
+        )
 }
 
 pub(super) fn interfaces() -> Vec<Interface> {

@@ -105,7 +105,10 @@ fn ask_detectors() -> Option<Finding> {
     } else if let Some(report) = probe(&["dmidecode"]) {
         return find(DMIDECODE, &report);
     }
-    let devices = exists("/proc/bus/pci").then(|| probe(&["lspci"]))??;
+    if !exists("/proc/bus/pci") {
+        return None;
+    }
+    let devices = probe(&["lspci"])?;
     find(LSPCI, &devices.to_lowercase())
 }
 
@@ -153,8 +156,11 @@ pub(super) fn grains() -> Map {
     if matches!(kind, Some("qemu" | "kvm" | "xen"))
         && let Some(report) = probe(&["dmidecode", "-t", "system"])
     {
-        let field =
-            |name| (fields(&report).find(|field| field.0 == name)).map_or("", |field| field.1);
+        let field = |name| {
+            fields(&report)
+                .find(|field| field.0 == name)
+                .map_or("", |field| field.1)
+        };
         if field("Manufacturer") == "Amazon EC2" {
             kind = kind.filter(|kind| *kind == "xen").or(Some("Nitro"));
             subtype = Some(format!("Amazon EC2 ({})", field("Product Name")));
@@ -172,7 +178,9 @@ pub(super) fn grains() -> Map {
             "physical"
         }),
     );
-    grains.extend(subtype.map(|subtype| ("virtual_subtype", subtype)));
+    if let Some(subtype) = subtype {
+        grains.insert("virtual_subtype", subtype);
+    }
     grains
 }
 

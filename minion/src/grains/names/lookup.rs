@@ -35,22 +35,26 @@ pub(super) fn update_fqdn(names: &mut Names) -> bool {
     let Some(answers) = resolve(&names.short, None) else {
         return false;
     };
-    let canonical =
-        (answers.into_iter()).find_map(|answer| answer.canonname.filter(|name| !name.is_empty()));
+    let canonical = answers
+        .into_iter()
+        .find_map(|answer| answer.canonname.filter(|name| !name.is_empty()));
     names.fqdn = canonical.unwrap_or_else(|| names.short.clone());
     let own = network::all_addresses();
     for (family, is_ipv6) in [(AddrFamily::Inet, false), (AddrFamily::Inet6, true)] {
         let is_of_family = |address: &IpAddr| address.is_ipv6() == is_ipv6;
         // Salt does not ask about a family that the host has no address of.
-        let answers = match own.iter().any(is_of_family) {
-            true => resolve(&names.fqdn, Some(family)),
-            false => Some(Vec::new()),
+        let answers = if own.iter().any(is_of_family) {
+            resolve(&names.fqdn, Some(family))
+        } else {
+            Some(Vec::new())
         };
         if let Some(answers) = answers {
             names
                 .fqdn_addresses
                 .retain(|address| !is_of_family(address));
-            (names.fqdn_addresses).extend(answers.iter().map(|answer| answer.sockaddr.ip()));
+            names
+                .fqdn_addresses
+                .extend(answers.iter().map(|answer| answer.sockaddr.ip()));
         }
     }
     names.fqdn_addresses.sort_unstable();
@@ -100,7 +104,8 @@ pub(super) fn id(short: &str) -> String {
             .iter()
             .any(|start| name.starts_with(start))
     };
-    (full.into_iter().chain([short.to_owned()]))
+    full.into_iter()
+        .chain([short.to_owned()])
         .chain(addresses.map(|address| address.to_string()))
         .find(|name| !is_loopback(name))
         .unwrap_or_else(|| "localhost".into())

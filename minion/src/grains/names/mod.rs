@@ -82,13 +82,13 @@ impl HostNames {
         let (sender, answer) = std::sync::mpsc::channel();
         let asking =
             std::thread::Builder::new().spawn(move || sender.send(lookup::id(&short_name())));
-        (asking
+        asking
             .ok()
-            .and_then(|_| answer.recv_timeout(ID_TIMEOUT).ok()))
-        .unwrap_or_else(|| {
-            warn!("DNS has not answered yet, so the id is the host's short name");
-            short_name()
-        })
+            .and_then(|_| answer.recv_timeout(ID_TIMEOUT).ok())
+            .unwrap_or_else(|| {
+                warn!("DNS has not answered yet, so the id is the host's short name");
+                short_name()
+            })
     }
 
     pub(crate) fn are_known(&self) -> bool {
@@ -130,9 +130,10 @@ impl HostNames {
             let is_answered = lookup::update_fqdn(&mut names);
             // The names of addresses can take far longer.
             state.lock().names = Some(names.clone());
-            match resolves_addresses {
-                true => lookup::update_others(&mut names),
-                false => names.others.clear(),
+            if resolves_addresses {
+                lookup::update_others(&mut names)
+            } else {
+                names.others.clear()
             }
             if let Some(file) = file.filter(|_| is_answered) {
                 saved::save(&file, &names);
@@ -145,7 +146,9 @@ impl HostNames {
             answered.notify_all();
         };
         let mut state = self.shared.0.lock();
-        state.is_asking = state.is_asking || std::thread::Builder::new().spawn(ask).is_ok();
+        if !state.is_asking {
+            state.is_asking = std::thread::Builder::new().spawn(ask).is_ok();
+        }
     }
 }
 
@@ -161,19 +164,19 @@ impl Names {
 
     pub(super) fn grains(self) -> Map {
         let (host, domain) = self.fqdn.split_once('.').unwrap_or((&self.fqdn, ""));
-        (Map::default()
+        Map::default()
             .with("localhost", self.short.as_str())
-            .with("fqdn", self.fqdn.as_str()))
-        .with("host", host)
-        .with("domain", domain)
-        .with(
-            "fqdn_ip4",
-            network::sorted(&self.fqdn_addresses, IpAddr::is_ipv4),
-        )
-        .with(
-            "fqdn_ip6",
-            network::sorted(&self.fqdn_addresses, IpAddr::is_ipv6),
-        )
-        .with("fqdns", Value::from_iter(self.others))
+            .with("fqdn", self.fqdn.as_str())
+            .with("host", host)
+            .with("domain", domain)
+            .with(
+                "fqdn_ip4",
+                network::sorted(&self.fqdn_addresses, IpAddr::is_ipv4),
+            )
+            .with(
+                "fqdn_ip6",
+                network::sorted(&self.fqdn_addresses, IpAddr::is_ipv6),
+            )
+            .with("fqdns", Value::from_iter(self.others))
     }
 }
