@@ -1,4 +1,4 @@
-//! The trait.
+//! The trait that every backend implements, and what it promises.
 
 use async_stream::try_stream;
 use async_trait::async_trait;
@@ -66,10 +66,10 @@ pub struct Capabilities {
 /// network should replace the bulk ones.
 #[async_trait]
 pub trait CacheBackend: Send + Sync {
-    /// Which store this is.
+    /// The kind and the address of the store.
     fn location(&self) -> &Location;
 
-    /// Its limits and abilities.
+    /// The backend's limits and abilities.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }

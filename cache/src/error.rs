@@ -11,7 +11,8 @@ pub struct Location {
 }
 
 impl Location {
-    /// `address` appears in messages, so it must hold no secret.
+    /// Names a store of the kind `backend`. `address` appears in messages, so it must hold no
+    /// secret.
     pub fn new(backend: &str, address: impl fmt::Display) -> Self {
         Self {
             backend: backend.into(),
@@ -19,12 +20,12 @@ impl Location {
         }
     }
 
-    /// Such as `redis`.
+    /// The backend's name, such as `redis`.
     pub fn backend(&self) -> &str {
         &self.backend
     }
 
-    /// Where it is.
+    /// The store's address or path.
     pub fn address(&self) -> &str {
         &self.address
     }
@@ -53,11 +54,11 @@ pub enum ErrorKind {
     Unavailable,
     /// The credentials or the permissions do not allow it.
     Denied,
-    /// This one entry cannot be held, because of its size or its name. Others can.
+    /// The entry cannot be held, because of its size or its name. Other entries can.
     Rejected,
     /// The settings do not fit what the store holds.
     Misconfigured,
-    /// Anything else.
+    /// A failure that fits no other kind.
     Other,
 }
 
@@ -71,7 +72,7 @@ pub struct CacheError {
 }
 
 impl CacheError {
-    /// What can be done about it.
+    /// The kind of failure, which tells a caller what it can do.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

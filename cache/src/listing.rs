@@ -10,7 +10,7 @@ use crate::{Address, Bank, Key};
 pub struct Listing {
     /// The entries of the bank itself.
     pub keys: BTreeSet<Key>,
-    /// The full paths of its children.
+    /// The full paths of the bank's children.
     pub banks: BTreeSet<Bank>,
 }
 

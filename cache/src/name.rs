@@ -36,7 +36,7 @@ fn checked(name: &str, role: &'static str) -> Result<Arc<str>, InvalidName> {
 pub struct Bank(Arc<str>);
 
 impl Bank {
-    /// Checks `path`. As in Salt, a slash at the end means nothing.
+    /// Checks that `path` is a valid bank. As in Salt, a slash at the end means nothing.
     pub fn new(path: &str) -> Result<Self, InvalidName> {
         checked(path.trim_end_matches('/'), "bank").map(Self)
     }
@@ -75,7 +75,7 @@ impl Bank {
 pub struct Key(Arc<str>);
 
 impl Key {
-    /// Checks `name`.
+    /// Checks that `name` is a valid key.
     pub fn new(name: &str) -> Result<Self, InvalidName> {
         checked(name, "key").map(Self)
     }
@@ -86,7 +86,7 @@ impl Key {
     }
 }
 
-/// Where one entry is.
+/// The bank and the key of one entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     bank: Bank,

@@ -27,7 +27,7 @@ impl Timestamp {
         Self::from_unix_seconds(jiff::Timestamp::try_from(time).ok()?.as_second())
     }
 
-    /// The same time as the standard library's type, if that can hold it.
+    /// Converts to the standard library's type, if that can hold the time.
     pub fn to_system_time(self) -> Option<SystemTime> {
         self.0.try_into().ok()
     }
@@ -48,11 +48,11 @@ impl fmt::Display for Timestamp {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Record {
-    /// Where it goes.
+    /// The address to write to.
     pub address: Address,
-    /// What it holds.
+    /// The bytes to store.
     pub value: Bytes,
-    /// The write time that it should show.
+    /// The write time that the entry should show.
     pub updated: Timestamp,
 }
 

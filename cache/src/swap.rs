@@ -54,7 +54,7 @@ impl Swap {
         Self { expected, change }
     }
 
-    /// The entry that it changes.
+    /// The entry that the swap changes.
     pub fn address(&self) -> &Address {
         match &self.change {
             Change::Write(record) => &record.address,
@@ -67,7 +67,7 @@ impl Swap {
         self.expected
     }
 
-    /// What it writes. `None` for a removal.
+    /// The record to write, or `None` for a removal.
     pub fn record(&self) -> Option<&Record> {
         match &self.change {
             Change::Write(record) => Some(record),

@@ -7,9 +7,10 @@ use crate::Address;
 /// What may have been written or removed between two looks at a bank.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Changes {
-    /// No entry but these. They may be unchanged, or may never have existed.
+    /// Only the listed entries may have changed. Any of them may be unchanged, or may never have
+    /// existed.
     Only(Vec<Address>),
-    /// Any entry.
+    /// Any entry may have changed.
     Any,
 }
 
@@ -17,7 +18,8 @@ impl Changes {
     /// No entry at all.
     pub const NONE: Self = Self::Only(Vec::new());
 
-    /// For a store that can tell only whether anything has changed.
+    /// No entry if `is_unchanged`, and otherwise any. This suits a store that can tell only whether
+    /// something has changed.
     pub fn any_unless(is_unchanged: bool) -> Self {
         if is_unchanged { Self::NONE } else { Self::Any }
     }
@@ -30,12 +32,12 @@ impl Changes {
 pub struct Watch(Option<Box<dyn Any + Send>>);
 
 impl Watch {
-    /// For a backend, to keep `state` until the next look.
+    /// Makes a watch that keeps a backend's `state` until the next look.
     pub fn holding(state: impl Any + Send) -> Self {
         Self(Some(Box::new(state)))
     }
 
-    /// For a backend, to have that back.
+    /// Gives back the state that [`holding`](Self::holding) kept, if there is one of type `T`.
     pub fn into_state<T: Any>(self) -> Option<T> {
         self.0?.downcast().ok().map(|state| *state)
     }

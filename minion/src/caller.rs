@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use salt_rs_model::{Config, Fields, Jid, Map, Pack, Value};
+use salt_rs_process::{Control, Signal};
 use tracing::warn;
 
+use crate::blocking::blocking;
 use crate::error::{Failed, Unavailable};
 use crate::functions::{self, Context, Failure, Reply};
 use crate::jobs::listing;
-use crate::link::{Enrolment, Fault, Remote};
+use crate::link::{Authenticator, LinkError, Remote};
 use crate::source::Source;
-use crate::state::{Minion, blocking};
+use crate::state::Minion;
 use crate::{MinionError, refresh_request, unsupported};
-use salt_rs_process::{Control, Signal};
 
 /// How a call differs from the usual.
 #[derive(Debug, Default)]
@@ -29,7 +30,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Nothing is contacted yet.
+    /// Checks the config. Nothing is contacted yet.
     pub fn new(config: Config, options: CallOptions) -> Result<Self, MinionError> {
         unsupported::for_calls(&config)?.refuse()?;
         Ok(Self {
@@ -67,15 +68,15 @@ impl Caller {
     }
 
     async fn reach_any(&self) -> Result<Arc<Remote>, MinionError> {
-        let enrolment = Enrolment::new(self.minion.clone())?;
+        let authenticator = Authenticator::new(self.minion.clone())?;
         let mut problem = None;
-        for master in enrolment.settings.groups.iter().flatten() {
+        for master in authenticator.settings.groups.iter().flatten() {
             if let Some(problem) = &problem {
                 warn!("{problem}");
             }
-            problem = Some(match enrolment.reach(master).await {
+            problem = Some(match authenticator.reach(master).await {
                 Ok(remote) => return Ok(remote),
-                Err(Fault::SignIn(problem)) => problem,
+                Err(LinkError::SignIn(problem)) => problem,
                 Err(source) => {
                     let master = master.to_string();
                     Unavailable::Unreachable { master, source }.into()

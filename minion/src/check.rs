@@ -3,7 +3,7 @@
 use salt_rs_model::{Config, Unsupported};
 use salt_rs_pillar::Compiler;
 
-use crate::link::Enrolment;
+use crate::link::Authenticator;
 use crate::state::Minion;
 
 /// What a daemon or a call would say of the values in `config`. It contacts nobody.
@@ -13,7 +13,7 @@ pub fn problems_in(config: &Config) -> Vec<String> {
         Err(error) => return vec![error.to_string()],
     };
     if minion.settings.has_master {
-        return Vec::from_iter(Enrolment::problems_in(&minion).map(|error| error.to_string()));
+        return Vec::from_iter(Authenticator::problems_in(&minion).map(|error| error.to_string()));
     }
     let of_pillar = Unsupported::new(config).and_then(|mut found| {
         Compiler::check_support(config, &mut found)?;

@@ -12,9 +12,9 @@ use tracing::{error, info, warn};
 
 use crate::error::{Failed, Unavailable};
 use crate::jobs::{Dispatcher, Journal};
-use crate::link::{Enrolment, Uplink};
+use crate::link::{Authenticator, MasterLink};
 use crate::state::Minion;
-use crate::{MinionError, chores, private, refresh_request, unsupported};
+use crate::{MinionError, background, private, refresh_request, unsupported};
 
 /// How long a stop waits for jobs to end and return.
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -23,7 +23,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Daemon(Arc<Minion>);
 
 impl Daemon {
-    /// Nothing is written or contacted yet.
+    /// Checks the config. Nothing is written or contacted yet.
     pub fn new(config: Config) -> Result<Self, MinionError> {
         unsupported::for_daemons(&config)?.refuse()?;
         let minion = Minion::new(config)?;
@@ -40,12 +40,12 @@ impl Daemon {
         Ok(Self(minion.into()))
     }
 
-    /// The folders that it writes to.
+    /// The folders that the daemon writes to.
     pub fn folders(&self) -> [PathBuf; 2] {
         [&self.0.settings.pki_dir, &self.0.settings.cachedir].map(Clone::clone)
     }
 
-    /// Where its pid file goes, if the setting `pidfile` is `configured`.
+    /// The path of the daemon's pid file, given the `configured` value of the setting `pidfile`.
     pub fn pid_file(&self, configured: PathBuf) -> PathBuf {
         match configured.file_name() {
             Some(name) if self.0.settings.has_pid_file_by_id => configured
@@ -67,7 +67,7 @@ impl Daemon {
         restrict_root_dir(&minion.config)?;
         let _lock = lock(&minion)?;
         let last_refresh_request = refresh_request::latest(&minion.settings);
-        let enrolment = Enrolment::new(minion.clone())?;
+        let authenticator = Authenticator::new(minion.clone())?;
         let (journal, undelivered) =
             Journal::open(minion.settings.own_dir("jobs")).map_err(Unavailable::Journal)?;
         info!("starting as {}", minion.id());
@@ -76,33 +76,33 @@ impl Daemon {
         let dispatcher = Arc::new(Dispatcher::new(minion.clone(), journal));
         let mut connections = JoinSet::new();
         let mut tasks = JoinSet::new();
-        let mut uplinks = Vec::new();
-        for masters in &enrolment.settings.groups {
-            let (uplink, connection) =
-                Uplink::new(enrolment.clone(), masters.clone(), dispatcher.clone());
+        let mut links = Vec::new();
+        for masters in &authenticator.settings.groups {
+            let (link, connection) =
+                MasterLink::new(authenticator.clone(), masters.clone(), dispatcher.clone());
             connections.spawn(connection);
-            tasks.spawn(chores::report_grains(minion.clone(), uplink.clone()));
-            tasks.spawn(chores::name_unsupported_pillar(
+            tasks.spawn(background::report_grains(minion.clone(), link.clone()));
+            tasks.spawn(background::log_unsupported_pillar(
                 minion.clone(),
-                uplink.clone(),
+                link.clone(),
             ));
-            tasks.spawn(chores::feed_mine(minion.clone(), uplink.clone()));
-            uplinks.push(uplink);
+            tasks.spawn(background::keep_mine_updated(minion.clone(), link.clone()));
+            links.push(link);
         }
-        tasks.spawn(chores::watch_grains(minion.clone()));
-        tasks.spawn(chores::serve_refresh_requests(
+        tasks.spawn(background::watch_grains(minion.clone()));
+        tasks.spawn(background::serve_refresh_requests(
             minion.clone(),
-            uplinks.clone(),
+            links.clone(),
             last_refresh_request,
         ));
-        dispatcher.resume(undelivered, &uplinks);
+        dispatcher.resume(undelivered, &links);
 
         let outcome = tokio::select! {
             reason = stop => Ok(reason),
             refusal = last_refusal(&mut connections) => Err(refusal),
         };
         dispatcher
-            .wind_down(if outcome.is_ok() {
+            .shut_down(if outcome.is_ok() {
                 STOP_TIMEOUT
             } else {
                 Duration::ZERO

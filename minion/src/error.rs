@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use salt_rs_model::ConfigError;
 
-use crate::link::Fault;
+use crate::link::LinkError;
 
 pub(crate) type BoxedError = Box<dyn Error + Send + Sync>;
 
@@ -42,7 +42,7 @@ pub(crate) enum Unavailable {
     #[error("there is no master")]
     NoMaster,
     #[error("cannot reach the master at {master}: {source}. To run without one, add --local")]
-    Unreachable { master: String, source: Fault },
+    Unreachable { master: String, source: LinkError },
     #[error("the master at {master} is full: raise its max_minions")]
     MasterFull { master: String },
     #[error(

@@ -18,9 +18,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod background;
+mod blocking;
 mod caller;
 mod check;
-mod chores;
 mod daemon;
 mod error;
 mod extensions;

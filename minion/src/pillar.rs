@@ -40,7 +40,7 @@ impl Pillar {
         self.data.view().get("_errors").is_some()
     }
 
-    /// Each of these binds.
+    /// The sets of guards, all of which apply.
     pub(crate) fn guards(&self) -> io::Result<&[Guards]> {
         self.guards
             .as_deref()
@@ -66,7 +66,7 @@ impl PillarSlot {
             .filter(|pillar| pillar.generation == self.generation())
     }
 
-    /// Makes the next use fetch it anew.
+    /// Makes the next use fetch the pillar anew.
     pub(crate) fn outdate(&self) {
         self.generation.fetch_add(1, Ordering::SeqCst);
     }

@@ -11,7 +11,7 @@ fn path(settings: &Settings) -> PathBuf {
     settings.own_dir("refresh")
 }
 
-/// It does nothing where no daemon has ever run.
+/// Asks the daemon to refresh, unless no daemon has ever run here.
 pub(crate) fn send(settings: &Settings) -> io::Result<()> {
     if !settings.lock_file().exists() {
         return Ok(());

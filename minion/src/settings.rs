@@ -25,14 +25,14 @@ pub(crate) struct Settings {
     /// Whether a command that another function runs gets no shell unless it asks.
     pub(crate) is_cmd_safe: bool,
 
-    /// With `file_client: local`.
+    /// The files that `salt://` means with `file_client: local`.
     pub(crate) local_roots: Option<Arc<dyn FileSource>>,
     pub(crate) has_master: bool,
     pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
     pub(crate) takes_pillarenv_from_saltenv: bool,
 
-    pub(crate) most_jobs_at_once: usize,
+    pub(crate) max_jobs_at_once: usize,
     pub(crate) sends_returns: bool,
     pub(crate) orders_multiple_returns: bool,
     pub(crate) grains_refresh: Option<Duration>,
@@ -57,7 +57,7 @@ impl Settings {
         } else {
             "/etc/salt/pki/minion"
         };
-        let most_jobs = config.number("process_count_max", -1..=i32::MAX)?;
+        let max_jobs = config.number("process_count_max", -1..=i32::MAX)?;
         let minutes = config.number("grains_refresh_every", 0.0..=525_600.0)?;
         let by_id = config.texts(APPEND_ID)?;
         let is_by_id = |setting| by_id.iter().any(|name| name == setting);
@@ -89,7 +89,7 @@ impl Settings {
             takes_pillarenv_from_saltenv: flag("pillarenv_from_saltenv")?,
 
             // Each job takes a few threads and files, and the connections must not run short.
-            most_jobs_at_once: most_jobs
+            max_jobs_at_once: max_jobs
                 .filter(|most| *most > 0)
                 .map_or(128, |most| most as usize),
             sends_returns: config.flag("pub_ret")?.unwrap_or(true),
@@ -109,17 +109,18 @@ impl Settings {
         })
     }
 
-    /// For files that a Python minion on the same `cachedir` must not meet.
+    /// A path under `cachedir` for files that a Python minion on the same `cachedir` must not meet.
     pub(crate) fn own_dir(&self, name: impl AsRef<Path>) -> PathBuf {
         self.cachedir.join("salt-rs").join(name)
     }
 
-    /// Makes sure that there is such a folder, and that other users cannot change what is in it.
+    /// Creates the folder that [`own_dir`](Self::own_dir) leads into, and keeps other users from
+    /// changing what is in it.
     pub(crate) fn create_own_dir(&self) -> io::Result<()> {
         private::create_dir(&self.cachedir.join("salt-rs"))
     }
 
-    /// A daemon holds a lock on it.
+    /// The file that a running daemon holds a lock on.
     pub(crate) fn lock_file(&self) -> PathBuf {
         self.own_dir("lock")
     }

@@ -19,13 +19,13 @@ pub(crate) struct Minion {
     pub(crate) grains: Grains,
     pub(crate) extensions: Extensions,
     pub(crate) running: Arc<Running>,
-    /// For a call that has no master.
+    /// The pillar of a call that has no master.
     pub(crate) masterless_pillar: PillarSlot,
     id: Id,
 }
 
 impl Minion {
-    /// It reads the `minion_id` and `grains` files, and nothing else yet.
+    /// Checks the config. Only the `minion_id` and `grains` files are read yet.
     pub(crate) fn new(config: Config) -> Result<Self, MinionError> {
         let id = Id::from_config(&config)?;
         let mut names = HostNames::from_config(&config)?;
@@ -52,18 +52,8 @@ impl Minion {
         self.id.settled(&self.names)
     }
 
-    /// The first use collects them, and so blocks.
+    /// The minion's grains. The first use collects them, and so blocks.
     pub(crate) fn grains(&self) -> Packed {
         self.grains.get(self)
-    }
-}
-
-/// Runs work that blocks, off the thread that serves the network.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(_) => std::future::pending().await,
     }
 }

@@ -5,7 +5,7 @@ use crate::Packed;
 /// A value to print.
 #[derive(Debug)]
 pub enum Document {
-    /// Any one value.
+    /// A value that is one document.
     Whole(Packed),
     /// The keys and values of a map that may be too large for one document.
     Map(Vec<(Packed, Packed)>),

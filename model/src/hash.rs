@@ -16,7 +16,7 @@ pub struct HashType {
 impl HashType {
     /// SHA-1, which the protocol uses for topics.
     pub const SHA1: Self = Self::of::<sha1::Sha1>("sha1");
-    /// Salt's default.
+    /// SHA-256, which is Salt's default.
     pub const SHA256: Self = Self::of::<sha2::Sha256>("sha256");
     const ALL: [Self; 6] = [
         Self::of::<md5::Md5>("md5"),
@@ -32,7 +32,7 @@ impl HashType {
         Self { name, start }
     }
 
-    /// The one that `hash_type` names.
+    /// The digest that the setting `hash_type` names.
     pub fn from_config(config: &Config) -> Result<Self, ConfigError> {
         let Some(name) = config.text("hash_type")? else {
             return Ok(Self::SHA256);
@@ -43,14 +43,14 @@ impl HashType {
         })
     }
 
-    /// The one that Python's `hashlib` calls `name`, in any case.
+    /// The digest that Python's `hashlib` calls `name`, in any case.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL
             .into_iter()
             .find(|hash| hash.name.eq_ignore_ascii_case(name))
     }
 
-    /// Its name, such as `sha256`.
+    /// The digest's name, such as `sha256`.
     pub fn name(self) -> &'static str {
         self.name
     }

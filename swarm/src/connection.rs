@@ -45,7 +45,7 @@ impl Connection {
         self.stream.write_all(&bytes).await
     }
 
-    /// It answers heartbeats while it waits.
+    /// Waits for the next message, and answers heartbeats meanwhile.
     pub(crate) async fn message(&mut self) -> io::Result<Bytes> {
         loop {
             match self.next().await? {
@@ -85,12 +85,12 @@ struct Exchange {
 
 /// A connection to the request port that stays open between requests, and is made again after a fault.
 #[derive(Clone)]
-pub(crate) struct Line(mpsc::UnboundedSender<Exchange>);
+pub(crate) struct RequestConnection(mpsc::UnboundedSender<Exchange>);
 
-impl Line {
+impl RequestConnection {
     pub(crate) fn new(master: SocketAddr, transport: Transport) -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(carry(receiver, master, transport));
+        tokio::spawn(serve_exchanges(receiver, master, transport));
         Self(sender)
     }
 
@@ -109,7 +109,7 @@ impl Line {
     }
 }
 
-async fn carry(
+async fn serve_exchanges(
     mut exchanges: mpsc::UnboundedReceiver<Exchange>,
     master: SocketAddr,
     transport: Transport,

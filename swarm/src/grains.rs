@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use salt_rs_model::{MinionId, Packed, yaml};
 
 const TEMPLATE: &str = include_str!("grains.yaml");
-/// Each is `os`, `os_family` and `osrelease`.
+/// The `os`, `os_family` and `osrelease` of each system.
 const SYSTEMS: [[&str; 3]; 7] = [
     ["Ubuntu", "Debian", "22.04"],
     ["Debian", "Debian", "12"],

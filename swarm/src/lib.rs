@@ -24,7 +24,7 @@ use serde::Serialize;
 use tokio::runtime::Runtime;
 use tokio::sync::{Semaphore, mpsc};
 
-use connection::Line;
+use connection::RequestConnection;
 use minion::{Instruction, Minion, Shared};
 
 /// Speak to a Salt master as many minions
@@ -95,7 +95,7 @@ pub struct Swarm {
 }
 
 impl Swarm {
-    /// Starts them on threads of their own.
+    /// Starts the minions on threads of their own.
     pub fn start(options: Options) -> io::Result<Self> {
         let mut limit = getrlimit(Resource::Nofile);
         limit.current = limit.maximum;
@@ -122,13 +122,19 @@ impl Swarm {
         });
         let Shared { options, key, .. } = &*shared;
         let _entered = runtime.enter();
-        let lines = 0..options
+        let connections = 0..options
             .request_connections
             .map_or(count, NonZero::get)
             .min(count);
-        let lines = Vec::from_iter(lines.map(|_| Line::new(options.master, transport)));
-        let minions = (0..count)
-            .map(|number| Minion::new(number, lines[number % lines.len()].clone(), shared.clone()));
+        let connections =
+            Vec::from_iter(connections.map(|_| RequestConnection::new(options.master, transport)));
+        let minions = (0..count).map(|number| {
+            Minion::new(
+                number,
+                connections[number % connections.len()].clone(),
+                shared.clone(),
+            )
+        });
         let minions = minions.collect::<io::Result<Vec<_>>>()?;
         if let Some(dir) = &options.accept_in {
             let pem = key.public().to_pem();
@@ -138,7 +144,7 @@ impl Swarm {
         }
         let start = |minion: Minion| {
             let (sender, receiver) = mpsc::unbounded_channel();
-            runtime.spawn(minion.live(receiver));
+            runtime.spawn(minion.run_forever(receiver));
             sender
         };
         Ok(Self {

@@ -18,7 +18,7 @@ use salt_rs_wire::{Algorithms, Nonce, PrivateKey, PublicKey, Role, Transport, Wi
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
-use crate::connection::{Connection, Line};
+use crate::connection::{Connection, RequestConnection};
 use crate::{Counts, Options, grains};
 
 /// Salt's `auth_timeout` and `request_channel_timeout`.
@@ -35,7 +35,8 @@ pub(crate) struct Shared {
     pub(crate) starting: Semaphore,
     pub(crate) counts: Mutex<Counts>,
     pub(crate) receipts: Option<File>,
-    /// By the start of the sealed job, which is random. A list of 10,000 ids is parsed once, and not by each minion.
+    /// The targets of recent jobs, by the start of the sealed job, which is random. A list of
+    /// 10,000 ids is parsed once, and not by each minion.
     pub(crate) recent_targets: Mutex<VecDeque<(Vec<u8>, ParsedTarget)>>,
 }
 
@@ -47,16 +48,17 @@ pub(crate) enum Instruction {
 pub(crate) struct Minion {
     id: MinionId,
     shared: Arc<Shared>,
-    line: Line,
+    requests: RequestConnection,
     identity: Option<MinionIdentity>,
     pinned: Option<PublicKey>,
     grains: Packed,
-    /// With `--silent`, the session that it reconnects under, whether or not the master still knows it.
+    /// With `--silent`, the session that the minion reconnects under, whether or not the master
+    /// still knows it.
     kept: Option<Session>,
-    /// `None` until it has started.
+    /// The minion's pillar, or `None` until the minion has started.
     pillar: Option<Packed>,
     /// The job and the load of a return that has not been acknowledged.
-    owed: Option<(String, Fields)>,
+    unacknowledged_return: Option<(String, Fields)>,
 }
 
 /// Counts a minion as ready, until it is dropped.
@@ -69,18 +71,22 @@ impl Drop for Ready {
 }
 
 impl Minion {
-    pub(crate) fn new(number: usize, line: Line, shared: Arc<Shared>) -> io::Result<Self> {
+    pub(crate) fn new(
+        number: usize,
+        requests: RequestConnection,
+        shared: Arc<Shared>,
+    ) -> io::Result<Self> {
         let (id, grains) = grains::of(&shared.options.prefix, number)?;
         Ok(Self {
             id,
             shared,
-            line,
+            requests,
             identity: None,
             pinned: None,
             kept: None,
             grains,
             pillar: None,
-            owed: None,
+            unacknowledged_return: None,
         })
     }
 
@@ -88,7 +94,10 @@ impl Minion {
         &self.id
     }
 
-    pub(crate) async fn live(mut self, mut instructions: mpsc::UnboundedReceiver<Instruction>) {
+    pub(crate) async fn run_forever(
+        mut self,
+        mut instructions: mpsc::UnboundedReceiver<Instruction>,
+    ) {
         loop {
             if self.serve(&mut instructions).await.is_err() {
                 self.shared.counts.lock().failures += 1;
@@ -103,7 +112,7 @@ impl Minion {
         instructions: &mut mpsc::UnboundedReceiver<Instruction>,
     ) -> io::Result<()> {
         let shared = self.shared.clone();
-        let turn = match self.pillar {
+        let permit = match self.pillar {
             None => shared.starting.acquire().await.ok(),
             Some(_) => None,
         };
@@ -129,26 +138,26 @@ impl Minion {
         subscription
             .send(subscription.link.subscription(topics, &session.hello()))
             .await?;
-        let (heard, mut jobs) = mpsc::unbounded_channel();
+        let (job_sender, mut jobs) = mpsc::unbounded_channel();
         let listen = async {
             loop {
-                let _ = heard.send(subscription.message().await?);
+                let _ = job_sender.send(subscription.message().await?);
             }
         };
         let work = async {
             if !is_silent {
                 self.start(&mut session).await?;
             }
-            drop(turn);
+            drop(permit);
             shared.counts.lock().ready += 1;
             let _ready = Ready(shared.clone());
             loop {
-                self.pay_return(&mut session).await?;
+                self.send_return(&mut session).await?;
                 tokio::select! {
                     Some(job) = jobs.recv() => self.take(job, &mut session).await?,
                     instruction = instructions.recv() => match instruction {
                         Some(Instruction::SignIn) => {
-                            let _turn = shared.starting.acquire().await;
+                            let _permit = shared.starting.acquire().await;
                             self.renew(&mut session).await?;
                         }
                         Some(Instruction::Reconnect) | None => return Ok(()),
@@ -176,7 +185,7 @@ impl Minion {
         };
         let attempt = Attempt::new(self.identity.insert(identity), self.pinned.as_ref());
         let answer = self
-            .line
+            .requests
             .exchange(
                 attempt.request(None).map_err(io::Error::other)?,
                 SIGN_IN_TIMEOUT,
@@ -241,7 +250,7 @@ impl Minion {
         .await
     }
 
-    /// As a stock minion does, it signs in again if the master cannot open the request.
+    /// Sends a request. As a stock minion does, this signs in again if the master cannot open it.
     async fn request(
         &mut self,
         session: &mut Session,
@@ -252,7 +261,7 @@ impl Minion {
             let nonce = Nonce::generate();
             let now = jiff::Timestamp::now().as_second();
             let answer = self
-                .line
+                .requests
                 .exchange(
                     session.request(command, load.clone(), nonce, now),
                     REQUEST_TIMEOUT,
@@ -302,7 +311,7 @@ impl Minion {
             .with("retcode", retcode)
             .with("success", retcode == 0)
             .with_some("user", job.get("user"));
-        self.owed = Some((jid.into(), load));
+        self.unacknowledged_return = Some((jid.into(), load));
         Ok(())
     }
 
@@ -369,15 +378,15 @@ impl Minion {
         Ok(Some(true.to_msgpack()))
     }
 
-    async fn pay_return(&mut self, session: &mut Session) -> io::Result<()> {
-        let Some((jid, load)) = self.owed.clone() else {
+    async fn send_return(&mut self, session: &mut Session) -> io::Result<()> {
+        let Some((jid, load)) = self.unacknowledged_return.clone() else {
             return Ok(());
         };
         let is_masters_own = load
             .packed()
             .is_ok_and(|load| load.view().text("user") == Some("salt-rs"));
         self.request(session, "_return", load).await?;
-        self.owed = None;
+        self.unacknowledged_return = None;
         self.shared.counts.lock().returns += 1;
         // A salt-rs master stores no return to a question of its own.
         match self.shared.receipts.as_ref().filter(|_| !is_masters_own) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use salt_rs_model::{Node, View, python};
 
 use crate::error::{Place, Problem};
-use crate::lookup::DataPath;
+use crate::path::DataPath;
 use crate::target::{DataTerm, Expr};
 use crate::term::DataTest;
 use crate::{Source, Target, TargetError, version};
@@ -29,14 +29,14 @@ type Holds = fn(Ordering) -> bool;
 #[derive(Debug)]
 pub(crate) enum Comparison {
     Value(DataPath, Check),
-    /// Of the grains' record, in seconds.
+    /// A test of the age of the grains' record, in seconds.
     Age(Holds, f64),
 }
 
 #[derive(Debug)]
 pub(crate) enum Check {
     Presence(bool),
-    /// With `false`, no member may be equal.
+    /// Whether some member must equal the operand, or with `false` none may.
     Equality(bool, Operand),
     Order(Holds, Operand),
 }
@@ -101,7 +101,7 @@ impl Target {
     }
 }
 
-/// Reads such as `90s`, `30m`, `1.5h`, `7d` or `2w`, in seconds.
+/// Reads a length of time such as `90s`, `30m`, `1.5h`, `7d` or `2w`, in seconds.
 pub fn parse_age(text: &str) -> Option<f64> {
     let (number, unit) = UNITS
         .into_iter()

@@ -41,7 +41,8 @@ impl Glob {
         !pattern.contains(['*', '?', '['])
     }
 
-    /// Only the latest star is ever retried, so the worst case is pattern length times text length.
+    /// Whether the glob matches all of `text`. Only the latest star is ever retried, so the worst
+    /// case is pattern length times text length.
     pub(crate) fn matches(&self, text: &str) -> bool {
         let mut pieces = self.0.as_slice();
         let mut chars = text.chars();

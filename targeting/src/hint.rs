@@ -8,7 +8,7 @@ use std::fmt;
 
 use salt_rs_model::{Node, View, python};
 
-use crate::index::Among;
+use crate::index::RowSelection;
 use crate::pattern::Pattern;
 use crate::term::DataTest;
 use crate::{Evidence, Source, Target, Verdict};
@@ -79,7 +79,7 @@ impl<'t> HintSearch<'t> {
         });
     }
 
-    pub(crate) fn observe_index(&mut self, among: &Among<'_>, evidence: &[Evidence]) {
+    pub(crate) fn observe_index(&mut self, selection: &RowSelection<'_>, evidence: &[Evidence]) {
         self.0.retain(|term| {
             evidence
                 .iter()
@@ -90,10 +90,11 @@ impl<'t> HintSearch<'t> {
                 Pattern::Literal(text) => Some(text.as_str()),
                 _ => None,
             };
-            let entries = among
+            let entries = selection
                 .entries_holding(literal)
-                .map(|(entry, rows)| (entry, among.positions_of(rows).count()));
-            for (grains, minions) in entries.chain(among.whole().map(|(_, record)| (record, 1))) {
+                .map(|(entry, rows)| (entry, selection.positions_of(rows).count()));
+            for (grains, minions) in entries.chain(selection.whole().map(|(_, record)| (record, 1)))
+            {
                 term.search(grains, &mut Vec::new(), minions);
             }
         }
@@ -128,7 +129,8 @@ impl Unmatched<'_> {
         str::from_utf8(text).is_ok_and(|text| matches!(self.pattern.matches(text), Ok(true)))
     }
 
-    /// Only text counts: any number or boolean occurs somewhere by chance.
+    /// Counts `minions` for each path in `value` that matches. Only text counts: any number or
+    /// boolean occurs somewhere by chance.
     fn search<'a>(&mut self, value: View<'a>, path: &mut Vec<View<'a>>, minions: usize) {
         let is_here = match value.as_bytes() {
             Some(text) => self.is_match(text),

@@ -15,7 +15,7 @@ use crate::target::PILLAR_ERRORS;
 use crate::{Evidence, HintSearch, Source, Target, TargetError, TypoSearch, Verdict};
 
 /// A record with more top-level entries is not taken apart.
-const MOST_ENTRIES: usize = 1000;
+const MAX_ENTRIES: usize = 1000;
 /// Entries are stored side by side in blocks of up to this size. Where every minion has its own value,
 /// a term would otherwise spend most of its time waiting for memory.
 const BLOCK_BYTES: usize = 4 << 10;
@@ -36,12 +36,12 @@ struct Column {
     entries: IndexMap<Packed, SmallVec<[u32; 4]>>,
     /// What is left of the newest block.
     block: BytesMut,
-    /// How often each text occurs inside them, by the digest of its lower case.
+    /// How often each text occurs inside the entries, by the digest of its lower case.
     texts: HashMap<u64, u32>,
 }
 
 /// Some rows of an [`Index`], each at a position among the caller's minions.
-pub(crate) struct Among<'a> {
+pub(crate) struct RowSelection<'a> {
     index: &'a Index,
     positions: Vec<Option<u32>>,
 }
@@ -81,8 +81,8 @@ impl Index {
         }
     }
 
-    /// Whether it can decide all that `target` asks of `source`. A path that starts with `*` or a
-    /// number needs the whole record.
+    /// Whether an index can decide all that `target` asks of `source`. A path that starts with `*`
+    /// or a number needs the whole record.
     pub fn can_examine(target: &Target, source: Source) -> bool {
         target
             .terms_on(source)
@@ -98,12 +98,12 @@ impl Index {
         evidence: &mut [Evidence],
         (hints, typos): (&mut HintSearch<'_>, &mut TypoSearch<'_>),
     ) -> Result<(), TargetError> {
-        let mut among = Among {
+        let mut selection = RowSelection {
             index: self,
             positions: vec![None; self.is_in_columns.len()],
         };
         for (position, row) in rows.iter().enumerate().take(evidence.len()) {
-            if let Some(slot) = among.positions.get_mut(*row) {
+            if let Some(slot) = selection.positions.get_mut(*row) {
                 *slot = Some(position as u32);
             }
         }
@@ -117,22 +117,22 @@ impl Index {
                     .map_or(Verdict::Unknown, Verdict::from))
             };
             let without = decide(Packed::empty_map().view())?;
-            for position in among.in_columns() {
+            for position in selection.in_columns() {
                 evidence[position].set(number, without);
             }
-            for (entry, rows) in among.entries(name) {
+            for (entry, rows) in selection.entries(name) {
                 let verdict = decide(entry)?;
-                for position in among.positions_of(rows) {
+                for position in selection.positions_of(rows) {
                     evidence[position].set(number, verdict);
                 }
             }
         }
-        for (position, record) in among.whole() {
+        for (position, record) in selection.whole() {
             target.examine(source, record, &mut evidence[position])?;
         }
-        typos.observe_index(source, &among);
+        typos.observe_index(source, &selection);
         if source == Source::Grains {
-            hints.observe_index(&among, evidence);
+            hints.observe_index(&selection, evidence);
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ fn entries(record: &Packed) -> Option<HashMap<&[u8], Packed>> {
     let all = record
         .view()
         .as_map()
-        .filter(|all| all.len() <= MOST_ENTRIES && record.view().get(PILLAR_ERRORS).is_none())?;
+        .filter(|all| all.len() <= MAX_ENTRIES && record.view().get(PILLAR_ERRORS).is_none())?;
     let count = all.len();
     let apart =
         all.map(|(name, value)| Some((name.as_bytes()?, Packed::map([(name, value)]).ok()?)));
@@ -209,7 +209,7 @@ impl Column {
     }
 }
 
-impl<'a> Among<'a> {
+impl<'a> RowSelection<'a> {
     pub(crate) fn positions_of(&self, rows: &'a [u32]) -> impl Iterator<Item = usize> {
         rows.iter()
             .filter_map(|row| Some(self.positions[*row as usize]? as usize))

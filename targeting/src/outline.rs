@@ -9,12 +9,12 @@ use crate::target::Expr;
 use crate::term::DataTest;
 use crate::{Evidence, Source, Target, TargetError, Verdict};
 
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 /// An operator or a term.
 #[derive(Clone, Debug)]
 pub struct Branch {
-    /// How many operators are above it.
+    /// How many operators are above the branch.
     pub depth: usize,
     /// `and`, `or`, `not`, or the term.
     pub label: String,
@@ -24,7 +24,7 @@ pub struct Branch {
 }
 
 impl Target {
-    /// Each operator, and then its operands.
+    /// The target's tree as a list: each operator, and then its operands.
     pub fn outline(&self) -> Vec<Branch> {
         let mut branches = Vec::new();
         self.add_branches(&self.root, 0, &mut branches);
@@ -91,7 +91,7 @@ impl Target {
                 ));
             }
         };
-        let (steps, value) = path.follow_far(record);
+        let (steps, value) = path.follow_while_present(record);
         let is_typed_path = steps == path.len()
             || value.as_map().is_none() && matches!(term.test, DataTest::Lookup(_));
         Some(if path.name(0) == "*" {
@@ -111,7 +111,7 @@ impl Target {
 fn shown(value: View<'_>) -> String {
     let few = |show: &dyn Fn(View<'_>) -> String| {
         let mut members = crate::members(value).map(show);
-        let mut text = Vec::from_iter(members.by_ref().take(MOST_SHOWN));
+        let mut text = Vec::from_iter(members.by_ref().take(MAX_SHOWN));
         if members.next().is_some() {
             text.push("...".into());
         }

@@ -16,7 +16,8 @@ use crate::{Target, TargetError, TargetKind};
 const ALIASES: &str = "target_aliases";
 const MAX_BYTES: usize = 4 << 20;
 const MAX_TERMS: usize = 20_000;
-/// Each of these costs compile time, or a byte for every minion.
+/// The limit on regexes and on terms that look at data. Each costs compile time, or a byte for
+/// every minion.
 const MAX_COSTLY_TERMS: usize = 1_000;
 const MAX_REGEX_BYTES: usize = 128 << 20;
 

@@ -21,7 +21,8 @@ pub(crate) enum Pattern {
     Literal(String),
     Glob(Glob),
     Regex(Box<Regex>),
-    /// Not an error until it is applied: `os:(?:a|b)` also splits into `os:(?` and `a|b)`.
+    /// A regex that does not compile. That is no error until it is applied: `os:(?:a|b)` also
+    /// splits into `os:(?` and `a|b)`.
     Invalid(Problem),
 }
 

@@ -7,27 +7,28 @@ use crate::target::Expr;
 use crate::term::Written;
 use crate::{Source, Target, TargetKind};
 
-/// Ends a compound target. It holds for every minion, and for none of a minion's resources.
+/// The words that end a compound target. They hold for every minion, and for none of a minion's
+/// resources.
 const NO_RESOURCE: [&str; 2] = ["and", "*"];
 
 /// The `tgt_type` and `tgt` of a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Published {
-    /// How to read it.
+    /// How `target` is read.
     pub kind: TargetKind,
-    /// Text, or a list of ids or of words.
+    /// The target, as text or as a list of ids or of words.
     pub target: Value,
 }
 
 impl Published {
-    /// Exactly these minions.
+    /// A target for exactly the minions in `ids`.
     pub fn ids(ids: &[MinionId]) -> Self {
         let kind = TargetKind::List;
         let target = ids.iter().map(MinionId::as_str).collect();
         Self { kind, target }
     }
 
-    /// Every minion that hears it, and none of their resources.
+    /// A target for every minion that receives the job, and for none of their resources.
     pub fn everyone() -> Self {
         let kind = TargetKind::Compound;
         let target = "*".into();

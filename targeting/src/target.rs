@@ -18,7 +18,7 @@ pub(crate) const PILLAR_ERRORS: &str = "_errors";
 pub enum Source {
     /// What the minion reports about itself.
     Grains,
-    /// What the master assigns to it.
+    /// What the master assigns to the minion.
     Pillar,
 }
 
@@ -134,7 +134,7 @@ impl Target {
         self.data_terms.iter().any(DataTerm::is_about_age)
     }
 
-    /// Whether it has [comparisons](Self::narrowed), which only a master can judge.
+    /// Whether the target has [comparisons](Self::narrowed), which only a master can judge.
     pub fn is_narrowed(&self) -> bool {
         self.data_terms
             .last()
@@ -180,7 +180,8 @@ impl Target {
         self.trace(id, evidence, |_, _| {})
     }
 
-    /// Both steps at once, for one minion whose records are at hand. A missing one is unknown.
+    /// Examines the records and gives the verdict, for one minion whose records are at hand. A
+    /// missing record is unknown.
     pub fn verdict_on(
         &self,
         id: &MinionId,
@@ -196,7 +197,7 @@ impl Target {
         self.verdict(id, &evidence)
     }
 
-    /// `next` numbers the branches, each before its operands.
+    /// The verdict of `expr`. `next` numbers the branches, each before its operands.
     pub(crate) fn evaluate(
         &self,
         expr: &Expr,

@@ -61,7 +61,7 @@ impl TargetKind {
         Some(kind)
     }
 
-    /// What Salt calls it.
+    /// Salt's name for the kind.
     pub fn name(self) -> &'static str {
         let named = Self::NAMES.into_iter().find(|(_, kind)| *kind == self);
         named.map_or("", |(name, _)| name)
@@ -93,7 +93,8 @@ pub(crate) struct Written<'a> {
     pub(crate) text: &'a str,
 }
 
-/// Equal for two terms that can only differ in the case of the value, which Salt ignores.
+/// A key that is equal for two terms that can only differ in the case of the value, which Salt
+/// ignores.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TermKey(TargetKind, String, String);
 

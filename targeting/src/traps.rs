@@ -7,14 +7,15 @@ use crate::target::Expr;
 use crate::term::{DataTest, IdTest};
 use crate::{Target, TargetKind};
 
-const MOST_NOTES: usize = 3;
+const MAX_NOTES: usize = 3;
 
 impl Target {
-    /// Notes on how it is read. Unless `is_in_doubt`, as when it selects nobody, only the sure ones.
+    /// Notes on how the target is read. The uncertain ones are given only with `is_in_doubt`, as
+    /// when the target selects nobody.
     pub fn traps(&self, is_in_doubt: bool) -> Vec<String> {
         let mut notes = Vec::new();
         self.find_traps(&self.root, is_in_doubt, &mut notes);
-        notes.truncate(MOST_NOTES);
+        notes.truncate(MAX_NOTES);
         notes
     }
 
@@ -26,7 +27,7 @@ impl Target {
         }
     }
 
-    /// A nodegroup that has one term right under this `or`, and another in an `and` with a stranger.
+    /// A nodegroup that has one term right under this `or`, and another in an `and` with a term from outside it.
     fn split_nodegroup(&self, expr: &Expr) -> Option<Arc<str>> {
         let Expr::Any(operands) = expr else {
             return None;

@@ -5,24 +5,25 @@ use std::collections::HashSet;
 use salt_rs_model::{Packed, View};
 
 use crate::comparison::Comparison;
-use crate::index::Among;
-use crate::lookup::DataPath;
+use crate::index::RowSelection;
+use crate::path::DataPath;
 use crate::term::DataTest;
 use crate::{Source, Target};
 
 const MAX_TERMS: usize = 8;
 const MAX_NAMES: usize = 10_000;
-const MOST_SUGGESTED: usize = 3;
+const MAX_SUGGESTED: usize = 3;
 
 /// Watches records for paths that no minion has. It keeps names, and never a value.
 #[derive(Debug, Default)]
-pub struct TypoSearch<'t>(Vec<Unfound<'t>>);
+pub struct TypoSearch<'t>(Vec<MissingPath<'t>>);
 
 #[derive(Debug)]
-struct Unfound<'t> {
+struct MissingPath<'t> {
     source: Source,
     path: &'t DataPath,
-    /// In `url:http://x`, what looks like more of the path may be the pattern.
+    /// Whether the path may be shorter than it looks. In `url:http://x`, what looks like more of
+    /// the path may be the pattern.
     may_end_early: bool,
     /// The most steps that any record had, and the names that could have come next.
     furthest: Option<usize>,
@@ -32,14 +33,14 @@ struct Unfound<'t> {
 /// A path that no minion has.
 #[derive(Clone, Debug)]
 pub struct Typo {
-    /// Says so, with the nearest real paths.
+    /// A sentence that says which path no minion has, with the nearest real paths.
     pub message: String,
-    /// Whether there are any.
+    /// Whether the message names any real paths.
     pub has_suggestions: bool,
 }
 
 impl<'t> TypoSearch<'t> {
-    /// For the first few terms of `target`.
+    /// Starts a search for the paths in the first few terms of `target`.
     pub fn new(target: &'t Target) -> Self {
         let mut search = Self::default();
         for term in target.data_terms.iter().filter(|term| !term.is_from_alias) {
@@ -55,7 +56,7 @@ impl<'t> TypoSearch<'t> {
         search
     }
 
-    /// For these paths.
+    /// Starts a search for the first few of `paths`.
     pub fn of_paths(source: Source, paths: &'t [DataPath]) -> Self {
         let mut search = Self::default();
         for path in paths.iter().take(MAX_TERMS) {
@@ -66,7 +67,7 @@ impl<'t> TypoSearch<'t> {
 
     fn add(&mut self, source: Source, path: &'t DataPath, may_end_early: bool) {
         if (0..path.len()).all(|step| path.name(step) != "*") {
-            self.0.push(Unfound {
+            self.0.push(MissingPath {
                 source,
                 path,
                 may_end_early,
@@ -79,35 +80,38 @@ impl<'t> TypoSearch<'t> {
     /// Takes in one record. It costs nothing once every path has been found.
     pub fn observe(&mut self, source: Source, record: View<'_>) {
         self.0
-            .retain_mut(|unfound| unfound.source != source || !unfound.is_in(record));
+            .retain_mut(|missing| missing.source != source || !missing.is_in(record));
     }
 
-    pub(crate) fn observe_index(&mut self, source: Source, among: &Among<'_>) {
+    pub(crate) fn observe_index(&mut self, source: Source, selection: &RowSelection<'_>) {
         let empty = Packed::empty_map();
-        self.0.retain_mut(|unfound| {
-            let first = unfound.path.name(0);
+        self.0.retain_mut(|missing| {
+            let first = missing.path.name(0);
             // If the first step is missing, these show the names that there are.
-            let others = among
+            let others = selection
                 .samples()
-                .chain(among.in_columns().take(1).map(|_| empty.view()));
-            let mut records = among
+                .chain(selection.in_columns().take(1).map(|_| empty.view()));
+            let mut records = selection
                 .entries(first)
                 .map(|(entry, _)| entry)
-                .chain(among.whole().map(|(_, record)| record))
+                .chain(selection.whole().map(|(_, record)| record))
                 .chain(others);
-            unfound.source != source || !records.any(|record| unfound.is_in(record))
+            missing.source != source || !records.any(|record| missing.is_in(record))
         });
     }
 
     /// The paths that were in no record. Without any records, nothing is known.
     pub fn finish(self) -> Vec<Typo> {
-        self.0.into_iter().filter_map(Unfound::into_typo).collect()
+        self.0
+            .into_iter()
+            .filter_map(MissingPath::into_typo)
+            .collect()
     }
 }
 
-impl Unfound<'_> {
+impl MissingPath<'_> {
     fn is_in(&mut self, record: View<'_>) -> bool {
-        let (steps, reached) = self.path.follow_far(record);
+        let (steps, reached) = self.path.follow_while_present(record);
         if steps == self.path.len() || self.may_end_early && reached.as_map().is_none() {
             return true;
         }
@@ -152,7 +156,7 @@ impl Unfound<'_> {
         near.sort_unstable();
         let near = Vec::from_iter(
             near.iter()
-                .take(MOST_SUGGESTED)
+                .take(MAX_SUGGESTED)
                 .map(|(_, name)| format!("'{}'", self.path.with_last(steps, name))),
         );
         let kind = if self.source == Source::Grains {

@@ -4,11 +4,11 @@
 // Ordered so that `and` is the lesser of two verdicts and `or` the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
-    /// It does not, whatever the missing data holds.
+    /// The minion is not selected, whatever the missing data holds.
     No,
     /// The answer depends on a record that is absent or unreadable.
     Unknown,
-    /// It does, whatever the missing data holds.
+    /// The minion is selected, whatever the missing data holds.
     Yes,
 }
 

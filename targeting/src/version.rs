@@ -4,14 +4,15 @@ use std::cmp::Ordering;
 
 const PRERELEASES: [&str; 5] = ["alpha", "beta", "dev", "pre", "rc"];
 
-/// In rising order. A version that has run out of parts goes on with `Zero`.
+/// One part of a version. The variants are in rising order. A version that has run out of parts
+/// goes on with `Zero`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Part<'a> {
     Tilde,
     Prerelease(String),
     Zero,
     Word(String),
-    /// Its length first, so that no number is too large.
+    /// A run of digits, after its length so that no number is too large to compare.
     Number(usize, &'a str),
 }
 

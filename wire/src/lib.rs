@@ -22,6 +22,7 @@
 
 mod crypto;
 mod error;
+mod fields;
 mod link;
 pub mod publish;
 pub mod request;

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use salt_rs_model::{Binary, Fields, HashType, MinionId, Pack, Packed, View};
 
-use crate::error::Required;
+use crate::fields::Required;
 use crate::request::{Session, Token, VERSION, id_in};
 use crate::{Digest, PrivateKey, SealKey, WireError};
 
-/// With `zmq_filtering`, a minion subscribes to this and to its own [`topic`].
+/// The topic of jobs for every minion. With `zmq_filtering`, a minion subscribes to it and to its
+/// own [`topic`].
 pub const BROADCAST: &str = "broadcast";
 
 /// The topic of one minion's jobs.
@@ -41,9 +42,9 @@ pub fn read_hello(body: Bytes, shared: &SealKey) -> Result<(MinionId, Token), Wi
 /// A job that has been opened.
 #[derive(Debug)]
 pub struct Publication {
-    /// Its fields.
+    /// The job's fields.
     pub job: Packed,
-    /// Whether the master signed it. If not, any accepted minion could have written it.
+    /// Whether the master signed the job. If not, any accepted minion could have written it.
     pub is_signed: bool,
 }
 
@@ -74,7 +75,7 @@ impl Serials {
 }
 
 impl Session {
-    /// What says who this minion is, on TCP.
+    /// The message in which a subscriber on TCP says which minion it is.
     pub fn hello(&self) -> Vec<u8> {
         let load = Fields::new()
             .with("id", &self.minion.id)

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use salt_rs_model::{Binary, Fields, MinionId, Pack, Packed, View};
 use subtle::ConstantTimeEq;
 
-use crate::error::Required;
+use crate::fields::Required;
 use crate::sign_in::{Introduction, MinionIdentity, Offer};
 use crate::{Algorithms, Nonce, PrivateKey, PublicKey, SealKey, WireError};
 
@@ -62,11 +62,11 @@ impl fmt::Debug for Token {
 /// A message on the request port, as the master reads it.
 #[derive(Debug)]
 pub enum Envelope {
-    /// The one command that may come in the clear.
+    /// A sign-in, which is the only command that may come in the clear.
     SignIn(Offer),
-    /// Any other in the clear.
+    /// A command in the clear that is not a sign-in.
     Clear,
-    /// One that claims to be from a minion that has signed in.
+    /// A request that claims to be from a minion that has signed in.
     Sealed(Sealed),
 }
 
@@ -129,7 +129,8 @@ pub struct Sealed {
 }
 
 impl Sealed {
-    /// Whose session key should open it. In version 2, `None`: the shared key should.
+    /// The minion whose session key should open the request. In version 2 this is `None`, and the
+    /// shared key should.
     pub fn sender(&self) -> Option<&MinionId> {
         self.sender.as_ref()
     }
@@ -139,7 +140,8 @@ impl Sealed {
         self.load.len()
     }
 
-    /// Opens it. In version 3 it must name the same sender inside, and have a token and a time.
+    /// Opens the request. In version 3 it must name the same sender inside, and have a token and a
+    /// time.
     pub fn open(&self, key: &SealKey) -> Result<Request, WireError> {
         let load = key.open(None, &self.load)?;
         let view = load.view();
@@ -167,13 +169,13 @@ impl Sealed {
 
 /// An opened request. Its token and its time have not been checked.
 pub struct Request {
-    /// Who it says it is from.
+    /// The minion that the request claims to be from.
     pub id: Option<MinionId>,
-    /// The proof of that.
+    /// The proof that the request is from that minion.
     pub token: Option<Token>,
-    /// Unix seconds, by the minion's clock.
+    /// When the request was sent, in Unix seconds by the minion's clock.
     pub sent_at: Option<i64>,
-    /// New for each request, but kept when one is repeated.
+    /// A value that is new for each request, but is kept when a request is repeated.
     pub nonce: Nonce,
     algorithms: Algorithms,
     key: SealKey,
@@ -184,17 +186,17 @@ impl Request {
     /// The fields that belong to the protocol. They must never reach a log or an event.
     const PRIVATE_FIELDS: [&str; 4] = ["tok", "nonce", "ts", "sig"];
 
-    /// What it asks for.
+    /// The name of the request's command.
     pub fn command(&self) -> &str {
         self.text("cmd").unwrap_or_default()
     }
 
-    /// One field.
+    /// The request's field called `name`.
     pub fn get(&self, name: &str) -> Option<View<'_>> {
         self.load.view().get(name)
     }
 
-    /// One field, if it is text.
+    /// The request's field called `name`, if that is text.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.load.view().text(name)
     }
@@ -248,22 +250,23 @@ pub struct Session {
 }
 
 impl Session {
-    /// The master that accepted it.
+    /// The master that accepted the minion.
     pub fn master(&self) -> &Introduction {
         &self.master
     }
 
-    /// Where that master publishes jobs.
+    /// The port on which the session's master publishes jobs.
     pub fn publish_port(&self) -> u16 {
         self.publish_port
     }
 
-    /// Whether its answers can come only from the master. In version 2 any minion could seal one.
+    /// Whether the session's answers can come only from the master. In version 2 any minion could
+    /// seal one.
     pub fn is_private(&self) -> bool {
         self.own.is_some()
     }
 
-    /// Makes it speak version 2, as Salt 3006.9 does.
+    /// Makes the session speak version 2, as Salt 3006.9 does.
     #[must_use]
     pub fn in_version_2(self) -> Self {
         Self { own: None, ..self }

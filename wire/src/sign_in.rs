@@ -5,11 +5,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use salt_rs_model::{Binary, Fields, HashType, MinionId, Node, Pack, Packed, View};
 
-use crate::error::Required;
+use crate::fields::Required;
 use crate::request::{Session, VERSION};
 use crate::{Algorithms, Digest, Nonce, PrivateKey, PublicKey, SealKey, WireError};
 
-/// An 8192-bit key, its token and some grains fit many times over.
+/// The size limit of a sign-in. An 8192-bit key, its token and some grains fit many times over.
 const MAX_BYTES: usize = 64 << 10;
 
 /// The key that seals jobs, which all minions share, with the master's signature of it.
@@ -20,14 +20,14 @@ pub struct SharedKey {
 }
 
 impl SharedKey {
-    /// A new one.
+    /// Makes a random key, and has `master` sign it.
     pub fn generate(master: &PrivateKey) -> Result<Self, WireError> {
         let key = SealKey::generate();
         let proof = master.sign_x931(Self::digest(&key).as_bytes())?;
         Ok(Self { key, proof })
     }
 
-    /// The key itself.
+    /// The key, without its signature.
     pub fn key(&self) -> &SealKey {
         &self.key
     }
@@ -40,13 +40,13 @@ impl SharedKey {
 /// How a master presents itself.
 #[derive(Debug)]
 pub struct MasterIdentity {
-    /// Its key pair.
+    /// The master's key pair.
     pub key: PrivateKey,
     /// The public key as minions have pinned it. Stock ones compare the text.
     pub public_text: String,
-    /// With `master_sign_pubkey`, what vouches for that text.
+    /// With `master_sign_pubkey`, what vouches for `public_text`.
     pub endorsement: Option<Endorsement>,
-    /// Where it publishes jobs.
+    /// The port on which the master publishes jobs.
     pub publish_port: u16,
 }
 
@@ -62,9 +62,10 @@ pub enum Endorsement {
 /// Why a minion gets no keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// Not yet. The minion asks again.
+    /// The key is not accepted yet. The minion asks again.
     Pending,
-    /// Rejected or denied. A stock minion exits, so this never answers a passing fault.
+    /// The key is rejected or denied. A stock minion exits, so this never answers a temporary
+    /// fault.
     Refused,
     /// The master has `max_minions` already.
     Full,
@@ -75,9 +76,9 @@ pub enum Refusal {
 pub struct Offer {
     /// Who the minion says it is. `None` if that cannot be an id.
     pub id: Option<MinionId>,
-    /// Its public key, in PEM, unchecked.
+    /// The minion's public key, in PEM, unchecked.
     pub public_text: String,
-    /// The grains that it shows for `autosign_grains_dir`.
+    /// The grains that the minion shows for `autosign_grains_dir`.
     pub autosign_grains: Option<Packed>,
     algorithms: Algorithms,
     nonce: Nonce,
@@ -175,12 +176,12 @@ impl MinionIdentity {
         })
     }
 
-    /// Its id.
+    /// The minion's id.
     pub fn id(&self) -> &MinionId {
         &self.id
     }
 
-    /// Its public key.
+    /// The minion's public key.
     pub fn public_key(&self) -> &PublicKey {
         self.key.public()
     }
@@ -200,7 +201,7 @@ pub struct Attempt<'a> {
 pub enum Outcome {
     /// The key is accepted, by a master that holds the private half of [`Session::master`].
     Accepted(Box<Session>),
-    /// It is not. With no key pinned, this is taken on trust.
+    /// The key is not accepted. If no master's key is pinned, the refusal cannot be checked.
     Refused(Refusal),
     /// The master has another key than the pinned one.
     OtherMaster(Box<Introduction>),
@@ -211,7 +212,7 @@ pub enum Outcome {
 /// A master's public key, as it sent it.
 #[derive(Clone, Debug)]
 pub struct Introduction {
-    /// The key.
+    /// The master's public key.
     pub key: PublicKey,
     text: String,
     endorsement: Option<Vec<u8>>,
@@ -241,7 +242,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// What to send.
+    /// The sign-in message to send.
     pub fn request(&self, autosign_grains: Option<&Packed>) -> Result<Vec<u8>, WireError> {
         let MinionIdentity {
             id,

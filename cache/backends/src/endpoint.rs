@@ -12,7 +12,8 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// It appears in messages, so a URL with a password in it must not get through.
+    /// Checks `host` and `port`. An endpoint appears in messages, so a URL with a password is
+    /// refused.
     pub(crate) fn new(host: &str, port: u16) -> Option<Self> {
         let is_name = !host.is_empty()
             && !host.contains(|c: char| "/@:,?#[]".contains(c) || c.is_whitespace());
@@ -34,7 +35,8 @@ impl Endpoint {
         })
     }
 
-    /// A list of such texts, or of Salt's maps of `host` and `port`.
+    /// Reads a setting that lists what [`parse`](Self::parse) takes, or Salt's maps of `host` and
+    /// `port`.
     pub(crate) fn list(
         config: &Config,
         setting: &str,

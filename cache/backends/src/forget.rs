@@ -1,7 +1,7 @@
 //! Giving up on a server that has not answered.
 
-/// Calls its function when dropped, unless the server [answered](Self::answered). A request that
-/// timed out is simply dropped, and its connection may be dead without ever saying so.
+/// A guard that calls a function when dropped, unless the server [answered](Self::answered). A
+/// request that timed out is simply dropped, and its connection may be dead without ever saying so.
 pub(crate) struct ForgetUnlessAnswered<F: FnOnce()>(Option<F>);
 
 impl<F: FnOnce()> ForgetUnlessAnswered<F> {

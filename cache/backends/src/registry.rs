@@ -17,7 +17,7 @@ type Constructor = dyn Fn(&Config) -> Opened + Send + Sync;
 pub struct Registry(BTreeMap<String, Box<Constructor>>);
 
 impl Registry {
-    /// Those that come with salt-rs, and whose Cargo features are on.
+    /// A registry of the backends that come with salt-rs, and whose Cargo features are on.
     pub fn builtin() -> Self {
         let registry = Self(BTreeMap::new());
         #[cfg(feature = "consul")]

@@ -6,7 +6,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use salt_rs_model::{Config, ConfigError, text};
 
-/// Both clients take the process's crypto provider. One that is already set is kept.
+/// Sets the process's crypto provider, which the Consul and Redis clients use, unless one is set
+/// already.
 #[expect(
     deprecated,
     reason = "ring has no post-quantum key exchange, but the alternative has to build AWS-LC"

@@ -32,7 +32,7 @@ impl fmt::Display for Failures {
     }
 }
 
-/// The same as `Display`, so that `unwrap` in a test is readable.
+/// Prints what `Display` does, so that `unwrap` in a test is readable.
 impl Debug for Failures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -1,4 +1,4 @@
-//! What lets several processes share a store: conditional writes, and news of each other's changes.
+//! What lets several processes share a store: conditional writes, and notice of each other's changes.
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;

@@ -18,8 +18,9 @@ use crate::{
 pub struct Memoized {
     inner: Arc<dyn CacheBackend>,
     remembered: moka::future::Cache<Address, Remembered>,
-    /// A value counts only if its bucket has seen no write since its load began. Removing the value
-    /// instead would miss a load that is still in flight.
+    /// How many writes each bucket of addresses has seen. A value counts only if its bucket has
+    /// seen no write since its load began. Removing the value instead would miss a load that is
+    /// still in flight.
     writes: [AtomicU64; BUCKETS],
     hasher: std::hash::RandomState,
 }

@@ -27,7 +27,7 @@ type BulkRead<T> = for<'a> fn(&'a dyn CacheBackend, &'a [Address]) -> Batches<'a
 struct Share<'a, T> {
     store: &'a dyn CacheBackend,
     items: Vec<T>,
-    /// Where each item was in the whole.
+    /// The position of each item in the whole operation.
     positions: Vec<usize>,
 }
 

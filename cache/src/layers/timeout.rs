@@ -47,8 +47,8 @@ impl Timeout {
             .map_err(|_| self.expired(self.limit))?
     }
 
-    /// For work that grows with a bank but shows no progress. It may run long, as long as the store
-    /// answers another question in the meantime.
+    /// Times work that grows with a bank but shows no progress. It may run long, as long as the
+    /// store answers another question in the meantime.
     async fn open_ended<T>(
         &self,
         operation: impl Future<Output = Result<T, CacheError>>,

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use salt_rs_model::{Config, ConfigError, Map, Value, files};
+use salt_rs_process::Control;
 use tracing::error;
 
 pub(crate) use program::ProgramError;
@@ -17,7 +18,6 @@ pub(crate) use sync::{Choice, KINDS};
 
 use crate::guards::ProgramGuards;
 use crate::settings::Settings;
-use salt_rs_process::Control;
 
 pub(crate) const GRAINS: &str = "grains";
 pub(crate) const MODULES: &str = "modules";
@@ -73,7 +73,7 @@ impl Extensions {
             Ok(programs) => programs,
             Err(error) => {
                 error!("cannot run the custom grains: {error}");
-                let mut kept = self.guards.recall_all();
+                let mut kept = self.guards.load_all();
                 kept.extend(before);
                 return kept;
             }
@@ -86,7 +86,7 @@ impl Extensions {
         for ((name, _), outcome) in programs.iter().zip(outcomes) {
             match (outcome, before.remove(name)) {
                 (Ok(grains), _) => {
-                    self.guards.remember(name, &grains);
+                    self.guards.save(name, &grains);
                     found.insert(name.clone(), grains);
                 }
                 (Err(problem), Some(earlier)) => {
@@ -95,7 +95,7 @@ impl Extensions {
                 }
                 (Err(problem), None) => {
                     error!("left out the custom grain '{name}': {problem}");
-                    let guards = self.guards.recall(name);
+                    let guards = self.guards.load(name);
                     if !guards.is_empty() {
                         found.insert(name.clone(), guards);
                     }
@@ -144,7 +144,7 @@ impl Extensions {
         Ok(modules.find_map(|(own, path)| (own == name).then_some(path)))
     }
 
-    /// The module's JSON, and its exit status.
+    /// Runs a module, and gives its JSON and its exit status.
     pub(crate) fn call(
         &self,
         module: &Path,

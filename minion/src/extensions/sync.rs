@@ -6,11 +6,11 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use salt_rs_model::{files, text};
+use salt_rs_process as process;
 use tracing::warn;
 
 use super::{Extensions, GRAINS, MODULES, stem};
 use crate::source::Source;
-use salt_rs_process as process;
 
 /// Salt's kinds of module. Each has a folder of its name after `_`, except that `proxymodules` has `_proxy`.
 pub(crate) const KINDS: [&str; 21] = [
@@ -43,20 +43,21 @@ const NOTES: [&str; 4] = [".md", ".rst", ".txt", "README"];
 /// What to sync.
 pub(crate) struct Choice<'a> {
     pub(crate) kinds: &'a [&'static str],
-    /// A later one outranks an earlier.
+    /// The environments to sync from. A later environment outranks an earlier one.
     pub(crate) environments: Vec<String>,
-    /// Given a kind and a name.
+    /// Says whether to sync a program, given its kind and its name.
     pub(crate) is_wanted: &'a dyn Fn(&str, &str) -> bool,
 }
 
 impl Extensions {
-    /// For each kind, what is new or changed. If a listing fails, nothing is touched.
+    /// Syncs the chosen programs, and gives the new or changed ones of each kind. If a listing
+    /// fails, nothing is touched.
     pub(crate) fn sync(
         &self,
         source: &Source<'_>,
         choice: &Choice<'_>,
     ) -> io::Result<Vec<(&'static str, Vec<String>)>> {
-        let _alone = self.syncing.lock();
+        let _lock = self.syncing.lock();
         let mut offered = BTreeMap::new();
         for environment in &choice.environments {
             offered.extend(
@@ -108,7 +109,8 @@ impl Extensions {
         Ok(changes)
     }
 
-    /// `wanted` has each file's environment, its path there, and its own name.
+    /// Syncs the programs of one kind, and gives those that changed. `wanted` has each file's
+    /// environment, its path there, and its own name.
     fn sync_kind(
         &self,
         source: &Source<'_>,
@@ -146,7 +148,8 @@ impl Extensions {
     }
 }
 
-/// Whether it changed, or `None` if it is nothing that can run here.
+/// Copies one program to `target`, and says whether that changed. `None` if the file cannot run
+/// here.
 fn install(
     source: &Source<'_>,
     environment: &str,

@@ -80,7 +80,7 @@ impl Arguments {
         self.named.at(name)
     }
 
-    /// `None` if it was not given, or was given as `None`.
+    /// The argument called `name`, unless it was not given or was given as `None`.
     pub(super) fn get(&self, name: &str) -> Option<&Value> {
         self.given(name).filter(|value| **value != Value::Null)
     }

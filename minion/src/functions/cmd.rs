@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use salt_rs_model::{Map, Value};
+use salt_rs_process::{self as process, MAX_OUTPUT_BYTES, Options, Output};
 
 use super::{Arguments, Call, Failure, Function, Outcome, Reply, function};
 use crate::guards;
-use salt_rs_process::{self as process, MAX_OUTPUT_BYTES, Options, Output};
 
 /// `output_loglevel` is here because nothing is logged at any level.
 const PARAMETERS: &str = "cmd cwd? stdin? runas? * shell? python_shell? env? clean_env? prepend_path? timeout? bg? rstrip? \
     hide_output? ignore_retcode? success_retcodes? redirect_stderr? reset_system_locale? stdin_raw_newlines? output_loglevel?";
 
-/// These are set to `C`, so that output can be parsed.
+/// The variables that are set to `C`, so that output can be parsed.
 const LOCALE: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION LC_MEASUREMENT LC_MESSAGES LC_MONETARY \
     LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME";
 
@@ -73,22 +73,22 @@ struct CannotStart {
 }
 
 #[derive(Default)]
-struct Ran {
+struct CommandResult {
     pid: u32,
-    /// `None` while it runs in the background.
+    /// The exit status, or `None` while the command runs in the background.
     code: Option<i64>,
     stdout: String,
     stderr: String,
     is_cut: bool,
 }
 
-impl Ran {
+impl CommandResult {
     fn code_value(&self) -> Value {
         self.code.map(|code| Value::Int(code.into())).into()
     }
 }
 
-fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome {
+fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(CommandResult) -> Value) -> Outcome {
     let args = &call.args;
     let strips = args.flag("rstrip", true)?;
     let hides = args.flag("hide_output", false)?;
@@ -118,7 +118,7 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(Ran) -> Value) -> Outcome
     let (command, line) = command(call)?;
     let program = command.get_program().to_string_lossy().into_owned();
     let cannot_start = |source| Failure::failed(CannotStart { program, source });
-    let mut ran = Ran::default();
+    let mut ran = CommandResult::default();
     if args.flag("bg", false)? {
         ran.pid = process::run_in_background(command).map_err(cannot_start)?;
     } else {

@@ -5,9 +5,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use salt_rs_model::{Value, files, text};
+use salt_rs_process::MAX_OUTPUT_BYTES;
 
 use super::{Arguments, Call, Failure, Function, Outcome, function, reply};
-use salt_rs_process::MAX_OUTPUT_BYTES;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function(

@@ -90,8 +90,8 @@ fn run(call: &Call<'_>, name: &str, definition: Definition) -> Result<Value, Min
     })
 }
 
-/// From the config, grains, the master's settings in pillar, and then pillar. The first that has a
-/// name gives its definition.
+/// The definitions of mine functions from the config, grains, the master's settings in pillar, and
+/// then pillar. The first of those places that has a name gives its definition.
 fn configured(call: &Call<'_>, pillar: &Pillar) -> Map {
     let pillar = pillar.data.view();
     let grains = call.minion.grains();

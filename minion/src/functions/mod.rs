@@ -19,13 +19,13 @@ mod test;
 use std::ops::Deref;
 
 use salt_rs_model::{Map, Value};
+use salt_rs_process::Control;
 
 use arguments::Arguments;
 pub(crate) use failure::Failure;
 
 use crate::source::Source;
 use crate::state::Minion;
-use salt_rs_process::Control;
 
 const TABLES: [&[Function]; 12] = [
     cmd::FUNCTIONS,
@@ -47,8 +47,8 @@ type Outcome = Result<Reply, Failure>;
 #[derive(Clone, Copy)]
 struct Function {
     name: &'static str,
-    /// Names, with `?` after an optional one. Those after `*` or `*args` are keywords only, and
-    /// `**kwargs` takes any other.
+    /// The parameters' names, with `?` after an optional one. Those after `*` or `*args` are
+    /// keywords only, and `**kwargs` takes any other.
     parameters: &'static str,
     summary: &'static str,
     is_instant: bool,
@@ -71,7 +71,7 @@ const fn function(
 }
 
 impl Function {
-    /// It never waits, and running it twice does no harm.
+    /// Marks a function that never waits, and does no harm if it runs twice.
     const fn instant(self) -> Self {
         Self {
             is_instant: true,
@@ -91,13 +91,13 @@ impl Function {
 /// What a function gave.
 #[derive(Debug, PartialEq)]
 pub struct Reply {
-    /// Its result.
+    /// The function's result.
     pub value: Value,
-    /// Zero for success.
+    /// The return code, which is zero for success.
     pub retcode: i64,
 }
 
-/// As in Salt, a map with a false `result` or `success` is a failure.
+/// Makes a reply of `value`. As in Salt, a map with a false `result` or `success` is a failure.
 fn reply(value: impl Into<Value>) -> Outcome {
     let value = value.into();
     let is_false = |name| {
@@ -153,7 +153,7 @@ fn exists(minion: &Minion, name: &str) -> Result<bool, Failure> {
     Ok(is_there && minion.settings.modules.allows(name))
 }
 
-/// Whether, in a call, it is meant for the daemon too.
+/// Whether a call of the function `name` should make the host's daemon refresh too.
 pub(crate) fn is_refresh(name: &str) -> bool {
     name.starts_with("saltutil.refresh_")
         || matches!(name, "saltutil.sync_all" | "saltutil.sync_grains")

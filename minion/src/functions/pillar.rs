@@ -81,7 +81,7 @@ fn fresh(call: &Call<'_>) -> Result<Packed, Failure> {
         .text("saltenv")?
         .or(settings.saltenv.clone())
         .filter(|_| settings.takes_pillarenv_from_saltenv);
-    Ok(call.source.pillar_to_order(PillarOptions {
+    Ok(call.source.fresh_pillar(PillarOptions {
         pillarenv: call.args.text("pillarenv")?.or(implied),
         overrides: call.args.map("pillar")?,
         is_refresh: false,

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use salt_rs_model::{Jid, Map, Value};
+use salt_rs_process::Signal;
 use salt_rs_targeting::NamePattern;
 
 use super::{Arguments, Call, Failure, Function, Outcome, Reply, function, reply};
 use crate::jobs::listing;
-use salt_rs_process::Signal;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function(
@@ -102,7 +102,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-/// As in Salt, new pillar is always for new grains.
+/// Collects the grains again, and then fetches pillar if asked. As in Salt, new pillar is always
+/// for new grains.
 pub(super) fn refresh(call: &Call<'_>, with_pillar: bool) -> Result<(), Failure> {
     call.minion.grains.refresh(call.minion);
     if with_pillar {
@@ -111,7 +112,7 @@ pub(super) fn refresh(call: &Call<'_>, with_pillar: bool) -> Result<(), Failure>
     Ok(())
 }
 
-/// What is no jid is no running job.
+/// The argument `jid`. Text that is not a jid gives `None`, as no such job can be running.
 fn jid(call: &Call<'_>) -> Result<Option<Jid>, Failure> {
     Ok(Jid::new(&call.args.required_text("jid")?).ok())
 }

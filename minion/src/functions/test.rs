@@ -175,7 +175,8 @@ pub(super) fn hash_type(call: &Call<'_>) -> Result<HashType, Failure> {
         .map_or(Ok(call.minion.settings.hash), named)
 }
 
-/// From the first of the config, grains, pillar and the master's settings in pillar that has it.
+/// Gives `test.foo` from the first of the config, grains, pillar and the master's settings in
+/// pillar that has it.
 fn conf_test(call: &Call<'_>) -> Outcome {
     const NAME: &str = "test.foo";
     let own = call.minion.config.value(NAME).cloned();

@@ -6,7 +6,7 @@ mod network;
 #[cfg_attr(unix, path = "linux/mod.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
-mod written;
+mod static_grains;
 
 use std::net::IpAddr;
 
@@ -17,17 +17,17 @@ use tracing::error;
 
 pub(crate) use names::HostNames;
 pub(crate) use network::interface_name;
-use written::{StaticGrainsError, Written};
+use static_grains::{StaticGrains, StaticGrainsError};
 
 use crate::MinionError;
 use crate::extensions::ProgramGrains;
 use crate::state::Minion;
 
 pub(crate) struct Grains {
-    /// It has a lock of its own, so that reading never waits for a refresh.
+    /// The merged grains. They have a lock of their own, so that reading never waits for a refresh.
     current: Mutex<Option<Packed>>,
     layers: Mutex<Layers>,
-    /// Held through a refresh, so that an older one cannot finish last.
+    /// A lock that is held through a refresh, so that an older refresh cannot finish last.
     refreshing: Mutex<()>,
     merges_deeply: bool,
     hidden: Vec<NamePattern>,
@@ -35,7 +35,7 @@ pub(crate) struct Grains {
 
 struct Layers {
     collected: Option<Collected>,
-    written: Written,
+    static_grains: StaticGrains,
 }
 
 /// What takes time to find out.
@@ -48,11 +48,17 @@ struct Collected {
 
 /// What can change under a running minion, and is cheap to watch.
 #[derive(PartialEq)]
-struct Identity(String, Vec<IpAddr>);
+struct Identity {
+    name: String,
+    addresses: Vec<IpAddr>,
+}
 
 impl Identity {
     fn now() -> Self {
-        Self(names::short_name(), network::lasting_addresses())
+        Self {
+            name: names::short_name(),
+            addresses: network::stable_addresses(),
+        }
     }
 }
 
@@ -62,7 +68,7 @@ impl Grains {
             current: Mutex::default(),
             layers: Mutex::new(Layers {
                 collected: None,
-                written: Written::new(config)?,
+                static_grains: StaticGrains::new(config)?,
             }),
             refreshing: Mutex::default(),
             merges_deeply: config.flag("grains_deep_merge")?.unwrap_or(false),
@@ -95,7 +101,7 @@ impl Grains {
     }
 
     fn collect(&self, minion: &Minion, is_forced: bool) {
-        let _alone = self.refreshing.lock();
+        let _lock = self.refreshing.lock();
         if !is_forced && self.current.lock().is_some() {
             return;
         }
@@ -114,7 +120,7 @@ impl Grains {
         });
         let mut given = host.clone();
         given.extend(network.iter());
-        given.extend(minion.names.soon().grains());
+        given.extend(minion.names.after_short_wait().grains());
         let programs = minion.extensions.grains(&given, earlier_programs);
         self.layers.lock().collected = Some(Collected {
             identity,
@@ -137,13 +143,16 @@ impl Grains {
 
     /// Takes up any edit of the files, and any late answer from DNS.
     pub(crate) fn reread(&self, minion: &Minion) {
-        let Layers { collected, written } = &mut *self.layers.lock();
+        let Layers {
+            collected,
+            static_grains,
+        } = &mut *self.layers.lock();
         let Some(collected) = collected else { return };
         let mut grains = collected.host.clone();
         grains.extend(collected.network.iter());
         grains.extend(minion.names.latest().grains());
-        written.reread();
-        for layer in collected.programs.values().chain([written.of_file()]) {
+        static_grains.reread();
+        for layer in collected.programs.values().chain([static_grains.of_file()]) {
             if self.merges_deeply {
                 grains.merge(layer.clone(), false)
             } else {
@@ -156,7 +165,7 @@ impl Grains {
             .filter(|(name, _)| !name.as_str().is_some_and(is_hidden));
         let mut grains = Map::from_iter(shown);
         // As in Salt, those of the config are neither merged nor hidden.
-        grains.extend(written.of_config().iter());
+        grains.extend(static_grains.of_config().iter());
         match grains.packed() {
             Ok(grains) => *self.current.lock() = Some(grains),
             Err(error) => error!("cannot use the new grains: {error}"),
@@ -169,7 +178,7 @@ impl Grains {
         minion: &Minion,
         changes: Vec<(Value, Option<Value>)>,
     ) -> Result<(), StaticGrainsError> {
-        self.layers.lock().written.change(changes)?;
+        self.layers.lock().static_grains.change(changes)?;
         self.reread(minion);
         Ok(())
     }

@@ -18,7 +18,7 @@ pub(super) fn all_addresses() -> Vec<IpAddr> {
 }
 
 /// Link-local ones come and go with each container, and are left out.
-pub(super) fn lasting_addresses() -> Vec<IpAddr> {
+pub(super) fn stable_addresses() -> Vec<IpAddr> {
     let all = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
     Vec::from_iter(BTreeSet::from_iter(
         all.filter(|one| !one.is_link_local()).map(|one| one.ip()),
@@ -54,7 +54,7 @@ fn addresses_of(name: &str, assigned: &[if_addrs::Interface]) -> Vec<IpAddr> {
     own.into_iter().map(|(_, address)| address).collect()
 }
 
-/// `interfaces` includes those that have no address.
+/// The grains of addresses and interfaces. `interfaces` includes those that have no address.
 pub(super) fn grains(interfaces: Vec<Interface>) -> io::Result<Map> {
     let assigned = if_addrs::get_if_addrs()?;
     let by_interface = |is_wanted: fn(&IpAddr) -> bool| {

@@ -24,7 +24,7 @@ const BLACKOUT_WHITELIST: &str = "minion_blackout_whitelist";
 const COMMAND_BLACKLIST: &str = "cmd_blacklist_glob";
 const COMMAND_WHITELIST: &str = "cmd_whitelist_glob";
 
-/// The guards that one pillar sets, or the grains.
+/// The guards that one pillar or the grains set.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Guards(Map);
 
@@ -40,7 +40,7 @@ impl Guards {
         Self(names.into_iter().filter_map(entry).collect())
     }
 
-    /// `None` if it sets none.
+    /// The guards that `pillar` sets, or `None` if it sets none.
     pub(crate) fn in_pillar(pillar: View<'_>) -> Option<Self> {
         let mut guards = Map::default();
         // `pillar_opts` puts the master's settings there, and Salt reads these two from them.
@@ -180,7 +180,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_list_of_globs_in_any_form_binds_or_is_an_error() {
+    fn a_list_of_globs_in_any_form_applies_or_is_an_error() {
         let matches = |globs| any_matches("list", &yaml::load(globs).unwrap(), "rm x").ok();
         for globs in ["['ls', 'rm *']", "'rm *'", "{'rm *': yes}"] {
             assert_eq!(matches(globs), Some(true), "{globs}");

@@ -19,7 +19,7 @@ impl ProgramGuards {
     }
 
     /// Saves the guards among the `grains` that `program` has just given.
-    pub(crate) fn remember(&self, program: &str, grains: &Map) {
+    pub(crate) fn save(&self, program: &str, grains: &Map) {
         let Ok(grains) = grains.packed() else { return };
         let guards = Some(Guards::in_grains(grains.view())).filter(|set| !set.0.is_empty());
         if let Err(error) = self.of(program).save(guards.as_slice()) {
@@ -28,7 +28,7 @@ impl ProgramGuards {
     }
 
     /// The guards that `program` last gave, as grains. If they are lost, these forbid everything.
-    pub(crate) fn recall(&self, program: &str) -> Map {
+    pub(crate) fn load(&self, program: &str) -> Map {
         match self.of(program).load() {
             Ok(guards) => guards.into_iter().flat_map(|set| set.0).collect(),
             Err(error) => {
@@ -38,8 +38,8 @@ impl ProgramGuards {
         }
     }
 
-    /// What [`recall`](Self::recall) gives for each program that has saved any.
-    pub(crate) fn recall_all(&self) -> BTreeMap<String, Map> {
+    /// What [`load`](Self::load) gives for each program that has saved any.
+    pub(crate) fn load_all(&self) -> BTreeMap<String, Map> {
         let name =
             |file: io::Result<DirEntry>| Ok(file?.file_name().to_string_lossy().into_owned());
         let names: io::Result<Vec<String>> = self
@@ -50,7 +50,7 @@ impl ProgramGuards {
             Ok(names) => names
                 .into_iter()
                 .flatten()
-                .map(|name| (name.clone(), self.recall(&name)))
+                .map(|name| (name.clone(), self.load(&name)))
                 .collect(),
             Err(error) => {
                 error!("nothing is permitted until the custom grains work: {error}");

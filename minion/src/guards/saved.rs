@@ -22,7 +22,7 @@ impl SavedGuards {
         }
     }
 
-    /// It writes only what has changed.
+    /// Saves `guards`, unless the file already holds them.
     pub(crate) fn save(&self, guards: &[Guards]) -> io::Result<()> {
         if self.load().is_ok_and(|saved| saved == guards) {
             return Ok(());

@@ -1,21 +1,22 @@
-//! Starting each job once, and seeing its return through.
+//! Starting each job once, and delivering its return.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use salt_rs_model::{Fields, Map, Packed};
+use salt_rs_process::Control;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
 use tracing::{error, warn};
 
 use super::job::Job;
 use super::journal::{Journal, Undelivered};
-use super::line::{Line, Place};
-use crate::link::Uplink;
+use super::start_order::{StartOrder, StartPosition};
+use crate::blocking::blocking;
+use crate::link::MasterLink;
 use crate::source::Source;
-use crate::state::{Minion, blocking};
-use salt_rs_process::Control;
+use crate::state::Minion;
 
 const INTERRUPTED: &str = "The minion stopped before this job ended. The job may have done any part of its work, and was not run again.";
 
@@ -25,27 +26,32 @@ const NEVER_STARTED: &str =
 pub(crate) struct Dispatcher {
     minion: Arc<Minion>,
     journal: Journal,
-    turns: Semaphore,
+    slots: Semaphore,
     is_stopping: AtomicBool,
 }
 
 impl Dispatcher {
     pub(crate) fn new(minion: Arc<Minion>, journal: Journal) -> Self {
         Self {
-            turns: Semaphore::new(minion.settings.most_jobs_at_once),
+            slots: Semaphore::new(minion.settings.max_jobs_at_once),
             is_stopping: AtomicBool::new(false),
             minion,
             journal,
         }
     }
 
-    /// Starts a job as it is published. If it `may_be_stale`, one that changes anything is left for the
-    /// master to offer, which it does only while the job is still awaited.
-    pub(crate) fn take(self: &Arc<Self>, fields: Packed, may_be_stale: bool, uplink: &Arc<Uplink>) {
+    /// Starts a published job. With `may_be_stale`, a job that changes anything is dropped here:
+    /// the master offers it again, but only while it is still awaited.
+    pub(crate) fn take(
+        self: &Arc<Self>,
+        fields: Packed,
+        may_be_stale: bool,
+        link: &Arc<MasterLink>,
+    ) {
         if let Some(job) = self.admit(fields, may_be_stale) {
             tokio::spawn(
                 self.clone()
-                    .see_through(job, Place::default(), uplink.clone()),
+                    .run_and_return(job, StartPosition::default(), link.clone()),
             );
         }
     }
@@ -54,17 +60,17 @@ impl Dispatcher {
     pub(crate) fn take_missed(
         self: &Arc<Self>,
         jobs: impl Iterator<Item = Packed>,
-        uplink: &Arc<Uplink>,
+        link: &Arc<MasterLink>,
     ) -> bool {
-        let mut line = Line::default();
+        let mut start_order = StartOrder::default();
         let mut is_any_new = false;
         for job in jobs.filter_map(|fields| self.admit(fields, false)) {
-            let place = if job.is_instant() {
-                Place::default()
+            let position = if job.is_instant() {
+                StartPosition::default()
             } else {
-                line.join(&job.jid)
+                start_order.push(&job.jid)
             };
-            tokio::spawn(self.clone().see_through(job, place, uplink.clone()));
+            tokio::spawn(self.clone().run_and_return(job, position, link.clone()));
             is_any_new = true;
         }
         is_any_new
@@ -81,15 +87,26 @@ impl Dispatcher {
         // A job that is left alone now can be asked for after the restart, so long as it is not denied.
         let is_stopping = self.is_stopping.load(Ordering::Relaxed);
         let is_wanted = if job.is_instant() {
-            !is_stopping || job.sought().is_none_or(|jid| self.journal.has_seen(&jid))
+            !is_stopping
+                || job
+                    .queried_jid()
+                    .is_none_or(|jid| self.journal.has_seen(&jid))
         } else {
             !is_stopping && !may_be_stale
         };
-        (is_wanted && self.journal.is_new(&job.jid)).then(|| job.into())
+        if !is_wanted || !self.journal.is_new(&job.jid) {
+            return None;
+        }
+        Some(job.into())
     }
 
-    async fn see_through(self: Arc<Self>, job: Arc<Job>, mut place: Place, uplink: Arc<Uplink>) {
-        let Some(remote) = uplink.remote() else {
+    async fn run_and_return(
+        self: Arc<Self>,
+        job: Arc<Job>,
+        mut position: StartPosition,
+        link: Arc<MasterLink>,
+    ) {
+        let Some(remote) = link.remote() else {
             return;
         };
         let is_for_this_minion = {
@@ -99,11 +116,14 @@ impl Dispatcher {
             }
         };
         if !self.blocking(&job, is_for_this_minion).await {
-            return self.journal.pass(job.jid.clone());
+            return self.journal.finish_unsaved(job.jid.clone());
         }
         // Denying a job that is on its way would make the master give up on it.
-        if job.sought().is_some_and(|jid| !self.journal.has_seen(&jid)) {
-            uplink.catch_up().await;
+        if job
+            .queried_jid()
+            .is_some_and(|jid| !self.journal.has_seen(&jid))
+        {
+            link.catch_up().await;
         }
         let master = remote.master.to_string();
         let control = Arc::<Control>::default();
@@ -123,55 +143,60 @@ impl Dispatcher {
         };
         if job.wants_start_event() {
             let tag = format!("salt/job/{}/start/{}", job.jid, self.minion.id());
-            uplink.fire(
+            link.fire(
                 &tag,
                 Fields::new().with("data", job.outline().with("id", self.minion.id())),
             );
         }
         if job.is_instant() {
-            uplink
-                .deliver(&self.on_own_thread(&job, run).await, &master)
+            link.deliver(&self.on_own_thread(&job, run).await, &master)
                 .await;
-            return self.journal.pass(job.jid.clone());
+            return self.journal.finish_unsaved(job.jid.clone());
         }
 
-        let note = async |why| {
+        let save_fallback = async |why| {
             // With a full disk the operator needs jobs more than ever. Once the master knows that this
             // one has arrived, it will not offer it again.
             if !self.save(&job, &master, job.failure(why, 1)).await {
-                uplink.catch_up().await;
+                link.catch_up().await;
             }
         };
-        let mut turn = self.turns.try_acquire().ok().filter(|_| place.is_first());
-        note(if turn.is_some() {
+        let mut slot = self
+            .slots
+            .try_acquire()
+            .ok()
+            .filter(|_| position.is_first());
+        save_fallback(if slot.is_some() {
             INTERRUPTED
         } else {
             NEVER_STARTED
         })
         .await;
-        if turn.is_none() {
-            turn = tokio::select! {
+        if slot.is_none() {
+            slot = tokio::select! {
                 biased;
                 _ = control.killed() => None,
-                turn = async { place.wait().await; self.turns.acquire().await } => turn.ok(),
+                slot = async { position.wait().await; self.slots.acquire().await } => slot.ok(),
             };
-            if turn.is_some() && self.is_stopping.load(Ordering::Relaxed) {
+            if slot.is_some() && self.is_stopping.load(Ordering::Relaxed) {
                 return;
             }
-            note(INTERRUPTED).await;
+            save_fallback(INTERRUPTED).await;
         }
-        place.start();
+        position.start();
         let result = tokio::select! {
             biased;
             signal = control.killed() => job.failure(&format!("The job was killed by signal {}.", signal.0), 128 + i64::from(signal.0)),
             result = self.on_own_thread(&job, run) => result,
         };
-        drop(turn);
-        drop(place);
+        drop(slot);
+        drop(position);
         self.save(&job, &master, result.clone()).await;
-        uplink.deliver(&result, &master).await;
-        self.blocking(&job, |this, job| this.journal.close(job.jid.clone()))
-            .await;
+        link.deliver(&result, &master).await;
+        self.blocking(&job, |this, job| {
+            this.journal.finish_delivered(job.jid.clone())
+        })
+        .await;
     }
 
     async fn save(self: &Arc<Self>, job: &Arc<Job>, master: &str, result: Packed) -> bool {
@@ -231,17 +256,21 @@ impl Dispatcher {
     }
 
     /// Sends the returns that were left over when the minion last stopped.
-    pub(crate) fn resume(self: &Arc<Self>, undelivered: Vec<Undelivered>, uplinks: &[Arc<Uplink>]) {
+    pub(crate) fn resume(
+        self: &Arc<Self>,
+        undelivered: Vec<Undelivered>,
+        links: &[Arc<MasterLink>],
+    ) {
         for Undelivered {
             jid,
             master,
             result,
         } in undelivered
         {
-            let Some(uplink) = uplinks
+            let Some(link) = links
                 .iter()
-                .find(|uplink| uplink.serves(&master))
-                .or(uplinks.first())
+                .find(|link| link.serves(&master))
+                .or(links.first())
                 .cloned()
             else {
                 return;
@@ -252,8 +281,8 @@ impl Dispatcher {
             let this = self.clone();
             let running = self.minion.running.add(&jid, summary, Arc::default());
             tokio::spawn(async move {
-                uplink.deliver(&result, &master).await;
-                blocking(move || this.journal.close(jid)).await;
+                link.deliver(&result, &master).await;
+                blocking(move || this.journal.finish_delivered(jid)).await;
                 drop(running);
             });
         }
@@ -261,7 +290,7 @@ impl Dispatcher {
 
     /// Takes no more jobs, and waits a while for the others. Their commands are left running,
     /// because one may be the upgrade that is restarting the minion.
-    pub(crate) async fn wind_down(&self, time_limit: Duration) {
+    pub(crate) async fn shut_down(&self, time_limit: Duration) {
         self.is_stopping.store(true, Ordering::Relaxed);
         let running = &self.minion.running;
         let deadline = Instant::now() + time_limit;

@@ -3,6 +3,7 @@
 use std::io;
 
 use salt_rs_model::{Fields, InvalidJid, Jid, Map, Pack, Packed, Value, View, python};
+use salt_rs_process::Control;
 use salt_rs_targeting::{Source as Record, TargetError, TargetKind, Verdict};
 use tracing::{info, warn};
 
@@ -11,7 +12,6 @@ use crate::functions::{self, Context, Failure, Reply};
 use crate::guards;
 use crate::source::Source;
 use crate::state::Minion;
-use salt_rs_process::Control;
 
 /// Under the limit of a message, with room for the envelope.
 const MAX_RETURN_BYTES: usize = Packed::MAX_BYTES - (1 << 20);
@@ -74,15 +74,15 @@ impl Job {
         self.fields.view().get(name)
     }
 
-    /// Whether it changes nothing and never waits. Such a job needs no journal and no turn.
+    /// Whether the job changes nothing and never waits. Such a job needs no journal and no slot.
     pub(super) fn is_instant(&self) -> bool {
         self.calls
             .iter()
             .all(|(function, _)| functions::is_instant(function))
     }
 
-    /// The job that this one asks about.
-    pub(super) fn sought(&self) -> Option<Jid> {
+    /// The job that this job asks about, if it is a `saltutil.find_job`.
+    pub(super) fn queried_jid(&self) -> Option<Jid> {
         let (function, arguments) = self.calls.first()?;
         Jid::new(
             &arguments
@@ -97,7 +97,7 @@ impl Job {
         self.get("start_event").is_some_and(View::is_truthy)
     }
 
-    /// As `saltutil.running` and `test.arg` show it.
+    /// The job's fields, as `saltutil.running` and `test.arg` show them.
     pub(super) fn summary(&self) -> Map {
         let entries = self.fields.view().as_map().into_iter().flatten();
         entries
@@ -105,7 +105,7 @@ impl Job {
             .collect()
     }
 
-    /// This blocks.
+    /// Whether the job's target selects this minion. This blocks.
     pub(super) fn is_for(&self, minion: &Minion, source: &Source<'_>) -> bool {
         let verdict = self.verdict(minion, source);
         match &verdict {
@@ -141,7 +141,7 @@ impl Job {
         Ok(target.verdict_on(minion.id(), grains, pillar)?)
     }
 
-    /// This blocks.
+    /// Runs the job's functions, and gives its return. This blocks.
     pub(super) fn run(&self, minion: &Minion, source: &Source<'_>, control: &Control) -> Packed {
         let given = |name| self.get(name).is_some_and(View::is_truthy);
         let has_executors = given("module_executors")

@@ -25,9 +25,10 @@ pub(crate) struct Journal {
 #[derive(Default)]
 struct Memory {
     seen: HashSet<Jid>,
-    /// Oldest first. Other minions' jobs and pings must not push out the jobs that ran here.
+    /// The finished jobs that have a file, oldest first. They are kept apart from the others, so
+    /// that pings and other minions' jobs cannot push them out.
     on_disk: VecDeque<Jid>,
-    passing: VecDeque<Jid>,
+    unsaved: VecDeque<Jid>,
 }
 
 /// A return that no master has yet.
@@ -38,7 +39,8 @@ pub(crate) struct Undelivered {
 }
 
 impl Journal {
-    /// This blocks, as do the methods that write.
+    /// Reads the journal in `dir`, with the returns that no master has yet. This blocks, as do the
+    /// methods that write.
     pub(crate) fn open(dir: PathBuf) -> io::Result<(Self, Vec<Undelivered>)> {
         let mut jids = super::jids_in(&dir)?;
         jids.sort_unstable();
@@ -86,7 +88,8 @@ impl Journal {
         }
     }
 
-    /// True once for each job. It must then be passed to [`pass`](Self::pass) or [`close`](Self::close).
+    /// Marks `jid` as seen, and says whether it was new. A new jid must then be passed to
+    /// [`finish_unsaved`](Self::finish_unsaved) or [`finish_delivered`](Self::finish_delivered).
     pub(super) fn is_new(&self, jid: &Jid) -> bool {
         self.memory.lock().seen.insert(jid.clone())
     }
@@ -101,14 +104,14 @@ impl Journal {
         files::replace_durably(&path, &record.with("return", result).to_msgpack(), 0o600)
     }
 
-    /// The job is over, and never had a file.
-    pub(super) fn pass(&self, jid: Jid) {
+    /// Notes that a job which never had a file is over.
+    pub(super) fn finish_unsaved(&self, jid: Jid) {
         let memory = &mut *self.memory.lock();
-        forget_oldest(&mut memory.passing, jid, &mut memory.seen);
+        forget_oldest(&mut memory.unsaved, jid, &mut memory.seen);
     }
 
-    /// A master has the return.
-    pub(super) fn close(&self, jid: Jid) {
+    /// Notes that a master has the job's return, by emptying its file.
+    pub(super) fn finish_delivered(&self, jid: Jid) {
         if let Err(error) = files::if_present(File::create(self.path(&jid))) {
             warn!("cannot note that job {jid} has returned: {error}");
         }
@@ -174,13 +177,13 @@ mod tests {
         journal
             .save(&closed, "salt:4506", &Packed::empty_map())
             .unwrap();
-        journal.close(closed.clone());
+        journal.finish_delivered(closed.clone());
         fs::write(journal.path(&damaged), b"\x83\xa6for").unwrap();
 
         let (journal, undelivered) = Journal::open(dir.path().into()).unwrap();
         for ping in (0..2 * REMEMBERED).map(|_| Jid::generate()) {
             assert!(journal.is_new(&ping));
-            journal.pass(ping);
+            journal.finish_unsaved(ping);
         }
         assert!(undelivered.is_empty() && !journal.is_new(&closed) && !journal.is_new(&damaged));
         assert_eq!(journal.memory.lock().seen.len(), REMEMBERED + 2);

@@ -15,7 +15,7 @@ use crate::state::Minion;
 
 const FORMAT: u32 = 1;
 
-/// The job is listed until this is dropped.
+/// A job's file. The job is listed until this is dropped.
 pub(crate) struct Listed {
     _file: NamedTempFile,
 }

@@ -3,9 +3,9 @@
 mod dispatcher;
 mod job;
 mod journal;
-mod line;
 pub(crate) mod listing;
 mod running;
+mod start_order;
 
 use std::io;
 use std::path::Path;

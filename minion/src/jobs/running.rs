@@ -5,19 +5,24 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use salt_rs_model::{Jid, Map};
-
 use salt_rs_process::Control;
 
 #[derive(Default)]
 pub(crate) struct Running(Mutex<BTreeMap<Jid, (Map, Arc<Control>)>>);
 
-/// The job counts as running until this is dropped.
-pub(super) struct Entry(Arc<Running>, Jid);
+/// A job's entry. The job counts as running until this is dropped.
+pub(super) struct Entry {
+    running: Arc<Running>,
+    jid: Jid,
+}
 
 impl Running {
     pub(super) fn add(self: &Arc<Self>, jid: &Jid, summary: Map, control: Arc<Control>) -> Entry {
         self.0.lock().insert(jid.clone(), (summary, control));
-        Entry(self.clone(), jid.clone())
+        Entry {
+            running: self.clone(),
+            jid: jid.clone(),
+        }
     }
 
     pub(crate) fn jids(&self) -> Vec<Jid> {
@@ -40,6 +45,6 @@ impl Running {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.0.0.lock().remove(&self.1);
+        self.running.0.lock().remove(&self.jid);
     }
 }

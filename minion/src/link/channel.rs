@@ -7,19 +7,19 @@ use salt_rs_model::{Fields, Node, Packed};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::{Nonce, Role, WireError};
 
-use super::Fault;
+use super::LinkError;
 use super::connection::Connection;
-use super::enrolment::Remote;
+use super::remote::Remote;
 
 const TRIES: usize = 3;
 
 /// Fails unless `answer` says that the master has carried out a request that has no result.
 ///
 /// Salt's ways of saying that it has not are `False`, an empty map and text.
-pub(crate) fn acknowledged(answer: Packed) -> Result<(), Fault> {
+pub(crate) fn acknowledged(answer: Packed) -> Result<(), LinkError> {
     match answer.view().node() {
         Node::Null | Node::Bool(true) => Ok(()),
-        _ => Err(Fault::NotStored),
+        _ => Err(LinkError::NotStored),
     }
 }
 
@@ -34,27 +34,28 @@ impl Channel {
         Self { remote, connection }
     }
 
-    /// A request that outlasts a cut or two. Each try has the same nonce, so that a salt-rs master acts once.
-    pub(crate) async fn ask(&mut self, command: &str, load: &Fields) -> Result<Packed, Fault> {
+    /// Sends a request, and tries again if the connection breaks. Each try has the same nonce, so that a salt-rs master acts once.
+    pub(crate) async fn ask(&mut self, command: &str, load: &Fields) -> Result<Packed, LinkError> {
         let nonce = Nonce::generate();
         let time_limit = self.remote.settings().request_timeout;
         for _ in 1..TRIES {
             match self.ask_once(command, load, nonce, time_limit).await {
-                Err(Fault::Closed | Fault::Io(_) | Fault::Silent(_)) => {}
+                Err(LinkError::Closed | LinkError::Io(_) | LinkError::Silent(_)) => {}
                 outcome => return outcome,
             }
         }
         self.ask_once(command, load, nonce, time_limit).await
     }
 
-    /// If the master has a new key, this signs in again and repeats the request.
+    /// Makes one attempt at a request. If the master has a new key, this signs in again and repeats
+    /// the request.
     pub(super) async fn ask_once(
         &mut self,
         command: &str,
         load: &Fields,
         nonce: Nonce,
         time_limit: Duration,
-    ) -> Result<Packed, Fault> {
+    ) -> Result<Packed, LinkError> {
         let open = if command == "_pillar" {
             Session::read_pillar
         } else {
@@ -84,20 +85,20 @@ impl Channel {
                 opened => return Ok(opened?),
             }
         }
-        Err(Fault::Rejected)
+        Err(LinkError::Rejected)
     }
 
     /// Keeps the connection alive between requests, and resolves if it is lost.
-    pub(super) async fn idle(&mut self) -> Fault {
+    pub(super) async fn idle(&mut self) -> LinkError {
         let Some(connection) = &mut self.connection else {
             return std::future::pending().await;
         };
-        let fault = loop {
-            if let Err(fault) = connection.next().await {
-                break fault;
+        let error = loop {
+            if let Err(error) = connection.next().await {
+                break error;
             }
         };
         self.connection = None;
-        fault
+        error
     }
 }

@@ -13,23 +13,24 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Fault;
+use super::LinkError;
 use super::settings::LinkSettings;
 
-const LEAST_READ: usize = 4 << 10;
+const MIN_READ_BYTES: usize = 4 << 10;
 /// The kernel takes up to this much of a request at once, and a slow link needs time to drain it.
 const SEND_BUFFER_BYTES: usize = 4 << 20;
 const SLOWEST_BYTES_PER_SECOND: f64 = 20_000.0;
 
-/// Nothing is lost if a call of any method is dropped, except for the answer to a request.
+/// A connection to one of a master's ports. Nothing is lost if a call of any method is dropped,
+/// except for the answer to a request.
 pub(super) struct Connection {
     stream: TcpStream,
     link: Link,
     heartbeat: Duration,
     received: BytesMut,
     unsent: VecDeque<Bytes>,
-    heard: Instant,
-    pinged: Instant,
+    received_at: Instant,
+    pinged_at: Instant,
 }
 
 enum Progress {
@@ -43,7 +44,7 @@ impl Connection {
         address: SocketAddr,
         role: Role,
         settings: &LinkSettings,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, LinkError> {
         let time_limit = settings.sign_in_timeout.min(settings.silence());
         let opening = async {
             let stream = TcpStream::connect(address).await?;
@@ -60,8 +61,8 @@ impl Connection {
                 link,
                 heartbeat: settings.heartbeat,
                 received: BytesMut::new(),
-                heard: Instant::now(),
-                pinged: Instant::now(),
+                received_at: Instant::now(),
+                pinged_at: Instant::now(),
             };
             // libzmq takes no message before its greeting is over.
             if settings.transport == Transport::ZeroMq {
@@ -71,15 +72,16 @@ impl Connection {
         };
         timeout(time_limit, opening)
             .await
-            .unwrap_or(Err(Fault::Silent(time_limit)))
+            .unwrap_or(Err(LinkError::Silent(time_limit)))
     }
 
-    /// It gives up after `time_limit` with no headway. Heartbeats are no headway.
+    /// Sends a request and waits for its answer, for up to `time_limit` without progress.
+    /// Heartbeats do not count as progress.
     pub(super) async fn exchange(
         &mut self,
         request: &[u8],
         time_limit: Duration,
-    ) -> Result<Packed, Fault> {
+    ) -> Result<Packed, LinkError> {
         let (route, framed) = self.link.request(request);
         let mut unwritten = framed.len();
         let time_limit = time_limit
@@ -101,7 +103,7 @@ impl Connection {
                 None => {}
             }
             match self.advance(deadline).await? {
-                Progress::TimedOut => return Err(Fault::Silent(time_limit)),
+                Progress::TimedOut => return Err(LinkError::Silent(time_limit)),
                 Progress::Read => has_read = true,
                 Progress::Wrote(bytes) if unwritten > 0 => {
                     unwritten = unwritten.saturating_sub(bytes);
@@ -122,33 +124,33 @@ impl Connection {
     }
 
     /// The next thing that the master sends, however long that takes, so long as it shows signs of life.
-    pub(super) async fn next(&mut self) -> Result<Incoming, Fault> {
+    pub(super) async fn next(&mut self) -> Result<Incoming, LinkError> {
         loop {
             if let Some(incoming) = self.decode()? {
                 return Ok(incoming);
             }
-            let next_beat = self.heard.max(self.pinged) + self.heartbeat;
+            let next_beat = self.received_at.max(self.pinged_at) + self.heartbeat;
             if let Progress::TimedOut = self.advance(next_beat).await? {
-                self.beat()?;
+                self.send_heartbeat()?;
             }
         }
     }
 
-    fn beat(&mut self) -> Result<(), Fault> {
+    fn send_heartbeat(&mut self) -> Result<(), LinkError> {
         let ping = self.link.ping();
         // Salt's TCP transport has no heartbeat, so between messages silence is normal.
-        let is_owed = ping.is_some() || !self.received.is_empty();
-        if is_owed && self.pinged >= self.heard + self.heartbeat * 2 {
-            return Err(Fault::Silent(self.heard.elapsed()));
+        let expects_data = ping.is_some() || !self.received.is_empty();
+        if expects_data && self.pinged_at >= self.received_at + self.heartbeat * 2 {
+            return Err(LinkError::Silent(self.received_at.elapsed()));
         }
-        self.pinged = Instant::now();
+        self.pinged_at = Instant::now();
         if let Some(ping) = ping {
             self.unsent.push_back(ping);
         }
         Ok(())
     }
 
-    fn decode(&mut self) -> Result<Option<Incoming>, Fault> {
+    fn decode(&mut self) -> Result<Option<Incoming>, LinkError> {
         loop {
             match self.link.decode(&mut self.received)? {
                 // A master that pings and never reads must not fill the memory.
@@ -162,7 +164,7 @@ impl Connection {
         }
     }
 
-    async fn advance(&mut self, deadline: Instant) -> Result<Progress, Fault> {
+    async fn advance(&mut self, deadline: Instant) -> Result<Progress, LinkError> {
         self.unsent.retain(|bytes| !bytes.is_empty());
         if self.received.is_empty() {
             // An idle connection keeps no buffer.
@@ -186,13 +188,13 @@ impl Connection {
                 self.try_read()
             };
             match attempt {
-                Err(Fault::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(LinkError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
                 attempt => return attempt,
             }
         }
     }
 
-    fn try_write(&mut self) -> Result<Progress, Fault> {
+    fn try_write(&mut self) -> Result<Progress, LinkError> {
         let Some(bytes) = self.unsent.front_mut() else {
             return Ok(Progress::Wrote(0));
         };
@@ -201,12 +203,12 @@ impl Connection {
         Ok(Progress::Wrote(written))
     }
 
-    fn try_read(&mut self) -> Result<Progress, Fault> {
-        self.received.reserve(LEAST_READ);
+    fn try_read(&mut self) -> Result<Progress, LinkError> {
+        self.received.reserve(MIN_READ_BYTES);
         if self.stream.try_read_buf(&mut self.received)? == 0 {
-            return Err(Fault::Closed);
+            return Err(LinkError::Closed);
         }
-        self.heard = Instant::now();
+        self.received_at = Instant::now();
         Ok(Progress::Read)
     }
 }

@@ -9,7 +9,7 @@ use crate::MinionError;
 
 /// Why a connection or a request to a master has failed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum LinkError {
     #[error("it closed the connection")]
     Closed,
     #[error(transparent)]

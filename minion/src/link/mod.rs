@@ -1,22 +1,24 @@
 //! The minion's side of the network.
 //!
-//! An [`Enrolment`] signs in at one master and gives a [`Remote`]. A [`Channel`] makes requests
-//! of that. A daemon keeps an [`Uplink`] to each master, or to each list that it fails over along.
+//! An [`Authenticator`] signs in at one master and gives a [`Remote`]. A [`Channel`] makes requests
+//! of a `Remote`. A daemon keeps a [`MasterLink`] to each master, or to each list
+//! that it fails over along.
 
+mod authenticator;
 mod backoff;
 mod channel;
 mod connection;
-mod enrolment;
 mod error;
 mod key_settings;
 mod keys;
-mod lane;
+mod master_link;
+mod remote;
 mod settings;
 mod subscription;
-mod uplink;
 
+pub(crate) use authenticator::Authenticator;
 pub(crate) use channel::{Channel, acknowledged};
-pub(crate) use enrolment::{Enrolment, Remote};
-pub(crate) use error::Fault;
+pub(crate) use error::LinkError;
 pub(crate) use keys::{MASTER_KEY_FILE, OWN_KEY_FILE, read_public};
-pub(crate) use uplink::Uplink;
+pub(crate) use master_link::MasterLink;
+pub(crate) use remote::Remote;

@@ -1,4 +1,4 @@
-//! Which masters to talk to, and how patiently.
+//! Which masters to talk to, and the timeouts and waits for them.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -10,7 +10,7 @@ use rand::seq::SliceRandom;
 use salt_rs_model::{ConfigError, HashType, Packed};
 use salt_rs_wire::Transport;
 
-use super::enrolment::Remote;
+use super::remote::Remote;
 use crate::guards::SavedGuards;
 use crate::pillar::PillarSlot;
 use crate::state::Minion;
@@ -19,7 +19,8 @@ use crate::state::Minion;
 pub(crate) struct Master {
     pub(super) host: String,
     pub(super) port: u16,
-    /// The grains that it has been sent. The lock is held while newer ones are on their way.
+    /// The grains that this master has been sent. The lock is held while newer ones are on their
+    /// way.
     pub(crate) known_grains: Mutex<Option<Packed>>,
     /// Masters that stand in for one another share one.
     pub(crate) pillar: Arc<PillarSlot>,
@@ -41,7 +42,7 @@ pub(crate) struct LinkSettings {
     /// The minion is connected to one master of each group.
     pub(crate) groups: Vec<Vec<Arc<Master>>>,
     pub(super) transport: Transport,
-    /// In place of the one that the master names.
+    /// The port to subscribe on, in place of the one that the master names.
     pub(super) publish_port: Option<u16>,
     pub(super) prefers_ipv6: bool,
     pub(super) filters: bool,

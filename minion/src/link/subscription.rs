@@ -10,12 +10,12 @@ use salt_rs_wire::{Incoming, Role, Transport, WireError};
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::Fault;
+use super::LinkError;
 use super::connection::Connection;
-use super::enrolment::Remote;
+use super::remote::Remote;
 
 /// Anyone on the path can send jobs that do not open, and each sign-in costs the master.
-const LEAST_BETWEEN_SIGN_INS: Duration = Duration::from_secs(1);
+const MIN_SIGN_IN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Subscription {
     remote: Arc<Remote>,
@@ -25,18 +25,18 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    pub(super) async fn open(remote: Arc<Remote>) -> Result<Self, Fault> {
+    pub(super) async fn open(remote: Arc<Remote>) -> Result<Self, LinkError> {
         let settings = remote.settings();
         let session = remote.session();
         let mut address = remote.address;
         address.set_port(settings.publish_port.unwrap_or(session.publish_port()));
         let mut connection = Connection::open(address, Role::Subscriber, settings)
             .await
-            .map_err(|fault| Fault::PublishPort {
+            .map_err(|error| LinkError::PublishPort {
                 port: address.port(),
-                source: fault.into(),
+                source: error.into(),
             })?;
-        let own_topic = publish::topic(remote.enrolment.minion.id());
+        let own_topic = publish::topic(remote.authenticator.minion.id());
         let topics: &[&str] = if settings.filters {
             &[&own_topic, publish::BROADCAST]
         } else {
@@ -58,7 +58,7 @@ impl Subscription {
     }
 
     /// The next job that is the master's own, and no replay.
-    pub(super) async fn next(&mut self, serials: &mut Serials) -> Result<Packed, Fault> {
+    pub(super) async fn next(&mut self, serials: &mut Serials) -> Result<Packed, LinkError> {
         loop {
             let body = match self.early.take() {
                 Some(body) => body,
@@ -71,7 +71,7 @@ impl Subscription {
             let mut opened = session.read_job(body.clone());
             if matches!(opened, Err(WireError::WrongKey)) {
                 if let Some(renewed) = self.renewed {
-                    tokio::time::sleep_until(renewed + LEAST_BETWEEN_SIGN_INS).await;
+                    tokio::time::sleep_until(renewed + MIN_SIGN_IN_INTERVAL).await;
                 }
                 self.remote.renew(&session).await?;
                 session = self.remote.session();

@@ -107,7 +107,8 @@ impl Config {
         setting.is_some_and(|setting| matches!(setting.origin, Origin::Override))
     }
 
-    /// Equal for two configs whose settings are, wherever they were written. Treat it as a secret.
+    /// A digest of the settings' names and values, wherever they were written. Treat it as a
+    /// secret.
     pub fn digest(&self) -> String {
         let settings = self.settings.iter().map(|(name, setting)| {
             (
@@ -263,7 +264,7 @@ impl Config {
     }
 }
 
-/// Names only, because the values include passwords.
+/// Shows names only, because the values include passwords.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.settings.keys()).finish()

@@ -16,7 +16,7 @@ pub struct Unsupported<'a> {
 }
 
 impl<'a> Unsupported<'a> {
-    /// None so far.
+    /// Starts an empty list for `config`.
     pub fn new(config: &'a Config) -> Result<Self, ConfigError> {
         Ok(Self {
             config,
@@ -30,7 +30,7 @@ impl<'a> Unsupported<'a> {
         self.ignored.iter().any(|name| name == setting)
     }
 
-    /// Adds one, with the reason, unless it is there already.
+    /// Records that `setting` is unsupported, unless it is recorded already or is ignored.
     pub fn add(&mut self, setting: &'static str, problem: impl Display) {
         let is_new = self.found.iter().all(|(name, _)| *name != setting);
         if is_new && !self.is_ignored(setting) {
@@ -39,12 +39,13 @@ impl<'a> Unsupported<'a> {
         }
     }
 
-    /// Each, with its place.
+    /// An error for each unsupported setting, which says where it was set.
     pub fn problems(&self) -> impl Iterator<Item = &ConfigError> {
         self.found.iter().map(|(_, error)| error)
     }
 
-    /// If there are any, an error with a line for each and the way out.
+    /// Fails if any setting is unsupported. The error has a line for each, and says how to start
+    /// all the same.
     pub fn refuse(self) -> Result<(), ConfigError> {
         if self.found.is_empty() {
             return Ok(());

@@ -22,7 +22,7 @@ pub enum Node<'a> {
     /// Any `str` or `bin` that is valid UTF-8. Salt's drivers disagree on which of the two they
     /// write, so the difference must not show.
     Str(&'a str),
-    /// Any `str` or `bin` that is not.
+    /// Any `str` or `bin` that is not valid UTF-8.
     Bytes(&'a [u8]),
     /// A Python `datetime`.
     DateTime(DateTime),
@@ -72,7 +72,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Whether Python takes this for true.
+    /// Whether Python takes the value for true.
     pub fn is_truthy(self) -> bool {
         match self.node() {
             Node::Null | Node::Bool(false) | Node::Int(0) | Node::Str("") => false,

@@ -6,8 +6,8 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
 const CHUNK: usize = 64 << 10;
 
-/// Gives as UTF-8 what [`read`](super::read) would make of its input, with the same errors
-/// less the path.
+/// Gives as UTF-8 what [`read`](super::read) would make of its input, with the same errors,
+/// except that they name no file.
 pub struct Reader<R> {
     input: BufReader<R>,
     decoder: Decoder,

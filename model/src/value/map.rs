@@ -60,12 +60,12 @@ impl Map {
         self.0.entries.iter()
     }
 
-    /// How many entries it has.
+    /// The number of entries.
     pub fn len(&self) -> usize {
         self.0.entries.len()
     }
 
-    /// Whether it has none.
+    /// Whether the map has no entries.
     pub fn is_empty(&self) -> bool {
         self.0.entries.is_empty()
     }
@@ -87,7 +87,7 @@ impl Map {
         }
     }
 
-    /// See [`Value::merge`].
+    /// Lays the entries of `later` over this map's, as [`Value::merge`] does.
     pub fn merge(&mut self, later: Self, joins_lists: bool) {
         for (key, value) in later {
             match self.get_mut(&key) {

@@ -67,7 +67,7 @@ impl Value {
         }
     }
 
-    /// Whether Python takes this for true.
+    /// Whether Python takes the value for true.
     pub fn is_truthy(&self) -> bool {
         match self {
             Self::Null => false,

@@ -13,7 +13,7 @@ use crate::{Node, View, python};
 pub enum Style {
     /// A line for each member, indented by this many spaces.
     Block(u8),
-    /// In brackets.
+    /// The members in brackets, with commas between them.
     Flow,
 }
 

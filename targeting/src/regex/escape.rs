@@ -113,7 +113,7 @@ impl<'a> Cursor<'a> {
 }
 
 impl Single {
-    /// Roughly how many bytes it takes once compiled.
+    /// Roughly how many bytes the character or set takes once compiled.
     pub(super) fn weight(&self) -> usize {
         match self {
             Self::Char(_) => 32,

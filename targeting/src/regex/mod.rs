@@ -13,7 +13,8 @@ pub use search::{Groups, Search};
 use crate::error::Problem;
 
 const MAX_BYTES: usize = 64 << 10;
-/// Only look-around and back-references backtrack. Everything else runs in linear time.
+/// How many steps a match may backtrack. Only look-around and back-references backtrack. Everything
+/// else runs in linear time.
 const MAX_BACKTRACKS: usize = 100_000;
 const MAX_COMPILED_BYTES: usize = 32 << 20;
 
@@ -30,7 +31,7 @@ enum Subject {
 pub(crate) struct Regex {
     for_plain_text: Translation,
     for_any_text: Translation,
-    /// Roughly how many bytes it takes once compiled.
+    /// Roughly how many bytes the regex takes once compiled.
     pub(crate) weight: usize,
 }
 
@@ -75,7 +76,7 @@ impl Translation {
             .as_ref()
             .map_err(Problem::clone)?
             .is_match(text)
-            .map_err(|_| runaway())
+            .map_err(|_| backtrack_limit_problem())
     }
 }
 
@@ -87,7 +88,7 @@ fn compile(translated: &str) -> Result<fancy_regex::Regex, Problem> {
         .map_err(|error| Problem::new(format!("this regex is past a limit: {error}")))
 }
 
-fn runaway() -> Problem {
+fn backtrack_limit_problem() -> Problem {
     Problem::new(format!(
         "this regex backtracks past the limit of {MAX_BACKTRACKS} steps"
     ))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MAX_BYTES, Subject, compile, runaway, translate};
+use super::{MAX_BYTES, Subject, backtrack_limit_problem, compile, translate};
 
 /// Where the whole match is, and then each group that took part.
 pub type Groups = Vec<Option<Range<usize>>>;
@@ -40,7 +40,7 @@ impl Search {
         std::iter::from_fn(move || {
             let found = match self.0.captures_from_pos(text, next.take()?) {
                 Ok(found) => found?,
-                Err(_) => return Some(Err(runaway().message)),
+                Err(_) => return Some(Err(backtrack_limit_problem().message)),
             };
             let whole = found.get(0)?.range();
             next = if whole.is_empty() {

@@ -7,10 +7,10 @@ use crate::WireError;
 /// The digest inside OAEP or a PKCS#1 v1.5 signature.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Digest {
-    /// Salt's default.
+    /// SHA-1, which is Salt's default.
     #[default]
     Sha1,
-    /// For hosts in FIPS mode.
+    /// SHA-224, for hosts in FIPS mode.
     Sha224,
 }
 
@@ -47,9 +47,9 @@ impl Digest {
 /// A minion's choice, which the master follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Algorithms {
-    /// For the keys that the master hands over.
+    /// The digest for encrypting the keys that the master hands over.
     pub encryption: Digest,
-    /// For the master's signatures.
+    /// The digest for the master's signatures.
     pub signing: Digest,
 }
 

@@ -46,7 +46,7 @@ mod portable {
             }
         }
 
-        /// To the public exponent, with no padding.
+        /// Raises a block to the public exponent, with no padding.
         pub(crate) fn raise(&self, block: &[u8]) -> Option<Vec<u8>> {
             let power = rsa_encrypt(&self.0, &number(&self.0, block)?).ok()?;
             Some(to_block(&power, self.0.size()))
@@ -72,7 +72,7 @@ mod portable {
             }
         }
 
-        /// To the private exponent, with no padding.
+        /// Raises a block to the private exponent, with no padding.
         pub(crate) fn raise(&self, block: &[u8]) -> Option<Vec<u8>> {
             let base = number(&self.0.to_public_key(), block)?;
             let power = rsa_decrypt_and_check(&self.0, Some(&mut rand::rng()), &base).ok()?;
@@ -165,7 +165,7 @@ mod native {
                 .then_some(())
         }
 
-        /// To the public exponent, with no padding.
+        /// Raises a block to the public exponent, with no padding.
         pub(crate) fn raise(&self, base: &[u8]) -> Option<Vec<u8>> {
             output(self.0.size(), |block| {
                 self.0.public_encrypt(base, block, Padding::NONE)
@@ -195,7 +195,7 @@ mod native {
             })
         }
 
-        /// To the private exponent, with no padding.
+        /// Raises a block to the private exponent, with no padding.
         pub(crate) fn raise(&self, base: &[u8]) -> Option<Vec<u8>> {
             output(self.0.size(), |block| {
                 self.0.private_encrypt(base, block, Padding::NONE)

@@ -14,7 +14,8 @@ use salt_rs_model::HashType;
 use super::{engine, passphrase};
 use crate::{Digest, WireError};
 
-/// Below this, a key string does not fit in one block. Above it, strangers could waste our time.
+/// The sizes that a key may have. A key string does not fit in a smaller block, and with a larger
+/// key a stranger could waste our time.
 const BITS: RangeInclusive<usize> = 1024..=8192;
 
 /// Why some text is not a usable key.
@@ -67,7 +68,7 @@ struct Private {
 impl PublicKey {
     /// Reads `PUBLIC KEY` or `RSA PUBLIC KEY`, with any line ends, indent or surrounding text.
     pub fn from_pem(text: &str) -> Result<Self, InvalidKey> {
-        let der = unarmour(text)?;
+        let der = pem_to_der(text)?;
         let key = rsa::PublicKey::from_public_key_der(&der).ok();
         let key = key.or_else(|| rsa::PublicKey::from_pkcs1_der(&der).ok());
         Self::new(key.ok_or(InvalidKey::NotAKey)?)
@@ -88,13 +89,13 @@ impl PublicKey {
 
     /// Whether `text` is this key. That is quick if it was saved in the usual form.
     pub fn is_in(&self, text: &str) -> bool {
-        unarmour(text).is_ok_and(|der| der == self.0.der)
+        pem_to_der(text).is_ok_and(|der| der == self.0.der)
             || Self::from_pem(text).as_ref() == Ok(self)
     }
 
     /// The form that Salt writes, with a final newline.
     pub fn to_pem(&self) -> String {
-        armour("PUBLIC KEY", &self.0.der)
+        der_to_pem("PUBLIC KEY", &self.0.der)
     }
 
     /// What `key.finger` shows on a minion: the digest of the PEM's base64 lines.
@@ -168,7 +169,7 @@ impl PrivateKey {
         if is_encrypted(text) {
             Err(InvalidKey::Encrypted)
         } else {
-            Self::from_der(&unarmour(text)?)
+            Self::from_der(&pem_to_der(text)?)
         }
     }
 
@@ -197,10 +198,10 @@ impl PrivateKey {
         })))
     }
 
-    /// PKCS#1, as Salt writes it.
+    /// The key in PKCS#1, as Salt writes it.
     pub fn to_pem(&self) -> Result<String, InvalidKey> {
         let der = self.0.key.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
-        Ok(armour("RSA PRIVATE KEY", der.as_bytes()))
+        Ok(der_to_pem("RSA PRIVATE KEY", der.as_bytes()))
     }
 
     /// PKCS#8, protected by `passphrase`.
@@ -250,7 +251,7 @@ fn is_encrypted(text: &str) -> bool {
 }
 
 /// Key files pass through editors, templates and pillar, so this is laxer than a PEM parser.
-fn unarmour(text: &str) -> Result<Vec<u8>, InvalidKey> {
+fn pem_to_der(text: &str) -> Result<Vec<u8>, InvalidKey> {
     let decode = || {
         let (_, labelled) = text.split_once("-----BEGIN ")?;
         let (body, _) = labelled.split_once("-----")?.1.split_once("-----END ")?;
@@ -261,7 +262,7 @@ fn unarmour(text: &str) -> Result<Vec<u8>, InvalidKey> {
     decode().ok_or(InvalidKey::NotAKey)
 }
 
-fn armour(label: &str, der: &[u8]) -> String {
+fn der_to_pem(label: &str, der: &[u8]) -> String {
     format!(
         "-----BEGIN {label}-----\n{}-----END {label}-----\n",
         base64_lines(der)

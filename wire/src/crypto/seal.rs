@@ -16,7 +16,7 @@ use crate::WireError;
 /// A fixed tag. Nothing is pickled.
 const PREFIX: &[u8] = b"pickle::";
 
-/// Ties an answer to its request.
+/// A random value that ties an answer to its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Nonce([u8; 32]);
 
@@ -47,7 +47,7 @@ pub struct SealKey {
 }
 
 impl SealKey {
-    /// A random one.
+    /// Makes a random key.
     pub fn generate() -> Self {
         Self {
             cipher: rand::random(),
@@ -69,7 +69,7 @@ impl SealKey {
         })
     }
 
-    /// Only answers to ordinary requests have a `nonce`.
+    /// Encrypts and authenticates `value`. Only answers to ordinary requests have a `nonce`.
     pub(crate) fn seal(&self, nonce: Option<Nonce>, value: &impl Pack) -> Vec<u8> {
         self.seal_with(rand::random(), nonce, value)
     }

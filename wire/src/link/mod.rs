@@ -18,7 +18,7 @@ pub enum Transport {
 }
 
 impl Transport {
-    /// The one that `transport` names.
+    /// The transport that the setting `transport` names.
     pub fn from_config(config: &Config) -> Result<Self, ConfigError> {
         let choices = [("zeromq", Self::ZeroMq), ("tcp", Self::Tcp)];
         Ok(config
@@ -35,7 +35,7 @@ impl Transport {
     }
 }
 
-/// Which end of which port.
+/// Which end of which port a connection is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// The master, on the request port.
@@ -55,20 +55,20 @@ pub struct Route(Bytes);
 /// Something that the peer sent.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Incoming {
-    /// It has shown that it speaks the transport. This comes first, and once.
+    /// The peer has shown that it speaks the transport. This comes first, and once.
     Ready,
     /// A request, an answer or a job.
     Message {
         /// An answer carries the route of its request.
         route: Route,
-        /// It should be msgpack, but has not been checked.
+        /// The message, which should be msgpack but has not been checked.
         body: Bytes,
     },
-    /// It wants the jobs under this topic. The empty one is every job.
+    /// The peer wants the jobs under this topic. The empty topic means every job.
     Subscribe(Bytes),
-    /// It checks that we are alive. These bytes must be sent back.
+    /// The peer checks that this end is alive. The bytes must be sent back.
     Ping(Bytes),
-    /// It answered our [`ping`](Link::ping).
+    /// The peer has answered a [`ping`](Link::ping).
     Pong,
 }
 

@@ -5,7 +5,7 @@ use salt_rs_model::{Binary, Fields, MsgpackError, Pack, Packed, Scanner};
 
 use super::{Incoming, Route};
 use crate::WireError;
-use crate::error::Required;
+use crate::fields::Required;
 
 /// The `head` of a message that expects no answer.
 pub(super) const NO_ROUTE: &[u8] = b"\x80";

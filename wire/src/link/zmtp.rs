@@ -13,7 +13,7 @@ const COMMAND: u8 = 4;
 const GREETING_BYTES: usize = 64;
 /// The signature, the version, and the mechanism. Zeros follow.
 const GREETING: &[u8] = b"\xff\0\0\0\0\0\0\0\x01\x7f\x03\0NULL";
-/// For a command, and for all the frames that come before a body.
+/// The size limit for a command, and for all the frames that come before a body.
 const MAX_SMALL_BYTES: usize = 4 << 10;
 
 impl Role {

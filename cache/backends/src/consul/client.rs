@@ -16,7 +16,7 @@ use super::pairs::{Pair, PairReader};
 use super::plan::Wanted;
 use super::settings::Settings;
 use super::transaction::{Answer, Operation};
-use super::watch::Outline;
+use super::watch::PrefixState;
 use crate::forget::ForgetUnlessAnswered;
 
 const PATH: &AsciiSet = &NON_ALPHANUMERIC
@@ -27,7 +27,7 @@ const PATH: &AsciiSet = &NON_ALPHANUMERIC
 
 pub(super) struct Client {
     settings: Settings,
-    /// Of several agents, the position of the one in use, until it fails.
+    /// The position of the agent in use among several, until that agent fails.
     chosen: Mutex<Option<usize>>,
     pub(super) location: Location,
 }
@@ -36,9 +36,9 @@ pub(super) struct Client {
 struct Reading {
     /// The index of what was asked for.
     index: u64,
-    /// Whether it says that the ACL left keys out, as Consul 1.11 and later do.
+    /// Whether Consul says that the ACL left keys out, as 1.11 and later do.
     is_filtered: bool,
-    /// `None` if there is no such thing, or the ACL hides all of it.
+    /// The answer, or `None` if the key or prefix does not exist, or the ACL hides all of it.
     response: Option<Response>,
 }
 
@@ -74,9 +74,9 @@ impl Client {
 
     /// The answer is as small for a bank of 100,000 as for an empty one, because `prefix` has no final
     /// slash. With one, it would also miss the way that Salt flushes a bank.
-    pub(super) async fn outline(&self, prefix: &str) -> Result<Outline, CacheError> {
+    pub(super) async fn prefix_state(&self, prefix: &str) -> Result<PrefixState, CacheError> {
         let (index, names) = self.read_whole(prefix, "keys&separator=/").await?;
-        Ok(Outline { index, names })
+        Ok(PrefixState { index, names })
     }
 
     /// The keys that start with `prefix`, sorted. With `one_level`, deeper ones show as folders.
@@ -138,8 +138,8 @@ impl Client {
         }
     }
 
-    /// Those of `keys`, which fit in a transaction, that Consul does not declare missing. It says so
-    /// of a key that does not exist, and nothing of one that the ACL hides.
+    /// The `keys` that Consul does not declare missing. They must fit in one transaction. Consul
+    /// declares a key missing if it does not exist, and says nothing of a key that the ACL hides.
     pub(super) async fn not_missing<'k>(
         &self,
         keys: &[&'k Wanted],
@@ -166,7 +166,7 @@ impl Client {
             .collect())
     }
 
-    /// False only if the server says that it has no ACLs.
+    /// Whether ACLs may be on. This is false only if the server says that they are off.
     pub(super) async fn may_have_acls(&self) -> Result<bool, CacheError> {
         let response = self.send(Method::GET, "acl/token/self", "", None).await?;
         let is_refused = response.status() == StatusCode::UNAUTHORIZED;
@@ -175,11 +175,11 @@ impl Client {
     }
 
     pub(super) async fn put(&self, key: &str, value: Bytes) -> Result<(), CacheError> {
-        self.change_surely(key, "", Some(value)).await
+        self.change_or_fail(key, "", Some(value)).await
     }
 
     pub(super) async fn delete(&self, key: &str, as_prefix: bool) -> Result<(), CacheError> {
-        self.change_surely(key, if as_prefix { "recurse" } else { "" }, None)
+        self.change_or_fail(key, if as_prefix { "recurse" } else { "" }, None)
             .await
     }
 
@@ -218,7 +218,7 @@ impl Client {
             .await
     }
 
-    async fn change_surely(
+    async fn change_or_fail(
         &self,
         key: &str,
         query: &str,
@@ -325,10 +325,10 @@ impl Client {
         if let Some(body) = body {
             request = request.body(body);
         }
-        let doubt = ForgetUnlessAnswered::new(|| *self.chosen.lock() = None);
+        let forget = ForgetUnlessAnswered::new(|| *self.chosen.lock() = None);
         let response = request.send().await.map_err(|error| self.broken(&error))?;
         if !response.status().is_server_error() {
-            doubt.answered();
+            forget.answered();
         }
         Ok(response)
     }
@@ -343,7 +343,8 @@ impl Client {
         }
     }
 
-    /// Of several, the first to say that it knows a leader. A frozen one would never refuse a request.
+    /// The agent to send requests to. Of several, that is the first to say that it knows a leader,
+    /// because a frozen agent would never refuse a request.
     async fn agent(&self) -> Result<&Agent, CacheError> {
         let agents = &self.settings.agents;
         let chosen = if agents.len() == 1 {

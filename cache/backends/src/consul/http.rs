@@ -172,7 +172,7 @@ fn with_server_name(
     Ok(builder.dns_resolver(AlwaysHost(host)))
 }
 
-/// Resolves any name as it would this host.
+/// A resolver that gives the addresses of one host for any name.
 struct AlwaysHost(String);
 
 impl Resolve for AlwaysHost {

@@ -28,13 +28,13 @@ use names::{Names, is_addressable};
 use pairs::Pair;
 use plan::{FEW, Read, Wanted};
 use settings::Settings;
-use transaction::{MOST_OPERATIONS, Operation};
-use watch::Sighting;
+use transaction::{MAX_OPERATIONS, Operation};
+use watch::Observation;
 
 /// The default of the server's `limits.kv_max_value_size`.
 const DEFAULT_MAX_VALUE_BYTES: usize = 512 << 10;
 /// An entry takes three operations: its value, its time, and the guard of that.
-const ENTRIES_PER_TRANSACTION: usize = MOST_OPERATIONS / 3;
+const ENTRIES_PER_TRANSACTION: usize = MAX_OPERATIONS / 3;
 /// A transaction may have 512 KiB of JSON, in which values grow by a third.
 const VALUE_BYTES_PER_TRANSACTION: usize = 300 << 10;
 /// Far below the 200 connections that all the processes of one host share.
@@ -90,13 +90,13 @@ impl Consul {
     /// one of the `missing` keys is hidden, and gives those that have been written since.
     fn confirm_absence<'a>(&'a self, missing: Vec<&'a Wanted>) -> Batches<'a, Pair> {
         Box::pin(try_stream! {
-            if missing.len() <= MOST_OPERATIONS || self.client.may_have_acls().await? {
-                let checks = missing.chunks(MOST_OPERATIONS).map(|keys| self.client.not_missing(keys));
+            if missing.len() <= MAX_OPERATIONS || self.client.may_have_acls().await? {
+                let checks = missing.chunks(MAX_OPERATIONS).map(|keys| self.client.not_missing(keys));
                 let mut checks = stream::iter(Vec::from_iter(checks)).buffer_unordered(REQUESTS_IN_FLIGHT);
-                while let Some(suspects) = checks.try_next().await? {
+                while let Some(unconfirmed) = checks.try_next().await? {
                     yield Vec::new();
-                    for suspect in suspects {
-                        yield self.perform(Read::One(suspect)).try_concat().await?;
+                    for key in unconfirmed {
+                        yield self.perform(Read::One(key)).try_concat().await?;
                     }
                 }
             }
@@ -165,8 +165,8 @@ impl Consul {
         Err(self.location().error(ErrorKind::Rejected, cause))
     }
 
-    /// Writes in one transaction if it can. Otherwise each value goes alone and then its time,
-    /// which carries large values and brings out the reason for a refusal.
+    /// Writes `records` in one transaction if possible. Otherwise each value goes alone and then
+    /// its time, which carries large values and brings out the reason for a refusal.
     async fn store_group(&self, records: &[Record]) -> Result<(), CacheError> {
         let keyed = || records.iter().map(|r| (self.names.key(&r.address), r));
         if records.iter().map(|r| r.value.len()).sum::<usize>() <= VALUE_BYTES_PER_TRANSACTION {
@@ -278,20 +278,20 @@ impl CacheBackend for Consul {
 
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
         let folder = self.names.folder(Some(bank));
-        let outline = match self.client.outline(folder.trim_end_matches('/')).await {
+        let prefix_state = match self.client.prefix_state(folder.trim_end_matches('/')).await {
             // A token may be allowed to list only what is inside the folder.
             Err(error) if error.kind() == ErrorKind::Denied => {
                 return Ok((Changes::Any, Watch::default()));
             }
-            outline => outline?,
+            prefix_state => prefix_state?,
         };
-        let (changes, sighting) = Sighting::after(
+        let (changes, observation) = Observation::after(
             since.into_state(),
-            outline,
+            prefix_state,
             self.client.reads_may_lag(),
             Instant::now(),
         );
-        Ok((changes, Watch::holding(sighting)))
+        Ok((changes, Watch::holding(observation)))
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {
@@ -336,9 +336,9 @@ impl CacheBackend for Consul {
             .map(|address| self.names.key(address))
             .zip(0..);
         let keys = keys.filter(|(key, _)| is_addressable(key));
-        let (doubtful, plain): (Vec<_>, _) =
+        let (stamp_like, plain): (Vec<_>, _) =
             keys.partition(|(k, _)| self.names.looks_like_stamp(k));
-        let singly = stream::iter(doubtful).then(move |(_, position)| async move {
+        let singly = stream::iter(stamp_like).then(move |(_, position)| async move {
             let value = self.fetch(&addresses[position]).await?;
             Ok(Vec::from_iter(value.map(|value| (position, value))))
         });
@@ -394,8 +394,8 @@ impl CacheBackend for Consul {
                 .iter()
                 .map(|address| self.names.key(address))
                 .collect();
-            let is_doubtful = keys.iter().any(|key| self.names.looks_like_stamp(key));
-            if is_doubtful || !self.try_flush_group(&keys).await? {
+            let has_stamp_like_key = keys.iter().any(|key| self.names.looks_like_stamp(key));
+            if has_stamp_like_key || !self.try_flush_group(&keys).await? {
                 for address in group {
                     self.flush(address).await?;
                 }

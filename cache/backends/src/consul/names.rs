@@ -10,7 +10,7 @@ use salt_rs_model::{Config, ConfigError};
 use crate::flat_key;
 
 pub(super) struct Names {
-    /// Empty, or ends in a slash.
+    /// What every key starts with. It is empty, or ends in a slash.
     prefix: String,
     suffix: String,
 }

@@ -15,7 +15,7 @@ pub(super) type Pair = (usize, Bytes);
 struct Element<'a> {
     #[serde(borrow)]
     key: Cow<'a, str>,
-    /// Base64, or null for an empty value.
+    /// The value in base64, or null for an empty value.
     value: Option<&'a str>,
 }
 

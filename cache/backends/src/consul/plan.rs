@@ -19,7 +19,7 @@ pub(super) enum Read<'a> {
 }
 
 impl<'a> Read<'a> {
-    /// The keys that it reads, unless it asks for one by name.
+    /// The keys that this read gets by prefix. A read of one key by name has none.
     pub(super) fn by_prefix(&self) -> &'a [Wanted] {
         match self {
             Self::One(_) => &[],

@@ -12,9 +12,9 @@ use super::http::Agent;
 use crate::endpoint::Endpoint;
 
 pub(super) struct Settings {
-    /// At least one. They are agents or servers of one datacenter.
+    /// The agents or servers of one datacenter. There is at least one.
     pub(super) agents: Vec<Agent>,
-    /// Their addresses, for messages.
+    /// The agents' addresses, for messages.
     pub(super) origins: String,
     pub(super) token: Option<HeaderValue>,
     /// HTTP's basic authentication, for a proxy in front of Consul.
@@ -106,7 +106,8 @@ fn urls(config: &Config) -> Result<Vec<Url>, ConfigError> {
         .ok_or_else(|| config.error(setting, "expected a host name or an address"))
 }
 
-/// As in Consul, the file outranks `CONSUL_HTTP_TOKEN` unless it is empty.
+/// The ACL token. As in Consul, the token file outranks `CONSUL_HTTP_TOKEN` unless the file is
+/// empty.
 fn token(config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
     const SETTING: &str = "consul.token";
     const FILE: &str = "CONSUL_HTTP_TOKEN_FILE";

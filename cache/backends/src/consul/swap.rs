@@ -14,7 +14,7 @@ struct Indexes {
 }
 
 impl Consul {
-    /// In one transaction if it can, and otherwise one by one.
+    /// Applies `swaps` in one transaction if possible, and otherwise one by one.
     pub(super) async fn swap_group(&self, swaps: &[Swap]) -> Result<Vec<bool>, CacheError> {
         let mut found = Vec::new();
         for swap in swaps {

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Serialize};
 
 /// How many steps a transaction may have, before Consul 1.14.
-pub(super) const MOST_OPERATIONS: usize = 64;
+pub(super) const MAX_OPERATIONS: usize = 64;
 
 #[derive(Serialize)]
 pub(super) struct Operation {
@@ -62,7 +62,8 @@ impl Operation {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Answer {
-    /// Null if all steps were applied. Named as a required field, so that other JSON is no answer.
+    /// The steps that failed, or null if all were applied. The field is required, so that other
+    /// JSON is no answer.
     #[serde(deserialize_with = "Option::deserialize")]
     pub(super) errors: Option<Vec<Failure>>,
 }

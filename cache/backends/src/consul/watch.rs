@@ -14,27 +14,28 @@ const FOLLOWER_LAG: Duration = Duration::from_secs(5);
 /// Deleting a shorter prefix leaves the index alone and shows only in the names. A restore can lower
 /// the index. So two of these are compared whole, and only for equality.
 #[derive(PartialEq)]
-pub(super) struct Outline {
+pub(super) struct PrefixState {
     pub(super) index: u64,
     pub(super) names: Option<Bytes>,
 }
 
-pub(super) struct Sighting {
-    outline: Outline,
-    /// From when a read is sure to be as new as the outline.
+pub(super) struct Observation {
+    prefix_state: PrefixState,
+    /// The time from which a read is sure to be as new as the observed state.
     settles: Instant,
     at: Instant,
 }
 
-impl Sighting {
+impl Observation {
     pub(super) fn after(
         earlier: Option<Self>,
-        outline: Outline,
+        prefix_state: PrefixState,
         reads_may_lag: bool,
         now: Instant,
     ) -> (Changes, Self) {
-        let same =
-            earlier.filter(|earlier| earlier.outline == outline && now - earlier.at < LONGEST_GAP);
+        let same = earlier.filter(|earlier| {
+            earlier.prefix_state == prefix_state && now - earlier.at < LONGEST_GAP
+        });
         let changes =
             Changes::any_unless(same.as_ref().is_some_and(|same| same.at >= same.settles));
         let lag = if reads_may_lag {
@@ -45,7 +46,7 @@ impl Sighting {
         (
             changes,
             Self {
-                outline,
+                prefix_state,
                 settles: same.map_or(now + lag, |same| same.settles),
                 at: now,
             },
@@ -62,10 +63,11 @@ mod tests {
         let start = Instant::now();
         let mut last = None;
         let mut look = |&(second, index): &(u64, u64)| {
-            let outline = Outline { index, names: None };
+            let prefix_state = PrefixState { index, names: None };
             let now = start + Duration::from_secs(second);
-            let (changes, sighting) = Sighting::after(last.take(), outline, reads_may_lag, now);
-            last = Some(sighting);
+            let (changes, observation) =
+                Observation::after(last.take(), prefix_state, reads_may_lag, now);
+            last = Some(observation);
             changes == Changes::NONE
         };
         looks.iter().map(&mut look).collect()

@@ -9,11 +9,12 @@ use salt_rs_model::files;
 
 use crate::file_lock::acquire;
 
-/// It is in the root, because Salt would list it in a bank. It is a file, because NFS does not lock folders.
+/// The name of the lock file. It is in the root, because Salt would list it in a bank. NFS does not
+/// lock folders.
 pub(super) const FILE: &str = ".salt-rs.lock";
 const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// For a conditional write. The lock is held until the file is dropped.
+/// Takes the lock for a conditional write. The lock is held until the file is dropped.
 pub(super) fn exclusive(root: &Path) -> io::Result<File> {
     let path = root.join(FILE);
     if !path.exists()
@@ -29,7 +30,8 @@ pub(super) fn exclusive(root: &Path) -> io::Result<File> {
     )
 }
 
-/// For any other write. Where nobody has made a conditional one, there is nothing to lock.
+/// Takes the lock for a plain write. If no conditional write was ever made, there is no file to
+/// lock.
 pub(super) fn shared(root: &Path) -> io::Result<Option<File>> {
     let file = files::if_present(File::open(root.join(FILE)))?;
     file.map(|file| acquire(file, File::try_lock_shared, TIMEOUT))

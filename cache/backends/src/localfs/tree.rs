@@ -19,7 +19,7 @@ use crate::{flat_key, links};
 
 const SUFFIX: &str = ".p";
 pub(super) const MAX_KEY_BYTES: usize = 255 - SUFFIX.len();
-/// Without `NONBLOCK`, opening a named pipe would wait for ever.
+/// The flags for reading a file. Without `NONBLOCK`, opening a named pipe would wait for ever.
 const READING: OFlags = OFlags::RDONLY
     .union(OFlags::CLOEXEC)
     .union(OFlags::NONBLOCK);

@@ -38,8 +38,8 @@ const EVENTS: WatchFlags = WatchFlags::CREATE
 pub(super) enum Watcher {
     /// The bank had no folder.
     Missing,
-    /// It holds links, is not local, or has more folders than `fs.inotify.max_user_watches`.
-    Blind,
+    /// The bank holds links, is not local, or has more folders than `fs.inotify.max_user_watches`.
+    Unwatchable,
     Following(Folders),
 }
 
@@ -54,7 +54,9 @@ pub(super) struct Folders {
 pub(super) fn look(root: &Path, bank: &Bank, earlier: Option<Watcher>) -> (Changes, Watcher) {
     let folder = files::if_present(fs::metadata(root.join(bank.as_str())));
     let identity = match (folder, &earlier) {
-        (Err(_), _) | (_, Some(Watcher::Blind)) => return (Changes::Any, Watcher::Blind),
+        (Err(_), _) | (_, Some(Watcher::Unwatchable)) => {
+            return (Changes::Any, Watcher::Unwatchable);
+        }
         (Ok(None), _) => {
             return (
                 Changes::any_unless(matches!(earlier, Some(Watcher::Missing))),
@@ -74,7 +76,7 @@ pub(super) fn look(root: &Path, bank: &Bank, earlier: Option<Watcher>) -> (Chang
     }
     (
         Changes::Any,
-        Folders::follow(root, bank, identity).map_or(Watcher::Blind, Watcher::Following),
+        Folders::follow(root, bank, identity).map_or(Watcher::Unwatchable, Watcher::Following),
     )
 }
 

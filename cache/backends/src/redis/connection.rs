@@ -19,9 +19,10 @@ const TOPOLOGY_LIFETIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Connection {
     pool: Pool,
-    /// Held while asking, so that a crowd of callers asks once.
+    /// The last topology, and when it was found. The lock is held while asking, so that concurrent
+    /// callers ask once.
     topology: tokio::sync::Mutex<Option<(Instant, Arc<Topology>)>>,
-    is_in_doubt: AtomicBool,
+    needs_discovery: AtomicBool,
 }
 
 impl Connection {
@@ -30,7 +31,7 @@ impl Connection {
         Ok(Self {
             pool,
             topology: Default::default(),
-            is_in_doubt: false.into(),
+            needs_discovery: false.into(),
         })
     }
 
@@ -42,7 +43,8 @@ impl Connection {
         &self.settings().location
     }
 
-    /// If so, a command takes one key, and a transaction is not one. See [`Router`].
+    /// Whether Redis is a cluster. There a command takes one key, and a transaction is not atomic.
+    /// See [`Router`].
     pub(super) fn is_cluster(&self) -> bool {
         matches!(self.settings().deployment, Deployment::Cluster { .. })
     }
@@ -95,9 +97,9 @@ impl Connection {
 
     pub(super) async fn topology(&self) -> Result<Arc<Topology>, CacheError> {
         let mut known = self.topology.lock().await;
-        let is_in_doubt = self.is_in_doubt.swap(false, Ordering::Relaxed);
+        let needs_discovery = self.needs_discovery.swap(false, Ordering::Relaxed);
         if let Some((since, topology)) = &*known
-            && !is_in_doubt
+            && !needs_discovery
             && since.elapsed() < TOPOLOGY_LIFETIME
         {
             return Ok(topology.clone());
@@ -115,14 +117,15 @@ impl Connection {
         Ok(topology)
     }
 
-    /// After any failure, the way to the data is found again.
+    /// Awaits `request`. After any failure, the topology is discovered again.
     pub(super) async fn answered<T>(
         &self,
         request: impl Future<Output = RedisResult<T>>,
     ) -> Result<T, CacheError> {
-        let doubt = ForgetUnlessAnswered::new(|| self.is_in_doubt.store(true, Ordering::Relaxed));
+        let forget =
+            ForgetUnlessAnswered::new(|| self.needs_discovery.store(true, Ordering::Relaxed));
         let answer = request.await.map_err(|error| self.error(&error))?;
-        doubt.answered();
+        forget.answered();
         Ok(answer)
     }
 
@@ -146,7 +149,7 @@ impl Connection {
             | Server(Ask | BusyLoading | ClusterDown | MasterDown | Moved | ReadOnly | TryAgain) => {
                 ErrorKind::Unavailable
             }
-            _ if is_passing(error) => ErrorKind::Unavailable,
+            _ if is_temporary(error) => ErrorKind::Unavailable,
             AuthenticationFailed | Server(NoPerm) => ErrorKind::Denied,
             _ if matches!(error.code(), Some("NOAUTH" | "WRONGPASS")) => ErrorKind::Denied,
             // The client's own message would quote the answer, which may be pillar.
@@ -173,7 +176,7 @@ impl Connection {
 
 /// Whether the server refuses for now: it is full, busy with a script, unable to save, short of
 /// replicas, or out of connections.
-fn is_passing(error: &RedisError) -> bool {
+fn is_temporary(error: &RedisError) -> bool {
     matches!(
         error.code(),
         Some("OOM" | "BUSY" | "MISCONF" | "NOREPLICAS")

@@ -33,14 +33,14 @@ pub(super) trait Format: Send + Sync {
     /// What the keys of all values in `bank` and below it start with.
     fn prefix_of_values(&self, bank: &Bank) -> String;
 
-    /// The entries that a key with such a prefix may hold, if its name tells.
+    /// The entries that a Redis key of values may hold, if the key's name tells.
     fn entries_in(&self, key: &[u8]) -> Option<Vec<Address>>;
 
     /// Adds a command whose reply says whether the value existed.
     fn queue_removal(&self, pipeline: &mut Pipeline, address: &Address);
 
     /// Adds commands, with no replies, that remove the times and index entries of `addresses`.
-    async fn queue_unlisting(
+    async fn queue_index_removal(
         &self,
         redis: &Connection,
         pipeline: &mut Pipeline,
@@ -89,7 +89,7 @@ pub(super) async fn remove(
 ) -> Result<usize, CacheError> {
     let mut pipeline = redis::pipe();
     format
-        .queue_unlisting(redis, pipeline.atomic(), addresses)
+        .queue_index_removal(redis, pipeline.atomic(), addresses)
         .await?;
     for address in addresses {
         format.queue_removal(&mut pipeline, address);

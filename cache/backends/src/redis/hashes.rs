@@ -150,7 +150,7 @@ impl Format for Hashes {
             .arg((self.key_of_value(address), address.key().as_str()));
     }
 
-    async fn queue_unlisting(
+    async fn queue_index_removal(
         &self,
         _: &Connection,
         pipeline: &mut Pipeline,

@@ -243,7 +243,7 @@ impl CacheBackend for Redis {
                     .map(|key| format.entries_in(key))
                     .collect::<Option<Vec<_>>>()
             };
-            let changed = tracking.take_news().and_then(entries);
+            let changed = tracking.take_changed_keys().and_then(entries);
             return Ok((
                 changed.map_or(Changes::Any, |all| Changes::Only(all.concat())),
                 Watch::holding(tracking),

@@ -1,4 +1,4 @@
-//! One shared connection to each server, made on first use and again after any doubt.
+//! One shared connection to each server, made on first use and again after any failure.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::forget::ForgetUnlessAnswered;
 
 pub(super) struct Pool {
     pub(super) settings: Settings,
-    /// The cell has a crowd of callers make one connection.
+    /// The connection to each node. The cell makes concurrent callers share one attempt to connect.
     open: Mutex<HashMap<Node, Arc<OnceCell<MultiplexedConnection>>>>,
 }
 
@@ -64,7 +64,7 @@ impl Pool {
             _ => &self.settings.login,
         };
         let cell = self.open.lock().entry(node.clone()).or_default().clone();
-        let doubt = ForgetUnlessAnswered::new(|| {
+        let forget = ForgetUnlessAnswered::new(|| {
             self.open.lock().remove(node);
         });
         let server = cell.get_or_try_init(|| {
@@ -72,7 +72,7 @@ impl Pool {
                 .dial(node, login, AsyncConnectionConfig::new())
         });
         let answer = request(server.await?.clone()).await?;
-        doubt.answered();
+        forget.answered();
         Ok(answer)
     }
 }

@@ -13,8 +13,9 @@ use super::pool::Pool;
 use super::settings::Node;
 use super::topology::Topology;
 
-/// Each command must have one key, as its first argument. Commands keep their order only on one
-/// server, and a transaction is atomic only for each command.
+/// A connection that sends each command to the primary that holds its key. Each command must have
+/// one key, as its first argument. Commands keep their order only on one server, and a transaction
+/// is atomic only for each command.
 pub(super) struct Router<'a>(pub(super) &'a Pool, pub(super) &'a Topology);
 
 impl Router<'_> {

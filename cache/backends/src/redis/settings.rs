@@ -20,7 +20,7 @@ const SENTINELS: &str = "cache.redis.sentinel.nodes";
 const SERVICE: &str = "cache.redis.sentinel.service";
 const DB: &str = "cache.redis.db";
 
-/// One server.
+/// The address of one Redis server.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Node {
     Tcp(Endpoint),

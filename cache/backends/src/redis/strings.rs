@@ -222,7 +222,7 @@ impl Format for Strings {
         pipeline.cmd("DEL").arg(self.key_of_value(address));
     }
 
-    async fn queue_unlisting(
+    async fn queue_index_removal(
         &self,
         redis: &Connection,
         pipeline: &mut Pipeline,

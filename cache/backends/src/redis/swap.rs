@@ -13,8 +13,9 @@ use super::format::{self, Format, Part};
 use super::settings::Node;
 use crate::stamp;
 
-/// `WATCH` belongs to a connection, so these are not shared. One is out of the map while it is in
-/// use, and so is closed if its request fails or is dropped.
+/// The idle connections for conditional writes. `WATCH` belongs to a connection, so none is shared.
+/// A connection is out of the map while in use, and so is closed if its request fails or is
+/// dropped.
 #[derive(Default)]
 pub(super) struct Swapper(Mutex<HashMap<Node, MultiplexedConnection>>);
 
@@ -98,7 +99,7 @@ impl Swapper {
         Ok(applied)
     }
 
-    /// One transaction. `None` if another client wrote to one of its keys first.
+    /// Applies `swaps` in one transaction. `None` if another client wrote to one of its keys first.
     async fn try_group(
         &self,
         redis: &Connection,
@@ -143,7 +144,9 @@ impl Swapper {
         for record in records {
             format.queue_time_and_index(bookkeeping, record);
         }
-        format.queue_unlisting(redis, bookkeeping, &removed).await?;
+        format
+            .queue_index_removal(redis, bookkeeping, &removed)
+            .await?;
         let commit = async {
             if write.is_empty() {
                 cmd("UNWATCH").query_async::<Value>(&mut server).await

@@ -13,15 +13,15 @@ use super::settings::{Deployment, Node};
 use crate::endpoint::Endpoint;
 
 const SLOTS: u16 = 16384;
-/// For one server to say where the data is. Others can say it too.
+/// How long one server may take to say where the data is. Other servers can say it too.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Every key has a primary. A cluster that lacks one for some gives no map, so that no scan is short.
 pub(super) struct Topology {
     /// The last slot of each range, in order, and its primary.
     ranges: Vec<(u16, Node)>,
-    /// Whom to ask next time, the last to answer first.
-    informants: Vec<Node>,
+    /// The nodes to ask for the next topology, starting with the last that answered.
+    known_nodes: Vec<Node>,
 }
 
 impl Topology {
@@ -32,13 +32,13 @@ impl Topology {
                 sentinels, service, ..
             } => ask_sentinels(pool, sentinels, service).await?,
             Deployment::Cluster { seeds } => {
-                let known = earlier.into_iter().flat_map(|earlier| &earlier.informants);
+                let known = earlier.into_iter().flat_map(|earlier| &earlier.known_nodes);
                 return ask_cluster(pool, distinct(known.chain(seeds))).await;
             }
         };
         Ok(Self {
             ranges: vec![(SLOTS - 1, primary)],
-            informants: Vec::new(),
+            known_nodes: Vec::new(),
         })
     }
 
@@ -69,7 +69,7 @@ fn distinct<'a>(nodes: impl Iterator<Item = &'a Node>) -> Vec<Node> {
     nodes.filter(|node| seen.insert(*node)).cloned().collect()
 }
 
-/// If a key has something in braces, only that counts.
+/// The cluster slot of `key`. If the key has something in braces, only that counts.
 fn slot(key: &[u8]) -> u16 {
     let tag = || {
         let rest = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
@@ -78,7 +78,7 @@ fn slot(key: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(tag().unwrap_or(key)) % SLOTS
 }
 
-async fn promptly<T>(
+async fn with_timeout<T>(
     node: &Node,
     question: impl Future<Output = RedisResult<T>>,
 ) -> RedisResult<T> {
@@ -97,7 +97,7 @@ async fn ask_sentinels(pool: &Pool, sentinels: &[Node], service: &str) -> RedisR
         .arg(("GET-MASTER-ADDR-BY-NAME", service));
     let question = &question;
     let ask = |sentinel| {
-        promptly(sentinel, async move {
+        with_timeout(sentinel, async move {
             let (state, (host, port)): (HashMap<String, String>, _) =
                 pool.pipeline(sentinel, question).await?;
             let epoch = state
@@ -134,7 +134,7 @@ async fn ask_sentinels(pool: &Pool, sentinels: &[Node], service: &str) -> RedisR
 async fn ask_cluster(pool: &Pool, candidates: Vec<Node>) -> RedisResult<Topology> {
     let mut failure = unavailable("no node answers");
     for node in &candidates {
-        let slots = promptly(node, async {
+        let slots = with_timeout(node, async {
             pool.command(node, cmd("CLUSTER").arg("SLOTS")).await
         });
         match slots.await.and_then(|slots| read_slots(node, slots)) {
@@ -145,7 +145,8 @@ async fn ask_cluster(pool: &Pool, candidates: Vec<Node>) -> RedisResult<Topology
     Err(failure)
 }
 
-/// Each row is a first and a last slot, the primary, and its replicas.
+/// Reads the answer to `CLUSTER SLOTS`. Each row is a first and a last slot, the primary, and its
+/// replicas.
 fn read_slots(asked: &Node, rows: Vec<Vec<Value>>) -> RedisResult<Topology> {
     let node = |server: Value| {
         let mut parts = from_redis_value::<Vec<Value>>(server).ok()?.into_iter();
@@ -156,7 +157,7 @@ fn read_slots(asked: &Node, rows: Vec<Vec<Value>>) -> RedisResult<Topology> {
         ))
     };
     let mut ranges = Vec::new();
-    let mut informants = vec![asked.clone()];
+    let mut known_nodes = vec![asked.clone()];
     for row in rows {
         let mut parts = row.into_iter();
         let mut slot = || {
@@ -169,7 +170,7 @@ fn read_slots(asked: &Node, rows: Vec<Vec<Value>>) -> RedisResult<Topology> {
         if let Some(range) = bounds.zip(servers.first().cloned()) {
             ranges.push(range);
         }
-        informants.extend(servers);
+        known_nodes.extend(servers);
     }
     ranges.sort_by_key(|(bounds, _)| *bounds);
     let covered = ranges.iter().try_fold(0, |next, ((first, last), _)| {
@@ -184,11 +185,14 @@ fn read_slots(asked: &Node, rows: Vec<Vec<Value>>) -> RedisResult<Topology> {
         .into_iter()
         .map(|((_, last), node)| (last, node))
         .collect();
-    Ok(Topology { ranges, informants })
+    Ok(Topology {
+        ranges,
+        known_nodes,
+    })
 }
 
 impl Node {
-    /// A node that this one names. With no host, it means its own.
+    /// The node that this node calls `host` and `port`. An empty host means this node's own.
     pub(super) fn neighbour(&self, host: &str, port: u16) -> Self {
         let host = match self {
             Self::Tcp(own) if host.is_empty() => own.host.clone(),

@@ -1,7 +1,7 @@
-//! Hearing of every write under a prefix, with `CLIENT TRACKING`. It needs no setting on the server.
+//! Learning of every write under a prefix, with `CLIENT TRACKING`. It needs no setting on the server.
 //!
-//! Redis queues the news of a write before it answers the writer. So once it has answered a question
-//! on the same connection, all earlier news is in. Nothing is replayed on a new connection.
+//! Redis queues its notice of a write before it answers the writer. So once it has answered a question
+//! on the same connection, all earlier notices have arrived. Nothing is replayed on a new connection.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -18,17 +18,18 @@ use redis::{
 use super::settings::{Node, Settings};
 use super::topology::is_primary;
 
-/// Past this many, reading the whole bank is no slower.
-const MOST_KEYS: usize = 10_000;
+/// How many changed keys are kept. With more, reading the whole bank is no slower.
+const MAX_KEYS: usize = 10_000;
 
 /// The keys that were written. `None` after `FLUSHALL`, or too many.
-type News = Option<HashSet<Vec<u8>>>;
+type ChangedKeys = Option<HashSet<Vec<u8>>>;
 
 pub(super) struct Tracking {
     nodes: Vec<Node>,
-    /// With whether each was a primary. One that changes its role may be given other data.
+    /// A connection to each node, and whether the node was a primary. A node that changes its role
+    /// may be given other data.
     servers: Vec<(MultiplexedConnection, bool)>,
-    news: Arc<Mutex<News>>,
+    changed: Arc<Mutex<ChangedKeys>>,
 }
 
 impl Tracking {
@@ -37,12 +38,12 @@ impl Tracking {
         nodes: Vec<Node>,
         prefix: &str,
     ) -> RedisResult<Self> {
-        let news = Arc::new(Mutex::new(Some(HashSet::new())));
+        let changed = Arc::new(Mutex::new(Some(HashSet::new())));
         let login = &settings.login.clone().set_protocol(ProtocolVersion::RESP3);
         let track = |node| {
-            let news = news.clone();
+            let changed = changed.clone();
             let options = AsyncConnectionConfig::new()
-                .set_push_sender(move |push| hear(&mut news.lock(), push));
+                .set_push_sender(move |push| record_push(&mut changed.lock(), push));
             async move {
                 let mut server = settings.dial(node, login, options).await?;
                 cmd("CLIENT")
@@ -56,11 +57,11 @@ impl Tracking {
         Ok(Self {
             nodes,
             servers,
-            news,
+            changed,
         })
     }
 
-    /// Whether it has heard of every write so far to the data that `nodes` now hold.
+    /// Whether every write so far to the data that `nodes` now hold has been recorded.
     pub(super) async fn is_intact(&mut self, nodes: &[Node]) -> bool {
         let kept_roles = self
             .servers
@@ -72,8 +73,8 @@ impl Tracking {
                 .is_ok_and(|kept| !kept.contains(&false))
     }
 
-    pub(super) fn take_news(&self) -> News {
-        self.news.lock().replace(HashSet::new())
+    pub(super) fn take_changed_keys(&self) -> ChangedKeys {
+        self.changed.lock().replace(HashSet::new())
     }
 }
 
@@ -82,12 +83,15 @@ async fn role(server: &mut MultiplexedConnection) -> RedisResult<bool> {
     Ok(is_primary(&hello))
 }
 
-fn hear(news: &mut News, PushInfo { kind, mut data }: PushInfo) -> Result<(), Infallible> {
+fn record_push(
+    changed: &mut ChangedKeys,
+    PushInfo { kind, mut data }: PushInfo,
+) -> Result<(), Infallible> {
     let named = data.pop().filter(|_| kind == PushKind::Invalidate);
     let named = named.and_then(|keys| from_redis_value::<Option<Vec<Vec<u8>>>>(keys).ok()?);
-    *news = news.take().zip(named).and_then(|(mut keys, named)| {
+    *changed = changed.take().zip(named).and_then(|(mut keys, named)| {
         keys.extend(named);
-        Some(keys).filter(|keys| keys.len() <= MOST_KEYS)
+        Some(keys).filter(|keys| keys.len() <= MAX_KEYS)
     });
     Ok(())
 }

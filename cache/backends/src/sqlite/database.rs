@@ -45,16 +45,16 @@ pub(super) struct Database {
     last_found: Mutex<Option<FileId>>,
 }
 
-/// A connection, and the file that it is to.
+/// A connection, and the file that it has open.
 struct Open {
     db: Connection,
     file: FileId,
 }
 
 /// A connection that never writes, and its `data_version`, which any other's commit changes.
-pub(super) struct Sighting(Option<(Open, i64)>);
+pub(super) struct Observation(Option<(Open, i64)>);
 
-impl Sighting {
+impl Observation {
     /// The file and its version, unless there is no database.
     fn state(&self) -> Option<(FileId, i64)> {
         let (open, version) = self.0.as_ref()?;
@@ -114,23 +114,24 @@ impl Database {
 
     pub(super) fn look(
         &self,
-        earlier: Option<Sighting>,
-    ) -> Result<(Changes, Sighting), CacheError> {
-        let before = earlier.as_ref().map(Sighting::state);
-        let kept = earlier.and_then(|Sighting(seen)| Some(seen?.0));
-        let mut sighting = Sighting(None);
+        earlier: Option<Observation>,
+    ) -> Result<(Changes, Observation), CacheError> {
+        let before = earlier.as_ref().map(Observation::state);
+        let kept = earlier.and_then(|Observation(seen)| Some(seen?.0));
+        let mut observation = Observation(None);
         if let Some(open) = self.current(kept, WhenMissing::DoNothing)? {
             let version = open
                 .db
                 .pragma_query_value(None, "data_version", |row| row.get(0))
                 .map_err(|error| self.error(error))?;
-            sighting = Sighting(Some((open, version)));
+            observation = Observation(Some((open, version)));
         }
-        let changes = Changes::any_unless(before == Some(sighting.state()));
-        Ok((changes, sighting))
+        let changes = Changes::any_unless(before == Some(observation.state()));
+        Ok((changes, observation))
     }
 
-    /// `kept`, unless its file has been removed or replaced. It would go on using the old one.
+    /// A connection to the file that is now at the path. That is `kept`, unless its file has been
+    /// removed or replaced.
     fn current(
         &self,
         kept: Option<Open>,

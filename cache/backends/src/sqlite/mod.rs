@@ -19,7 +19,8 @@ use database::{Database, WhenMissing};
 const VALUE: &str = "SELECT value FROM entries WHERE bank = ?1 AND key = ?2";
 const UPDATED: &str = "SELECT updated FROM entries WHERE bank = ?1 AND key = ?2";
 const DELETE: &str = "DELETE FROM entries WHERE bank = ?1 AND key = ?2";
-/// A bank and all below it. `0` is the character after `/`; `LIKE` would ignore case.
+/// The condition for a bank and all below it. `0` is the character after `/`; `LIKE` would ignore
+/// case.
 const WITHIN: &str = "(bank = ?1 OR (bank >= ?1 || '/' AND bank < ?1 || '0'))";
 const BATCH: usize = 128;
 /// More threads would only contend for SQLite's process-wide locks.
@@ -60,7 +61,7 @@ impl Sqlite {
         .await
     }
 
-    /// Says how many of `addresses` existed.
+    /// Deletes `addresses`, and says how many existed.
     async fn delete(&self, addresses: Vec<Address>) -> Result<usize, CacheError> {
         let delete_each = move |db: &Connection| {
             let mut delete = db.prepare_cached(DELETE)?;
@@ -250,9 +251,9 @@ impl CacheBackend for Sqlite {
 
     async fn changes(&self, _: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
         let database = self.0.clone();
-        let (changes, sighting) =
+        let (changes, observation) =
             blocking::run(self.location(), move || database.look(since.into_state())).await?;
-        Ok((changes, Watch::holding(sighting)))
+        Ok((changes, Watch::holding(observation)))
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

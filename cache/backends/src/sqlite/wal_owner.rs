@@ -38,7 +38,7 @@ impl FileId {
     }
 }
 
-/// Without the device, whose number can change at a reboot. The files of one database share it.
+/// Leaves out the device, whose number can change at a reboot. The files of one database share it.
 impl fmt::Display for FileId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let created = self
@@ -55,7 +55,8 @@ impl fmt::Display for FileId {
 
 /// The right to open a database, which one thread of one process has at a time.
 pub(super) struct WalGuard {
-    /// With its links followed, as SQLite names the other files after that.
+    /// The database's path with its links followed, because SQLite names the other files after
+    /// that.
     database: PathBuf,
     _locked_folder: File,
 }

@@ -16,7 +16,8 @@ const NAMES: &str = "alibabaclo=Alinux almalinux=AlmaLinux almalinuxk=AlmaLinux 
     scientific=ScientificLinux sles=SUSE slesexpand=RES univention=Univention virtuozzo=Virtuozzo void=Void \
     astra(orel=AstraLinuxCE astra(smol=AstraLinuxSE";
 
-/// Any other distribution is a family of its own, whatever its `ID_LIKE` says.
+/// Each `os_family` and its members. Any other distribution is a family of its own, whatever its
+/// `ID_LIKE` says.
 const FAMILIES: [(&str, &str); 7] = [
     ("Arch", "Antergos,Arch ARM,EndeavourOS,Manjaro,Manjaro ARM"),
     (

@@ -12,11 +12,12 @@ use std::path::Path;
 
 use nix::unistd::{self, Group, User};
 use salt_rs_model::{Map, Value, text};
-
-use super::network::Interface;
 use salt_rs_process::{probe, which, words};
 
-/// Firmware and kernels write what bytes they like, so those that do not decode are replaced.
+use super::network::Interface;
+
+/// Reads a file as text. Firmware and kernels write what bytes they like, so those that do not
+/// decode are replaced.
 fn read(path: impl AsRef<Path>) -> Option<String> {
     let bytes = fs::read(path).ok()?;
     let decoded = text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes));
@@ -173,7 +174,8 @@ pub(super) fn interfaces() -> Vec<Interface> {
         .collect()
 }
 
-/// As `ip link` shows it, where that of a tunnel is its own end's IP address.
+/// An interface's hardware address as `ip link` shows it. A tunnel's is the IP address of its own
+/// end.
 fn hardware_address(dir: &Path) -> Option<String> {
     // From the kernel's `if_arp.h`.
     const IPV4_TUNNELS: [&str; 3] = ["768", "776", "778"];

@@ -3,9 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use salt_rs_model::{Map, Value};
+use salt_rs_process::probe;
 
 use super::read;
-use salt_rs_process::probe;
 
 pub(super) fn grains() -> Map {
     let v4 = default_route("-4").unwrap_or_else(|| shown(v4_route_in_proc()));

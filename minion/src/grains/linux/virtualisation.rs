@@ -5,17 +5,17 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use salt_rs_model::Map;
+use salt_rs_process::{probe, which};
 
 use super::hardware::{fields, firmware};
 use super::{exists, read};
-use salt_rs_process::{probe, which};
 
 /// What a detector says, and the grains for that. An empty one stays as it is.
-type Sign = (&'static str, &'static str, &'static str);
+type Marker = (&'static str, &'static str, &'static str);
 /// `virtual` and `virtual_subtype`.
 type Finding = (&'static str, &'static str);
 
-const VIRT_WHAT: &[Sign] = &[
+const VIRT_WHAT: &[Marker] = &[
     ("kvm", "kvm", ""),
     ("qemu", "qemu", ""),
     ("uml", "uml", ""),
@@ -30,7 +30,7 @@ const VIRT_WHAT: &[Sign] = &[
     ("lpar_dedicated", "LPAR", "dedicated"),
 ];
 
-const SYSTEMD: &[Sign] = &[
+const SYSTEMD: &[Marker] = &[
     ("qemu", "qemu", ""),
     ("kvm", "kvm", ""),
     ("oracle", "oracle", ""),
@@ -47,7 +47,7 @@ const SYSTEMD: &[Sign] = &[
     ("amazon", "Nitro", "Amazon EC2"),
 ];
 
-const DMIDECODE: &[Sign] = &[
+const DMIDECODE: &[Marker] = &[
     ("BHYVE", "bhyve", ""),
     ("Manufacturer: oVirt", "kvm", "ovirt"),
     ("Product Name: RHEV Hypervisor", "kvm", "rhev"),
@@ -62,7 +62,7 @@ const DMIDECODE: &[Sign] = &[
     (": Bochs", "kvm", ""),
 ];
 
-const LSPCI: &[Sign] = &[
+const LSPCI: &[Marker] = &[
     ("vmware", "VMware", ""),
     ("virtualbox", "VirtualBox", ""),
     ("qemu", "kvm", ""),
@@ -70,7 +70,7 @@ const LSPCI: &[Sign] = &[
 ];
 
 /// Product names that outrank what the detecting programs say.
-const PRODUCTS: &[Sign] = &[
+const PRODUCTS: &[Marker] = &[
     ("VirtualBox", "VirtualBox", ""),
     ("RHEV Hypervisor", "kvm", "rhev"),
     ("oVirt Node", "kvm", "ovirt"),
@@ -78,7 +78,7 @@ const PRODUCTS: &[Sign] = &[
     ("BHYVE", "bhyve", ""),
 ];
 
-const CONTROL_GROUPS: &[Sign] = &[
+const CONTROL_GROUPS: &[Marker] = &[
     (":/lxc/", "container", "LXC"),
     (":/kubepods/", "", "kubernetes"),
     (":/libpod_parent/", "", "libpod"),
@@ -87,12 +87,12 @@ const CONTROL_GROUPS: &[Sign] = &[
     (":/docker-ce/", "container", "Docker"),
 ];
 
-fn find(signs: &[Sign], text: &str) -> Option<Finding> {
-    let sign = signs.iter().find(|sign| text.contains(sign.0))?;
-    Some((sign.1, sign.2))
+fn find(markers: &[Marker], text: &str) -> Option<Finding> {
+    let marker = markers.iter().find(|marker| text.contains(marker.0))?;
+    Some((marker.1, marker.2))
 }
 
-/// The first of `virt-what` and `dmidecode` that works has the last word, even if that is nothing.
+/// The first of `virt-what` and `dmidecode` that works decides, even if it finds nothing.
 fn ask_detectors() -> Option<Finding> {
     if which("virt-what").is_some() {
         if let Some(lines) = probe(&["virt-what"]) {

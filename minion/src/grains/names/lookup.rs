@@ -10,8 +10,8 @@ use crate::grains::network;
 /// `AI_CANONNAME`, which has this value everywhere.
 const CANONICAL_NAME: i32 = 2;
 
-/// Whether it is an outage, and not the answer that there is no such name.
-fn is_passing(error: &LookupError) -> bool {
+/// Whether `error` is an outage, and not the answer that there is no such name.
+fn is_temporary(error: &LookupError) -> bool {
     matches!(error.kind(), LookupErrorKind::Again)
 }
 
@@ -25,7 +25,7 @@ fn resolve(name: &str, family: Option<AddrFamily>) -> Option<Vec<AddrInfo>> {
     };
     match dns_lookup::getaddrinfo(Some(name), None, Some(hints)) {
         Ok(answers) => Some(answers.flatten().collect()),
-        Err(error) if is_passing(&error) => None,
+        Err(error) if is_temporary(&error) => None,
         Err(_) => Some(Vec::new()),
     }
 }
@@ -61,14 +61,14 @@ pub(super) fn update_fqdn(names: &mut Names) -> bool {
     true
 }
 
-/// In an outage, names are added and none is removed.
+/// Looks up the names of the host's addresses. In an outage, names are added and none is removed.
 pub(super) fn update_others(names: &mut Names) {
     let mut found = Vec::new();
-    let addresses = network::lasting_addresses();
+    let addresses = network::stable_addresses();
     for address in addresses.iter().filter(|address| !address.is_loopback()) {
         match dns_lookup::lookup_addr(address) {
             Ok(name) if name.parse::<IpAddr>().is_err() => found.push(with_dot(address, name)),
-            Err(error) if is_passing(&error) => found.append(&mut names.others),
+            Err(error) if is_temporary(&error) => found.append(&mut names.others),
             _ => {}
         }
     }
@@ -97,7 +97,7 @@ pub(super) fn id(short: &str) -> String {
     let address = resolve(short, None).and_then(|answers| Some(answers.first()?.sockaddr.ip()));
     let full = address
         .and_then(|address| Some(with_dot(&address, dns_lookup::lookup_addr(&address).ok()?)));
-    let addresses = network::lasting_addresses().into_iter();
+    let addresses = network::stable_addresses().into_iter();
     let addresses = addresses.filter(|address| address.is_ipv4() && !address.is_loopback());
     let is_loopback = |name: &String| {
         ["localhost", "ip6-", "ipv6-", "127.", "::1"]

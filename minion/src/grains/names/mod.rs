@@ -95,8 +95,8 @@ impl HostNames {
         self.shared.0.lock().is_known
     }
 
-    /// The names, once DNS has answered or has had its moment.
-    pub(super) fn soon(&self) -> Names {
+    /// The names, once DNS has answered or a short wait has passed.
+    pub(super) fn after_short_wait(&self) -> Names {
         let (state, answered) = &*self.shared;
         answered.wait_while_for(&mut state.lock(), |state| state.is_asking, GRAINS_TIMEOUT);
         self.latest()

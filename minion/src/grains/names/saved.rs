@@ -27,7 +27,8 @@ pub(super) fn load(file: &Path) -> Option<Names> {
     })
 }
 
-/// It makes no folder, so that reading grains leaves nothing behind on a host with no minion.
+/// Saves `names` if the file's folder exists, so that reading grains leaves nothing behind on a
+/// host with no minion.
 pub(super) fn save(file: &Path, names: &Names) {
     if !file.parent().is_some_and(Path::is_dir) || load(file).as_ref() == Some(names) {
         return;

@@ -3,25 +3,25 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use parking_lot::Mutex;
 use salt_rs_model::{ConfigError, Fields, Pack, Packed};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::sign_in::{Attempt, Introduction, MinionIdentity, Outcome, Refusal};
 use salt_rs_wire::{PublicKey, Role, WireError};
 use tokio::time::timeout;
 
-use super::Fault;
+use super::LinkError;
 use super::connection::Connection;
 use super::key_settings::KeySettings;
 use super::keys::{self, MASTER_KEY_FILE};
+use super::remote::Remote;
 use super::settings::{LinkSettings, Master};
 use crate::MinionError;
+use crate::blocking::blocking;
 use crate::error::Unavailable;
-use crate::state::{Minion, blocking};
+use crate::state::Minion;
 
-pub(crate) struct Enrolment {
+pub(crate) struct Authenticator {
     pub(crate) settings: LinkSettings,
     pub(super) minion: Arc<Minion>,
     identity: MinionIdentity,
@@ -29,19 +29,8 @@ pub(crate) struct Enrolment {
     keys: KeySettings,
 }
 
-/// A master that has accepted the minion.
-pub(crate) struct Remote {
-    pub(crate) master: Arc<Master>,
-    pub(super) enrolment: Arc<Enrolment>,
-    pub(super) address: SocketAddr,
-    /// Whether it has shown that it is salt-rs, by offering missed jobs.
-    pub(super) offers_jobs: AtomicBool,
-    session: Mutex<Arc<Session>>,
-    renewing: tokio::sync::Mutex<()>,
-}
-
-impl Enrolment {
-    /// It blocks, and makes the minion's key if there is none.
+impl Authenticator {
+    /// Reads the settings and the minion's key, and makes the key if there is none. This blocks.
     pub(crate) fn new(minion: Arc<Minion>) -> Result<Arc<Self>, MinionError> {
         let config = &minion.config;
         let pki_dir = &minion.settings.pki_dir;
@@ -72,42 +61,36 @@ impl Enrolment {
     pub(crate) async fn reach(
         self: &Arc<Self>,
         master: &Arc<Master>,
-    ) -> Result<Arc<Remote>, Fault> {
+    ) -> Result<Arc<Remote>, LinkError> {
         let time_limit = self.settings.sign_in_timeout;
         let lookup = timeout(
             time_limit,
             tokio::net::lookup_host((master.host.as_str(), master.port)),
         )
         .await;
-        let mut addresses = Vec::from_iter(lookup.map_err(|_| Fault::DnsTimeout)??);
+        let mut addresses = Vec::from_iter(lookup.map_err(|_| LinkError::DnsTimeout)??);
         addresses.sort_by_key(|address| address.is_ipv6() != self.settings.prefers_ipv6);
-        let mut first_fault = None;
+        let mut first_error = None;
         for address in addresses {
             match self.sign_in(master, address).await {
                 Ok(session) => {
-                    let remote = Arc::new(Remote {
-                        master: master.clone(),
-                        enrolment: self.clone(),
-                        address,
-                        offers_jobs: AtomicBool::new(false),
-                        session: Mutex::new(session.into()),
-                        renewing: Default::default(),
-                    });
+                    let remote =
+                        Arc::new(Remote::new(master.clone(), self.clone(), address, session));
                     *master.signed_in.lock() = Arc::downgrade(&remote);
                     return Ok(remote);
                 }
-                Err(fault @ Fault::SignIn(_)) => return Err(fault),
-                Err(fault) => first_fault = first_fault.or(Some(fault)),
+                Err(error @ LinkError::SignIn(_)) => return Err(error),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
         }
-        Err(first_fault.unwrap_or(Fault::Closed))
+        Err(first_error.unwrap_or(LinkError::Closed))
     }
 
-    async fn sign_in(
+    pub(super) async fn sign_in(
         self: &Arc<Self>,
         master: &Master,
         address: SocketAddr,
-    ) -> Result<Session, Fault> {
+    ) -> Result<Session, LinkError> {
         let mut connection = Connection::open(address, Role::Requester, &self.settings).await?;
         let this = self.clone();
         let pinned = blocking(move || this.pinned()).await?;
@@ -142,7 +125,8 @@ impl Enrolment {
         Err(problem.into())
     }
 
-    /// It is read each time, so that removing it takes no restart.
+    /// The master's key as the minion first met it. The file is read each time, so that removing it
+    /// takes no restart.
     fn pinned(&self) -> Result<Option<PublicKey>, MinionError> {
         Ok(keys::read_public(&self.pin_file).map_err(Unavailable::ReadMasterKey)?)
     }
@@ -224,7 +208,8 @@ impl Enrolment {
         }
     }
 
-    /// A master shows its key only to minions that it accepts.
+    /// The error for a master whose key is not the pinned one. `offered` may be unknown, because a
+    /// master shows its key only to minions that it accepts.
     fn changed_key(
         &self,
         master: &Master,
@@ -253,48 +238,9 @@ impl Enrolment {
         key.fingerprint(self.minion.settings.hash)
     }
 
-    /// Without a signer, a refusal is checked against the pinned key. With one it could be forged.
-    pub(super) fn believes_refusals(&self) -> bool {
+    /// Whether a refusal should end the attempts to sign in. Without a signer, a refusal is checked
+    /// against the pinned key. With a signer it could be forged.
+    pub(super) fn trusts_refusals(&self) -> bool {
         self.keys.signer.is_none() && !self.settings.retries_when_refused
-    }
-}
-
-impl Remote {
-    /// The masters that the minion serves at the same time as this one.
-    pub(crate) fn other_masters(&self) -> impl Iterator<Item = &Arc<Master>> {
-        let has_this =
-            |group: &[Arc<Master>]| group.iter().any(|one| Arc::ptr_eq(one, &self.master));
-        self.settings()
-            .groups
-            .iter()
-            .filter(move |group| !has_this(group))
-            .flatten()
-    }
-
-    /// One of the [other masters](Self::other_masters). It signs in there unless the daemon has.
-    pub(crate) async fn reach_other(&self, master: &Arc<Master>) -> Result<Arc<Self>, Fault> {
-        let known = master.signed_in.lock().upgrade();
-        match known {
-            Some(remote) => Ok(remote),
-            None => self.enrolment.reach(master).await,
-        }
-    }
-
-    pub(super) fn session(&self) -> Arc<Session> {
-        self.session.lock().clone()
-    }
-
-    /// Signs in again, unless someone else has already replaced the `stale` session.
-    pub(super) async fn renew(&self, stale: &Arc<Session>) -> Result<(), Fault> {
-        let _alone = self.renewing.lock().await;
-        if Arc::ptr_eq(stale, &self.session()) {
-            let session = self.enrolment.sign_in(&self.master, self.address).await?;
-            *self.session.lock() = session.into();
-        }
-        Ok(())
-    }
-
-    pub(super) fn settings(&self) -> &LinkSettings {
-        &self.enrolment.settings
     }
 }

@@ -1,4 +1,4 @@
-//! What a daemon does of its own accord: watching its grains, and keeping each master up to date.
+//! A daemon's background tasks: watching its grains, and keeping each master up to date.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,17 +10,18 @@ use salt_rs_settings::{InPillar, unsupported_in_pillar};
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, warn};
 
+use crate::blocking::blocking;
 use crate::functions::{self, Context, Failure, Reply};
-use crate::link::{Remote, Uplink};
+use crate::link::{MasterLink, Remote};
 use crate::source::Source;
-use crate::state::{Minion, blocking};
+use crate::state::Minion;
 use crate::{guards, refresh_request};
 
 /// How often the minion looks for a change in its grains.
 const WATCH_PERIOD: Duration = Duration::from_secs(2);
-/// How often it looks for other work.
+/// How often the minion looks for a refresh request, a new pillar or a due mine update.
 const POLL_PERIOD: Duration = Duration::from_millis(500);
-const AFTER_FAILURE: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub(crate) async fn watch_grains(minion: Arc<Minion>) -> Infallible {
     let mut refreshed = Instant::now();
@@ -48,19 +49,19 @@ pub(crate) async fn watch_grains(minion: Arc<Minion>) -> Infallible {
 /// Refreshes grains and pillar whenever a call asks. `seen` is the request from before the start.
 pub(crate) async fn serve_refresh_requests(
     minion: Arc<Minion>,
-    uplinks: Vec<Arc<Uplink>>,
+    links: Vec<Arc<MasterLink>>,
     mut seen: Option<Vec<u8>>,
 ) -> Infallible {
     loop {
         sleep(POLL_PERIOD).await;
         let minion = minion.clone();
-        let uplinks = uplinks.clone();
+        let links = links.clone();
         seen = blocking(move || {
             let latest = refresh_request::latest(&minion.settings);
             if latest != seen {
                 minion.grains.refresh(&minion);
-                for uplink in &uplinks {
-                    uplink.outdate_pillar();
+                for link in &links {
+                    link.outdate_pillar();
                 }
             }
             latest
@@ -70,10 +71,10 @@ pub(crate) async fn serve_refresh_requests(
 }
 
 /// Fetches a master's pillar whenever it is outdated, or the master has not seen the grains.
-pub(crate) async fn report_grains(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
+pub(crate) async fn report_grains(minion: Arc<Minion>, link: Arc<MasterLink>) -> Infallible {
     loop {
         sleep(POLL_PERIOD).await;
-        let Some(remote) = uplink.remote() else {
+        let Some(remote) = link.remote() else {
             continue;
         };
         if Source::new(&minion, Some(remote.clone())).is_up_to_date() {
@@ -84,22 +85,20 @@ pub(crate) async fn report_grains(minion: Arc<Minion>, uplink: Arc<Uplink>) -> I
             blocking(move || Source::new(&minion, Some(remote)).refresh_pillar()).await
         {
             warn!("cannot send the new grains yet: {error}");
-            sleep(AFTER_FAILURE).await;
+            sleep(RETRY_DELAY).await;
         }
     }
 }
 
 /// Logs what each new pillar asks for that this minion will not do, unless the last asked the same.
-pub(crate) async fn name_unsupported_pillar(
+pub(crate) async fn log_unsupported_pillar(
     minion: Arc<Minion>,
-    uplink: Arc<Uplink>,
+    link: Arc<MasterLink>,
 ) -> Infallible {
     let mut examined = std::sync::Weak::new();
     let mut named = Vec::new();
     loop {
-        let pillar = uplink
-            .remote()
-            .and_then(|remote| remote.master.pillar.last());
+        let pillar = link.remote().and_then(|remote| remote.master.pillar.last());
         if let Some(pillar) = pillar.filter(|pillar| !examined.ptr_eq(&Arc::downgrade(pillar))) {
             let found = unsupported_in(&minion, pillar.data.view());
             for message in found.iter().filter(|message| !named.contains(*message)) {
@@ -131,23 +130,23 @@ fn unsupported_in(minion: &Minion, pillar: View<'_>) -> Vec<String> {
 }
 
 /// Sends `mine_functions` to each new master, and then every `mine_interval`.
-pub(crate) async fn feed_mine(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infallible {
+pub(crate) async fn keep_mine_updated(minion: Arc<Minion>, link: Arc<MasterLink>) -> Infallible {
     let Some(interval) = minion.settings.mine_interval else {
         return std::future::pending().await;
     };
-    let mut fed = String::new();
+    let mut updated_master = String::new();
     let mut due = Instant::now();
     loop {
-        if let Some(remote) = uplink
+        if let Some(remote) = link
             .remote()
-            .filter(|remote| remote.master.to_string() != fed || due <= Instant::now())
+            .filter(|remote| remote.master.to_string() != updated_master || due <= Instant::now())
         {
             let minion = minion.clone();
-            fed = remote.master.to_string();
+            updated_master = remote.master.to_string();
             let wait = match blocking(move || update_mine(&minion, remote)).await {
                 Err(Failure::Failed(why)) => {
                     warn!("cannot update the mine yet: {why}");
-                    interval.min(AFTER_FAILURE)
+                    interval.min(RETRY_DELAY)
                 }
                 // That is a blackout, and the update is due as soon as it ends.
                 Err(Failure::Invalid(why)) => {
@@ -164,7 +163,7 @@ pub(crate) async fn feed_mine(minion: Arc<Minion>, uplink: Arc<Uplink>) -> Infal
 
 fn update_mine(minion: &Minion, remote: Arc<Remote>) -> Result<Reply, Failure> {
     const FUNCTION: &str = "mine.update";
-    // Each of the other masters has a chore of its own.
+    // Each of the other masters has a task of its own.
     let source = &Source::new(minion, Some(remote)).without_other_masters();
     guards::check_blackout(minion, source, FUNCTION)?;
     let context = Context {

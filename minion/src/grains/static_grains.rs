@@ -1,4 +1,4 @@
-//! The grains that people write down: the `grains` file, and `grains` in the config.
+//! The static grains, which an operator writes: the `grains` file, and `grains` in the config.
 
 use std::fs::File;
 use std::io;
@@ -30,8 +30,8 @@ pub(crate) enum StaticGrainsError {
     Write(#[source] io::Error),
 }
 
-/// A file that is broken, or half saved, leaves the grains that it last gave.
-pub(super) struct Written {
+/// The grains of both files. A file that is broken, or half saved, leaves the grains that it last gave.
+pub(super) struct StaticGrains {
     config_file: PathBuf,
     file: Layer,
     config: Layer,
@@ -62,21 +62,21 @@ impl Layer {
     }
 }
 
-impl Written {
+impl StaticGrains {
     /// A broken file is an error here, where there are no earlier grains to keep.
     pub(super) fn new(config: &Config) -> Result<Self, MinionError> {
-        let mut written = Self {
+        let mut grains = Self {
             config_file: config.main_file().into(),
             file: Layer::default(),
             config: Layer::default(),
         };
-        written.config.grains = in_config(config)?;
-        if written.has_files() {
-            written.file.grains = written
+        grains.config.grains = in_config(config)?;
+        if grains.has_files() {
+            grains.file.grains = grains
                 .read_file()
                 .map_err(|error| MinionError::Failed(error.into()))?;
         }
-        Ok(written)
+        Ok(grains)
     }
 
     pub(super) fn of_file(&self) -> &Map {

@@ -1,4 +1,5 @@
-//! The one request connection that a daemon keeps open. A master counts the minion present by it.
+//! A daemon's queue of requests, on the one connection that it keeps open.
+//! A master counts the minion present by that connection.
 //!
 //! It carries only what is small and quickly answered, so a ping's return never waits behind a file.
 
@@ -12,39 +13,37 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 use tracing::debug;
 
-use super::Fault;
-use super::backoff::Backoff;
-use super::channel::Channel;
-use super::enrolment::Remote;
-use super::uplink::Uplink;
+use super::MasterLink;
+use crate::link::backoff::Backoff;
+use crate::link::{Channel, LinkError, Remote};
 
 pub(super) struct QueuedRequest {
-    pub(super) command: &'static str,
+    command: &'static str,
     /// The request, for whichever master is the current one by then.
-    pub(super) load: Box<dyn Fn(&Remote) -> Fields + Send + Sync>,
-    pub(super) done: oneshot::Sender<Result<Packed, Fault>>,
+    load: Box<dyn Fn(&Remote) -> Fields + Send + Sync>,
+    done: oneshot::Sender<Result<Packed, LinkError>>,
 }
 
 pub(super) type Current = watch::Receiver<Option<Arc<Remote>>>;
 
 /// Sends requests in order. One is repeated until a master has answered it, if only with a refusal.
 pub(super) async fn run(
-    uplink: &Uplink,
+    link: &MasterLink,
     mut queue: mpsc::UnboundedReceiver<QueuedRequest>,
 ) -> Infallible {
-    let mut current = uplink.current.subscribe();
+    let mut current = link.current.subscribe();
     let mut queued = None;
     loop {
-        let channel = Channel::new(reached(&mut current).await);
+        let channel = Channel::new(wait_for_master(&mut current).await);
         tokio::select! {
-            never = serve(uplink, channel, &mut queued, &mut queue) => return never,
+            never = serve(link, channel, &mut queued, &mut queue) => return never,
             _ = current.changed() => {}
         }
     }
 }
 
 /// The master that was reached last, once there is one.
-pub(super) async fn reached(current: &mut Current) -> Arc<Remote> {
+pub(super) async fn wait_for_master(current: &mut Current) -> Arc<Remote> {
     loop {
         if let Some(remote) = current.borrow_and_update().clone() {
             return remote;
@@ -54,7 +53,7 @@ pub(super) async fn reached(current: &mut Current) -> Arc<Remote> {
 }
 
 async fn serve(
-    uplink: &Uplink,
+    link: &MasterLink,
     mut channel: Channel,
     queued: &mut Option<QueuedRequest>,
     queue: &mut mpsc::UnboundedReceiver<QueuedRequest>,
@@ -67,9 +66,9 @@ async fn serve(
         let Some(QueuedRequest { command, load, .. }) = queued else {
             tokio::select! {
                 Some(next) = queue.recv() => *queued = Some(next),
-                fault = channel.idle() => {
-                    uplink.lane_failed(&remote, &fault);
-                    uplink.check_in.notify_one();
+                error = channel.idle() => {
+                    link.note_connection_failure(&remote, &error);
+                    link.heartbeat_now.notify_one();
                 }
             }
             continue;
@@ -85,16 +84,16 @@ async fn serve(
             .ask_once(command, &load(&remote), Nonce::generate(), time_limit)
             .await
         {
-            answered @ (Ok(_) | Err(Fault::Rejected)) => {
+            answered @ (Ok(_) | Err(LinkError::Rejected)) => {
                 if let Some(request) = queued.take() {
                     let _ = request.done.send(answered);
                 }
                 failures = 0;
                 backoff.reset();
             }
-            Err(fault) => {
-                uplink.lane_failed(&remote, &fault);
-                // The first failure is most often an old connection, which a new one mends.
+            Err(error) => {
+                link.note_connection_failure(&remote, &error);
+                // The first failure is most often an old connection, and a new one will work.
                 if failures > 0 {
                     sleep(backoff.next()).await;
                 }
@@ -104,17 +103,36 @@ async fn serve(
     }
 }
 
-impl Uplink {
-    fn lane_failed(&self, remote: &Remote, fault: &Fault) {
+impl MasterLink {
+    /// Queues a request for the open connection, whether or not the answer is awaited.
+    pub(super) fn ask<L>(
+        &self,
+        command: &'static str,
+        load: L,
+    ) -> impl Future<Output = Result<Packed, LinkError>> + use<L>
+    where
+        L: Fn(&Remote) -> Fields + Send + Sync + 'static,
+    {
+        let (done, answer) = oneshot::channel();
+        let load = Box::new(load);
+        let _ = self.queue.send(QueuedRequest {
+            command,
+            load,
+            done,
+        });
+        async { answer.await.unwrap_or(Err(LinkError::Closed)) }
+    }
+
+    fn note_connection_failure(&self, remote: &Remote, error: &LinkError) {
         debug!(
-            "lost a connection to the master at {}: {fault}",
+            "lost a connection to the master at {}: {error}",
             remote.master
         );
-        match fault {
-            Fault::SignIn(_) => self.give_up_subscription(fault),
+        match error {
+            LinkError::SignIn(_) => self.drop_subscription(error),
             // That transport has no heartbeat to show that the subscription is dead as well.
-            Fault::Silent(_) if remote.settings().transport == Transport::Tcp => {
-                self.give_up_subscription(fault)
+            LinkError::Silent(_) if remote.settings().transport == Transport::Tcp => {
+                self.drop_subscription(error)
             }
             _ => {}
         }
