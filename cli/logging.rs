@@ -162,9 +162,10 @@ pub(crate) fn open(path: &Path) -> io::Result<File> {
 
 /// Says why a daemon ends, on stderr and in its file, whatever their levels.
 pub(crate) fn last_words(why: &str, is_failure: bool) {
-    match is_failure {
-        true => tracing::error!(target: LAST_WORDS, "stopping: {why}"),
-        false => tracing::warn!(target: LAST_WORDS, "stopping: {why}"),
+    if is_failure {
+        tracing::error!(target: LAST_WORDS, "stopping: {why}")
+    } else {
+        tracing::warn!(target: LAST_WORDS, "stopping: {why}")
     }
 }
 

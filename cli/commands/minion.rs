@@ -74,8 +74,9 @@ fn call(
     if let Some(timeout) = common.timeout {
         config.set("auth_timeout", Value::Float(timeout.as_secs_f64()));
     }
-    let mut options = CallOptions::default();
-    options.is_unreported = flags.no_return_event;
+    let options = CallOptions {
+        is_unreported: flags.no_return_event,
+    };
     let caller = Caller::new(config, options)?;
     let reply = block_on(Builder::new_current_thread(), async {
         let stop = process::stop_signal()?;
@@ -83,14 +84,15 @@ fn call(
             .run(function, arguments, async { _ = stop.await })
             .await?)
     })?;
-    let shown = match flags.metadata {
-        false => reply.value,
-        true => (Map::default()
+    let shown = if !flags.metadata {
+        reply.value
+    } else {
+        (Map::default()
             .with("fun", function)
             .with("fun_args", Value::from_iter(flags.arguments.clone())))
         .with("return", reply.value)
         .with("retcode", Value::Int(reply.retcode.into()))
-        .into(),
+        .into()
     };
     let document = Fields::new().with("local", shown).packed();
     let document = document

@@ -75,12 +75,13 @@ fn path_in_environment(variable: &str) -> Option<PathBuf> {
 /// some other cache.
 fn config_file(role: Role, dir: Option<PathBuf>) -> Result<PathBuf, Failure> {
     if let Some(dir) = dir.or_else(|| path_in_environment("SALT_CONFIG_DIR")) {
-        return match dir.is_dir() {
-            true => Ok(dir.join(role.name())),
-            false => Err(Exit::BadConfig.because(format!(
+        return if dir.is_dir() {
+            Ok(dir.join(role.name()))
+        } else {
+            Err(Exit::BadConfig.because(format!(
                 "the config directory {} is missing or is not a directory",
                 dir.display()
-            ))),
+            )))
         };
     }
     let variable = format!("SALT_{}_CONFIG", role.name().to_uppercase());
@@ -105,9 +106,8 @@ fn load_config(role: Role, flags: &CommonFlags, console: &Console) -> Result<Con
         Role::Master => Config::load_master(&file)?,
         Role::Minion => Config::load_minion(&file)?,
     };
-    config
-        .warnings()
-        .iter()
-        .for_each(|warning| console.note(warning));
+    for warning in config.warnings() {
+        console.note(warning);
+    }
     Ok(config)
 }

@@ -14,9 +14,10 @@ pub(super) fn saltrc() -> Result<Config, Failure> {
         let home = std::env::home_dir()?;
         let configs = super::path_in_environment("XDG_CONFIG_HOME");
         let folder = configs.unwrap_or_else(|| home.join(".config")).join("salt");
-        let file = match folder.is_dir() {
-            true => folder.join("saltrc"),
-            false => home.join(".saltrc"),
+        let file = if folder.is_dir() {
+            folder.join("saltrc")
+        } else {
+            home.join(".saltrc")
         };
         // Under `sudo -u`, HOME can be a folder that this user cannot enter.
         file.symlink_metadata().is_ok().then_some(file)

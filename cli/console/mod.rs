@@ -43,8 +43,9 @@ impl Console {
 /// Minions choose their ids and grains, and must not be able to drive the operator's terminal.
 pub(crate) fn without_controls(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| salt_rs_model::terminal::obeys(c) && c != '\t';
-    match text.contains(is_unsafe) {
-        true => text.replace(is_unsafe, "?").into(),
-        false => text.into(),
+    if text.contains(is_unsafe) {
+        text.replace(is_unsafe, "?").into()
+    } else {
+        text.into()
     }
 }

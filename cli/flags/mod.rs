@@ -128,7 +128,7 @@ pub(crate) struct RunFlags {
 
 /// The arguments of `salt-master` and `salt-minion`.
 #[derive(Args, Debug)]
-#[command(mut_args(|arg| match arg.get_id().as_str().starts_with("log_") { true => arg.hide(false), false => arg }))]
+#[command(mut_args(|arg| if arg.get_id().as_str().starts_with("log_") { arg.hide(false) } else { arg }))]
 pub(crate) struct DaemonFlags {
     /// Go into the background once it is ready
     #[arg(short, long)]

@@ -325,9 +325,12 @@ pub(crate) fn completions(shell: Shell) -> String {
     let mut command = SaltRs::command()
         .mut_arg("out", |arg| arg.value_parser(outputters))
         .mut_subcommand("run", |run| {
-            run.mut_args(|arg| match arg.get_id() == "function" {
-                true => arg.value_parser(runners.clone()),
-                false => arg,
+            run.mut_args(|arg| {
+                if arg.get_id() == "function" {
+                    arg.value_parser(runners.clone())
+                } else {
+                    arg
+                }
             })
         });
     let mut script = Vec::new();

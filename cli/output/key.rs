@@ -42,9 +42,12 @@ impl KeyListing {
     }
 
     pub(super) fn write(&self, out: &mut impl Write, is_coloured: bool) -> io::Result<()> {
-        let mut line = |code: &str, text: &str| match is_coloured {
-            true => writeln!(out, "\x1b[0;{code}m{text}{RESET}"),
-            false => writeln!(out, "{text}"),
+        let mut line = |code: &str, text: &str| {
+            if is_coloured {
+                writeln!(out, "\x1b[0;{code}m{text}{RESET}")
+            } else {
+                writeln!(out, "{text}")
+            }
         };
         for (state, lines) in &self.0 {
             let (heading, colour) = match state {

@@ -70,15 +70,14 @@ impl Printer {
     }
 
     pub(crate) fn print_keys(&self, listing: &KeyListing) -> Result<(), Failure> {
-        match self.is_for_programs() {
-            true => self.print(
+        if self.is_for_programs() {
+            self.print(
                 &listing
                     .document()
                     .map_err(|error| Exit::Failed.because(error))?,
-            ),
-            false => {
-                self.with_sink(|sink| listing.write(&mut BufWriter::new(sink), self.is_coloured))
-            }
+            )
+        } else {
+            self.with_sink(|sink| listing.write(&mut BufWriter::new(sink), self.is_coloured))
         }
     }
 

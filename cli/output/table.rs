@@ -113,11 +113,12 @@ fn cell(value: View<'_>) -> Cow<'_, str> {
 }
 
 fn on_one_line(text: &str) -> Cow<'_, str> {
-    match text.contains(['\n', '\t']) {
-        true => without_controls(&text.replace(['\n', '\t'], " "))
+    if text.contains(['\n', '\t']) {
+        without_controls(&text.replace(['\n', '\t'], " "))
             .into_owned()
-            .into(),
-        false => without_controls(text),
+            .into()
+    } else {
+        without_controls(text)
     }
 }
 
@@ -136,10 +137,9 @@ pub(super) fn write_table(out: &mut impl Write, top: Top<'_>, names: Columns) ->
     let mut line = Vec::new();
     let mut widths = vec![0; grid.header.len()];
     for cells in grid.lines() {
-        widths
-            .iter_mut()
-            .zip(cells)
-            .for_each(|(width, (text, _))| *width = fitting(&text).max(*width));
+        for (width, (text, _)) in widths.iter_mut().zip(cells) {
+            *width = fitting(&text).max(*width);
+        }
     }
     for cells in grid.lines() {
         line.clear();
@@ -173,7 +173,9 @@ fn inert(text: &str) -> String {
             .trim_start()
             .trim_start_matches('"')
             .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-        safe.extend((is_formula || safe.is_empty() && part.starts_with('\t')).then_some('\''));
+        if is_formula || safe.is_empty() && part.starts_with('\t') {
+            safe.push('\'');
+        }
         safe.extend(part.chars().map(|c| {
             if salt_rs_model::terminal::obeys(c) && !matches!(c, '\n' | '\t') {
                 '?'

@@ -43,9 +43,10 @@ pub(super) fn write_raw(out: &mut impl Write, top: Top<'_>, is_terminal: bool) -
 }
 
 fn write_text(out: &mut impl Write, text: &str, is_terminal: bool) -> io::Result<()> {
-    match is_terminal {
-        true => lines(text).try_for_each(|line| writeln!(out, "{}", without_controls(line))),
-        false => out.write_all(text.as_bytes()),
+    if is_terminal {
+        lines(text).try_for_each(|line| writeln!(out, "{}", without_controls(line)))
+    } else {
+        out.write_all(text.as_bytes())
     }
 }
 

@@ -17,7 +17,6 @@ use crate::{MinionError, refresh_request, unsupported};
 
 /// How a call differs from the usual.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct CallOptions {
     /// The master is not sent the result.
     pub is_unreported: bool,

@@ -117,13 +117,6 @@ pub fn without_path(error: &io::Error) -> &io::Error {
     }
 }
 
-/// Makes an error start with `path`, in place of any path that [`error_at`] gave it.
-pub fn naming(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| match error.downcast() {
-        Ok(FileError { source, .. }) | Err(source) => error_at(path, source),
-    }
-}
-
 /// Runs `work`, and puts `path` before its error.
 pub(crate) fn at_path<T>(path: &Path, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     work().map_err(|error| error_at(path, error))

@@ -47,9 +47,10 @@ pub(super) fn minion(context: &Context<'_>) -> Result<Exit, Failure> {
         let file = config.main_file().display();
         context.console.note(&format!("there is no {file}"));
     }
-    let status = match unsupported.is_empty() {
-        true => Status::Success,
-        false => Status::Incomplete,
+    let status = if unsupported.is_empty() {
+        Status::Success
+    } else {
+        Status::Incomplete
     };
     let unknown = Vec::from_iter(review.unknown.iter().map(ToString::to_string));
     let section = |lines: Vec<String>| Some(lines).filter(|lines| !lines.is_empty());

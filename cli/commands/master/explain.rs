@@ -159,7 +159,9 @@ fn tree(branches: &[&Branch]) -> Vec<String> {
             .map(|origin| format!(" (from {origin})"))
             .unwrap_or_default();
         lines.push(String::from_iter(is_open.iter().enumerate().map(stroke)) + label + &origin);
-        is_open.last_mut().into_iter().for_each(|own| *own = true);
+        if let Some(own) = is_open.last_mut() {
+            *own = true;
+        }
     }
     lines.reverse();
     lines

@@ -85,8 +85,9 @@ fn matcher(globs: Option<&str>) -> impl Fn(&str) -> bool {
 
 fn names_of(keys: &[Key]) -> KeyListing {
     let mut listing = KeyListing::default();
-    keys.iter()
-        .for_each(|(state, id)| listing.section(Some(*state)).push((id.to_string(), None)));
+    for (state, id) in keys {
+        listing.section(Some(*state)).push((id.to_string(), None));
+    }
     listing
 }
 
@@ -134,9 +135,10 @@ impl KeyCommand<'_> {
     }
 
     fn nothing_matched(&self, globs: Option<&str>) -> Exit {
-        match globs.is_some() && !self.flags.is_salt_key {
-            true => Exit::NothingMatched,
-            false => Exit::Success,
+        if globs.is_some() && !self.flags.is_salt_key {
+            Exit::NothingMatched
+        } else {
+            Exit::Success
         }
     }
 
@@ -219,9 +221,10 @@ impl KeyCommand<'_> {
                 break;
             }
             for line in self.keys.explain(&ids[0]).await? {
-                match line.starts_with("  ") {
-                    true => self.context.console.line(&line),
-                    false => self.context.console.note(&line),
+                if line.starts_with("  ") {
+                    self.context.console.line(&line)
+                } else {
+                    self.context.console.note(&line)
                 }
             }
         }

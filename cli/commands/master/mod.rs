@@ -78,16 +78,13 @@ pub(crate) fn execute(
             if flags.job.output_diff {
                 config.set("state_output_diff", true);
             }
-            in_context(
-                &config,
-                common,
-                backends,
-                console,
-                async |context| match flags.preview_target {
-                    true => preview::run(context, &target, &flags).await,
-                    false => job::run(context, &target, &function, &flags).await,
-                },
-            )
+            in_context(&config, common, backends, console, async |context| {
+                if flags.preview_target {
+                    preview::run(context, &target, &flags).await
+                } else {
+                    job::run(context, &target, &function, &flags).await
+                }
+            })
         }
         Command::Check(target) => {
             let config = load_config(Role::Master, &common, console)?;

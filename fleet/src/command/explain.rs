@@ -120,7 +120,9 @@ impl Fleet<'_> {
                         "; its latest render failed {} ago",
                         age_text(age_of(failed))
                     );
-                    state.extend(is_cached.then_some(", and this is the last good one"));
+                    if is_cached {
+                        state += ", and this is the last good one";
+                    }
                 }
             }
             records.push((kind.name(), state));
@@ -128,10 +130,9 @@ impl Fleet<'_> {
         target.trace(id, &evidence, |position, verdict| {
             steps[position].1 = verdict
         })?;
-        target
-            .traps(true)
-            .iter()
-            .for_each(|trap| self.reporter.note(trap));
+        for trap in target.traps(true) {
+            self.reporter.note(&trap);
+        }
 
         let candidates = self.lookup().candidates().await?;
         let obstacle = match candidates.binary_search(id) {

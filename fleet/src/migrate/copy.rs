@@ -177,9 +177,10 @@ impl Copier<'_> {
                         .remove(&position)
                         .unwrap_or_else(|| vec![None; pieces]);
                     arrived[slot] = Some(value.clone());
-                    match arrived.iter().all(Option::is_some) {
-                        true => self.settle(run, position, &arrived).await?,
-                        false => drop(waiting.insert(position, arrived)),
+                    if arrived.iter().all(Option::is_some) {
+                        self.settle(run, position, &arrived).await?;
+                    } else {
+                        waiting.insert(position, arrived);
                     }
                 }
                 done += 1;
@@ -205,11 +206,10 @@ impl Copier<'_> {
             Ok(Some(value)) => value,
             Ok(None) => return Ok(()),
             Err(fault) => {
-                run.results[position] = match fault.is_other_format && !entry.is_minion_data {
-                    true => CopyOutcome::Foreign,
-                    false => {
-                        CopyOutcome::Failed(format!("its source is unreadable: {}", fault.cause))
-                    }
+                run.results[position] = if fault.is_other_format && !entry.is_minion_data {
+                    CopyOutcome::Foreign
+                } else {
+                    CopyOutcome::Failed(format!("its source is unreadable: {}", fault.cause))
                 };
                 return Ok(());
             }

@@ -109,10 +109,9 @@ async fn write(
         .and_then(|()| out.flush())
         .map_err(&failed)?;
 
-    unreadable
-        .iter()
-        .take(SHOWN)
-        .for_each(|note| fleet.reporter.note(note));
+    for note in unreadable.iter().take(SHOWN) {
+        fleet.reporter.note(note);
+    }
     for (bank, count) in &plan.left {
         fleet.reporter.note(&format!(
             "left out {} under '{bank}', of another layout or program",

@@ -32,9 +32,10 @@ impl GrainsImport<'_, '_> {
     pub(super) async fn run(&self, returns: Returns) -> Result<Outcome, FleetError> {
         self.check(&returns).await?;
         let all = Vec::from_iter(returns.grains);
-        let Skipped { newer, refused } = match self.dry_run {
-            true => Skipped::default(),
-            false => self.store(&all).await?,
+        let Skipped { newer, refused } = if self.dry_run {
+            Skipped::default()
+        } else {
+            self.store(&all).await?
         };
         let reporter = self.fleet.reporter;
         for (id, error) in &refused {
@@ -133,7 +134,9 @@ impl GrainsImport<'_, '_> {
         }
         // Where pillar shares the record, it has a new time too, which would pass for a good render.
         if layout.shares_record(Kind::Grains, Kind::Pillar) {
-            skipped.newer.iter().for_each(|id| _ = failed.remove(id));
+            for id in &skipped.newer {
+                failed.remove(id);
+            }
             store
                 .mark_failed(&Vec::from_iter(failed.into_keys()))
                 .await?;

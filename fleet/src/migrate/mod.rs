@@ -81,9 +81,12 @@ pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
         return Err(arguments.error("one bank is copied as it is, so it takes no layout"));
     }
     let open = |side: &Side| {
-        (fleet.open_cache)(&side.config).map_err(|error| match error.is_about_override() {
-            true => arguments.error(error),
-            false => error.into(),
+        (fleet.open_cache)(&side.config).map_err(|error| {
+            if error.is_about_override() {
+                arguments.error(error)
+            } else {
+                error.into()
+            }
         })
     };
     let source = open(&from)?;

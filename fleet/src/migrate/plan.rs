@@ -82,10 +82,10 @@ impl Plan {
         let mut found = Vec::new();
         for top in banks {
             for address in bulk::addresses(source, &top).await? {
-                match source.capabilities().is_cachedir && is_master_file(&address, bank.is_some())
-                {
-                    true => plan.leave(&address),
-                    false => found.push(address),
+                if source.capabilities().is_cachedir && is_master_file(&address, bank.is_some()) {
+                    plan.leave(&address)
+                } else {
+                    found.push(address)
                 }
             }
         }

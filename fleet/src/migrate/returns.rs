@@ -146,8 +146,9 @@ pub(super) fn read(input: impl Read) -> Result<Returns, String> {
         }
         returns.add_object(object)?;
     }
-    match returns.grains.is_empty() {
-        true => Err("it is no export, and holds no minion's grains".into()),
-        false => Ok(returns),
+    if returns.grains.is_empty() {
+        Err("it is no export, and holds no minion's grains".into())
+    } else {
+        Ok(returns)
     }
 }

@@ -13,6 +13,7 @@ use crate::storage::age::{age_of, age_text};
 use crate::storage::layout::{self, Kind, Layout, SETTING};
 use crate::{Fleet, FleetError, storage};
 
+const REFRESH: &str = "salt-rs TARGET saltutil.refresh_pillar";
 const AGES: [(&str, i64); 5] = [
     ("0h to 1h", 3600),
     ("1h to 24h", 86_400),
@@ -83,86 +84,136 @@ impl Findings {
     }
 }
 
-/// `cache.status`: the health of the cache.
-pub async fn status(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
-    const REFRESH: &str = "salt-rs TARGET saltutil.refresh_pillar";
-    let max_age = age(arguments, "max_age")?;
-    let cache = fleet.minions.store.cache();
-    let keys = fleet.minions.keys.accepted_ids(fleet.reporter).await?;
-    let accepted = keys.as_deref().unwrap_or_default();
-    let (mut layout, is_guess) = match fleet.minions.store.layout(accepted).await {
-        Err(error) if error.kind() == ErrorKind::Misconfigured => (Layout::Salt3008, true),
-        layout => (layout?, false),
-    };
-    let mut held = holdings(cache, layout, accepted).await?;
-    let mut left = leftovers(cache, layout, accepted).await?;
-    let weight = |holdings: &Holdings| {
-        let newest = holdings.values().filter_map(|holding| holding.newest).max();
-        (
-            accepted
+/// What the cache holds in the layout in force, and in the other one.
+struct Inventory {
+    layout: Layout,
+    /// Whether no setting or record settles the layout.
+    is_guess: bool,
+    held: Holdings,
+    left: Holdings,
+}
+
+impl Inventory {
+    async fn take(fleet: &Fleet<'_>, accepted: &[MinionId]) -> Result<Self, FleetError> {
+        let store = &fleet.minions.store;
+        let settled = match store.layout(accepted).await {
+            Err(error) if error.kind() == ErrorKind::Misconfigured => None,
+            layout => Some(layout?),
+        };
+        let layout = settled.unwrap_or(Layout::Salt3008);
+        let mut this = Self {
+            layout,
+            is_guess: settled.is_none(),
+            held: holdings(store.cache(), layout, accepted).await?,
+            left: leftovers(store.cache(), layout, accepted).await?,
+        };
+        let weight = |holdings: &Holdings| {
+            let count = accepted
                 .iter()
                 .filter(|id| holdings.contains_key(id))
-                .count(),
-            newest,
-        )
-    };
-    if is_guess && !fleet.minions.store.keeps_pillar_apart && weight(&left) > weight(&held) {
-        (layout, held, left) = (layout.other(), left, held);
+                .count();
+            let newest = holdings.values().filter_map(|holding| holding.newest).max();
+            (count, newest)
+        };
+        if this.is_guess && !store.keeps_pillar_apart && weight(&this.left) > weight(&this.held) {
+            this.layout = layout.other();
+            std::mem::swap(&mut this.held, &mut this.left);
+        }
+        Ok(this)
     }
-    let probe = Address::new("grains", "salt-rs-probe")?;
-    let started = Instant::now();
-    cache
-        .fetch(
-            held.values()
-                .flat_map(|holding| &holding.records)
-                .next()
-                .unwrap_or(&probe),
-        )
-        .await?;
-    let latency = (started.elapsed().as_secs_f64() * 1e5).round() / 100.0;
 
-    // The accepted are read by name too, since a listing may pass over what an ACL forbids.
-    let ids = Vec::from_iter(BTreeSet::from_iter(held.keys().chain(accepted).cloned()));
+    fn describe_layout(&self) -> String {
+        let layout = self.layout;
+        if self.is_guess {
+            format!("{layout}, a guess: it has the most accepted minions")
+        } else {
+            layout.to_string()
+        }
+    }
+
+    fn how_to_remove_leftovers(&self) -> String {
+        const PRUNE: &str = "salt-rs run cache.prune old_layout=True";
+        let layout = self.layout;
+        if self.is_guess {
+            format!(
+                "if your masters write the {layout} layout, add '{SETTING}: {layout}' to the config, then: {PRUNE}"
+            )
+        } else {
+            PRUNE.into()
+        }
+    }
+
+    /// The time that one read takes, in milliseconds.
+    async fn latency(&self, cache: &dyn CacheBackend) -> Result<f64, FleetError> {
+        let probe = Address::new("grains", "salt-rs-probe")?;
+        let record = self
+            .held
+            .values()
+            .flat_map(|holding| &holding.records)
+            .next();
+        let started = Instant::now();
+        cache.fetch(record.unwrap_or(&probe)).await?;
+        Ok((started.elapsed().as_secs_f64() * 1e5).round() / 100.0)
+    }
+
+    /// The age of each minion's grains, in seconds.
+    fn ages(&self) -> Vec<i64> {
+        let times = self.held.values().filter_map(|holding| holding.grains_time);
+        times.map(age_of).collect()
+    }
+}
+
+/// How many of `ages` fall in each range of [`AGES`].
+fn histogram(ages: &[i64]) -> Fields {
+    let mut counts = [0u64; AGES.len()];
+    for age in ages {
+        counts[AGES.partition_point(|(_, most)| age > most)] += 1;
+    }
+    AGES.iter().map(|(name, _)| *name).zip(counts).collect()
+}
+
+/// Reads every record of `ids`, and notes those that are missing, damaged or from a failed render.
+/// Returns how many of each kind are readable. `keys` is `None` if there is no key directory.
+async fn check_records(
+    fleet: &Fleet<'_>,
+    layout: Layout,
+    ids: &[MinionId],
+    keys: Option<&[MinionId]>,
+    findings: &mut Findings,
+) -> Result<Fields, FleetError> {
+    let accepted = keys.unwrap_or_default();
     let mut incomplete = Vec::new();
     let mut readable = Kind::ALL.map(|_| BTreeSet::new());
     let reading = fleet.minions.store.in_layout(layout);
     let damage = reading
-        .read(&ids, &Kind::ALL, |position, kind, data| {
+        .read(ids, &Kind::ALL, |position, kind, data| {
             if kind == Kind::Pillar && storage::is_incomplete(data) {
                 incomplete.push(&ids[position]);
             }
-            Ok(_ = readable[kind as usize].insert(&ids[position]))
+            readable[kind as usize].insert(&ids[position]);
+            Ok(())
         })
         .await?;
-    let damaged = |is_mine: bool| {
-        damage
-            .iter()
-            .filter(move |damage| (damage.kind == Kind::Mine) == is_mine)
-            .map(|damage| &damage.id)
-    };
+    let (mines, others): (Vec<_>, Vec<_>) =
+        damage.iter().partition(|damage| damage.kind == Kind::Mine);
+    let unreadable = BTreeSet::from_iter(others.iter().map(|damage| &damage.id));
 
-    let mut findings = Findings::default();
-    let unreadable = BTreeSet::from_iter(damaged(false));
     let [grains, pillar, _] = &readable;
     let lacks_data =
         |id: &&MinionId| !(grains.contains(id) && pillar.contains(id) || unreadable.contains(id));
-    findings.add(
-        "no data",
-        accepted
-            .iter()
-            .filter(lacks_data)
-            .filter(|_| fleet.minions.caches_minion_data()),
-        REFRESH,
-    );
-    findings.add("unreadable", damaged(false), REFRESH);
+    if fleet.minions.caches_minion_data() {
+        findings.add("no data", accepted.iter().filter(lacks_data), REFRESH);
+    }
+    findings.add("unreadable", unreadable, REFRESH);
     findings.add(
         "unreadable mine",
-        damaged(true),
+        mines.iter().map(|damage| &damage.id),
         "salt-rs TARGET mine.update clear=True",
     );
+
     let failed = reading.failed_renders(accepted).await?;
     if let Some(refusal) = reading.refusal_of_marks().await {
-        (fleet.reporter).note(&format!(
+        fleet.reporter.note(&format!(
             "cannot tell whose pillar failed to render: {refusal}"
         ));
     }
@@ -172,31 +223,55 @@ pub async fn status(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
         failed.keys().chain(incomplete),
         &format!("mend what 'salt-rs run pillar.show_pillar ID' reports, then: {REFRESH}"),
     );
+    let count = |kind: Kind| (kind.name(), readable[kind as usize].len() as u64);
+    Ok(Fields::from_iter(Kind::ALL.map(count)))
+}
+
+/// Those of `ids` that no master has a key for. It is empty if that cannot be told.
+async fn keyless<'a>(
+    fleet: &Fleet<'_>,
+    ids: &'a [MinionId],
+    keys: Option<&[MinionId]>,
+) -> Result<Vec<&'a MinionId>, FleetError> {
+    let masters = fleet.minions.masters();
+    let elsewhere = masters.claimed_elsewhere().await?;
+    let Some(accepted) = keys.filter(|_| !masters.include_python) else {
+        return Ok(Vec::new());
+    };
+    let has_no_key =
+        |id: &&MinionId| accepted.binary_search(id).is_err() && !elsewhere.contains(id);
+    Ok(ids.iter().filter(has_no_key).collect())
+}
+
+/// `cache.status`: the health of the cache.
+pub async fn status(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
+    let max_age = age(arguments, "max_age")?;
+    let cache = fleet.minions.store.cache();
+    let keys = fleet.minions.keys.accepted_ids(fleet.reporter).await?;
+    let keys = keys.as_deref();
+    let accepted = keys.unwrap_or_default();
+    let inventory = Inventory::take(fleet, accepted).await?;
+    let latency = inventory.latency(cache).await?;
+
+    // The accepted are read by name too, since a listing may pass over what an ACL forbids.
+    let held = &inventory.held;
+    let ids = Vec::from_iter(BTreeSet::from_iter(held.keys().chain(accepted).cloned()));
+    let mut findings = Findings::default();
+    let records = check_records(fleet, inventory.layout, &ids, keys, &mut findings).await?;
     findings.add(
         "pillar in the main store",
         &misplaced_pillars(fleet).await?,
         "salt-rs run cache.flush pillar",
     );
-    let elsewhere = fleet.minions.masters.claimed_elsewhere().await?;
-    let can_tell = keys.is_some() && !fleet.minions.masters.include_python;
     findings.add(
         "no key",
-        ids.iter().filter(|id| {
-            can_tell && accepted.binary_search(id).is_err() && !elsewhere.contains(id)
-        }),
+        keyless(fleet, &ids, keys).await?,
         "salt-rs run cache.prune no_key=True",
     );
-    let setting = if is_guess {
-        format!(
-            "if your masters write the {layout} layout, add '{SETTING}: {layout}' to the config, then: "
-        )
-    } else {
-        String::new()
-    };
     findings.add(
         "old layout",
-        left.keys(),
-        &(setting + "salt-rs run cache.prune old_layout=True"),
+        inventory.left.keys(),
+        &inventory.how_to_remove_leftovers(),
     );
     let is_stale = |id: &&MinionId| {
         max_age
@@ -210,60 +285,24 @@ pub async fn status(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
             .note("there is no key directory, so the records were not compared with keys");
     }
 
-    let ages = Vec::from_iter(
-        held.values()
-            .filter_map(|holding| holding.grains_time)
-            .map(age_of),
-    );
-    let within = |position: usize| {
-        ages.iter()
-            .filter(|age| AGES.iter().position(|(_, most)| *age <= most) == Some(position))
-            .count() as u64
+    let names = Vec::from_iter(findings.0.iter().map(|(name, _)| *name));
+    let (summary, status) = if names.is_empty() {
+        ("OK".into(), Status::Success)
+    } else {
+        (format!("WARNING: {}", names.join(", ")), Status::Unhealthy)
     };
-    let summary = Vec::from_iter(findings.0.iter().map(|(name, _)| *name)).join(", ");
-    let report = (Fields::new().with(
-        "status",
-        if summary.is_empty() {
-            "OK".into()
-        } else {
-            format!("WARNING: {summary}")
-        },
-    ))
-    .with("backend", cache.location().backend())
-    .with("address", cache.location().address())
-    .with("latency_ms", salt_rs_model::Value::Float(latency))
-    .with(
-        "layout",
-        if is_guess {
-            format!("{layout}, a guess: it has the most accepted minions")
-        } else {
-            layout.to_string()
-        },
-    )
-    .with_some("format", cache.format().await?)
-    .with("accepted", accepted.len() as u64)
-    .with(
-        "records",
-        Fields::from_iter(
-            Kind::ALL.map(|kind| (kind.name(), readable[kind as usize].len() as u64)),
-        ),
-    )
-    .with(
-        "ages",
-        Fields::from_iter(
-            AGES.iter()
-                .enumerate()
-                .map(|(position, (name, _))| (*name, within(position))),
-        ),
-    )
-    .with_some("oldest", ages.iter().max().copied().map(age_text))
-    .with("findings", Fields::from_iter(findings.0));
-    Outcome::of(
-        report,
-        if summary.is_empty() {
-            Status::Success
-        } else {
-            Status::Unhealthy
-        },
-    )
+    let ages = inventory.ages();
+    let report = Fields::new()
+        .with("status", summary)
+        .with("backend", cache.location().backend())
+        .with("address", cache.location().address())
+        .with("latency_ms", salt_rs_model::Value::Float(latency))
+        .with("layout", inventory.describe_layout())
+        .with_some("format", cache.format().await?)
+        .with("accepted", accepted.len() as u64)
+        .with("records", records)
+        .with("ages", histogram(&ages))
+        .with_some("oldest", ages.iter().max().copied().map(age_text))
+        .with("findings", Fields::from_iter(findings.0));
+    Outcome::of(report, status)
 }

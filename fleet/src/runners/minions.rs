@@ -27,13 +27,16 @@ pub async fn show(
     let paths = Vec::from_iter(names.iter().map(|name| DataPath::new(name, &delimiter)));
     let source = kind.source().unwrap_or(Source::Grains);
     let mut typos = TypoSearch::of_paths(source, &paths);
-    let chosen = |data: Option<View<'_>>| match names.is_empty() {
-        true => Ok(data.map_or(Packed::empty_map(), Packed::from)),
-        false => pack(&Fields::from_iter(
-            names
-                .iter()
-                .zip(paths.iter().map(|path| path.follow(data?))),
-        )),
+    let chosen = |data: Option<View<'_>>| {
+        if names.is_empty() {
+            Ok(data.map_or(Packed::empty_map(), Packed::from))
+        } else {
+            pack(&Fields::from_iter(
+                names
+                    .iter()
+                    .zip(paths.iter().map(|path| path.follow(data?))),
+            ))
+        }
     };
     let take = |data: View<'_>| {
         typos.observe(source, data);
@@ -51,10 +54,9 @@ pub async fn show(
             lookup.gather_from(ids, kind, take).await?
         }
     };
-    typos
-        .finish()
-        .iter()
-        .for_each(|typo| fleet.reporter.note(&typo.message));
+    for typo in typos.finish() {
+        fleet.reporter.note(&typo.message);
+    }
     let without: Vec<_> = found
         .iter()
         .filter(|(_, data)| data.is_none())
@@ -156,9 +158,10 @@ fn field_names(arguments: &Arguments) -> Result<Vec<String>, FleetError> {
     };
     let mut seen = std::collections::HashSet::new();
     names.retain(|name| seen.insert(name.clone()));
-    match names.is_empty() || names.iter().any(String::is_empty) {
-        true => Err(arguments.error("fields must be paths, with commas between")),
-        false => Ok(names),
+    if names.is_empty() || names.iter().any(String::is_empty) {
+        Err(arguments.error("fields must be paths, with commas between"))
+    } else {
+        Ok(names)
     }
 }
 

@@ -33,10 +33,9 @@ pub async fn summary(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
         .lookup()
         .gather(&target_or_all(fleet, arguments)?, kind, value)
         .await?;
-    typos
-        .finish()
-        .iter()
-        .for_each(|typo| fleet.reporter.note(&typo.message));
+    for typo in typos.finish() {
+        fleet.reporter.note(&typo.message);
+    }
 
     let mut counts = HashMap::<_, usize>::new();
     let mut lacking = 0;
@@ -50,8 +49,9 @@ pub async fn summary(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
         own.sort_unstable();
         own.dedup();
         lacking += usize::from(own.is_empty());
-        own.into_iter()
-            .for_each(|member| *counts.entry(member).or_default() += 1);
+        for member in own {
+            *counts.entry(member).or_default() += 1;
+        }
     }
     let mut counts = Vec::from_iter(counts);
     counts.sort_unstable_by(|(a, of_a), (b, of_b)| of_b.cmp(of_a).then(a.cmp(b)));
@@ -60,7 +60,9 @@ pub async fn summary(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
         "{}, {lacking} without {text}",
         counted(found.len(), "minion")
     );
-    footnote.extend((unknown > 0).then(|| format!(", {unknown} with no {} cached", kind.name())));
+    if unknown > 0 {
+        footnote += &format!(", {unknown} with no {} cached", kind.name());
+    }
     let mut outcome = Outcome::of_entries(
         counts
             .iter()
@@ -86,11 +88,13 @@ pub async fn paths(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, 
         })
         .await?;
     let mut counts = vec![0_u64; tree.nodes.len()];
-    found
+    for path in found
         .iter()
         .filter_map(|(_, paths)| paths.as_ref())
         .flatten()
-        .for_each(|path| counts[*path as usize] += 1);
+    {
+        counts[*path as usize] += 1;
+    }
     let mut paths = Vec::from_iter(
         tree.nodes
             .iter()

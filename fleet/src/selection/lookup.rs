@@ -156,9 +156,10 @@ impl<'a> Lookup<'a> {
     ) -> Result<Gathered<T>, FleetError> {
         let candidates = &self.candidates().await?;
         let needed = self.kinds_needed(target);
-        let layout = match needed.is_empty() || self.minions.warm.is_some() {
-            true => None,
-            false => Some(self.minions.store.layout(candidates).await?),
+        let layout = if needed.is_empty() || self.minions.warm.is_some() {
+            None
+        } else {
+            Some(self.minions.store.layout(candidates).await?)
         };
         // If it comes in the records that the target needs, one read does for both.
         if !layout.is_some_and(|layout| {
@@ -339,9 +340,10 @@ impl<'a> Lookup<'a> {
             if kind == Kind::Grains {
                 hints.observe(data, evidence);
             }
-            match shown == Some(kind) {
-                true => show(position, &ids[position], data, evidence),
-                false => Ok(()),
+            if shown == Some(kind) {
+                show(position, &ids[position], data, evidence)
+            } else {
+                Ok(())
             }
         });
         damage.extend(reading.await?);
@@ -374,12 +376,13 @@ impl<'a> Lookup<'a> {
             return;
         }
         self.reporter.lacking(unknown);
-        let why = match self.minions.caches(Kind::Grains) {
-            true => format!(
+        let why = if self.minions.caches(Kind::Grains) {
+            format!(
                 "the {} has no usable data for this target",
                 self.minions.store.location()
-            ),
-            false => "minion_data_cache is False".into(),
+            )
+        } else {
+            "minion_data_cache is False".into()
         };
         let treatment = match unknowns {
             Unknowns::Exclude => "not selected",

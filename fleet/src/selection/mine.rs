@@ -78,12 +78,13 @@ impl MineAnswer {
         if self.is_whole() {
             return Ok(self.found);
         }
-        let (what, ids) = match self.undecided.is_empty() {
-            false => ("grains or pillar are not in the cache", self.undecided),
-            true => (
+        let (what, ids) = if !self.undecided.is_empty() {
+            ("grains or pillar are not in the cache", self.undecided)
+        } else {
+            (
                 "mine is unreadable (cache.clear_mine removes it)",
                 self.unreadable,
-            ),
+            )
         };
         Err(FleetErrorKind::Operation.because(format!(
             "the answer depends on connected minions whose {what}: {}",
@@ -249,10 +250,10 @@ impl Minions {
                     Verdict::Yes => results.extend(result.map(|result| (id, result))),
                 }
             }
-            match is_by_function {
-                true => all
-                    .extend((!results.is_empty()).then(|| (function, Fields::from_iter(results)))),
-                false => all.extend(results),
+            if !is_by_function {
+                all.extend(results);
+            } else if !results.is_empty() {
+                all = all.with(function, Fields::from_iter(results));
             }
         }
         let found = all.packed().map_err(|error| {

@@ -138,9 +138,9 @@ impl MinionStore {
         none_if_denied(self.cache.flush_many(&addresses).await)?;
         if let Some(known) = self.known_marks.0.get() {
             let mut known = known.lock();
-            addresses
-                .iter()
-                .for_each(|address| _ = known.remove(address));
+            for address in addresses.iter() {
+                known.remove(address);
+            }
         }
         Ok(())
     }

@@ -97,9 +97,10 @@ impl<T: Derived> Followed<T> {
         let since = std::mem::take(&mut state.watch);
         state.looked = None;
         // The watch comes before the read, so a write between the two is reported next time.
-        let (changes, watch) = match self.is_watched {
-            true => cache.changes(&self.bank, since).await?,
-            false => (Changes::Any, since),
+        let (changes, watch) = if self.is_watched {
+            cache.changes(&self.bank, since).await?
+        } else {
+            (Changes::Any, since)
         };
         state.value.update(cache, changes).await?;
         state.watch = watch;

@@ -123,6 +123,8 @@ impl Receipts {
 
     pub(crate) fn forget(&self, ids: &[MinionId]) {
         let mut all = self.all.lock();
-        ids.iter().for_each(|id| _ = all.remove(id));
+        for id in ids {
+            all.remove(id);
+        }
     }
 }

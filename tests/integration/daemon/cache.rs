@@ -47,11 +47,12 @@ fn a_grain_target_is_right_after_the_cache_is_emptied() {
             has_healed();
             let folders =
                 ["minions", "grains", "pillar"].map(|name| master.path("cache").join(name));
-            match backend.contains("localfs") {
-                true => folders
+            if backend.contains("localfs") {
+                folders
                     .iter()
-                    .for_each(|folder| _ = fs::remove_dir_all(folder)),
-                false => master.wipe(),
+                    .for_each(|folder| _ = fs::remove_dir_all(folder))
+            } else {
+                master.wipe()
             }
             master.run(&["*", "saltutil.sync_all"]).exits(0);
             reaches_one();

@@ -34,9 +34,10 @@ fn a_peer_that_breaks_the_framing_or_stalls_is_dropped() {
     for transport in TRANSPORTS {
         let master = Master::new(&format!("{transport}\npresence_timeout: 1"));
         let daemon = master.start();
-        let (huge, unfinished): (&[u8], &[u8]) = match transport.contains("tcp") {
-            true => (b"\x82\xa4body\xdb\xff\xff\xff\xff", b"\x82\xa4head"),
-            false => (b"\x02\x7f\xff\xff\xff\xff\xff\xff\xff", b"\x00\x09abc"),
+        let (huge, unfinished): (&[u8], &[u8]) = if transport.contains("tcp") {
+            (b"\x82\xa4body\xdb\xff\xff\xff\xff", b"\x82\xa4head")
+        } else {
+            (b"\x02\x7f\xff\xff\xff\xff\xff\xff\xff", b"\x00\x09abc")
         };
         for role in [Role::Requester, Role::Subscriber] {
             for bytes in [b"GET / HTTP/1.1\r\n\r\n", huge, unfinished] {

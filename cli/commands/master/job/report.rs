@@ -86,9 +86,9 @@ impl<'a> Report<'a> {
     /// With `--static`, stdout holds the one document.
     fn say(&self, text: &str) -> Result<(), Failure> {
         if self.is_static() {
-            text.lines()
-                .filter(|line| !line.is_empty())
-                .for_each(|line| self.context.console.line(line));
+            for line in text.lines().filter(|line| !line.is_empty()) {
+                self.context.console.line(line);
+            }
             return Ok(());
         }
         self.context.printer.say(self.context.console, text)
@@ -173,7 +173,9 @@ impl<'a> Report<'a> {
             Standing::Expected if self.awaited.remove(&id).is_none() => return Ok(()),
             Standing::Expected => {
                 self.returned += 1;
-                self.failed.extend((retcode != 0).then(|| id.clone()));
+                if retcode != 0 {
+                    self.failed.push(id.clone());
+                }
                 self.show_progress();
             }
             Standing::Unexpected => console.note(&format!(
@@ -239,12 +241,13 @@ impl<'a> Report<'a> {
     ) -> Result<(), Failure> {
         let document = Outcome::of_entries(entries, Status::Success)?.document;
         let printer = self.context.printer;
-        self.context
-            .console
-            .above_progress(|| match self.holds_states {
-                true => printer.print_states(&document),
-                false => printer.print_result(&document, has_failed),
-            })
+        self.context.console.above_progress(|| {
+            if self.holds_states {
+                printer.print_states(&document)
+            } else {
+                printer.print_result(&document, has_failed)
+            }
+        })
     }
 
     fn is_static(&self) -> bool {
@@ -282,9 +285,10 @@ impl<'a> Report<'a> {
             ));
         }
         for jid in BTreeSet::from_iter(self.awaited.values().flatten()) {
-            format!("This job's jid is: {jid}\n{}", how_to_look_up(jid))
-                .lines()
-                .for_each(|line| console.line(line));
+            let advice = format!("This job's jid is: {jid}\n{}", how_to_look_up(jid));
+            for line in advice.lines() {
+                console.line(line);
+            }
         }
         Ok(())
     }
@@ -340,9 +344,10 @@ impl<'a> Report<'a> {
         let is_complete =
             self.queued.is_empty() && (self.silent.is_empty() || self.flags.hide_timeout);
         if is_complete && self.failed.is_empty() {
-            return Ok(match self.has_undecided {
-                true => Exit::Failed,
-                false => Exit::Success,
+            return Ok(if self.has_undecided {
+                Exit::Failed
+            } else {
+                Exit::Success
             });
         }
         console.line("ERROR: Minions returned with non-zero exit code");

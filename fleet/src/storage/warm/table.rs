@@ -84,6 +84,8 @@ impl Table {
             .cells
             .iter_mut()
             .filter(|cell| matches!(cell, Cell::Kept(_)));
-        kept.for_each(|cell| *cell = Cell::NotKept);
+        for cell in kept {
+            *cell = Cell::NotKept;
+        }
     }
 }
