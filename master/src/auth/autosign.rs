@@ -154,7 +154,10 @@ impl Autosign {
     /// A file that others can write is an error, so that nothing is accepted past a list of
     /// rejections that is being ignored.
     fn read(&self, path: &Path) -> io::Result<String> {
-        if fs_err::metadata(path)?.permissions().mode() & self.unsafe_bits != 0 {
+        let metadata = path
+            .metadata()
+            .map_err(|error| files::error_at(path, error))?;
+        if metadata.permissions().mode() & self.unsafe_bits != 0 {
             let path = path.display();
             return Err(io::Error::other(format!(
                 "{path}: other users can write it; run chmod go-w on it"

@@ -223,9 +223,12 @@ impl TestMinion {
 
     /// Opens a job with the keys that the minion has now.
     pub(crate) fn open(&self, frame: &Bytes) -> Option<Packed> {
-        let decoded =
-            Link::new(Transport::Tcp, Role::Subscriber).decode(&mut BytesMut::from(&frame[..]));
-        let Ok(Some(Incoming::Message { body, .. })) = decoded else {
+        let mut link = Link::new(Transport::Tcp, Role::Subscriber);
+        let mut received = BytesMut::from(&frame[..]);
+        let mut decoded = std::iter::from_fn(|| link.decode(&mut received).unwrap());
+        let Some(Incoming::Message { body, .. }) =
+            decoded.find(|one| !matches!(one, Incoming::Ready))
+        else {
             panic!("the master sent no whole message");
         };
         let publication = self.state.lock().session.as_ref()?.read_job(body);
