@@ -62,6 +62,8 @@ pub(crate) struct VerifiedRequest {
     /// Whether a repeat would be noticed. In version 2 it is not.
     is_guarded: bool,
     is_repeat: bool,
+    /// This is taken before the checks, which may take longer for one request than for the next.
+    arrived: Instant,
 }
 
 impl VerifiedRequest {
@@ -88,15 +90,17 @@ impl VerifiedRequest {
         if has_succeeded { Ok(()) } else { Err(failure) }
     }
 
-    /// When this was first asked about the request or any repeat of it.
+    /// When the request came, or the first of its repeats.
     pub(crate) fn first_seen(&self) -> Instant {
         self.history().first_seen
     }
 
     fn history(&self) -> Arc<History> {
         match &self.minion {
-            Some(minion) if self.is_guarded => minion.session.history(self.request.nonce),
-            _ => History::new(),
+            Some(minion) if self.is_guarded => {
+                minion.session.history(self.request.nonce, self.arrived)
+            }
+            _ => History::new(self.arrived),
         }
     }
 }
@@ -159,8 +163,9 @@ impl Verifier {
 
     /// Opens a sealed request, and checks whose it is.
     pub(crate) async fn verify(&self, sealed: Sealed) -> Result<VerifiedRequest, Denial> {
+        let arrived = Instant::now();
         let Some(id) = sealed.sender().cloned() else {
-            return self.verify_version_2(sealed).await;
+            return self.verify_version_2(sealed, arrived).await;
         };
         let session = self.sessions.get(&id);
         let session = session.filter(|session| self.sessions.is_current(session));
@@ -173,12 +178,17 @@ impl Verifier {
             is_guarded: true,
             minion: Some(minion),
             request,
+            arrived,
         })
     }
 
     /// All minions share the key, and returns and pillar requests have no token. So any accepted minion
     /// can send those in another's name, which is why the operator has to allow this version.
-    async fn verify_version_2(&self, sealed: Sealed) -> Result<VerifiedRequest, Denial> {
+    async fn verify_version_2(
+        &self,
+        sealed: Sealed,
+        arrived: Instant,
+    ) -> Result<VerifiedRequest, Denial> {
         let request = open(sealed, self.sessions.shared().key()).await?;
         let mut minion = None;
         if let Some(id) = &request.id {
@@ -194,6 +204,7 @@ impl Verifier {
             minion,
             is_guarded: false,
             is_repeat: false,
+            arrived,
         })
     }
 

@@ -4,7 +4,7 @@ use salt_rs_cache::{CacheError, ErrorKind};
 use salt_rs_fleet::{FleetError, MineAnswer, MineChange, MineQuery, Notes, Reporter};
 use salt_rs_model::{MinionId, Packed};
 
-use super::MinionData;
+use super::{MinionData, WRITE_TIMEOUT};
 
 impl MinionData {
     /// If the cache is down, the minion is asked later for what it could not store.
@@ -13,7 +13,10 @@ impl MinionData {
         id: &MinionId,
         change: MineChange<'_>,
     ) -> Result<(), CacheError> {
-        let outcome = self.minions.change_mine(id, change).await;
+        let outcome = match self.finish_purge(id).await {
+            Ok(()) => self.minions.change_mine(id, change).await,
+            Err(error) => Err(error),
+        };
         let adds_data = matches!(change, MineChange::Update(_) | MineChange::Replace(_));
         if adds_data
             && outcome
@@ -23,6 +26,18 @@ impl MinionData {
             self.healer.suspect_mine(id);
         }
         outcome
+    }
+
+    /// A purge from before the key of `id` was accepted again would remove what is stored now.
+    async fn finish_purge(&self, id: &MinionId) -> Result<(), CacheError> {
+        if self.writes.awaits_purge(id) {
+            self.writes.hurry(WRITE_TIMEOUT).await;
+        }
+        if self.writes.awaits_purge(id) {
+            let cause = format!("the data of the previous {id} has not been removed yet");
+            return Err(self.minions.location().error(ErrorKind::Unavailable, cause));
+        }
+        Ok(())
     }
 
     /// Asks unknown minions for their data, and fails if the answer may still lack one.

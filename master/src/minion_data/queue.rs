@@ -141,6 +141,11 @@ impl WriteQueue {
         self.waiting.lock().discard(ids, true);
     }
 
+    pub(super) fn awaits_purge(&self, id: &MinionId) -> bool {
+        let waiting = self.waiting.lock();
+        waiting.changes.get(id).is_some_and(|change| change.purges)
+    }
+
     /// Drops the data of `ids` that has not been written, and any that is still being rendered.
     pub(super) fn cancel(&self, ids: &[MinionId]) {
         self.waiting.lock().discard(ids, false);

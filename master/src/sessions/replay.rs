@@ -30,9 +30,9 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn new() -> Arc<Self> {
+    pub(crate) fn new(first_seen: Instant) -> Arc<Self> {
         Arc::new(Self {
-            first_seen: Instant::now(),
+            first_seen,
             has_succeeded: OnceCell::new(),
         })
     }
@@ -81,12 +81,15 @@ impl ReplayGuard {
     }
 
     /// A history is kept for at least as long as the nonce is.
-    pub(super) fn history(&mut self, nonce: Nonce) -> Arc<History> {
+    pub(super) fn history(&mut self, nonce: Nonce, arrived: Instant) -> Arc<History> {
         let digest = self.hasher.hash_one(nonce);
         let [current, previous] = &mut self.histories;
         match previous.get(&digest) {
             Some(history) => history.clone(),
-            None => current.entry(digest).or_insert_with(History::new).clone(),
+            None => current
+                .entry(digest)
+                .or_insert_with(|| History::new(arrived))
+                .clone(),
         }
     }
 }

@@ -102,7 +102,7 @@ impl Session {
     }
 
     /// What the request with this nonce shares with its repeats.
-    pub(crate) fn history(&self, nonce: Nonce) -> Arc<History> {
-        self.checks.lock().replay.history(nonce)
+    pub(crate) fn history(&self, nonce: Nonce, arrived: Instant) -> Arc<History> {
+        self.checks.lock().replay.history(nonce, arrived)
     }
 }

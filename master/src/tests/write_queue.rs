@@ -1,8 +1,10 @@
 //! Minions' data on its way into a cache that may be slow or down.
 
+use std::time::Duration;
+
 use salt_rs_fleet::keys::KeyState;
 
-use super::support::{Fault, TestMaster, by_grain, id, job, pass_seconds};
+use super::support::{Fault, TestMaster, by_grain, fields, id, job, pass_seconds};
 use crate::keys::KeyAction;
 
 #[tokio::test(start_paused = true)]
@@ -78,4 +80,39 @@ async fn a_minion_that_found_the_queue_full_is_asked_again() {
     master.cache.set_fault(None);
     pass_seconds(5).await;
     assert_eq!(master.written_versions("small"), [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn grains_that_are_slow_to_verify_do_not_overwrite_later_ones() {
+    let master = TestMaster::start("{}").await;
+    let minion = master.enrol("web1", "{version: 1}").await;
+    master.keys.set_latency(Duration::from_secs(2));
+    let later = async {
+        pass_seconds(1).await;
+        master.keys.set_latency(Duration::ZERO);
+        minion.report("{version: 3}").await
+    };
+    tokio::join!(minion.report("{version: 2}"), later);
+    assert_eq!(master.written_versions("web1"), [1, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_that_had_to_wait_spares_the_mine_of_the_next_key() {
+    let master = TestMaster::start("{}").await;
+    let minion = master.enrol("web1", "{}").await;
+    master.cache.set_fault(Some(Fault::Down));
+    master
+        .change_key(KeyAction::Delete, KeyState::Accepted, "web1")
+        .await;
+    master.put_key(KeyState::Accepted, "web1", 1).await;
+    assert!(minion.connect().await);
+    master.cache.set_fault(None);
+    assert!(
+        minion
+            .request("_mine", fields("data: {kept: true}"))
+            .await
+            .is_some()
+    );
+    pass_seconds(5).await;
+    assert_eq!(master.cached("mine", "web1", "kept"), Some(true.into()));
 }

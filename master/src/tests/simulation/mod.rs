@@ -17,7 +17,6 @@ use rand::{RngExt, SeedableRng};
 use super::support::Fault;
 use world::{Step, TargetChoice, World};
 
-const MINIONS: usize = 4;
 const STEPS: usize = 80;
 
 fn seeds() -> Range<u64> {
@@ -30,8 +29,8 @@ fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
     choices[random.random_range(..choices.len())]
 }
 
-fn draw_step(random: &mut StdRng) -> Step {
-    let minion = random.random_range(..MINIONS);
+fn draw_step(random: &mut StdRng, minions: usize) -> Step {
+    let minion = random.random_range(..minions);
     let slow = Fault::Slow(Duration::from_millis(pick(random, &[20, 300, 1500])));
     match random.random_range(0..100) {
         0..16 => Step::Connect(minion),
@@ -75,13 +74,19 @@ fn draw_step(random: &mut StdRng) -> Step {
 
 async fn simulate(seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
-    let mut world = World::new(MINIONS).await;
+    // Few minions and short pauses make for races, and long pauses let timeouts run out.
+    let minions = pick(&mut random, &[1, 2, 4]);
+    let pauses: &[u64] = pick(
+        &mut random,
+        &[&[1, 1, 5, 30], &[1, 1, 5, 30, 250, 1000, 3000]],
+    );
+    let mut world = World::new(minions).await;
     let mut log = Vec::new();
     for _ in 0..STEPS {
-        let step = draw_step(&mut random);
+        let step = draw_step(&mut random, minions);
         log.push(format!("{:?} {step:?}", world.age()));
         world.take(step).await;
-        let pause = pick(&mut random, &[1, 1, 5, 30, 250, 1000, 3000]);
+        let pause = pick(&mut random, pauses);
         tokio::time::sleep(Duration::from_millis(pause)).await;
     }
     world.settle().await;
