@@ -66,8 +66,7 @@ pub(crate) fn may_wait(verified: &VerifiedRequest) -> bool {
 
 impl Requests {
     /// The answer to a request that has passed [screening](Self::screen), ready to send.
-    pub(crate) async fn answer(&self, verified: VerifiedRequest) -> Vec<u8> {
-        let verified = Arc::new(verified);
+    pub(crate) async fn answer(&self, verified: Arc<VerifiedRequest>) -> Vec<u8> {
         let outcome = self.handle(&verified).await;
         reply::seal(outcome, verified, &self.sessions).await
     }

@@ -1,6 +1,7 @@
 //! The first look at a message on the request port: a sign-in is answered, and a request is verified.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use salt_rs_wire::request::{Envelope, Sealed};
@@ -14,7 +15,7 @@ use crate::metrics::Fault;
 pub(crate) enum Screened {
     /// The message was a sign-in or did not pass, and this is its answer.
     Answered(Vec<u8>),
-    Passed(VerifiedRequest),
+    Passed(Arc<VerifiedRequest>),
 }
 
 /// The message gets no answer, and its connection should be closed.
@@ -70,7 +71,7 @@ impl Requests {
 
     async fn verify(&self, sealed: Sealed, address: IpAddr) -> Screened {
         match self.verifier.verify(sealed).await {
-            Ok(verified) => return Screened::Passed(verified),
+            Ok(verified) => return Screened::Passed(verified.into()),
             Err(denial) if denial.is_routine() => {
                 debug!("asked {address} to sign in again: {denial}")
             }
