@@ -1,6 +1,7 @@
 //! Learning what has changed in a bank, without reading it.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use crate::Address;
 
@@ -29,16 +30,36 @@ impl Changes {
 ///
 /// A look consumes it. So one that fails or is dropped cannot leave a watch that has missed something.
 #[derive(Debug, Default)]
-pub struct Watch(Option<Box<dyn Any + Send>>);
+pub struct Watch {
+    state: Option<Box<dyn Any + Send>>,
+    interest: Option<Arc<[Address]>>,
+}
 
 impl Watch {
     /// Makes a watch that keeps a backend's `state` until the next look.
     pub fn holding(state: impl Any + Send) -> Self {
-        Self(Some(Box::new(state)))
+        Self {
+            state: Some(Box::new(state)),
+            interest: None,
+        }
+    }
+
+    /// Tells the next look that only changes to `addresses` matter. The caller reads any that were
+    /// not among them last time.
+    pub fn limited_to(self, addresses: Arc<[Address]>) -> Self {
+        Self {
+            interest: Some(addresses),
+            ..self
+        }
+    }
+
+    /// The addresses that this look is [limited to](Self::limited_to). A backend need not use them.
+    pub fn interest(&self) -> Option<Arc<[Address]>> {
+        self.interest.clone()
     }
 
     /// Gives back the state that [`holding`](Self::holding) kept, if there is one of type `T`.
     pub fn into_state<T: Any>(self) -> Option<T> {
-        self.0?.downcast().ok().map(|state| *state)
+        self.state?.downcast().ok().map(|state| *state)
     }
 }

@@ -1,8 +1,11 @@
 //! Running disk work off the async threads.
 
 use async_stream::try_stream;
+use futures_util::StreamExt;
 use salt_rs_cache::{Batches, CacheError, ErrorKind, Location};
 use tokio::sync::mpsc;
+
+use crate::batching::Batching;
 
 /// Starts `work` at once. It runs to its end even if the result is dropped.
 pub(crate) fn run<T: Send + 'static>(
@@ -31,20 +34,24 @@ pub(crate) fn stream<T: Send + 'static>(
     })
 }
 
-/// Reads `items` in chunks on several threads. `read` is told where its chunk starts.
+/// Reads `items` in chunks on several threads. `read` is told where its chunk starts, and `bytes`
+/// gives the size of one result.
 pub(crate) fn in_parallel<'a, I: Clone + Send + Sync + 'static, T: Send + 'static>(
     location: &'a Location,
     items: &'a [I],
+    bytes: fn(&T) -> usize,
     read: impl Fn(usize, &[I]) -> Result<Vec<T>, CacheError> + Clone + Send + 'static,
 ) -> Batches<'a, T> {
-    use futures_util::StreamExt;
-    const CHUNK: usize = 128;
+    const LARGEST_CHUNK: usize = 128;
     const IN_FLIGHT: usize = 4;
-    let starts = futures_util::stream::iter((0..items.len()).step_by(CHUNK));
-    let reads = starts.map(move |start| {
-        let chunk = items[start..items.len().min(start + CHUNK)].to_vec();
+    let batching = Batching::new(LARGEST_CHUNK);
+    let reads = futures_util::stream::iter(batching.ranges(items.len())).map(move |range| {
+        let chunk = items[range.clone()].to_vec();
         let read = read.clone();
-        run(location, move || read(start, &chunk))
+        let batching = batching.clone();
+        run(location, move || {
+            read(range.start, &chunk).inspect(|found| batching.note(found.iter().map(bytes)))
+        })
     });
     Box::pin(reads.buffer_unordered(IN_FLIGHT))
 }

@@ -27,6 +27,7 @@
     allow(dead_code)
 )]
 
+mod batching;
 #[cfg(any(feature = "localfs", feature = "sqlite"))]
 mod blocking;
 #[cfg(feature = "consul")]

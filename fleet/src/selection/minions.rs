@@ -43,7 +43,7 @@ impl Minions {
     ) -> Result<Self, ConfigError> {
         let mebibytes = config
             .number("cache.warm_mib", 0..=1usize << 20)?
-            .unwrap_or(128);
+            .unwrap_or(512);
         let warm = Warm::new(mebibytes.saturating_mul(1 << 20));
         Self::with(config, cache, keys, Some(warm))
     }

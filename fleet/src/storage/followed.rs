@@ -1,9 +1,10 @@
 //! Something that is made from a bank, and kept in step with it by the backend's change signal.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use salt_rs_cache::{Bank, CacheBackend, CacheError, Changes, Watch};
+use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Changes, Watch};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 #[async_trait]
@@ -14,6 +15,11 @@ pub(crate) trait Derived: Send {
         cache: &dyn CacheBackend,
         changes: Changes,
     ) -> Result<(), CacheError>;
+
+    /// The only addresses that it is made from, if those are known beforehand.
+    fn interest(&mut self) -> Option<Arc<[Address]>> {
+        None
+    }
 
     /// Whether it needs an update even if the bank has just been looked at.
     fn is_incomplete(&self) -> bool {
@@ -81,7 +87,7 @@ impl<T: Derived> Followed<T> {
     }
 
     /// If the bank was last read whole more than `period` ago, has the next look do that again, and
-    /// gives the value to `then`. No signal is perfect.
+    /// gives the value to `then`. This is in case a change was never signalled.
     pub(crate) async fn distrust_after(&self, period: Duration, then: impl FnOnce(&mut T)) {
         let mut state = self.state.lock().await;
         if state.read_whole.elapsed() > period {
@@ -94,7 +100,10 @@ impl<T: Derived> Followed<T> {
 
     async fn look(&self, cache: &dyn CacheBackend, state: &mut State<T>) -> Result<(), CacheError> {
         let began = Instant::now();
-        let since = std::mem::take(&mut state.watch);
+        let mut since = std::mem::take(&mut state.watch);
+        if let Some(addresses) = state.value.interest() {
+            since = since.limited_to(addresses);
+        }
         state.looked = None;
         // The watch comes before the read, so a write between the two is reported next time.
         let (changes, watch) = if self.is_watched {

@@ -1,5 +1,6 @@
 //! Large fleets, shared and clustered caches, metrics and packages.
 
+mod changes;
 mod load;
 mod masters;
 mod metrics;

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::http::Agent;
 use super::names::is_addressable;
-use super::pairs::{Pair, PairReader};
+use super::pairs::{self, Pair, PairReader};
 use super::plan::Wanted;
 use super::settings::Settings;
 use super::transaction::{Answer, Operation};
@@ -79,6 +79,22 @@ impl Client {
         Ok(PrefixState { index, names })
     }
 
+    /// The index of `prefix`, unless it is empty. Consul gives that only with the names under it, each
+    /// cut at `separator`.
+    pub(super) async fn index_of(
+        &self,
+        prefix: &str,
+        separator: char,
+    ) -> Result<Option<u64>, CacheError> {
+        let separator = separator.to_string();
+        let query = format!(
+            "keys&separator={}",
+            utf8_percent_encode(&separator, NON_ALPHANUMERIC)
+        );
+        let (index, names) = self.read_whole(prefix, &query).await?;
+        Ok(names.map(|_| index))
+    }
+
     /// The keys that start with `prefix`, sorted. With `one_level`, deeper ones show as folders.
     pub(super) async fn keys(
         &self,
@@ -138,32 +154,40 @@ impl Client {
         }
     }
 
-    /// The `keys` that Consul does not declare missing. They must fit in one transaction. Consul
-    /// declares a key missing if it does not exist, and says nothing of a key that the ACL hides.
-    pub(super) async fn not_missing<'k>(
+    /// Reads `keys` in one transaction. Returns the pairs, and the keys that Consul has neither given
+    /// nor declared missing. It gives none if any is missing, and says nothing of one that the ACL hides.
+    pub(super) async fn get_many<'k>(
         &self,
         keys: &[&'k Wanted],
-    ) -> Result<Vec<&'k Wanted>, CacheError> {
+    ) -> Result<(Vec<Pair>, Vec<&'k Wanted>), CacheError> {
         let reads = Vec::from_iter(keys.iter().map(|(key, _)| Operation::get(key.clone())));
         let response = self.send_transaction(&reads, &self.consistency()).await?;
         let response = match response.status() {
             StatusCode::CONFLICT => response,
             _ => self.successful(response, "apply", "a transaction").await?,
         };
-        let failures = self
-            .json::<Answer>(response)
-            .await?
-            .errors
-            .unwrap_or_default();
-        let is_missing = |index| {
-            failures
-                .iter()
-                .any(|failure| failure.op_index == index && failure.is_missing_key())
-        };
-        Ok((0..keys.len())
-            .filter(|index| !is_missing(*index))
-            .map(|index| keys[index])
-            .collect())
+        let Answer { errors, results } = self.json(response).await?;
+        let missing = errors
+            .iter()
+            .flatten()
+            .filter(|failure| failure.is_missing_key());
+        let missing = Vec::from_iter(missing.map(|failure| failure.op_index));
+        let mut entries = results
+            .into_iter()
+            .flatten()
+            .map(|outcome| outcome.entry)
+            .peekable();
+        let mut pairs = Vec::new();
+        let mut unanswered = Vec::new();
+        for (index, wanted @ (key, position)) in keys.iter().copied().enumerate() {
+            if let Some(entry) = entries.next_if(|entry| entry.key == *key) {
+                let value = pairs::decode(entry.value.as_deref().unwrap_or_default());
+                pairs.push((*position, value.ok_or_else(|| self.not_consul())?));
+            } else if !missing.contains(&index) {
+                unanswered.push(wanted);
+            }
+        }
+        Ok((pairs, unanswered))
     }
 
     /// Whether ACLs may be on. This is false only if the server says that they are off.

@@ -6,13 +6,14 @@ mod http;
 mod names;
 mod pairs;
 mod plan;
+mod read;
+mod search;
 mod settings;
 mod swap;
 mod transaction;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use async_stream::try_stream;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -26,10 +27,9 @@ use crate::stamp;
 use client::Client;
 use names::{Names, is_addressable};
 use pairs::Pair;
-use plan::{FEW, Read, Wanted};
+use plan::FEW;
 use settings::Settings;
 use transaction::{MAX_OPERATIONS, Operation};
-use watch::Observation;
 
 /// The default of the server's `limits.kv_max_value_size`.
 const DEFAULT_MAX_VALUE_BYTES: usize = 512 << 10;
@@ -61,57 +61,6 @@ impl Consul {
         self.client
             .keys(&self.names.folder(Some(bank)), false)
             .await
-    }
-
-    fn read_many(&self, mut wanted: Vec<Wanted>) -> Batches<'_, Pair> {
-        Box::pin(try_stream! {
-            wanted.sort_unstable();
-            // Planned for each top-level bank, so that no prefix takes in another program's keys.
-            let top = |(key, _): &Wanted| self.names.top_folder(key).to_owned();
-            let plans = wanted.chunk_by(|a, b| a.0.starts_with(&top(b))).flat_map(plan::plan);
-            let plans = Vec::from_iter(plans);
-            let by_prefix = Vec::from_iter(plans.iter().flat_map(Read::by_prefix));
-            let reads = Vec::from_iter(plans.into_iter().map(|read| self.perform(read)));
-            let mut batches = stream::iter(reads).flatten_unordered(REQUESTS_IN_FLIGHT);
-            let mut found = BTreeSet::new();
-            while let Some(batch) = batches.try_next().await? {
-                found.extend(batch.iter().map(|(position, _)| *position));
-                yield batch;
-            }
-            let missing = by_prefix.into_iter().filter(|(_, position)| !found.contains(position));
-            let mut late = self.confirm_absence(missing.collect());
-            while let Some(batch) = late.try_next().await? {
-                yield batch;
-            }
-        })
-    }
-
-    /// A read by prefix leaves out what the ACL forbids, and not every server says so. This fails if
-    /// one of the `missing` keys is hidden, and gives those that have been written since.
-    fn confirm_absence<'a>(&'a self, missing: Vec<&'a Wanted>) -> Batches<'a, Pair> {
-        Box::pin(try_stream! {
-            if missing.len() <= MAX_OPERATIONS || self.client.may_have_acls().await? {
-                let checks = missing.chunks(MAX_OPERATIONS).map(|keys| self.client.not_missing(keys));
-                let mut checks = stream::iter(Vec::from_iter(checks)).buffer_unordered(REQUESTS_IN_FLIGHT);
-                while let Some(unconfirmed) = checks.try_next().await? {
-                    yield Vec::new();
-                    for key in unconfirmed {
-                        yield self.perform(Read::One(key)).try_concat().await?;
-                    }
-                }
-            }
-        })
-    }
-
-    fn perform<'a>(&'a self, read: Read<'a>) -> Batches<'a, Pair> {
-        match read {
-            Read::One((key, position)) => Box::pin(stream::once(async {
-                Ok(Vec::from_iter(
-                    self.client.get(key).await?.map(|v| (*position, v)),
-                ))
-            })),
-            Read::Prefix(prefix, group) => Box::pin(self.client.pairs(prefix, group)),
-        }
     }
 
     /// The step that keeps a transaction from touching an entry that is named like `key`'s time.
@@ -277,21 +226,11 @@ impl CacheBackend for Consul {
     }
 
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
-        let folder = self.names.folder(Some(bank));
-        let prefix_state = match self.client.prefix_state(folder.trim_end_matches('/')).await {
+        match self.look(bank, since).await {
             // A token may be allowed to list only what is inside the folder.
-            Err(error) if error.kind() == ErrorKind::Denied => {
-                return Ok((Changes::Any, Watch::default()));
-            }
-            prefix_state => prefix_state?,
-        };
-        let (changes, observation) = Observation::after(
-            since.into_state(),
-            prefix_state,
-            self.client.reads_may_lag(),
-            Instant::now(),
-        );
-        Ok((changes, Watch::holding(observation)))
+            Err(error) if error.kind() == ErrorKind::Denied => Ok((Changes::Any, Watch::default())),
+            outcome => outcome,
+        }
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

@@ -67,7 +67,7 @@ impl PairReader {
     }
 }
 
-fn decode(base64: &str) -> Option<Bytes> {
+pub(super) fn decode(base64: &str) -> Option<Bytes> {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     static ENGINE: std::sync::LazyLock<base64::engine::Simd> = std::sync::LazyLock::new(|| {
         base64::engine::Simd::standard(base64::engine::general_purpose::PAD)

@@ -1,12 +1,15 @@
-//! Reading many keys in few requests.
+//! Which requests read a set of keys.
 //!
-//! Consul reads by prefix, and builds each whole answer in memory before it sends a byte. So a
-//! large set is cut into a few prefixes: the server's memory stays flat, and it prepares one answer
-//! while we decode another.
+//! Consul builds each whole answer in memory before it sends a byte. So a large set is cut into a few
+//! prefixes: the server's memory stays flat, and it prepares one answer while we decode another.
 
-/// Up to this many keys are read one by one, because their common prefix may cover a whole fleet.
+/// Up to this many keys are read one by one.
 pub(super) const FEW: usize = 8;
-const KEYS_PER_REQUEST: usize = 2000;
+/// Up to this many keys are read by name, because their common prefix may cover a whole fleet.
+const MOST_NAMED: usize = 1024;
+/// How many of those are one task.
+const NAMED_TOGETHER: usize = 208;
+const KEYS_PER_PREFIX: usize = 2000;
 
 /// A Consul key, and its position among those asked for.
 pub(super) type Wanted = (String, usize);
@@ -14,18 +17,10 @@ pub(super) type Wanted = (String, usize);
 #[derive(Debug, PartialEq)]
 pub(super) enum Read<'a> {
     One(&'a Wanted),
+    /// Keys to name in transactions.
+    Named(&'a [Wanted]),
     /// A prefix, and the wanted keys under it.
     Prefix(&'a str, &'a [Wanted]),
-}
-
-impl<'a> Read<'a> {
-    /// The keys that this read gets by prefix. A read of one key by name has none.
-    pub(super) fn by_prefix(&self) -> &'a [Wanted] {
-        match self {
-            Self::One(_) => &[],
-            Self::Prefix(_, keys) => keys,
-        }
-    }
 }
 
 /// Covers each of `sorted` exactly once. No prefix is shorter than what they all share.
@@ -33,27 +28,42 @@ pub(super) fn plan(sorted: &[Wanted]) -> Vec<Read<'_>> {
     if sorted.len() <= FEW {
         return sorted.iter().map(Read::One).collect();
     }
+    if sorted.len() <= MOST_NAMED {
+        return sorted.chunks(NAMED_TOGETHER).map(Read::Named).collect();
+    }
     let mut reads = Vec::new();
     let mut pending = vec![sorted];
     while let Some(group) = pending.pop() {
-        let [(first, _), .., (last, _)] = group else {
-            reads.extend(group.iter().map(Read::One));
-            continue;
-        };
-        let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b);
-        let shared = first.floor_char_boundary(shared.count());
-        if group.len() <= KEYS_PER_REQUEST || first == last {
-            // A URL that ends in `/..` would lose a level, and Consul 1.22 refuses a final space.
-            reads.push(Read::Prefix(
-                first[..shared].trim_end_matches(['.', ' ']),
-                group,
-            ));
-            continue;
+        match group {
+            [one] => reads.push(Read::One(one)),
+            [first, .., last] if group.len() > KEYS_PER_PREFIX && first.0 != last.0 => {
+                pending.extend(by_next_character(group));
+            }
+            _ if group.len() <= FEW => reads.push(Read::Named(group)),
+            _ => reads.push(Read::Prefix(requestable(common_prefix(group)), group)),
         }
-        let next_char = |(key, _): &Wanted| key[shared..].chars().next();
-        pending.extend(group.chunk_by(|a, b| next_char(a) == next_char(b)));
     }
     reads
+}
+
+pub(super) fn common_prefix(sorted: &[Wanted]) -> &str {
+    let Some(((first, _), (last, _))) = sorted.first().zip(sorted.last()) else {
+        return "";
+    };
+    let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b);
+    &first[..first.floor_char_boundary(shared.count())]
+}
+
+/// A URL that ends in `/..` would lose a level, and Consul 1.22 refuses a final space.
+pub(super) fn requestable(prefix: &str) -> &str {
+    prefix.trim_end_matches(['.', ' '])
+}
+
+/// The runs of `sorted` that have the same character after what they all share.
+pub(super) fn by_next_character(sorted: &[Wanted]) -> impl DoubleEndedIterator<Item = &[Wanted]> {
+    let shared = common_prefix(sorted).len();
+    let next = move |(key, _): &Wanted| key[shared..].chars().next();
+    sorted.chunk_by(move |a, b| next(a) == next(b))
 }
 
 #[cfg(test)]
@@ -76,8 +86,9 @@ mod tests {
         for read in reads {
             match read {
                 Read::One(key) => covered.push(key.clone()),
+                Read::Named(group) => covered.extend_from_slice(group),
                 Read::Prefix(prefix, group) => {
-                    assert!(group.len() <= KEYS_PER_REQUEST);
+                    assert!(group.len() <= KEYS_PER_PREFIX);
                     assert!(group.iter().all(|(key, _)| key.starts_with(prefix)));
                     covered.extend_from_slice(group);
                 }
@@ -89,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_prefix_never_climbs_out_of_its_bank() {
-        let keys = sorted((0..10).map(|n| format!("grains/..{n}")));
+        let keys = sorted((0..1500).map(|n| format!("grains/..{n}")));
         assert_eq!(plan(&keys), [Read::Prefix("grains/", &keys)]);
     }
 }

@@ -66,6 +66,21 @@ pub(super) struct Answer {
     /// JSON is no answer.
     #[serde(deserialize_with = "Option::deserialize")]
     pub(super) errors: Option<Vec<Failure>>,
+    pub(super) results: Option<Vec<Outcome>>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Outcome {
+    #[serde(rename = "KV")]
+    pub(super) entry: Entry,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Entry {
+    pub(super) key: String,
+    /// The value in base64. It is null if it is empty, and in the outcome of a write.
+    pub(super) value: Option<String>,
 }
 
 #[derive(Deserialize)]

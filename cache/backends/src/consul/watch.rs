@@ -1,13 +1,19 @@
-//! Telling from one small answer whether anything under a prefix has changed.
+//! Telling from one small answer whether anything in a bank has changed, and then [what](Search).
 
 use std::time::{Duration, Instant};
 
-use salt_rs_cache::{Bytes, Changes};
+use salt_rs_cache::{Bank, Bytes, CacheError, Changes, Watch};
+
+use super::Consul;
+use super::search::Search;
 
 /// A deletion raises the index only until its marker is reaped, by default after 15 minutes.
 const LONGEST_GAP: Duration = Duration::from_mins(10);
 /// How long a follower is given to catch up, where reads may be stale.
 const FOLLOWER_LAG: Duration = Duration::from_secs(5);
+
+/// For so long after a look has found a change, the next one expects another.
+const BUSY_FOR: Duration = Duration::from_secs(1);
 
 /// The index of a prefix, and the names directly under it.
 ///
@@ -19,7 +25,64 @@ pub(super) struct PrefixState {
     pub(super) names: Option<Bytes>,
 }
 
-pub(super) struct Observation {
+struct Watcher {
+    observation: Observation,
+    search: Option<Search>,
+}
+
+impl Consul {
+    pub(super) async fn look(
+        &self,
+        bank: &Bank,
+        since: Watch,
+    ) -> Result<(Changes, Watch), CacheError> {
+        let client = &self.client;
+        let now = Instant::now();
+        // Stale answers may come from different servers, so their indexes cannot be compared.
+        let interest = since.interest().filter(|_| !client.reads_may_lag());
+        let (earlier, search) = match since.into_state::<Watcher>() {
+            Some(last) => (Some(last.observation), last.search),
+            None => (None, None),
+        };
+        let mut search = interest.and_then(|among| Search::among(among, search, &self.names));
+        let is_busy = search.as_ref().is_some_and(|search| search.is_busy);
+        // Asking about the whole bank costs the server as much as the search, which is likely to follow.
+        let prefix_state = match &earlier {
+            Some(earlier) if is_busy && now - earlier.at < BUSY_FOR => None,
+            _ => {
+                let folder = self.names.folder(Some(bank));
+                Some(client.prefix_state(folder.trim_end_matches('/')).await?)
+            }
+        };
+        let reported = earlier
+            .as_ref()
+            .and_then(|earlier| earlier.leads_to(prefix_state.as_ref(), now));
+        let (mut changes, observation) = match (prefix_state, earlier) {
+            (Some(state), earlier) => {
+                Observation::after(earlier, state, client.reads_may_lag(), now)
+            }
+            (None, Some(earlier)) => (Changes::Any, Observation { at: now, ..earlier }),
+            (None, None) => return Ok((Changes::Any, Watch::default())),
+        };
+        // An empty bank has the index of the whole store, and costs nothing to read.
+        search.take_if(|_| observation.prefix_state.names.is_none());
+        if let Some(search) = search.as_mut().filter(|_| changes == Changes::Any) {
+            if let Some(reported) = reported {
+                changes = search.changes(client, reported).await?;
+            }
+            if changes == Changes::Any {
+                search.restart(client).await?;
+            }
+        }
+        let watcher = Watcher {
+            observation,
+            search,
+        };
+        Ok((changes, Watch::holding(watcher)))
+    }
+}
+
+struct Observation {
     prefix_state: PrefixState,
     /// The time from which a read is sure to be as new as the observed state.
     settles: Instant,
@@ -27,7 +90,14 @@ pub(super) struct Observation {
 }
 
 impl Observation {
-    pub(super) fn after(
+    /// The index that was observed, if the indexes of the keys still tell what has changed since.
+    fn leads_to(&self, later: Option<&PrefixState>, now: Instant) -> Option<u64> {
+        let PrefixState { index, names } = &self.prefix_state;
+        let follows = later.is_none_or(|later| later.names == *names && later.index >= *index);
+        (follows && now - self.at < LONGEST_GAP).then_some(*index)
+    }
+
+    fn after(
         earlier: Option<Self>,
         prefix_state: PrefixState,
         reads_may_lag: bool,

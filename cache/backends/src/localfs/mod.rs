@@ -121,7 +121,8 @@ impl CacheBackend for LocalFs {
     fn fetch_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, Fetched> {
         let tree = self.0.clone();
         let read = move |start, chunk: &[Address]| tree.read_each(start, chunk);
-        let mut batches = blocking::in_parallel(self.location(), addresses, read);
+        let bytes = |(_, value): &tree::FileRead| value.as_ref().map_or(0, Bytes::len);
+        let mut batches = blocking::in_parallel(self.location(), addresses, bytes, read);
         Box::pin(try_stream! {
             // One forbidden file costs one entry. If all are, the user has no access to the cache.
             let mut any_allowed = false;
@@ -147,15 +148,20 @@ impl CacheBackend for LocalFs {
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
         let tree = self.0.clone();
-        blocking::in_parallel(self.location(), addresses, move |start, chunk| {
-            let mut times = Vec::new();
-            for (index, address) in (start..).zip(chunk) {
-                if let Some(time) = tree.modified(address)? {
-                    times.push((index, time));
+        blocking::in_parallel(
+            self.location(),
+            addresses,
+            size_of_val,
+            move |start, chunk| {
+                let mut times = Vec::new();
+                for (index, address) in (start..).zip(chunk) {
+                    if let Some(time) = tree.modified(address)? {
+                        times.push((index, time));
+                    }
                 }
-            }
-            Ok(times)
-        })
+                Ok(times)
+            },
+        )
     }
 
     async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {

@@ -36,7 +36,7 @@ enum Child {
 }
 
 /// A position among the addresses asked for, and the outcome of reading that file.
-type FileRead = (usize, Result<Bytes, CacheError>);
+pub(super) type FileRead = (usize, Result<Bytes, CacheError>);
 
 impl Tree {
     pub(super) fn new(root: PathBuf) -> Self {

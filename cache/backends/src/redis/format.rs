@@ -6,8 +6,9 @@ use salt_rs_cache::{Address, Bank, Batches, CacheError, Record, async_trait};
 use salt_rs_model::{Config, ConfigError, Value};
 
 use super::connection::Connection;
+use crate::batching::Batching;
 
-/// How many entries one request carries. Redis serves nobody else while it builds a reply.
+/// How many entries one request carries at most. Redis serves nobody else while it builds a reply.
 pub(super) const BATCH: usize = 256;
 const BATCHES_IN_FLIGHT: usize = 3;
 
@@ -16,6 +17,15 @@ const BATCHES_IN_FLIGHT: usize = 3;
 pub(super) enum Part {
     Value,
     Time,
+}
+
+/// What a write to one Redis key may have changed.
+pub(super) enum Written {
+    Entries(Vec<Address>),
+    /// Any value in this bank.
+    Values(Bank),
+    /// Any write time in this bank.
+    Times(Bank),
 }
 
 /// One way of laying banks out in Redis.
@@ -30,11 +40,16 @@ pub(super) trait Format: Send + Sync {
 
     fn key_of_value(&self, address: &Address) -> String;
 
-    /// What the keys of all values in `bank` and below it start with.
-    fn prefix_of_values(&self, bank: &Bank) -> String;
+    /// What the keys start with that show a change in `bank` or below it.
+    fn tracked_prefixes(&self, bank: &Bank) -> Vec<String>;
 
-    /// The entries that a Redis key of values may hold, if the key's name tells.
-    fn entries_in(&self, key: &[u8]) -> Option<Vec<Address>>;
+    /// What a write to one of those keys means, if its name tells.
+    fn meaning_of(&self, key: &[u8]) -> Option<Written>;
+
+    /// The one hash that holds the write time of each entry in `bank`, if the format has that.
+    fn hash_of_times(&self, _: &Bank) -> Option<String> {
+        None
+    }
 
     /// Adds a command whose reply says whether the value existed.
     fn queue_removal(&self, pipeline: &mut Pipeline, address: &Address);
@@ -68,15 +83,21 @@ pub(super) fn read<'a>(
     part: Part,
     addresses: &'a [Address],
 ) -> Batches<'a, (usize, Vec<u8>)> {
-    let reads = stream::iter((0..addresses.len()).step_by(BATCH)).map(move |start| async move {
-        let mut pipeline = redis::pipe();
-        let batch = &addresses[start..addresses.len().min(start + BATCH)];
-        for group in batch.chunks(if redis.is_cluster() { 1 } else { BATCH }) {
-            format.queue_read(&mut pipeline, part, group);
+    let batching = Batching::new(BATCH);
+    let reads = stream::iter(batching.ranges(addresses.len())).map(move |range| {
+        let batching = batching.clone();
+        async move {
+            let mut pipeline = redis::pipe();
+            for group in addresses[range.clone()].chunks(if redis.is_cluster() { 1 } else { BATCH })
+            {
+                format.queue_read(&mut pipeline, part, group);
+            }
+            let replies: Vec<Vec<Option<Vec<u8>>>> = redis.pipeline(&pipeline).await?;
+            let replies = range.zip(replies.into_iter().flatten());
+            let found = Vec::from_iter(replies.filter_map(|(at, bytes)| Some((at, bytes?))));
+            batching.note(found.iter().map(|(_, bytes)| bytes.len()));
+            Ok(found)
         }
-        let replies: Vec<Vec<Option<Vec<u8>>>> = redis.pipeline(&pipeline).await?;
-        let found = (start..start + batch.len()).zip(replies.into_iter().flatten());
-        Ok(found.filter_map(|(at, bytes)| Some((at, bytes?))).collect())
     });
     Box::pin(reads.buffered(BATCHES_IN_FLIGHT))
 }

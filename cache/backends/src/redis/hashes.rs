@@ -6,12 +6,15 @@ use std::collections::BTreeSet;
 use async_stream::try_stream;
 use futures_util::TryStreamExt;
 use redis::{Pipeline, cmd};
-use salt_rs_cache::{Address, Bank, Batches, CacheError, Key, Record, async_trait};
+use salt_rs_cache::{Address, Bank, Batches, CacheError, Key, Record, Timestamp, async_trait};
 use salt_rs_model::{Config, ConfigError};
 
 use super::connection::Connection;
-use super::format::{BATCH, Format, Part, prefix};
+use super::format::{BATCH, Format, Part, Written, prefix};
 use crate::stamp;
+
+/// No bank or key holds this.
+const NOTICE_SEPARATOR: char = '\0';
 
 pub(super) struct Hashes {
     index: String,
@@ -129,19 +132,42 @@ impl Format for Hashes {
         pipeline
             .cmd("ZADD")
             .arg((&self.index, 0, self.key_of_value(address)));
+        // An old time may be the one that is there already. A key that comes and goes tells watchers.
+        if *updated != Timestamp::now() {
+            let notice = format!(
+                "{}{NOTICE_SEPARATOR}{}",
+                self.key_of_value(address),
+                address.key().as_str()
+            );
+            pipeline.cmd("HSET").arg((&notice, "", "")).ignore();
+            pipeline.cmd("HDEL").arg((&notice, "")).ignore();
+        }
     }
 
     fn key_of_value(&self, address: &Address) -> String {
         self.hash(Part::Value, address.bank())
     }
 
-    fn prefix_of_values(&self, bank: &Bank) -> String {
-        self.hash(Part::Value, bank)
+    fn tracked_prefixes(&self, bank: &Bank) -> Vec<String> {
+        vec![self.hash(Part::Value, bank), self.hash(Part::Time, bank)]
     }
 
-    /// The times would show which fields are new, but not a second write within one second.
-    fn entries_in(&self, _: &[u8]) -> Option<Vec<Address>> {
-        None
+    fn meaning_of(&self, key: &[u8]) -> Option<Written> {
+        let key = str::from_utf8(key).ok()?;
+        let bank_in = |hash: &str, prefix: &str| {
+            Bank::new(hash.strip_prefix(prefix)?.strip_suffix('/')?).ok()
+        };
+        if let Some((hash, name)) = key.split_once(NOTICE_SEPARATOR) {
+            let address = bank_in(hash, &self.values)?.at(Key::new(name).ok()?);
+            return Some(Written::Entries(vec![address]));
+        }
+        let values = bank_in(key, &self.values).map(Written::Values);
+        let times = bank_in(key, &self.times).map(Written::Times);
+        values.xor(times)
+    }
+
+    fn hash_of_times(&self, bank: &Bank) -> Option<String> {
+        Some(self.hash(Part::Time, bank))
     }
 
     fn queue_removal(&self, pipeline: &mut Pipeline, address: &Address) {

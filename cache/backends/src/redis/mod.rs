@@ -10,8 +10,9 @@ mod strings;
 mod swap;
 mod topology;
 mod tracking;
+mod watch;
+mod write_times;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::{TryFutureExt, TryStreamExt};
@@ -29,7 +30,6 @@ use format::{BATCH, Format, Part};
 use hashes::Hashes;
 use strings::Strings;
 use swap::Swapper;
-use tracking::Tracking;
 
 const FORMAT: &str = "cache.redis.format";
 
@@ -233,33 +233,7 @@ impl CacheBackend for Redis {
     }
 
     async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
-        let format = self.commands().await?;
-        let primaries = self.connection.topology().await?.primaries();
-        if let Some(mut tracking) = since.into_state::<Tracking>()
-            && tracking.is_intact(&primaries).await
-        {
-            let entries = |keys: HashSet<Vec<u8>>| {
-                keys.iter()
-                    .map(|key| format.entries_in(key))
-                    .collect::<Option<Vec<_>>>()
-            };
-            let changed = tracking.take_changed_keys().and_then(entries);
-            return Ok((
-                changed.map_or(Changes::Any, |all| Changes::Only(all.concat())),
-                Watch::holding(tracking),
-            ));
-        }
-        // Redis 5, a proxy or an ACL may allow no tracking. If the server is down, reading it says so.
-        let tracking = Tracking::start(
-            self.connection.settings(),
-            primaries,
-            &format.prefix_of_values(bank),
-        )
-        .await;
-        Ok((
-            Changes::Any,
-            tracking.map(Watch::holding).unwrap_or_default(),
-        ))
+        watch::look(&self.connection, self.commands().await?, bank, since).await
     }
 
     async fn flush_bank(&self, bank: &Bank) -> Result<bool, CacheError> {

@@ -13,7 +13,7 @@ use salt_rs_cache::{Address, Bank, Batches, CacheError, Record, async_trait};
 use salt_rs_model::{Config, ConfigError, python};
 
 use super::connection::Connection;
-use super::format::{self, BATCH, Format, Part, prefix};
+use super::format::{self, BATCH, Format, Part, Written, prefix};
 use crate::stamp;
 
 /// How many Redis keys one step of a scan looks at.
@@ -176,15 +176,13 @@ impl Format for Strings {
         self.name(Part::Value, address)
     }
 
-    fn prefix_of_values(&self, bank: &Bank) -> String {
-        format!("{}{bank}/", self.values)
+    fn tracked_prefixes(&self, bank: &Bank) -> Vec<String> {
+        vec![format!("{}{bank}/", self.values)]
     }
 
-    fn entries_in(&self, key: &[u8]) -> Option<Vec<Address>> {
-        str::from_utf8(key)
-            .ok()?
-            .strip_prefix(&self.values)
-            .map(splits)
+    fn meaning_of(&self, key: &[u8]) -> Option<Written> {
+        let path = str::from_utf8(key).ok()?.strip_prefix(&self.values)?;
+        Some(Written::Entries(splits(path)))
     }
 
     fn queue_value(&self, pipeline: &mut Pipeline, Record { address, value, .. }: &Record) {

@@ -3,9 +3,10 @@
 //! Redis queues its notice of a write before it answers the writer. So once it has answered a question
 //! on the same connection, all earlier notices have arrived. Nothing is replayed on a new connection.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
@@ -22,7 +23,14 @@ use super::topology::is_primary;
 const MAX_KEYS: usize = 10_000;
 
 /// The keys that were written. `None` after `FLUSHALL`, or too many.
-type ChangedKeys = Option<HashSet<Vec<u8>>>;
+type ChangedKeys = Option<HashMap<Vec<u8>, usize>>;
+
+pub(super) struct Notices {
+    /// Each key that was written, and how many notices named it. Writes that Redis takes in one go share one.
+    pub(super) keys: HashMap<Vec<u8>, usize>,
+    /// They cover every write before this.
+    pub(super) until: Instant,
+}
 
 pub(super) struct Tracking {
     nodes: Vec<Node>,
@@ -30,15 +38,17 @@ pub(super) struct Tracking {
     /// may be given other data.
     servers: Vec<(MultiplexedConnection, bool)>,
     changed: Arc<Mutex<ChangedKeys>>,
+    /// When the servers were last asked a question.
+    asked: Instant,
 }
 
 impl Tracking {
     pub(super) async fn start(
         settings: &Settings,
         nodes: Vec<Node>,
-        prefix: &str,
+        prefixes: &[String],
     ) -> RedisResult<Self> {
-        let changed = Arc::new(Mutex::new(Some(HashSet::new())));
+        let changed = Arc::new(Mutex::new(Some(HashMap::new())));
         let login = &settings.login.clone().set_protocol(ProtocolVersion::RESP3);
         let track = |node| {
             let changed = changed.clone();
@@ -47,7 +57,10 @@ impl Tracking {
             async move {
                 let mut server = settings.dial(node, login, options).await?;
                 cmd("CLIENT")
-                    .arg(("TRACKING", "ON", "BCAST", "PREFIX", prefix))
+                    .arg(("TRACKING", "ON", "BCAST"))
+                    .arg(Vec::from_iter(
+                        prefixes.iter().map(|prefix| ("PREFIX", prefix)),
+                    ))
                     .exec_async(&mut server)
                     .await?;
                 role(&mut server).await.map(|role| (server, role))
@@ -58,11 +71,13 @@ impl Tracking {
             nodes,
             servers,
             changed,
+            asked: Instant::now(),
         })
     }
 
     /// Whether every write so far to the data that `nodes` now hold has been recorded.
     pub(super) async fn is_intact(&mut self, nodes: &[Node]) -> bool {
+        self.asked = Instant::now();
         let kept_roles = self
             .servers
             .iter_mut()
@@ -73,8 +88,11 @@ impl Tracking {
                 .is_ok_and(|kept| !kept.contains(&false))
     }
 
-    pub(super) fn take_changed_keys(&self) -> ChangedKeys {
-        self.changed.lock().replace(HashSet::new())
+    pub(super) fn take_notices(&self) -> Option<Notices> {
+        Some(Notices {
+            keys: self.changed.lock().replace(HashMap::new())?,
+            until: self.asked,
+        })
     }
 }
 
@@ -90,7 +108,9 @@ fn record_push(
     let named = data.pop().filter(|_| kind == PushKind::Invalidate);
     let named = named.and_then(|keys| from_redis_value::<Option<Vec<Vec<u8>>>>(keys).ok()?);
     *changed = changed.take().zip(named).and_then(|(mut keys, named)| {
-        keys.extend(named);
+        for key in named {
+            *keys.entry(key).or_default() += 1;
+        }
         Some(keys).filter(|keys| keys.len() <= MAX_KEYS)
     });
     Ok(())

@@ -1,4 +1,4 @@
-//! The database file, its schema and its connections. Everything here blocks.
+//! The database file and its connections. Everything here blocks.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,25 +7,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
-use salt_rs_cache::{CacheError, Changes, ErrorKind, Location};
+use salt_rs_cache::{Bank, CacheError, Changes, ErrorKind, Location};
 use salt_rs_model::files;
 use tracing::warn;
 
+use super::change_log::{self, Position};
+use super::schema::{self, Identity};
 use super::wal_owner::{FileId, WalGuard};
 use crate::links;
 
-/// "Salt" in ASCII. It tells our file from another program's.
-const APPLICATION_ID: i32 = 0x5361_6c74;
-const SCHEMA_VERSION: i32 = 1;
-/// `updated` comes before `value`, so that reading a time never reads past a large value.
-const SCHEMA: &str = "
-    CREATE TABLE entries (
-        bank    TEXT    NOT NULL,
-        key     TEXT    NOT NULL,
-        updated INTEGER NOT NULL,
-        value   BLOB    NOT NULL,
-        UNIQUE (bank, key)
-    ) STRICT";
 const MAX_IDLE_READERS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,16 +41,8 @@ struct Open {
     file: FileId,
 }
 
-/// A connection that never writes, and its `data_version`, which any other's commit changes.
-pub(super) struct Observation(Option<(Open, i64)>);
-
-impl Observation {
-    /// The file and its version, unless there is no database.
-    fn state(&self) -> Option<(FileId, i64)> {
-        let (open, version) = self.0.as_ref()?;
-        Some((open.file, *version))
-    }
-}
+/// The connection that a look used, and what it saw. `None` if there was no database.
+pub(super) struct Observation(Option<(Open, Position)>);
 
 impl Database {
     pub(super) fn new(path: PathBuf, timeout: Duration) -> Self {
@@ -92,7 +74,7 @@ impl Database {
         answer.map_err(|error| self.error(error))
     }
 
-    /// Runs `change` in one transaction.
+    /// Runs `change` in one transaction. Any schema can be read, but only the current one is written.
     pub(super) fn write<T: Default>(
         &self,
         when_missing: WhenMissing,
@@ -106,6 +88,7 @@ impl Database {
         // A transaction that starts as a reader cannot wait its turn to write; it fails at once.
         let commit = || {
             let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            schema::upgrade(&transaction)?;
             let outcome = change(&transaction)?;
             transaction.commit().map(|()| outcome)
         };
@@ -114,20 +97,22 @@ impl Database {
 
     pub(super) fn look(
         &self,
+        bank: &Bank,
         earlier: Option<Observation>,
     ) -> Result<(Changes, Observation), CacheError> {
-        let before = earlier.as_ref().map(Observation::state);
-        let kept = earlier.and_then(|Observation(seen)| Some(seen?.0));
-        let mut observation = Observation(None);
-        if let Some(open) = self.current(kept, WhenMissing::DoNothing)? {
-            let version = open
-                .db
-                .pragma_query_value(None, "data_version", |row| row.get(0))
-                .map_err(|error| self.error(error))?;
-            observation = Observation(Some((open, version)));
-        }
-        let changes = Changes::any_unless(before == Some(observation.state()));
-        Ok((changes, observation))
+        let was_missing = matches!(earlier, Some(Observation(None)));
+        let (kept, position) = earlier.and_then(|Observation(seen)| seen).unzip();
+        let kept_file = kept.as_ref().map(|kept| kept.file);
+        let Some(mut open) = self.current(kept, WhenMissing::DoNothing)? else {
+            return Ok((Changes::any_unless(was_missing), Observation(None)));
+        };
+        let position = position.filter(|_| kept_file == Some(open.file));
+        let (changes, position) = open
+            .db
+            .transaction()
+            .and_then(|snapshot| change_log::look(&snapshot, bank, position))
+            .map_err(|error| self.error(error))?;
+        Ok((changes, Observation(Some((open, position)))))
     }
 
     /// A connection to the file that is now at the path. That is `kept`, unless its file has been
@@ -205,7 +190,7 @@ impl Database {
     fn open(&self, when_missing: WhenMissing) -> Result<Option<Connection>, CacheError> {
         let (mut db, identity) = self.connect().map_err(|error| self.error(error))?;
         let problem = match identity {
-            Identity::Ours(SCHEMA_VERSION) => {
+            Identity::Ours(1..=schema::VERSION) => {
                 // A backup that `VACUUM INTO` made is in another mode.
                 self.use_wal(&db).map_err(|error| self.error(error))?;
                 return Ok(Some(db));
@@ -217,7 +202,8 @@ impl Database {
                 return Ok(Some(db));
             }
             Identity::Ours(version) => format!(
-                "its schema is version {version}, and this salt-rs knows only {SCHEMA_VERSION}"
+                "its schema is version {version}, and this salt-rs knows only up to {}",
+                schema::VERSION
             ),
             Identity::Foreign => "it is another program's database".into(),
         };
@@ -241,11 +227,7 @@ impl Database {
         db.pragma_update(None, "page_size", 8 << 10)?;
         self.use_wal(db)?;
         let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if let Identity::Blank = Identity::of(&transaction)? {
-            transaction.execute_batch(SCHEMA)?;
-            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-            transaction.pragma_update(None, "user_version", SCHEMA_VERSION)?;
-        }
+        schema::upgrade(&transaction)?;
         transaction.commit()
     }
 
@@ -282,24 +264,6 @@ impl Database {
                 .error(ErrorKind::Unavailable, "another process keeps it locked"),
             _ => self.location.error(ErrorKind::Other, error),
         }
-    }
-}
-
-enum Identity {
-    Blank,
-    Ours(i32),
-    Foreign,
-}
-
-impl Identity {
-    fn of(db: &Connection) -> rusqlite::Result<Self> {
-        let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-                   FROM pragma_application_id, pragma_user_version";
-        Ok(match db.query_row(sql, [], |row| row.try_into())? {
-            (APPLICATION_ID, version, _) => Self::Ours(version),
-            (0, 0, 0) => Self::Blank,
-            _ => Self::Foreign,
-        })
     }
 }
 

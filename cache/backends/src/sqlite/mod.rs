@@ -1,6 +1,8 @@
 //! An embedded cache in one SQLite file. Salt has no such driver, so the format is our own.
 
+mod change_log;
 mod database;
+mod schema;
 mod wal_owner;
 
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use salt_rs_cache::{
 };
 use salt_rs_model::{Config, ConfigError};
 
+use crate::batching::Batching;
 use crate::blocking;
 use database::{Database, WhenMissing};
 
@@ -107,19 +110,23 @@ impl Sqlite {
         let database = self.0.clone();
         let addresses = addresses.to_vec();
         blocking::stream(self.location(), move |send| {
+            let batching = Batching::new(BATCH);
             // A transaction for each batch, because a long-lived reader stalls checkpoints.
-            for (batch, start) in addresses.chunks(BATCH).zip((first..).step_by(BATCH)) {
+            for range in batching.ranges(addresses.len()) {
+                let mut sizes = Vec::new();
                 let found = database.read(|db| {
                     let mut query = db.prepare_cached(sql)?;
                     let mut found = Vec::new();
-                    for (index, address) in (start..).zip(batch) {
-                        let item = query.query_row(names(address), column).optional()?;
-                        if let Some(item) = item.flatten() {
-                            found.push((index, item));
+                    for index in range {
+                        let mut rows = query.query(names(&addresses[index]))?;
+                        if let Some(row) = rows.next()? {
+                            sizes.push(row.get_ref(0)?.as_blob().map_or(0, <[u8]>::len));
+                            found.extend(column(row)?.map(|item| (first + index, item)));
                         }
                     }
                     Ok(found)
                 })?;
+                batching.note(sizes.into_iter());
                 if !send(found) {
                     break;
                 }
@@ -249,10 +256,13 @@ impl CacheBackend for Sqlite {
         self.write(WhenMissing::Create, swap).await
     }
 
-    async fn changes(&self, _: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+    async fn changes(&self, bank: &Bank, since: Watch) -> Result<(Changes, Watch), CacheError> {
+        let bank = bank.clone();
         let database = self.0.clone();
-        let (changes, observation) =
-            blocking::run(self.location(), move || database.look(since.into_state())).await?;
+        let (changes, observation) = blocking::run(self.location(), move || {
+            database.look(&bank, since.into_state())
+        })
+        .await?;
         Ok((changes, Watch::holding(observation)))
     }
 

@@ -27,6 +27,8 @@ pub(super) struct BankSnapshot {
     rows: Vec<Row>,
     row_by_id: HashMap<MinionId, usize>,
     tables: Vec<Table>,
+    /// The address of each record of each row, unless rows have been added since.
+    addresses: Option<Arc<[Address]>>,
     /// The rows from here on have never been read.
     first_unread: usize,
     /// Records whose meaning can change with no write: those that expire, could not be had, or are outdated.
@@ -55,6 +57,7 @@ impl BankSnapshot {
             receipts,
             rows: Vec::new(),
             row_by_id: HashMap::new(),
+            addresses: None,
             first_unread: 0,
             unsettled: BTreeSet::new(),
             most_asked: 0,
@@ -78,6 +81,7 @@ impl BankSnapshot {
                 .is_none_or(|row| !std::ptr::eq(row.id.as_str(), id.as_str()))
             {
                 next = *self.row_by_id.entry(id.clone()).or_insert_with(|| {
+                    self.addresses = None;
                     self.rows.push(Row {
                         id: id.clone(),
                         seen: Default::default(),
@@ -129,6 +133,18 @@ impl BankSnapshot {
         }
     }
 
+    /// Every record of the rows from `first` on.
+    fn places_from(&self, first: usize) -> impl Iterator<Item = Place> {
+        let records = self
+            .tables
+            .chunk_by(|a, b| self.layout.shares_record(a.kind, b.kind));
+        records.flat_map(move |tables| (first..self.rows.len()).map(|row| (row, tables[0].kind)))
+    }
+
+    fn address_of(&self, (row, kind): Place) -> Address {
+        self.layout.address(&self.rows[row].id, kind)
+    }
+
     fn places_to_read(&self, changes: Changes) -> Vec<Place> {
         let (first, named) = match changes {
             Changes::Any => (0, Vec::new()),
@@ -138,16 +154,8 @@ impl BankSnapshot {
             let (id, kind) = self.layout.identify(address)?;
             Some((*self.row_by_id.get(&id)?, kind))
         });
-        let records = self
-            .tables
-            .chunk_by(|a, b| self.layout.shares_record(a.kind, b.kind));
-        let whole_rows =
-            records.flat_map(|tables| (first..self.rows.len()).map(|row| (row, tables[0].kind)));
-        let mut places = Vec::from_iter(
-            whole_rows
-                .chain(named)
-                .chain(self.unsettled.iter().copied()),
-        );
+        let unsettled = self.unsettled.iter().copied();
+        let mut places = Vec::from_iter(self.places_from(first).chain(named).chain(unsettled));
         places.sort_unstable_by_key(|(row, kind)| (*kind, *row));
         places.dedup();
         places
@@ -210,9 +218,7 @@ impl Derived for BankSnapshot {
         if places.is_empty() {
             return Ok(());
         }
-        let addresses: Vec<Address> = (places.iter())
-            .map(|(row, kind)| self.layout.address(&self.rows[*row].id, *kind))
-            .collect();
+        let addresses = Vec::from_iter(places.iter().map(|place| self.address_of(*place)));
         let mut is_found = vec![false; places.len()];
         let mut not_ours = Vec::new();
         let mut batches = cache.fetch_many(&addresses);
@@ -266,6 +272,14 @@ impl Derived for BankSnapshot {
         self.first_unread = self.rows.len();
         self.last_update = Some((began, is_found.iter().filter(|is_found| **is_found).count()));
         Ok(())
+    }
+
+    fn interest(&mut self) -> Option<Arc<[Address]>> {
+        if self.addresses.is_none() {
+            let all = self.places_from(0).map(|place| self.address_of(place));
+            self.addresses = Some(all.collect());
+        }
+        self.addresses.clone()
     }
 
     fn is_incomplete(&self) -> bool {
