@@ -30,8 +30,8 @@ pub use disk::{has_pillar_folders, is_absence};
 #[cfg(any(test, feature = "testing"))]
 pub use memory::MemorySource;
 pub use source::{
-    ANY_ENVIRONMENT, Contents, FileInfo, FileSource, Listing, PartialListing, Snapshot, Stat,
-    Version,
+    ANY_ENVIRONMENT, Basis, Contents, FileInfo, FileSource, Listing, PartialListing, Snapshot,
+    Stat, Version,
 };
 
 /// Which of Salt's two trees of files is wanted.

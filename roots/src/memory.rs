@@ -9,13 +9,15 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use crate::name::normalised;
-use crate::{Contents, FileInfo, FileSource, Listing, PartialListing, Snapshot, Stat, Version};
+use crate::{
+    Basis, Contents, FileInfo, FileSource, Listing, PartialListing, Snapshot, Stat, Version,
+};
 
 /// Files in memory. The default has no environments.
 #[derive(Default)]
 pub struct MemorySource {
     environments: Mutex<IndexMap<String, BTreeMap<String, Entry>>>,
-    writes: AtomicUsize,
+    writes: Arc<AtomicUsize>,
     opens: Arc<AtomicUsize>,
 }
 
@@ -31,7 +33,7 @@ enum Entry {
 impl MemorySource {
     /// Adds or replaces a file. Earlier snapshots do not see it.
     pub fn write(&self, environment: &str, name: &str, contents: impl AsRef<[u8]>) {
-        let serial = self.writes.fetch_add(1, Ordering::Relaxed);
+        let serial = self.writes.load(Ordering::Relaxed);
         let file = Entry::File {
             contents: contents.as_ref().into(),
             version: Version(serial.to_le_bytes().into()),
@@ -53,6 +55,7 @@ impl MemorySource {
         let mut environments = self.environments.lock();
         let entries = environments.entry(environment.into()).or_default();
         entries.insert(name.into(), entry);
+        self.writes.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -62,18 +65,36 @@ impl FileSource for MemorySource {
     }
 
     fn snapshot(&self, environment: &str) -> io::Result<Option<Arc<dyn Snapshot>>> {
+        let revision = Revision {
+            seen: self.writes.load(Ordering::Relaxed),
+            writes: self.writes.clone(),
+        };
         let Some(entries) = self.environments.lock().get(environment).cloned() else {
             return Ok(None);
         };
         Ok(Some(Arc::new(MemorySnapshot {
             origin: format!("memory:{environment}"),
             entries,
+            revision,
             opens: self.opens.clone(),
         })))
     }
 }
 
+#[derive(Clone, Debug)]
+struct Revision {
+    seen: usize,
+    writes: Arc<AtomicUsize>,
+}
+
+impl Basis for Revision {
+    fn still_holds(&self) -> bool {
+        self.writes.load(Ordering::Relaxed) == self.seen
+    }
+}
+
 struct MemorySnapshot {
+    revision: Revision,
     origin: String,
     entries: BTreeMap<String, Entry>,
     opens: Arc<AtomicUsize>,
@@ -135,6 +156,7 @@ impl Snapshot for MemorySnapshot {
                 }
             }
         }
+        listing.basis = Some(Box::new(self.revision.clone()));
         listing.unless(errors)
     }
 

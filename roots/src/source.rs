@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fmt::Debug;
 use std::io::{self, Read, Seek};
 use std::sync::Arc;
 
@@ -68,7 +69,7 @@ pub struct FileInfo {
 }
 
 /// Two files with the same description and the same version have the same contents.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Version(pub(crate) Vec<u8>);
 
 /// The numbers of Python's `os.stat`, less the size. One that a source does not have is 0.
@@ -111,6 +112,14 @@ pub struct Listing {
     pub links: BTreeMap<String, String>,
     /// A description of each link that was left out, because it leads out of the source.
     pub escaping_links: Vec<String>,
+    /// `None` if the source cannot tell whether the listing is still right.
+    pub basis: Option<Box<dyn Basis>>,
+}
+
+/// What a [`Listing`] was made from.
+pub trait Basis: Debug + Send + Sync {
+    /// Whether a new snapshot would give the same listing. In doubt it is `false`. This may block.
+    fn still_holds(&self) -> bool;
 }
 
 /// A listing of which some part could not be read.

@@ -1,22 +1,28 @@
 //! The file server: what minions fetch as `salt://NAME`. Every method blocks, and none writes.
 
+mod listings;
 mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use moka::sync::Cache;
-use salt_rs_fleet::first_few;
 use salt_rs_model::{Config, ConfigError, Fields, HashType, Value};
 use salt_rs_roots::{FileInfo, FileSource, Listing, Purpose, Snapshot, Version};
-use tracing::warn;
 
+use listings::Listings;
+pub(crate) use listings::SharedListing;
 pub(crate) use settings::FileSettings;
 
 const MAX_HASHES: u64 = 100_000;
+/// A file that has just changed has no version yet, so its hash cannot be shared. If it is larger than
+/// this, waiting for one is cheaper than hashing it for every minion.
+const LARGEST_HASHED_AT_ONCE: u64 = 8 << 20;
+const LONGEST_WAIT_FOR_VERSION: Duration = Duration::from_millis(3200);
+const VERSION_POLL: Duration = Duration::from_millis(100);
 
 /// Why the file server has no answer. The source's message says what could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -52,8 +58,9 @@ pub(crate) struct Chunk {
 pub(crate) struct FileServer {
     settings: FileSettings,
     source: Arc<dyn FileSource>,
-    /// By the file's description.
-    digests: Cache<String, (Version, String)>,
+    /// By the file's description and version.
+    digests: Cache<(String, Version), String>,
+    listings: Listings,
 }
 
 /// A file that may be served, and the snapshot that can open it.
@@ -74,6 +81,7 @@ impl FileServer {
             settings,
             source,
             digests: Cache::new(MAX_HASHES),
+            listings: Listings::new(),
         }
     }
 
@@ -92,38 +100,20 @@ impl FileServer {
         Ok(self.settings.for_states.clone().with("file_roots", roots))
     }
 
-    /// The names of the files that start with the text `prefix`, sorted.
-    pub(crate) fn files(&self, environment: &str, prefix: &str) -> Result<Vec<String>, FileError> {
-        Ok(self.without_ignored(self.list(environment, prefix)?.files))
-    }
-
-    /// The names of the folders that start with the text `prefix`, sorted.
-    pub(crate) fn folders(
+    /// The names that start with the text `prefix`.
+    pub(crate) fn list(
         &self,
         environment: &str,
         prefix: &str,
-    ) -> Result<Vec<String>, FileError> {
-        Ok(self.without_ignored(self.list(environment, prefix)?.folders))
-    }
-
-    /// The names of the empty folders that start with the text `prefix`, sorted.
-    pub(crate) fn empty_folders(
-        &self,
-        environment: &str,
-        prefix: &str,
-    ) -> Result<Vec<String>, FileError> {
-        Ok(self.without_ignored(self.list(environment, prefix)?.empty_folders))
-    }
-
-    /// The links whose names start with the text `prefix`, with their targets.
-    pub(crate) fn links(
-        &self,
-        environment: &str,
-        prefix: &str,
-    ) -> Result<BTreeMap<String, String>, FileError> {
-        let mut links = self.list(environment, prefix)?.links;
-        links.retain(|name, _| !self.settings.ignores(name));
-        Ok(links)
+    ) -> Result<Arc<SharedListing>, FileError> {
+        let list = || match self.snapshot(environment)? {
+            Some(snapshot) => snapshot
+                .list(prefix)
+                .map_err(|partial| FileError::List(partial.into())),
+            None => Ok(Listing::default()),
+        };
+        self.listings
+            .current(environment, prefix, &self.settings, list)
     }
 
     pub(crate) fn stat(
@@ -139,7 +129,7 @@ impl FileServer {
         environment: &str,
         name: &str,
     ) -> Result<Option<HashedFile>, FileError> {
-        let Some(found) = self.find(environment, name)? else {
+        let Some(found) = self.find_settled(environment, name)? else {
             return Ok(None);
         };
         let digest = self.digest(&found).map_err(FileError::Read)?;
@@ -184,39 +174,32 @@ impl FileServer {
         Ok(Some(Found { snapshot, file }))
     }
 
-    fn list(&self, environment: &str, prefix: &str) -> Result<Listing, FileError> {
-        let Some(snapshot) = self.snapshot(environment)? else {
-            return Ok(Listing::default());
-        };
-        let listing = snapshot
-            .list(prefix)
-            .map_err(|partial| FileError::List(partial.into()))?;
-        if !listing.escaping_links.is_empty() {
-            let links = first_few(&listing.escaping_links);
-            warn!(
-                "not serving links that leave file_roots, without 'fileserver_followsymlinks: True': {links}"
-            );
+    fn find_settled(&self, environment: &str, name: &str) -> Result<Option<Found>, FileError> {
+        let start = Instant::now();
+        loop {
+            let found = self.find(environment, name)?;
+            let is_worth_a_wait = |Found { file, .. }: &Found| {
+                file.version.is_none() && file.size > LARGEST_HASHED_AT_ONCE
+            };
+            if !found.as_ref().is_some_and(is_worth_a_wait)
+                || start.elapsed() > LONGEST_WAIT_FOR_VERSION
+            {
+                return Ok(found);
+            }
+            std::thread::sleep(VERSION_POLL);
         }
-        Ok(listing)
     }
 
-    fn without_ignored(&self, names: BTreeSet<String>) -> Vec<String> {
-        let names = names.into_iter();
-        names.filter(|name| !self.settings.ignores(name)).collect()
-    }
-
+    /// Callers that ask for one version at once wait for one reading of it.
     fn digest(&self, Found { snapshot, file }: &Found) -> io::Result<String> {
-        if let Some((version, digest)) = self.digests.get(&file.description)
-            && file.version == Some(version)
-        {
-            return Ok(digest);
-        }
-        let digest = self.hash_type().hex_of_stream(snapshot.open(file)?)?;
-        if let Some(version) = &file.version {
-            let entry = (version.clone(), digest.clone());
-            self.digests.insert(file.description.clone(), entry);
-        }
-        Ok(digest)
+        let hash = || self.hash_type().hex_of_stream(snapshot.open(file)?);
+        let Some(version) = file.version.clone() else {
+            return hash();
+        };
+        let digest = self
+            .digests
+            .try_get_with((file.description.clone(), version), hash);
+        digest.map_err(|error| io::Error::new(error.kind(), error))
     }
 
     fn read_chunk(&self, Found { snapshot, file }: &Found, offset: u64) -> io::Result<Vec<u8>> {

@@ -20,11 +20,9 @@ fn server(settings: &str) -> (FileServer, Arc<MemorySource>) {
 #[test]
 fn an_ignored_file_is_neither_listed_nor_served() {
     let (files, _) = server(r"{file_ignore_glob: ['*.swp'], file_ignore_regex: ['^\.git', '']}");
-    assert_eq!(
-        files.files("base", "").unwrap(),
-        ["top.sls", "web/init.sls"]
-    );
-    assert_eq!(files.folders("base", "").unwrap(), ["web"]);
+    let listing = files.list("base", "").unwrap();
+    assert_eq!(listing.files, vec!["top.sls", "web/init.sls"].to_msgpack());
+    assert_eq!(listing.folders, vec!["web"].to_msgpack());
     for name in ["web/init.sls.swp", ".git/config", "./.git//config"] {
         assert!(files.stat("base", name).unwrap().is_none(), "{name}");
         assert!(files.hash("base", name).unwrap().is_none(), "{name}");
@@ -64,11 +62,14 @@ fn a_file_is_hashed_once_for_each_version() {
 #[test]
 fn an_unknown_environment_is_empty_and_an_unreadable_file_is_an_error() {
     let (files, source) = server("{}");
-    assert!(files.files("qa", "").unwrap().is_empty());
+    assert_eq!(
+        files.list("qa", "").unwrap().files,
+        Vec::<&str>::new().to_msgpack()
+    );
     assert!(files.stat("qa", "top.sls").unwrap().is_none());
 
     source.make_unreadable("base", "top.sls");
-    assert!(matches!(files.files("base", ""), Err(FileError::List(_))));
+    assert!(matches!(files.list("base", ""), Err(FileError::List(_))));
     assert!(matches!(
         files.hash("base", "top.sls"),
         Err(FileError::Lookup(_))
@@ -92,4 +93,26 @@ fn state_settings_name_the_environments_and_no_other_setting() {
         assert!(settings.contains(expected), "{settings}");
     }
     assert!(!settings.contains("secret"), "{settings}");
+}
+
+#[test]
+fn minions_that_ask_at_once_share_one_hash() {
+    let (files, source) = server("{}");
+    source.write("base", "large", vec![0; 16 << 20]);
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| files.hash("base", "large").unwrap().unwrap());
+        }
+    });
+    assert_eq!(source.opens(), 1);
+}
+
+#[test]
+fn a_listing_is_shared_until_the_source_changes() {
+    let (files, source) = server("{}");
+    let list = || files.list("base", "web/").unwrap();
+    assert!(Arc::ptr_eq(&list(), &list()));
+    source.write("base", "web/new", "");
+    let names = vec!["web/init.sls", "web/init.sls.swp", "web/new"];
+    assert_eq!(list().files, names.to_msgpack());
 }

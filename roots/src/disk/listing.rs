@@ -1,9 +1,11 @@
 //! Listing the folders of an environment. Only those that can hold a wanted name are read.
 
+use std::collections::BTreeSet;
 use std::fs::FileType;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::basis::DiskBasis;
 use super::{Environment, Links, describe, error_at, resolve};
 use crate::{Listing, PartialListing};
 
@@ -18,12 +20,19 @@ pub(super) fn list(environment: &Environment, prefix: &str) -> Result<Listing, P
         entries_seen: 0,
         listing: Listing::default(),
         errors: Vec::new(),
+        basis: DiskBasis::default(),
     };
+    // Where any root leads decides which links stay within the roots.
+    let of_any_environment = environment.roots.environments.values().flatten();
+    for folder in BTreeSet::from_iter(environment.folders.iter().chain(of_any_environment)) {
+        walk.basis.note_destination(folder);
+    }
     for folder in &environment.folders {
         if let Err(error) = walk.visit_root(folder) {
             walk.errors.push(error);
         }
     }
+    walk.listing.basis = Some(Box::new(walk.basis));
     walk.listing.unless(walk.errors)
 }
 
@@ -35,6 +44,7 @@ struct Walk<'a> {
     entries_seen: usize,
     listing: Listing,
     errors: Vec<io::Error>,
+    basis: DiskBasis,
 }
 
 impl Walk<'_> {
@@ -49,6 +59,7 @@ impl Walk<'_> {
 
     /// Returns whether the folder is empty. `lead` goes before the name of each entry.
     fn visit_folder(&mut self, path: PathBuf, lead: &str) -> io::Result<bool> {
+        self.basis.note_folder(&path);
         let entries = fs_err::read_dir(&path)?.collect::<io::Result<Vec<_>>>()?;
         self.entries_seen += entries.len();
         if self.entries_seen > MAX_ENTRIES {
@@ -92,6 +103,7 @@ impl Walk<'_> {
     }
 
     fn visit_link(&mut self, path: &Path, name: String) -> io::Result<()> {
+        self.basis.note_destination(path);
         let roots = &self.environment.roots;
         let is_listed = name.starts_with(self.prefix) && roots.lists_links;
         let is_followed = roots.links != Links::ToFiles;

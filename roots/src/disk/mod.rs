@@ -1,5 +1,6 @@
 //! `file_roots` and `pillar_roots`: folders on this machine.
 
+mod basis;
 mod config;
 mod listing;
 mod metadata;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use salt_rs_model::{Config, yaml};
 use tempfile::TempDir;
@@ -180,4 +181,46 @@ fn what_cannot_be_read_is_an_error_and_not_absence() {
     let setting = format!("file_roots: {{base: ['{}/a/*']}}", dir.path().display());
     fs::write(dir.path().join("master"), setting).unwrap();
     assert!(Roots::files(&Config::load_master(&dir.path().join("master")).unwrap()).is_err());
+}
+
+#[test]
+fn the_basis_of_a_listing_holds_until_the_listing_would_differ() {
+    type Edit = fn(&Path);
+    let edits: [(Edit, bool); 7] = [
+        (
+            |dir| fs::write(dir.join("a/web/init.sls"), "edited").unwrap(),
+            true,
+        ),
+        (|dir| fs::write(dir.join("a/empty/new"), "").unwrap(), false),
+        (
+            |dir| fs::remove_file(dir.join("a/web/init.sls")).unwrap(),
+            false,
+        ),
+        (
+            |dir| fs::rename(dir.join("a"), dir.join("old")).unwrap(),
+            false,
+        ),
+        (|dir| fs::remove_file(dir.join("secret")).unwrap(), false),
+        (|dir| fs::write(dir.join("unrelated"), "").unwrap(), true),
+        (
+            |dir| fs::rename(dir.join("envs"), dir.join("b/envs")).unwrap(),
+            false,
+        ),
+    ];
+    let basis = |roots: &Roots| {
+        let listing = roots.snapshot("base").unwrap().unwrap().list("");
+        listing.unwrap().basis.unwrap()
+    };
+    let trees = edits.map(|_| tree(""));
+    // A folder that has only just changed could change again unnoticed.
+    let (_dir, fresh) = tree("");
+    assert!(!basis(&fresh).still_holds());
+    while !basis(&fresh).still_holds() {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    for (number, ((edit, holds), (dir, roots))) in edits.iter().zip(&trees).enumerate() {
+        let before = basis(roots);
+        edit(dir.path());
+        assert_eq!(before.still_holds(), *holds, "edit {number}");
+    }
 }

@@ -1,5 +1,6 @@
 //! Salt's requests for files, as calls on the [`FileServer`].
 
+use bytes::Bytes;
 use salt_rs_model::{Binary, Fields, Pack, Value, python};
 use salt_rs_roots::FileInfo;
 use salt_rs_wire::request::Request;
@@ -43,23 +44,19 @@ pub(super) fn answer(
     files: &FileServer,
     command: Command,
     request: &Request,
-) -> Result<Vec<u8>, FileError> {
+) -> Result<Bytes, FileError> {
     let environment = &environment(request);
     let prefix = request.text("prefix").unwrap_or_default();
     let (name, file_environment) = split_path(request.text("path").unwrap_or_default());
     let file_environment = file_environment.unwrap_or(environment);
-    Ok(match command {
+    let listing = || files.list(environment, prefix);
+    let answer = match command {
+        Command::Files => return Ok(listing()?.files.clone()),
+        Command::Folders => return Ok(listing()?.folders.clone()),
+        Command::EmptyFolders => return Ok(listing()?.empty_folders.clone()),
+        Command::Links => return Ok(listing()?.links.clone()),
         Command::Settings => files.state_settings()?.to_msgpack(),
         Command::Environments => files.environments()?.to_msgpack(),
-        Command::Files => files.files(environment, prefix)?.to_msgpack(),
-        Command::Folders => files.folders(environment, prefix)?.to_msgpack(),
-        Command::EmptyFolders => files.empty_folders(environment, prefix)?.to_msgpack(),
-        Command::Links => {
-            let mut links = files.links(environment, prefix)?;
-            // A minion would take this key for the message's serial number.
-            links.remove("serial");
-            Fields::from_iter(links).to_msgpack()
-        }
         Command::Find => {
             let file = files.stat(file_environment, name)?;
             let name = file.as_ref().map_or("", |file| &file.name);
@@ -91,7 +88,8 @@ pub(super) fn answer(
             };
             fields.to_msgpack()
         }
-    })
+    };
+    Ok(answer.into())
 }
 
 /// YAML makes a number of an environment called `2024`.
