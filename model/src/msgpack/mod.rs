@@ -138,6 +138,13 @@ impl From<View<'_>> for Packed {
     }
 }
 
+impl<'a> View<'a> {
+    /// The document that `bytes` are, if they pass the checks of [`Packed::new`].
+    pub fn of(bytes: &'a [u8]) -> Result<Self, MsgpackError> {
+        check_document(bytes, 0).map(|()| Self(bytes))
+    }
+}
+
 fn check_document(bytes: &[u8], depth: usize) -> Result<(), MsgpackError> {
     if bytes.is_empty() {
         return Err(MsgpackError::Empty);

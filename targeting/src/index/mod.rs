@@ -3,22 +3,19 @@
 //! Nearly every term looks at one top-level entry of a record. So the matcher is shown a map of that
 //! entry alone, and its verdict goes to every row that has the same entry.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+mod column;
 
-use bytes::BytesMut;
-use indexmap::IndexMap;
-use salt_rs_model::{Node, Packed, View};
-use smallvec::{SmallVec, smallvec};
+use std::collections::{BTreeMap, HashMap};
+
+use salt_rs_model::{Packed, View};
+
+use column::Column;
 
 use crate::target::PILLAR_ERRORS;
 use crate::{Evidence, HintSearch, Source, Target, TargetError, TypoSearch, Verdict};
 
 /// A record with more top-level entries is not taken apart.
 const MAX_ENTRIES: usize = 1000;
-/// Entries are stored side by side in blocks of up to this size. Where every minion has its own value,
-/// a term would otherwise spend most of its time waiting for memory.
-const BLOCK_BYTES: usize = 4 << 10;
 
 /// The grains, or the pillar, of numbered rows. It gives what [`Target::examine`] would, for each record.
 #[derive(Debug, Default)]
@@ -27,17 +24,6 @@ pub struct Index {
     /// Records with a repeated name, one that is not text, too many, or the mark of a partial pillar.
     whole: BTreeMap<usize, Packed>,
     is_in_columns: Vec<bool>,
-    hasher: RandomState,
-}
-
-#[derive(Debug, Default)]
-struct Column {
-    /// Maps of one entry, each with its rows in order.
-    entries: IndexMap<Packed, SmallVec<[u32; 4]>>,
-    /// What is left of the newest block.
-    block: BytesMut,
-    /// How often each text occurs inside the entries, by the digest of its lower case.
-    texts: HashMap<u64, u32>,
 }
 
 /// Some rows of an [`Index`], each at a position among the caller's minions.
@@ -64,8 +50,8 @@ impl Index {
             .filter(|(name, entry)| after.get(*name) != Some(entry))
         {
             if let Some(column) = self.columns.get_mut(*name) {
-                column.remove(row as u32, entry, &self.hasher);
-                if column.entries.is_empty() {
+                column.remove(row as u32, entry);
+                if column.is_empty() {
                     self.columns.remove(*name);
                 }
             }
@@ -77,7 +63,7 @@ impl Index {
             self.columns
                 .entry((*name).into())
                 .or_default()
-                .add(row as u32, entry, &self.hasher);
+                .add(row as u32, entry);
         }
     }
 
@@ -152,63 +138,6 @@ fn entries(record: &Packed) -> Option<HashMap<&[u8], Packed>> {
         .filter(|apart| apart.len() == count)
 }
 
-fn digest(text: &str, hasher: &RandomState) -> u64 {
-    hasher.hash_one(text.to_lowercase())
-}
-
-fn texts_in(entry: &Packed, hasher: &RandomState) -> HashSet<u64> {
-    let mut pending = vec![entry.view()];
-    let mut texts = HashSet::new();
-    while let Some(value) = pending.pop() {
-        match value.node() {
-            Node::Str(text) => {
-                texts.insert(digest(text, hasher));
-            }
-            Node::List(items) => pending.extend(items),
-            Node::Map(entries) => pending.extend(entries.map(|(_, inner)| inner)),
-            _ => {}
-        }
-    }
-    texts
-}
-
-impl Column {
-    fn add(&mut self, row: u32, entry: &Packed, hasher: &RandomState) {
-        if let Some(rows) = self.entries.get_mut(entry) {
-            return rows.insert(rows.partition_point(|other| *other < row), row);
-        }
-        for text in texts_in(entry, hasher) {
-            *self.texts.entry(text).or_default() += 1;
-        }
-        let bytes = entry.as_bytes();
-        if self.block.capacity() < bytes.len() {
-            let expected = BLOCK_BYTES.min(bytes.len() * self.entries.len());
-            self.block = BytesMut::with_capacity(expected.max(bytes.len()));
-        }
-        self.block.extend_from_slice(bytes);
-        let stored = Packed::new(self.block.split()).unwrap_or_else(|_| entry.clone());
-        self.entries.insert(stored, smallvec![row]);
-    }
-
-    fn remove(&mut self, row: u32, entry: &Packed, hasher: &RandomState) {
-        let Some(rows) = self.entries.get_mut(entry) else {
-            return;
-        };
-        if let Ok(place) = rows.binary_search(&row) {
-            rows.remove(place);
-        }
-        if rows.is_empty() {
-            self.entries.swap_remove(entry);
-            for text in texts_in(entry, hasher) {
-                let others = self.texts.remove(&text).unwrap_or(1) - 1;
-                if others > 0 {
-                    self.texts.insert(text, others);
-                }
-            }
-        }
-    }
-}
-
 impl<'a> RowSelection<'a> {
     pub(crate) fn positions_of(&self, rows: &'a [u32]) -> impl Iterator<Item = usize> {
         rows.iter()
@@ -249,9 +178,7 @@ impl<'a> RowSelection<'a> {
         &self,
         text: Option<&str>,
     ) -> impl Iterator<Item = (View<'a>, &'a [u32])> {
-        let text = text.map(|text| digest(text, &self.index.hasher));
-        let may_hold =
-            move |column: &&Column| text.is_none_or(|text| column.texts.contains_key(&text));
+        let may_hold = move |column: &&Column| text.is_none_or(|text| column.may_hold(text));
         self.index
             .columns
             .values()
@@ -260,10 +187,6 @@ impl<'a> RowSelection<'a> {
     }
 
     fn entries_of(&self, column: &'a Column) -> impl Iterator<Item = (View<'a>, &'a [u32])> {
-        let entries = column
-            .entries
-            .iter()
-            .map(|(entry, rows)| (entry.view(), &rows[..]));
-        entries.filter(|(_, rows)| self.positions_of(rows).next().is_some())
+        column.values().filter(|(_, rows)| self.positions_of(rows).next().is_some())
     }
 }
