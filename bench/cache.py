@@ -20,6 +20,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import raw
+
 FLEET_SCRIPT = Path(__file__).resolve().parent.parent / "tests/python/fleet.py"
 PREVIEW = ["--preview-target", "-G", "os:Ubuntu"]
 GRAINS = ["cache.grains", "*", "--out=json"]
@@ -131,6 +133,14 @@ def print_table(title: str, rows: list[tuple[Cache, Sample, Sample | None]]) -> 
     sys.stdout.flush()
 
 
+def print_limits(rows: list[tuple[Cache, Sample, Sample | None]], runs: int) -> None:
+    print("\n| Backend | Reading the bytes | The preview takes |\n|---|--:|--:|")
+    for cache, ours, _ in rows:
+        if cache.layout == "3008":
+            least = statistics.median(raw.seconds(cache.driver, cache.config_dir) for _ in range(runs))
+            print(f"| {cache.driver} | {least:.3f} s | {ours.seconds / least:.1f}x |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--salt-rs", type=Path, required=True)
@@ -155,6 +165,8 @@ def main() -> None:
                     salts = measure([args.salt_venv / "bin" / program, "-c", cache.config_dir, *words], salt_runs)
                 rows.append((cache, ours, salts))
             print_table(f"`{' '.join(words)}` on {args.minions:,} minions", rows)
+            if words == PREVIEW:
+                print_limits(rows, args.runs)
 
 
 if __name__ == "__main__":

@@ -52,6 +52,22 @@ def cpu_seconds(group: int) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def bytes_read(group: int) -> int:
+    """What the live processes of a group have read from files and pipes."""
+    total = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getpgid(int(process.name)) == group:
+                total += int((process / "io").read_text().split()[1])
+    return total
+
+
+def loopback_bytes() -> int:
+    """All that has crossed the loopback interface, in both directions and with its headers."""
+    lines = Path("/proc/net/dev").read_text().splitlines()
+    return next(int(line.partition(":")[2].split()[0]) for line in lines if line.strip().startswith("lo:"))
+
+
 def scrape(port: int) -> dict[str, float]:
     """Empty while the master is not up."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

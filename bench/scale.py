@@ -4,20 +4,24 @@ CPU time is that of all of a master's processes, less what they use when idle. I
 """
 
 import contextlib
+import shlex
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from daemons import Command, daemon, memory_mib
-from rig import Site, Swarm, arguments, cpu_seconds, swarm, wait_until
+from rig import Site, Swarm, arguments, cpu_seconds, loopback_bytes, swarm, wait_until
 
 # Rounds are repeated until there have been this many sign-ins or returns.
 LEAST_SAMPLE = 5000
 IDLE_SECONDS = 10
+# The best of so many is reported.
+PINGS = 3
 
 
 @contextlib.contextmanager
@@ -31,15 +35,28 @@ def listening(master: Command, site: Site) -> Iterator[int]:
         yield group
 
 
-def ping(client: Command, *target: str) -> tuple[int, float]:
-    """How many minions answered, and how long the command took."""
-    start = time.monotonic()
+@dataclass
+class Ping:
+    answered: int
+    seconds: float
+    moved_bytes: int
+
+    def __str__(self) -> str:
+        each = self.moved_bytes / max(self.answered, 1) / 1000
+        return f"{self.seconds:.2f} s, {self.answered:,} answer, {each:,.1f} kB each"
+
+
+def ping(client: Command, *target: str) -> Ping:
+    start, before = time.monotonic(), loopback_bytes()
     done = subprocess.run([*client, *target, "test.ping", "-t", "120", "--out=txt"], capture_output=True, check=False)
-    return done.stdout.count(b": True\n"), time.monotonic() - start
+    seconds = time.monotonic() - start
+    # Copies for minions that were not selected may still be on their way.
+    time.sleep(seconds)
+    return Ping(done.stdout.count(b": True\n"), seconds, loopback_bytes() - before)
 
 
-def described(answered: int, seconds: float) -> str:
-    return f"{seconds:.2f} s, {answered:,} answer"
+def best(pings: list[Ping]) -> str:
+    return str(min(pings, key=lambda ping: (-ping.answered, ping.seconds)))
 
 
 def idle_cpu(group: int) -> float:
@@ -64,23 +81,23 @@ def measure(
         with swarm(salt_rs, site, minions, "--at-once=20", *options) as fleet:
 
             def is_whole() -> bool:
-                return fleet.counts()["ready"] == minions
+                return fleet.counts()["ready"] == minions and not site.metrics().get("salt_subscribers_unnamed")
 
             def sign_in() -> None:
                 goal = fleet.counts()["sign_ins"] + minions
                 fleet.counts("sign-in")
                 wait_until(lambda: fleet.counts()["sign_ins"] >= goal, "signing in")
 
-            def ping_when_whole(*target: str) -> tuple[int, float]:
+            def ping_when_whole(*target: str) -> Ping:
                 wait_until(is_whole, "reconnecting")
                 return ping(client, *target)
 
             def ping_all() -> None:
                 pings.append(ping_when_whole("*"))
-                if not pings[-1][0]:
+                if not pings[-1].answered:
                     raise TimeoutError("nobody answered a ping")
 
-            pings: list[tuple[int, float]] = []
+            pings: list[Ping] = []
             yield "All started, 20 at a time", f"{wait_until(is_whole, 'starting', 1200):.0f} s"
             cpu = cpu_seconds(group)
             yield "CPU for each start: sign-in, pillar, mine", f"{cpu / minions * 1000:.2f} ms"
@@ -89,9 +106,10 @@ def measure(
             yield "Idle CPU", f"{idle_rate:.1%}"
             yield "CPU for each sign-in", cpu_for_each(group, idle_rate, fleet, "sign_ins", sign_in)
             yield "CPU for each return", cpu_for_each(group, idle_rate, fleet, "returns", ping_all)
-            yield "`'*' test.ping`", described(*min(pings))
-            for target in ("os:Ubuntu", "kernel:Linux"):
-                yield f"`-G {target} test.ping`", described(*ping_when_whole("-G", target))
+            first_id = min(key.name for key in (site.root / "pki/minions").iterdir())
+            for target in (["*"], ["-G", "os:Ubuntu"], ["-G", "kernel:Linux"], [first_id]):
+                label = "ONE_ID" if target == [first_id] else shlex.join(target)
+                yield f"`{label} test.ping`", best([ping_when_whole(*target) for _ in range(PINGS)])
             yield "Requests and connections that failed", f"{fleet.counts()['failures']:,}"
             yield "Memory", f"{memory_mib(group) * 1.048576:.0f} MB"
 
@@ -113,7 +131,7 @@ def measure(
                 yield "After `kill -9`: all back, at once", back
                 yield "Keys refused", str(fleet.counts()["refused"] + fleet.counts()["pending"])
                 if is_back():
-                    yield "Answering a ping then", f"{ping(client, '*')[0]:,}"
+                    yield "Answering a ping then", f"{ping(client, '*').answered:,}"
                     yield "Memory then", f"{memory_mib(group) * 1.048576:.0f} MB"
 
 
@@ -121,17 +139,17 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--minions", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--masters", nargs="+", choices=["salt-rs", "Salt"], default=["salt-rs", "Salt"])
-    parser.add_argument("--zmq-filtering", action="store_true", help="have the minions subscribe by name")
+    parser.add_argument("--tcp", action="store_true", help="use Salt's TCP transport")
     parser.add_argument("--silent", action="store_true", help="have them reconnect as Salt 3006's do")
     args = parser.parse_args()
-    options = ["--zmq-filtering"] * args.zmq_filtering + ["--silent"] * args.silent
+    options = ["--tcp"] * args.tcp + ["--silent"] * args.silent
 
     columns: dict[str, dict[str, str]] = {}
     for name in args.masters:
         for minions in args.minions:
             column = columns.setdefault(f"{name}, {minions:,}", {})
             with tempfile.TemporaryDirectory() as scratch:
-                site, config = Site(Path(scratch), f"zmq_filtering: {args.zmq_filtering}\n"), ["-c", scratch]
+                site, config = Site(Path(scratch), "transport: tcp\n" * args.tcp), ["-c", scratch]
                 master, client = [args.salt_rs, "master", *config], [args.salt_rs, *config]
                 if name == "Salt":
                     master, client = (
