@@ -115,7 +115,6 @@ impl Swarm {
             starting: Semaphore::new(options.at_once.map_or(count, NonZero::get).min(count)),
             receipts: receipts.transpose()?,
             counts: Mutex::default(),
-            recent_targets: Mutex::default(),
             transport,
             key,
             options,

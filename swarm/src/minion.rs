@@ -1,6 +1,5 @@
 //! One minion's life: it starts as Salt 3008's does, answers jobs, and comes back after any fault.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -11,7 +10,7 @@ use bytes::Bytes;
 use fs_err::File;
 use parking_lot::Mutex;
 use salt_rs_model::{Fields, MinionId, Pack, Packed, SALT_VERSION, View};
-use salt_rs_targeting::{Parser, Target, TargetKind, Verdict};
+use salt_rs_targeting::{Parser, TargetKind, Verdict};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::sign_in::{Attempt, MinionIdentity, Outcome, Refusal};
 use salt_rs_wire::{Algorithms, Nonce, PrivateKey, PublicKey, Role, Transport, WireError, publish};
@@ -25,9 +24,6 @@ use crate::{Counts, Options, grains};
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// `None` for a bad one.
-type ParsedTarget = Option<Arc<Target>>;
-
 pub(crate) struct Shared {
     pub(crate) options: Options,
     pub(crate) transport: Transport,
@@ -35,9 +31,6 @@ pub(crate) struct Shared {
     pub(crate) starting: Semaphore,
     pub(crate) counts: Mutex<Counts>,
     pub(crate) receipts: Option<File>,
-    /// The targets of recent jobs, by the start of the sealed job, which is random. A list of
-    /// 10,000 ids is parsed once, and not by each minion.
-    pub(crate) recent_targets: Mutex<VecDeque<(Vec<u8>, ParsedTarget)>>,
 }
 
 pub(crate) enum Instruction {
@@ -288,12 +281,16 @@ impl Minion {
         }
         let job = opened.map_err(io::Error::other)?.job;
         let job = job.view();
-        let Some((jid, function)) = job
-            .text("jid")
-            .zip(job.text("fun"))
-            .filter(|_| self.matches(&sealed[..sealed.len().min(100)], job))
-        else {
+        let Some(jid) = job.text("jid").filter(|_| self.matches(job)) else {
             return Ok(());
+        };
+        // A salt-rs master sends a list of functions to learn whose subscription this is.
+        let Some(function) = job.text("fun") else {
+            let load = Fields::new()
+                .with("jid", jid)
+                .with_some("fun", job.get("fun"));
+            let load = load.with("return", Fields::new());
+            return self.request(session, "_return", load).await.map(drop);
         };
         let arguments =
             Vec::from_iter(job.get("arg").and_then(View::as_list).into_iter().flatten());
@@ -315,25 +312,14 @@ impl Minion {
         Ok(())
     }
 
-    fn matches(&self, start: &[u8], job: View<'_>) -> bool {
-        let mut recent = self.shared.recent_targets.lock();
-        let known = recent
-            .iter()
-            .find(|(known, _)| known == start)
-            .map(|(_, target)| target.clone());
-        let target = known.unwrap_or_else(|| {
-            let kind = TargetKind::from_name(job.text("tgt_type").unwrap_or("glob"));
-            let target = kind.zip(job.get("tgt")).and_then(|(kind, target)| {
-                Parser::default()
-                    .parse_published(kind, target, job.text("delimiter").unwrap_or(":"))
-                    .ok()
-            });
-            let target = target.map(Arc::new);
-            recent.truncate(15);
-            recent.push_front((start.into(), target.clone()));
-            target
+    fn matches(&self, job: View<'_>) -> bool {
+        let kind = TargetKind::from_name(job.text("tgt_type").unwrap_or("glob"));
+        let delimiter = job.text("delimiter").unwrap_or(":");
+        let target = kind.zip(job.get("tgt")).and_then(|(kind, target)| {
+            Parser::default()
+                .parse_published(kind, target, delimiter)
+                .ok()
         });
-        drop(recent);
         let verdict = target.and_then(|target| {
             target
                 .verdict_on(

@@ -5,11 +5,14 @@ use salt_rs_model::{MinionId, Value};
 use crate::compound::MAX_NESTING;
 use crate::target::Expr;
 use crate::term::Written;
-use crate::{Source, Target, TargetKind};
+use crate::{Source, Target, TargetKind, Verdict};
 
 /// The words that end a compound target. They hold for every minion, and for none of a minion's
 /// resources.
 const NO_RESOURCE: [&str; 2] = ["and", "*"];
+
+/// Past this, terms on ids are replaced by the selected ids that they hold for. A nodegroup can list thousands.
+const LONGEST_ID_TERMS: usize = 500;
 
 /// The `tgt_type` and `tgt` of a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +69,7 @@ impl Target {
             TargetKind::Glob if &*self.text == "*" => Some(Published::everyone()),
             _ => {
                 let mut words = Vec::new();
-                self.push_words(&self.root, 0, &mut words)?;
+                self.push_words(&self.root, 0, None, &mut words)?;
                 words.extend(NO_RESOURCE.map(String::from));
                 Some(Published {
                     kind: TargetKind::Compound,
@@ -94,7 +97,11 @@ impl Target {
             .data_terms
             .first()
             .is_some_and(|term| term.word.is_some());
-        if !looks_at_data || self.push_words(typed, 0, &mut words).is_none() {
+        if !looks_at_data
+            || self
+                .push_words(typed, 0, Some(selected), &mut words)
+                .is_none()
+        {
             return Published::ids(selected);
         }
         words.extend(NO_RESOURCE.map(String::from));
@@ -104,7 +111,14 @@ impl Target {
     }
 
     /// Pushes one operand, inside `nesting` brackets: a term, or something in brackets of its own.
-    fn push_words(&self, expr: &Expr, nesting: usize, words: &mut Vec<String>) -> Option<()> {
+    /// With `among`, the words need to be right only for those minions.
+    fn push_words(
+        &self,
+        expr: &Expr,
+        nesting: usize,
+        among: Option<&[MinionId]>,
+        words: &mut Vec<String>,
+    ) -> Option<()> {
         let (operator, operands) = match expr {
             Expr::Id(_, _, word) => {
                 words.push(word.clone()?);
@@ -124,14 +138,58 @@ impl Target {
             return None;
         }
         words.push("(".into());
-        for (position, operand) in operands.iter().enumerate() {
-            if position > 0 || operator == "not" {
+        let start = words.len();
+        let mut operands = Vec::from_iter(operands);
+        let id_bytes = operands.iter().filter_map(|operand| id_term_bytes(operand));
+        if let Some(ids) = among
+            && operator != "not"
+            && nesting + 2 < MAX_NESTING
+            && id_bytes.sum::<usize>() > LONGEST_ID_TERMS
+        {
+            let on_ids = operands.extract_if(.., |operand| id_term_bytes(operand).is_some());
+            let on_ids = Vec::from_iter(on_ids);
+            words.extend(id_words(&self.matching(ids, &on_ids, operator)?));
+        }
+        for operand in operands {
+            if words.len() > start || operator == "not" {
                 words.push(operator.into());
             }
-            self.push_words(operand, nesting + 1, words)?;
+            self.push_words(operand, nesting + 1, among, words)?;
         }
         words.push(")".into());
         Some(())
+    }
+
+    /// Those of `ids` for which `operands`, which look only at ids, hold when joined by `operator`.
+    fn matching(
+        &self,
+        ids: &[MinionId],
+        operands: &[&Expr],
+        operator: &str,
+    ) -> Option<Vec<MinionId>> {
+        let evidence = self.no_evidence();
+        let needed = if operator == "or" { 1 } else { operands.len() };
+        let mut matching = Vec::new();
+        for id in ids {
+            let mut holding = 0;
+            for operand in operands {
+                let verdict = self.evaluate(operand, id, &evidence, &mut 0, &mut |_, _| {});
+                holding += usize::from(verdict.ok()? == Verdict::Yes);
+            }
+            if holding >= needed {
+                matching.push(id.clone());
+            }
+        }
+        Some(matching)
+    }
+}
+
+/// The length of the terms in `expr`, if they all look only at ids.
+fn id_term_bytes(expr: &Expr) -> Option<usize> {
+    match expr {
+        Expr::Id(_, _, word) => Some(word.as_ref().map_or(0, String::len)),
+        Expr::Data(_) => None,
+        _ => expr.operands().iter().map(id_term_bytes).sum(),
     }
 }
 
@@ -152,6 +210,9 @@ fn id_words(ids: &[MinionId]) -> Vec<String> {
         }))
     };
     let mut words = vec!["(".to_owned()];
+    if ids.is_empty() {
+        words.extend(["not", "*"].map(String::from));
+    }
     if !plain.is_empty() {
         words.push(format!("L@{}", plain.join(",")));
         words.extend(["and", "not", "*,*"].map(String::from));

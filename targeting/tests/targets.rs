@@ -263,3 +263,41 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn long_terms_on_ids_are_cut_down_to_the_selected_minions() {
+    let listed = Vec::from_iter((0..400).map(|number| format!("web{number}")));
+    let ids = ["db1", "web1", "web399"].map(|id| MinionId::new(id).unwrap());
+    let records = ["Debian", "Rocky"].map(|os| packed(&format!("os: {os}")));
+    let parser = Parser::default();
+    for text in [
+        format!("L@{} and G@os:Debian", listed.join(",")),
+        format!("not L@{} or G@os:Debian", listed.join(",")),
+        format!("{} or G@os:Debian", listed.join(" or ")),
+        format!(
+            "G@os:Rocky or not ( G@os:Debian and L@{} )",
+            listed[2..399].join(",")
+        ),
+    ] {
+        let target = parser.parse(TargetKind::Compound, &text).unwrap();
+        let sent = target.limited_to(&ids);
+        let words = sent.target.pack().unwrap();
+        assert!(words.as_bytes().len() < 200, "{:?}", words.view());
+        let read = parser
+            .parse_published(sent.kind, words.view(), ":")
+            .unwrap();
+        for (id, grains) in ids
+            .iter()
+            .flat_map(|id| records.iter().map(move |grains| (id, grains)))
+        {
+            let verdict =
+                |target: &Target| target.verdict_on(id, Some(grains.view()), None).unwrap();
+            assert_eq!(
+                verdict(&read),
+                verdict(&target),
+                "{id} in {:?}",
+                words.view()
+            );
+        }
+    }
+}

@@ -131,7 +131,7 @@ fn sqlite_is_private_versioned_and_in_wal_mode() {
     let db = rusqlite::Connection::open(master.path(SQLITE_FILE)).unwrap();
     let sql = "SELECT journal_mode, user_version FROM pragma_journal_mode, pragma_user_version";
     let found: (String, i32) = db.query_row(sql, [], |row| row.try_into()).unwrap();
-    assert_eq!(found, ("wal".into(), 1));
+    assert_eq!(found, ("wal".into(), 2));
 }
 
 /// The fixture was written by the first release. It must open in every later one.
@@ -155,7 +155,7 @@ fn sqlite_schema_1_opens() {
 #[test]
 fn sqlite_leaves_alone_what_it_does_not_know() {
     let changes = [
-        ("PRAGMA user_version = 2", "schema is version 2"),
+        ("PRAGMA user_version = 3", "schema is version 3"),
         ("PRAGMA application_id = 0", "another program's database"),
     ];
     for (change, reason) in changes {

@@ -16,15 +16,15 @@ pub fn topic(id: &MinionId) -> String {
     HashType::SHA1.hex(id.as_str())
 }
 
-/// Seals and signs a job. A minion drops one whose `serial` is not above the last under this key.
+/// Seals and signs a job. If it has a `serial`, a minion drops it unless that is above the last one
+/// under this key.
 pub fn seal(
-    job: Fields,
-    serial: u64,
+    job: &Fields,
     shared: &SealKey,
     master: &PrivateKey,
     signing: Digest,
 ) -> Result<Vec<u8>, WireError> {
-    let load = shared.seal(None, &job.with("serial", serial));
+    let load = shared.seal(None, job);
     let envelope = Fields::new()
         .with("enc", "aes")
         .with("load", Binary(&load))

@@ -172,7 +172,12 @@ fn each_refusal_is_told_apart() {
 fn a_job_opens_only_with_the_current_key_and_the_masters_signature() {
     let session = PAIR.session();
     let job = |key, signer| {
-        let sealed = publish::seal(Fields::new(), 9, key, signer, Digest::Sha224);
+        let sealed = publish::seal(
+            &Fields::new().with("serial", 9u64),
+            key,
+            signer,
+            Digest::Sha224,
+        );
         session.read_job(sealed.unwrap().into())
     };
     let opened = job(PAIR.shared.key(), &KEYS[0]).unwrap();
@@ -233,7 +238,7 @@ static SAMPLES: LazyLock<(Vec<Vec<u8>>, Session, Nonce)> = LazyLock::new(|| {
         opened
             .answer_with_pillar(Fields::new(), &KEYS[0], KEYS[1].public())
             .unwrap(),
-        publish::seal(Fields::new(), 1, PAIR.shared.key(), &KEYS[0], Digest::Sha1).unwrap(),
+        publish::seal(&Fields::new(), PAIR.shared.key(), &KEYS[0], Digest::Sha1).unwrap(),
         session.hello(),
     ];
     (samples, session, nonce)

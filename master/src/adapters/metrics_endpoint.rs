@@ -126,6 +126,7 @@ impl MetricsEndpoint {
             accepted_minions: self.presence.accepted().len(),
             connected_minions: self.presence.count(),
             subscribers: subscribers.count(),
+            unnamed_subscribers: subscribers.count_unnamed(),
             connections: self.limiter.count(),
             max_connections: self.limiter.max_connections,
             queued_writes: data.queued_writes,

@@ -67,9 +67,9 @@ impl SignIns {
         }
     }
 
-    /// Whether accepted minions are queueing to sign in.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.accepted_queue.available_permits() == 0
+    /// Waits for as long as an accepted minion would that signed in now.
+    pub(crate) async fn wait_in_queue(&self) {
+        drop(self.accepted_queue.acquire().await);
     }
 
     /// The answer to `offer`, ready to send.

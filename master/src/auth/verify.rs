@@ -209,13 +209,15 @@ impl Verifier {
     }
 
     /// Who a subscriber on TCP is, if its `hello` proves that.
-    pub(crate) async fn identify(&self, hello: Bytes) -> Option<MinionId> {
+    pub(crate) async fn identify(&self, hello: Bytes) -> Option<VerifiedMinion> {
         let sessions = self.sessions.clone();
-        blocking(move || {
+        let (id, session) = blocking(move || {
             let (id, token) = publish::read_hello(hello, sessions.shared().key()).ok()?;
-            sessions.get(&id)?.has_made(&token).then_some(id)
+            let session = sessions.get(&id)?;
+            session.has_made(&token).then_some((id, session))
         })
-        .await
+        .await?;
+        self.check_key(id, session).await.ok()
     }
 
     /// The key is read for each request, so that removing it takes effect at once.

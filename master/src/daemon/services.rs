@@ -5,9 +5,10 @@ use std::sync::Arc;
 use salt_rs_fleet::Minions;
 use salt_rs_wire::WireError;
 use salt_rs_wire::sign_in::MasterIdentity;
+use tokio::sync::Semaphore;
 
 use super::Settings;
-use crate::adapters::requests::Requests;
+use crate::adapters::requests::{FILE_REQUESTS_AT_ONCE, Requests};
 use crate::auth::{Admission, Revocation, SignIns, Verifier};
 use crate::delivery::Publisher;
 use crate::events::Events;
@@ -124,6 +125,7 @@ impl Services {
             verifier: verifier.clone(),
             sessions: sessions.clone(),
             revocation: revocation.clone(),
+            publisher: publisher.clone(),
             pillars: Pillars::new(
                 parts.renderer,
                 data.clone(),
@@ -134,6 +136,7 @@ impl Services {
             data: data.clone(),
             events: events.clone(),
             files: parts.files.into(),
+            file_turns: Semaphore::new(FILE_REQUESTS_AT_ONCE),
             metrics: metrics.clone(),
         });
 
@@ -142,11 +145,8 @@ impl Services {
         tasks.until_stopped(data.clone().keep_healing());
         tasks.until_stopped(jobs.clone().keep_expiring());
         tasks.until_stopped(liveness.clone().keep_announcing());
-        tasks.until_stopped(liveness::call_the_roll(
-            presence.clone(),
-            publisher.clone(),
-            sign_ins,
-        ));
+        tasks.until_stopped(jobs.clone().keep_delivering());
+        tasks.until_stopped(liveness::keep_probing(publisher.clone(), sign_ins));
         tasks.until_stopped(liveness::keep_register(minions.clone(), presence.clone()));
         Ok(Self {
             events,

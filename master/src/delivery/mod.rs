@@ -1,16 +1,22 @@
-//! Getting a job to minions: sealing it, and queueing it for each subscriber.
+//! Getting a job to the minions that it is for, and to no other.
 
+mod probe;
 mod subscribers;
+mod subscription;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use salt_rs_fleet::blocking;
 use salt_rs_model::{Config, ConfigError, Fields, Jid, MinionId};
 use salt_rs_targeting::Published;
 use salt_rs_wire::{Digest, Transport, WireError, publish};
+use tokio::sync::{Mutex, MutexGuard};
 use tracing::error;
 
-pub(crate) use subscribers::Subscribers;
+pub(crate) use probe::Secret;
+pub(crate) use subscribers::{Moment, Route, Subscribers};
+pub(crate) use subscription::{Notice, Subscription};
 
 use crate::metrics::Metrics;
 use crate::sessions::Sessions;
@@ -21,8 +27,8 @@ pub(crate) const FIND_JOB: &str = "saltutil.find_job";
 pub(crate) const REFRESH: &str = "saltutil.refresh_pillar";
 pub(crate) const MINE_UPDATE: &str = "mine.update";
 
-/// How many ids one part of a split job lists. Each part costs a signature.
-const IDS_IN_A_PART: usize = 100;
+/// How long the target in one copy of a job may be. A longer list is split, and each part costs a signature.
+pub(crate) const TARGET_BYTES: usize = 2000;
 
 #[derive(Clone)]
 pub(crate) struct DeliverySettings {
@@ -45,9 +51,22 @@ pub(crate) struct Publisher {
     settings: DeliverySettings,
     sessions: Arc<Sessions>,
     subscribers: Subscribers,
-    /// The serial of the last job. It is held until that job is queued, because a minion drops a
-    /// job that comes after a later one.
-    serial: tokio::sync::Mutex<u64>,
+    /// The serial of the last job.
+    serial: Mutex<u64>,
+}
+
+/// A job that is ready to send. No other is sealed until it is dropped, because a minion ignores a job
+/// that comes after a later one.
+pub(crate) struct SealedJob<'a> {
+    subscribers: &'a Subscribers,
+    bytes: Bytes,
+    serial: MutexGuard<'a, u64>,
+}
+
+impl SealedJob<'_> {
+    pub(crate) fn send(&self, route: &Route) {
+        self.subscribers.send_job(route, &self.bytes, *self.serial);
+    }
 }
 
 impl Publisher {
@@ -76,48 +95,30 @@ impl Publisher {
             .with_some("master_id", self.settings.master_id.as_ref())
     }
 
-    /// Sends `job` to all of `audience`. If it lists them, `part` gives the same job for only some.
-    ///
-    /// A list of 10,000 ids to each of 10,000 subscribers is gigabytes. So one that has said who it is
-    /// gets a list that is short, and has its id.
-    pub(crate) async fn publish(
-        &self,
-        job: Fields,
-        audience: &[MinionId],
-        part: impl Fn(&[MinionId]) -> Option<Fields>,
-    ) -> Result<(), WireError> {
-        let mut jobs = vec![job];
-        if audience.len() > IDS_IN_A_PART && self.subscribers.any_has_a_name() {
-            jobs.extend(audience.chunks(IDS_IN_A_PART).map_while(part));
-        }
-        let mut last_serial = self.serial.lock().await;
-        *last_serial += 1;
-        let sealed = self.seal(jobs, *last_serial).await?;
-        let whole = &sealed[0];
-        let own_forms = audience.iter().enumerate().map(|(position, id)| {
-            let part = sealed.get(1 + position / IDS_IN_A_PART);
-            (id, part.unwrap_or(whole))
-        });
-        self.subscribers.send(whole, own_forms);
-        Ok(())
+    pub(crate) async fn seal(&self, job: Fields) -> Result<SealedJob<'_>, WireError> {
+        let mut serial = self.serial.lock().await;
+        *serial += 1;
+        Ok(SealedJob {
+            bytes: self.sign(job.with("serial", *serial)).await?,
+            subscribers: &self.subscribers,
+            serial,
+        })
     }
 
-    async fn seal(&self, jobs: Vec<Fields>, serial: u64) -> Result<Vec<bytes::Bytes>, WireError> {
+    async fn sign(&self, job: Fields) -> Result<Bytes, WireError> {
         let sessions = self.sessions.clone();
         let DeliverySettings {
             transport, digest, ..
         } = self.settings;
         blocking(move || {
-            let shared = sessions.shared();
             let signer = &sessions.identity().key;
-            let seal = |job| publish::seal(job, serial, shared.key(), signer, digest);
-            let sealed = jobs.into_iter().map(seal);
-            sealed.map(|job| Ok(transport.publication(&job?))).collect()
+            let sealed = publish::seal(&job, sessions.shared().key(), signer, digest)?;
+            Ok(transport.publication(&sealed))
         })
         .await
     }
 
-    /// Sends `ids` a job of the master's own.
+    /// Sends a job of the master's own to those of `ids` that are subscribed now.
     pub(crate) async fn publish_own(
         &self,
         jid: &Jid,
@@ -125,13 +126,16 @@ impl Publisher {
         arguments: &[&str],
         ids: &[MinionId],
     ) {
-        if ids.is_empty() {
-            return;
-        }
-        let job =
-            |ids: &[MinionId]| self.job(jid, own_call(function, arguments), &Published::ids(ids));
-        if let Err(error) = self.publish(job(ids), ids, |some| Some(job(some))).await {
-            error!("cannot publish {function}: {error}");
+        let call = as_own(Fields::new().with("fun", function).with("arg", arguments));
+        for part in parts(ids) {
+            let job = self.job(jid, call.clone(), &Published::ids(part));
+            let sealed = match self.seal(job).await {
+                Ok(sealed) => sealed,
+                Err(error) => return error!("cannot publish {function}: {error}"),
+            };
+            for route in part.iter().flat_map(|id| self.subscribers.routes(id)) {
+                sealed.send(&route);
+            }
         }
     }
 
@@ -140,23 +144,34 @@ impl Publisher {
         self.publish_own(&Jid::generate(), function, &[], ids).await;
     }
 
-    /// Has `ids` run a function, and with them every minion whose subscription has no name.
-    pub(crate) async fn prompt_everyone(&self, function: &str, ids: &[MinionId]) {
-        let job = self.job(
-            &Jid::generate(),
-            own_call(function, &[]),
-            &Published::everyone(),
-        );
-        if let Err(error) = self.publish(job, ids, |_| None).await {
-            error!("cannot publish {function}: {error}");
+    /// Sends up to `most` of the probes that are due. They have no serial, and so hold up no job.
+    pub(crate) async fn send_probes(&self, most: usize) {
+        for probe in self.subscribers.take_probes(most) {
+            let job = self.job(&probe.jid(), as_own(probe.call()), &Published::everyone());
+            match self.sign(job).await {
+                Ok(job) => self.subscribers.send_probe(probe.secret, job),
+                Err(error) => {
+                    error!("cannot ask a subscriber who it is: {error}");
+                    self.subscribers.leave(probe.secret);
+                }
+            }
         }
     }
 }
 
-fn own_call(function: &str, arguments: &[&str]) -> Fields {
-    Fields::new()
-        .with("fun", function)
-        .with("arg", arguments)
-        .with("ret", "")
-        .with("user", "salt-rs")
+/// Splits `ids` into lists that each fit in the target of one copy of a job.
+pub(crate) fn parts(ids: &[MinionId]) -> impl Iterator<Item = &[MinionId]> {
+    let mut rest = ids;
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = rest.iter().take_while(|id| {
+            bytes += id.as_str().len() + 1;
+            bytes <= TARGET_BYTES
+        });
+        rest.split_off(..fitting.count().max(1))
+    })
+}
+
+fn as_own(call: Fields) -> Fields {
+    call.with("ret", "").with("user", "salt-rs")
 }

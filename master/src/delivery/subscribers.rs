@@ -1,190 +1,248 @@
-//! The connections on the publish port, and the queue of each.
+//! The subscriptions on the publish port, and whose each one is. One that has no name gets only probes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use salt_rs_model::MinionId;
-use salt_rs_wire::publish;
-use tokio::time::Instant;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::probe::{Probe, ProbeQueue, Secret};
+use super::subscription::{Queued, Subscription};
 use crate::metrics::{Limit, Metrics};
-use crate::outbox::{Inbox, Outbox, outbox};
+use crate::outbox::{Outbox, outbox};
 
 /// How far a subscriber may fall behind. All that do share the same bytes.
 const BACKLOG_BYTES: usize = 32 << 20;
 
+/// A point in the order in which subscriptions are opened and named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(u64);
+
+/// One subscription that is known to be a certain minion's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Route {
+    secret: Secret,
+    pub(crate) opened: Moment,
+    pub(crate) named: Moment,
+}
+
 pub(crate) struct Subscribers {
-    /// Those that are sent jobs, by the number of their connection.
-    started: Mutex<HashMap<u64, Subscriber>>,
-    arrivals: AtomicU64,
+    state: Mutex<State>,
+    has_probes: Notify,
+    has_new_names: Notify,
     metrics: Arc<Metrics>,
 }
 
-#[derive(Clone)]
-struct Subscriber {
-    outbox: Outbox<Bytes>,
-    address: IpAddr,
-    /// When the subscriber started to get jobs.
-    since: Instant,
-    /// The [`publish::topic`] of the one minion that it wants jobs for. Anyone can claim one.
-    topic: Option<Bytes>,
-    close: CancellationToken,
+#[derive(Default)]
+struct State {
+    open: HashMap<Secret, Subscriber>,
+    /// A minion has several while a lost connection has not timed out, or if its host was cloned.
+    routes: HashMap<MinionId, Vec<Route>>,
+    unnamed: usize,
+    probes: ProbeQueue,
+    newly_named: Vec<MinionId>,
+    now: Moment,
 }
 
-pub(crate) struct Subscription<'a> {
-    subscribers: &'a Subscribers,
-    number: u64,
-    subscriber: Subscriber,
-    inbox: Inbox<Bytes>,
-    has_started: bool,
+struct Subscriber {
+    outbox: Outbox<Queued>,
+    address: IpAddr,
+    close: CancellationToken,
+    opened: Moment,
+    /// That is usually one minion, but a proxy subscribes for many.
+    names: Vec<MinionId>,
+    /// The serial of the last job that was queued.
+    serial: u64,
+}
+
+impl State {
+    fn advance(&mut self) -> Moment {
+        self.now.0 += 1;
+        self.now
+    }
+
+    fn is_unnamed(&self, secret: Secret) -> bool {
+        let subscriber = self.open.get(&secret);
+        subscriber.is_some_and(|subscriber| subscriber.names.is_empty())
+    }
+
+    fn close(&mut self, secret: Secret) {
+        let Some(subscriber) = self.open.remove(&secret) else {
+            return;
+        };
+        subscriber.close.cancel();
+        if subscriber.names.is_empty() {
+            self.unnamed -= 1;
+        }
+        for id in subscriber.names {
+            let routes = self.routes.entry(id.clone()).or_default();
+            routes.retain(|route| route.secret != secret);
+            if routes.is_empty() {
+                self.routes.remove(&id);
+            }
+        }
+    }
 }
 
 impl Subscribers {
     pub(super) fn new(metrics: Arc<Metrics>) -> Self {
         Self {
-            started: Mutex::default(),
-            arrivals: AtomicU64::new(0),
+            state: Mutex::default(),
+            has_probes: Notify::new(),
+            has_new_names: Notify::new(),
             metrics,
         }
     }
 
-    /// A subscription for the connection with this number. It gets no job until it is started.
-    pub(crate) fn join(
-        &self,
-        number: u64,
-        address: IpAddr,
-        close: CancellationToken,
-    ) -> Subscription<'_> {
+    /// Opens a subscription with no name. `close` ends its connection.
+    pub(crate) fn join(&self, address: IpAddr, close: CancellationToken) -> Subscription<'_> {
         let (outbox, inbox) = outbox(BACKLOG_BYTES, close.clone());
+        let secret = Secret::generate();
+        let mut state = self.state.lock();
         let subscriber = Subscriber {
             outbox,
             address,
-            since: Instant::now(),
-            topic: None,
             close,
+            opened: state.advance(),
+            names: Vec::new(),
+            serial: 0,
         };
-        Subscription {
-            subscribers: self,
-            number,
-            subscriber,
-            inbox,
-            has_started: false,
+        state.open.insert(secret, subscriber);
+        state.unnamed += 1;
+        Subscription::new(self, secret, address, inbox)
+    }
+
+    pub(super) fn leave(&self, secret: Secret) {
+        self.state.lock().close(secret);
+    }
+
+    /// Takes the subscription with this secret for one of `id`'s. `is_revoked` is asked under the lock
+    /// that [`disconnect`](Self::disconnect) takes, so no name outlives its key.
+    pub(crate) fn name(&self, secret: Secret, id: &MinionId, is_revoked: impl FnOnce() -> bool) {
+        let state = &mut *self.state.lock();
+        let named = state.advance();
+        let Some(subscriber) = state.open.get_mut(&secret) else {
+            return;
+        };
+        if subscriber.names.contains(id) || is_revoked() {
+            return;
         }
+        if subscriber.names.is_empty() {
+            state.unnamed -= 1;
+        }
+        subscriber.names.push(id.clone());
+        subscriber.outbox.send(Queued::Name(id.clone()), 0);
+        let route = Route {
+            secret,
+            opened: subscriber.opened,
+            named,
+        };
+        state.routes.entry(id.clone()).or_default().push(route);
+        state.newly_named.push(id.clone());
+        self.has_new_names.notify_one();
+    }
+
+    /// Waits for subscriptions to be named, and returns their minions, sorted. One task may call this.
+    pub(crate) async fn newly_named(&self) -> Vec<MinionId> {
+        self.has_new_names.notified().await;
+        let mut ids = std::mem::take(&mut self.state.lock().newly_named);
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    /// The subscriptions of `id`, in the order in which they were named.
+    pub(crate) fn routes(&self, id: &MinionId) -> Vec<Route> {
+        let state = self.state.lock();
+        state.routes.get(id).cloned().unwrap_or_default()
+    }
+
+    /// Whether a job can be sent to `id` now.
+    pub(crate) fn includes(&self, id: &MinionId) -> bool {
+        self.state.lock().routes.contains_key(id)
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.state.lock().now
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.started.lock().len()
+        self.state.lock().open.len()
+    }
+
+    pub(crate) fn count_unnamed(&self) -> usize {
+        self.state.lock().unnamed
     }
 
     pub(crate) fn longest_backlog(&self) -> usize {
-        let started = self.started.lock();
-        let backlogs = started.values().map(|subscriber| subscriber.outbox.bytes());
+        let state = self.state.lock();
+        let backlogs = state.open.values().map(|one| one.outbox.bytes());
         backlogs.max().unwrap_or(0)
     }
 
-    /// How many subscriptions have ever started.
-    pub(crate) fn arrivals(&self) -> u64 {
-        self.arrivals.load(Ordering::Relaxed)
-    }
-
-    /// The addresses of the subscriptions that have started since `time`.
-    pub(crate) fn addresses_of_those_since(&self, time: Instant) -> HashSet<IpAddr> {
-        let started = self.started.lock();
-        let later = started.values().filter(|one| one.since >= time);
-        later.map(|one| one.address).collect()
-    }
-
-    pub(super) fn any_has_a_name(&self) -> bool {
-        self.started
-            .lock()
-            .values()
-            .any(|subscriber| subscriber.topic.is_some())
-    }
-
-    /// Queues `whole` for those that have not said who they are, and its own form for each of `audience` that has.
-    pub(super) fn send<'a>(
-        &self,
-        whole: &Bytes,
-        mut audience: impl Iterator<Item = (&'a MinionId, &'a Bytes)>,
-    ) {
-        let mut by_topic: Option<HashMap<Bytes, _>> = None;
-        self.started.lock().retain(|_, subscriber| {
-            let job = (subscriber.topic.as_ref()).map_or(Some(whole), |topic| {
-                let all = || {
-                    audience
-                        .by_ref()
-                        .map(|(id, job)| (publish::topic(id).into(), job))
-                        .collect()
-                };
-                by_topic.get_or_insert_with(all).get(topic).copied()
-            });
-            let Some(job) = job.filter(|_| !subscriber.close.is_cancelled()) else {
-                return true;
-            };
-            let is_queued = subscriber.outbox.send(job.clone(), job.len());
-            if !is_queued {
-                self.metrics.shed(Limit::SubscriberBacklog);
-                let address = subscriber.address;
-                let limit = BACKLOG_BYTES >> 20;
-                warn!(
-                    "dropped a subscriber at {address}: it is more than {limit} MiB of jobs behind"
-                );
-            }
-            is_queued
-        });
-    }
-
     pub(crate) fn disconnect(&self, ids: &[MinionId]) {
-        let topics = topics_of(ids);
-        for subscriber in self.started.lock().values() {
-            if subscriber
-                .topic
-                .as_ref()
-                .is_some_and(|topic| topics.contains(topic))
-            {
-                subscriber.close.cancel();
-            }
-        }
-    }
-}
-
-fn topics_of(ids: &[MinionId]) -> HashSet<Bytes> {
-    ids.iter().map(|id| publish::topic(id).into()).collect()
-}
-
-impl Subscription<'_> {
-    pub(crate) fn start(&mut self) {
-        if !std::mem::replace(&mut self.has_started, true) {
-            self.subscriber.since = Instant::now();
-            (self.subscribers.started.lock()).insert(self.number, self.subscriber.clone());
-            self.subscribers.arrivals.fetch_add(1, Ordering::Relaxed);
-        }
-    }
-
-    /// Limits the subscription to the jobs of the minion that has this topic.
-    pub(crate) fn narrow(&mut self, topic: &[u8]) {
-        // A syndic subscribes to a word, and wants the jobs of many.
-        if topic.iter().all(u8::is_ascii_hexdigit) {
-            self.subscriber.topic = Some(Bytes::copy_from_slice(topic));
-            if let Some(started) = self.subscribers.started.lock().get_mut(&self.number) {
-                started.topic = self.subscriber.topic.clone();
+        let mut state = self.state.lock();
+        for id in ids {
+            for route in state.routes.get(id).cloned().unwrap_or_default() {
+                state.close(route.secret);
             }
         }
     }
 
-    pub(crate) async fn next(&mut self) -> Option<Bytes> {
-        self.inbox.next().await
+    /// Queues a job, unless the subscription has just had it for another of its minions.
+    pub(super) fn send_job(&self, route: &Route, job: &Bytes, serial: u64) {
+        let mut state = self.state.lock();
+        let Some(subscriber) = state.open.get_mut(&route.secret) else {
+            return;
+        };
+        if subscriber.serial == serial || subscriber.close.is_cancelled() {
+            return;
+        }
+        subscriber.serial = serial;
+        if !subscriber.outbox.send(Queued::Job(job.clone()), job.len()) {
+            self.metrics.shed(Limit::SubscriberBacklog);
+            let address = subscriber.address;
+            let limit = BACKLOG_BYTES >> 20;
+            warn!("dropped a subscriber at {address}: it is more than {limit} MiB of jobs behind");
+            state.close(route.secret);
+        }
     }
-}
 
-impl Drop for Subscription<'_> {
-    fn drop(&mut self) {
-        self.subscribers.started.lock().remove(&self.number);
+    pub(super) fn queue_probe(&self, address: IpAddr, probe: Probe) {
+        self.state.lock().probes.push(address, probe);
+        self.has_probes.notify_one();
+    }
+
+    /// Waits until a probe is queued. One task may call this.
+    pub(crate) async fn wait_for_probes(&self) {
+        while self.state.lock().probes.is_empty() {
+            self.has_probes.notified().await;
+        }
+    }
+
+    /// Up to `most` of the queued probes whose subscriptions are still open, and still have no name.
+    pub(super) fn take_probes(&self, most: usize) -> Vec<Probe> {
+        let mut state = self.state.lock();
+        let mut taken = Vec::new();
+        while taken.len() < most
+            && let Some(probe) = state.probes.pop()
+        {
+            if state.is_unnamed(probe.secret) {
+                taken.push(probe);
+            }
+        }
+        taken
+    }
+
+    pub(super) fn send_probe(&self, secret: Secret, job: Bytes) {
+        if let Some(subscriber) = self.state.lock().open.get(&secret) {
+            let bytes = job.len();
+            subscriber.outbox.send(Queued::Probe(job), bytes);
+        }
     }
 }

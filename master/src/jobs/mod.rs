@@ -8,6 +8,7 @@ mod batch;
 mod choice;
 mod definitions;
 mod offers;
+mod outgoing;
 mod request;
 mod returns;
 mod running_job;
@@ -17,11 +18,12 @@ mod update;
 mod wait;
 
 use std::collections::HashSet;
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{Config, ConfigError, Jid, MinionId, Packed};
+use salt_rs_model::{Config, ConfigError, Fields, Jid, MinionId};
 use salt_rs_targeting::Parser;
 use tracing::warn;
 
@@ -30,6 +32,7 @@ pub(crate) use active_jobs::BACKLOG_BYTES;
 pub use batch::{Batch, BatchSize, BatchUpdate};
 pub(crate) use definitions::Definitions;
 use offers::Offers;
+use outgoing::Outgoing;
 pub use request::{Call, CallOptions, FunctionCall, JobRequest, Selector, TargetText, Waiting};
 pub(crate) use returns::{Return, ReturnedJob};
 use store::{JobStore, JobStoreError};
@@ -156,12 +159,15 @@ impl Jobs {
         &self,
         id: &MinionId,
         started: impl Iterator<Item = Jid>,
-    ) -> Vec<Packed> {
+    ) -> Vec<Fields> {
         self.uses.presence.asked_for_jobs(id);
         for jid in started {
             self.offers.withdraw(&jid, id);
         }
-        self.offers.open_to(id)
+        let publisher = &self.uses.publisher;
+        let jobs = self.offers.hand_over(id, publisher.subscribers().now());
+        let own_copy = |job: Arc<Outgoing>| job.copy_for(slice::from_ref(id), publisher);
+        jobs.into_iter().map(own_copy).collect()
     }
 
     /// Removes old jobs, from memory and from the store.

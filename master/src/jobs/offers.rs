@@ -1,18 +1,19 @@
-//! The jobs that a minion may still ask for, because it missed them.
+//! The jobs that minions may still get, and who has been sent each.
 //!
 //! An offer lasts while a command waits for that minion, so one that was reported as not returning
-//! never runs the job later. An `--async` job has no command, and is offered for a fixed time.
+//! is never sent the job later. An `--async` job has no command, and is offered for a fixed time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed};
+use salt_rs_model::{Jid, MinionId, Pack};
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::active_jobs::Recipients;
+use super::outgoing::Outgoing;
+use crate::delivery::{Moment, Route};
 
 /// The room for jobs that no command waits for. Past it, the oldest go.
 const MAX_KEPT_BYTES: usize = 256 << 20;
@@ -22,12 +23,43 @@ const MAX_ANSWER_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub(super) struct Offers(Mutex<BTreeMap<Jid, Entry>>);
 
+/// How far a job has got on its way to one minion.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Delivery {
+    Unsent,
+    Sent {
+        at: Instant,
+        /// When the last subscription that was sent the job got its name.
+        last_named: Moment,
+        /// Whether this is a second copy, after a first that the minion may have run.
+        is_repeat: bool,
+    },
+    /// The minion has started the job, or is no longer waited for.
+    Over,
+}
+
+impl Delivery {
+    /// Whether a minion that answers over `routes` must have read the job first, and only once.
+    pub(super) fn is_certain(self, routes: &[Route]) -> bool {
+        match self {
+            Self::Sent {
+                last_named,
+                is_repeat: false,
+                ..
+            } => routes.last().is_some_and(|route| route.named <= last_named),
+            _ => false,
+        }
+    }
+}
+
 struct Entry {
-    job: Packed,
-    recipients: Arc<Recipients>,
-    /// For each expected minion, whether it may still take the job.
-    is_open: Vec<bool>,
+    job: Arc<Outgoing>,
+    call_bytes: usize,
+    published: Moment,
+    /// One for each expected minion.
+    deliveries: Vec<Delivery>,
     open_count: usize,
+    /// When the offer ends, if no command waits for the job.
     until: Option<Instant>,
 }
 
@@ -38,31 +70,100 @@ pub(super) struct Offer<'a> {
 }
 
 impl Offers {
-    pub(super) fn open(&self, jid: &Jid, job: Fields, recipients: Arc<Recipients>) -> Offer<'_> {
-        let count = recipients.expected.len();
-        if let Ok(job) = job.packed() {
-            let entry = Entry {
-                job,
-                recipients,
-                is_open: vec![true; count],
-                open_count: count,
-                until: None,
-            };
-            self.0.lock().insert(jid.clone(), entry);
-        }
+    pub(super) fn open(&self, job: Arc<Outgoing>, now: Moment) -> Offer<'_> {
+        let jid = job.jid.clone();
+        let count = job.recipients.expected.len();
+        let entry = Entry {
+            call_bytes: job.call.to_msgpack().len(),
+            job,
+            published: now,
+            deliveries: vec![Delivery::Unsent; count],
+            open_count: count,
+            until: None,
+        };
+        self.0.lock().insert(jid.clone(), entry);
         Offer {
             offers: self,
-            jid: Some(jid.clone()),
+            jid: Some(jid),
         }
     }
 
-    /// `id` has the job, or is no longer waited for.
+    /// Every job on offer, oldest first.
+    pub(super) fn jobs(&self) -> Vec<Arc<Outgoing>> {
+        let entries = self.0.lock();
+        entries.values().map(|entry| entry.job.clone()).collect()
+    }
+
+    pub(super) fn delivery(&self, jid: &Jid, id: &MinionId) -> Delivery {
+        let entries = self.0.lock();
+        let open = entries
+            .get(jid)
+            .and_then(|entry| Some(entry.deliveries[entry.position_of(id)?]));
+        open.unwrap_or(Delivery::Over)
+    }
+
+    /// Whether any of `routes`, which are those of `id`, is still to be sent the job.
+    pub(super) fn is_owed(&self, jid: &Jid, id: &MinionId, routes: &[Route]) -> bool {
+        let entries = self.0.lock();
+        let found = entries
+            .get(jid)
+            .and_then(|entry| Some((entry, entry.position_of(id)?)));
+        found.is_some_and(|(entry, position)| {
+            let delivery = entry.deliveries[position];
+            routes.iter().any(|route| entry.owes(delivery, route))
+        })
+    }
+
+    /// Calls `send` for each of `routes` that is owed the job. The offer cannot end meanwhile.
+    pub(super) fn send(&self, jid: &Jid, id: &MinionId, routes: &[Route], send: impl Fn(&Route)) {
+        let mut entries = self.0.lock();
+        let Some(entry) = entries.get_mut(jid) else {
+            return;
+        };
+        let Some(position) = entry.position_of(id) else {
+            return;
+        };
+        let before = entry.deliveries[position];
+        for route in routes {
+            if entry.owes(before, route) {
+                send(route);
+                entry.deliveries[position] = Delivery::Sent {
+                    at: Instant::now(),
+                    last_named: route.named,
+                    is_repeat: before != Delivery::Unsent && route.opened > entry.published,
+                };
+            }
+        }
+    }
+
+    /// The jobs that `id` may still take, oldest first, for a minion that passes over those that it has had.
+    pub(super) fn hand_over(&self, id: &MinionId, now: Moment) -> Vec<Arc<Outgoing>> {
+        let mut jobs = Vec::new();
+        let mut bytes = 0;
+        for entry in self.0.lock().values_mut() {
+            let Some(position) = entry.position_of(id).filter(|_| bytes < MAX_ANSWER_BYTES) else {
+                continue;
+            };
+            if entry.deliveries[position] == Delivery::Unsent {
+                entry.deliveries[position] = Delivery::Sent {
+                    at: Instant::now(),
+                    last_named: now,
+                    is_repeat: false,
+                };
+            }
+            bytes += entry.call_bytes;
+            jobs.push(entry.job.clone());
+        }
+        jobs
+    }
+
+    /// `id` has started the job, or is no longer waited for.
     pub(super) fn withdraw(&self, jid: &Jid, id: &MinionId) {
         let mut entries = self.0.lock();
         if let Some(entry) = entries.get_mut(jid)
             && let Some(position) = entry.position_of(id)
         {
-            entry.is_open[position] = false;
+            entry.deliveries[position] = Delivery::Over;
             entry.open_count -= 1;
             if entry.open_count == 0 {
                 entries.remove(jid);
@@ -70,28 +171,11 @@ impl Offers {
         }
     }
 
-    /// The jobs that `id` may still take, oldest first.
-    pub(super) fn open_to(&self, id: &MinionId) -> Vec<Packed> {
-        let entries = self.0.lock();
-        let now = Instant::now();
-        let mut bytes = 0;
-        (entries.values())
-            .filter(|entry| entry.lasts_at(now) && entry.position_of(id).is_some())
-            .map(|entry| entry.job.clone())
-            .take_while(|job| {
-                let fits = bytes < MAX_ANSWER_BYTES;
-                bytes += job.as_bytes().len();
-                fits
-            })
-            .collect()
-    }
-
     pub(super) fn forget_expired(&self) {
         let mut entries = self.0.lock();
-        let now = Instant::now();
-        entries.retain(|_, entry| entry.lasts_at(now));
-        let mut excess =
-            (entries.values().map(Entry::kept_bytes).sum::<usize>()).saturating_sub(MAX_KEPT_BYTES);
+        entries.retain(|_, entry| !entry.has_expired());
+        let kept_bytes = entries.values().map(Entry::kept_bytes).sum::<usize>();
+        let mut excess = kept_bytes.saturating_sub(MAX_KEPT_BYTES);
         entries.retain(|jid, entry| {
             let stays = excess == 0 || entry.until.is_none();
             if !stays {
@@ -105,21 +189,38 @@ impl Offers {
 }
 
 impl Entry {
+    /// The position of `id` among the expected minions, if the offer is still open to it.
     fn position_of(&self, id: &MinionId) -> Option<usize> {
-        let position = self.recipients.expected.binary_search(id).ok()?;
-        self.is_open[position].then_some(position)
+        let position = self.job.recipients.expected.binary_search(id).ok()?;
+        let is_open = self.deliveries[position] != Delivery::Over && !self.has_expired();
+        is_open.then_some(position)
     }
 
-    fn lasts_at(&self, now: Instant) -> bool {
-        self.until.is_none_or(|until| now < until)
+    /// A subscription that was open when the job was published is owed it. A later one may follow a
+    /// connection on which the job arrived, and Salt's minions forget their jobs when they restart. So
+    /// that one is owed only a job that was never sent, or one more ping, and only while a command waits.
+    fn owes(&self, delivery: Delivery, route: &Route) -> bool {
+        let was_open = route.opened <= self.published;
+        let is_awaited = self.until.is_none();
+        match delivery {
+            Delivery::Unsent => was_open || is_awaited,
+            Delivery::Sent { last_named, .. } if route.named <= last_named => false,
+            Delivery::Sent { is_repeat, .. } => {
+                was_open || is_awaited && self.job.is_repeatable && !is_repeat
+            }
+            Delivery::Over => false,
+        }
+    }
+
+    fn has_expired(&self) -> bool {
+        self.until.is_some_and(|until| until <= Instant::now())
     }
 
     fn kept_bytes(&self) -> usize {
-        /// The bytes of an id, with its allocation.
-        const PER_MINION: usize = 64;
-        (self.until).map_or(0, |_| {
-            self.job.as_bytes().len() + PER_MINION * self.is_open.len()
-        })
+        /// The bytes of an id with its allocation, and of its delivery.
+        const PER_MINION: usize = 96;
+        let bytes = self.call_bytes + PER_MINION * self.deliveries.len();
+        if self.until.is_some() { bytes } else { 0 }
     }
 }
 
@@ -139,40 +240,5 @@ impl Drop for Offer<'_> {
         if let Some(jid) = &self.jid {
             self.offers.0.lock().remove(jid);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_job_is_offered_to_its_minions_while_they_are_awaited() {
-        let [a, b, other] = ["a", "b", "other"].map(|id| MinionId::new(id).unwrap());
-        let offers = Offers::default();
-        let jid = Jid::generate();
-        let open = || {
-            let expected = vec![a.clone(), b.clone()];
-            let target = None;
-            offers.open(
-                &jid,
-                Fields::new(),
-                Arc::new(Recipients { expected, target }),
-            )
-        };
-        let counts = || [&a, &b, &other].map(|id| offers.open_to(id).len());
-
-        let offer = open();
-        assert_eq!(counts(), [1, 1, 0]);
-        for id in [&a, &a, &other] {
-            offers.withdraw(&jid, id);
-        }
-        assert_eq!(counts(), [0, 1, 0]);
-        drop(offer);
-        assert_eq!(counts(), [0, 0, 0]);
-        open().keep_for(Duration::from_hours(1));
-        assert_eq!(counts(), [1, 1, 0]);
-        open().keep_for(Duration::ZERO);
-        assert_eq!(counts(), [0, 0, 0]);
     }
 }

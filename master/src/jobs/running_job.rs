@@ -1,17 +1,17 @@
-//! Sending a job and following it: a [`Wait`] decides, and this does the talking.
+//! Following a job that has been sent: a [`Wait`] decides, and this does the talking.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_fleet::first_few;
-use salt_rs_model::{Fields, Jid, MinionId};
-use salt_rs_targeting::Published;
+use salt_rs_model::MinionId;
 use tokio::time::Instant;
 
-use super::active_jobs::{Recipients, Watch};
+use super::active_jobs::Watch;
+use super::offers::Delivery;
+use super::outgoing::Outgoing;
 use super::submit::Updates;
-use super::wait::{Timeouts, Wait};
+use super::wait::{Reach, Status, Subscribed, Timeouts, Wait};
 use super::{Answer, JobError, JobSettings, JobUpdate, Jobs, NoReturnReason, Standing, Waiting};
 use crate::delivery::FIND_JOB;
 use crate::presence::Contact;
@@ -20,167 +20,104 @@ use crate::tasks::every;
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) struct RunningJob<'a> {
-    pub(super) jobs: &'a Jobs,
-    pub(super) jid: Jid,
-    /// The function, its arguments and who asks.
-    pub(super) call: Fields,
-    pub(super) recipients: &'a Arc<Recipients>,
-    /// Whether each minion checks its own data against the target.
-    pub(super) can_be_declined: bool,
-    /// Whether the job only shows that a minion is up, and so does no harm if it runs twice.
-    pub(super) is_probe: bool,
+    jobs: &'a Jobs,
+    job: &'a Outgoing,
+    can_be_declined: bool,
+    started: Instant,
 }
 
-impl RunningJob<'_> {
-    pub(super) fn job(&self, target: &Published) -> Fields {
-        self.jobs
-            .uses
-            .publisher
-            .job(&self.jid, self.call.clone(), target)
-    }
-
-    fn job_for(&self, ids: &[MinionId]) -> Fields {
-        self.job(&self.recipients.limited_to(ids))
-    }
-
-    pub(super) async fn send(
-        &self,
-        job: Fields,
-        audience: &[MinionId],
-        lists_them: bool,
-    ) -> Result<(), JobError> {
-        let part = |ids: &[MinionId]| lists_them.then(|| self.job_for(ids));
-        let publishing = self.jobs.uses.publisher.publish(job, audience, part);
-        publishing.await.map_err(JobError::Unsealed)
+impl<'a> RunningJob<'a> {
+    pub(super) fn new(jobs: &'a Jobs, job: &'a Outgoing) -> Self {
+        Self {
+            jobs,
+            job,
+            can_be_declined: job.can_be_declined(),
+            started: Instant::now(),
+        }
     }
 
     /// Passes on the returns, and tells who stayed silent. One that declined is [`NoReturnReason::Stale`].
     pub(super) async fn follow(
         &self,
-        sent_at: Instant,
         waiting: Waiting,
         watch: &mut Watch<'_>,
         updates: &Updates,
     ) -> Result<BTreeMap<MinionId, NoReturnReason>, JobError> {
+        let jid = &self.job.jid;
         let timeouts = timeouts(&self.jobs.settings, waiting);
-        let mut wait = Wait::new(&self.recipients.expected, timeouts, Instant::now());
+        let mut wait = Wait::new(&self.job.recipients.expected, timeouts, self.started);
         self.give_up_on_those_elsewhere(&mut wait);
-        self.gather(&mut wait, sent_at, watch, updates).await?;
-        let mut missed = Vec::new();
-        if self.is_probe {
-            missed = wait.renew(Instant::now());
-        }
-        if !missed.is_empty() {
-            self.send(self.job_for(&missed), &missed, true).await?;
-            self.gather(&mut wait, sent_at, watch, updates).await?;
-        }
-        let mut silent = wait.into_silent();
-        // Only a return changes the first verdict: they have shown that they are alive, and a minion
-        // that did have the job ignores the copy.
-        for id in missed {
-            silent
-                .entry(id)
-                .and_modify(|why| *why = NoReturnReason::NotRun);
-        }
-        Ok(silent)
-    }
-
-    fn give_up_on_those_elsewhere(&self, wait: &mut Wait) {
-        let presence = &self.jobs.uses.presence;
-        // A subscriber that has not said who it is may be a minion that serves both masters.
-        if self.jobs.uses.publisher.subscribers().count() > presence.count() {
-            return;
-        }
-        for id in &self.recipients.expected {
-            if presence.is_elsewhere(id) {
-                self.jobs.offers.withdraw(&self.jid, id);
-                wait.give_up(id, NoReturnReason::NotConnected);
-            }
-        }
-    }
-
-    async fn gather(
-        &self,
-        wait: &mut Wait,
-        sent_at: Instant,
-        watch: &mut Watch<'_>,
-        updates: &Updates,
-    ) -> Result<(), JobError> {
         let mut timer = every(LOOK_PERIOD);
-        // Those that have denied the job since the last look. Judging takes a pass over the subscribers.
-        let mut deniers = Vec::new();
         while !wait.is_over() {
             let answer = tokio::select! {
                 // All that has arrived is read before anyone is given up on.
                 biased;
-                answer = watch.next() => Some(answer.ok_or_else(|| JobError::Behind(self.jid.clone()))?),
+                answer = watch.next() => Some(answer.ok_or_else(|| JobError::Behind(jid.clone()))?),
                 _ = timer.tick() => None,
             };
             match answer {
-                Some(answer) if answer.jid == self.jid => {
+                Some(answer) if answer.jid == *jid => {
                     if answer.standing == Standing::Expected {
                         wait.returned(&answer.id);
                     }
                     updates.emit(JobUpdate::Returned(answer)).await;
                 }
-                Some(answer) => self.take_status(wait, answer, &mut deniers),
-                None => {
-                    self.judge(wait, &mut deniers, sent_at);
-                    self.look(wait, watch, updates).await;
-                }
+                Some(answer) => self.take_status(&mut wait, answer),
+                None => self.look(&mut wait, watch, updates).await,
             }
         }
-        self.judge(wait, &mut deniers, sent_at);
-        Ok(())
+        Ok(wait.into_silent())
+    }
+
+    fn give_up_on_those_elsewhere(&self, wait: &mut Wait) {
+        let uses = &self.jobs.uses;
+        // A subscriber that has no name yet may be a minion that serves both masters.
+        if uses.publisher.subscribers().count_unnamed() > 0 {
+            return;
+        }
+        for id in &self.job.recipients.expected {
+            if uses.presence.is_elsewhere(id) {
+                self.jobs.offers.withdraw(&self.job.jid, id);
+                wait.give_up(id, NoReturnReason::NotConnected);
+            }
+        }
     }
 
     /// Takes in a minion's answer to the question whether it is running the job.
-    fn take_status(&self, wait: &mut Wait, answer: Answer, deniers: &mut Vec<MinionId>) {
+    fn take_status(&self, wait: &mut Wait, answer: Answer) {
         let Answer { id, value, .. } = answer;
+        let offers = &self.jobs.offers;
+        let routes = self.jobs.uses.publisher.subscribers().routes(&id);
+        let has_read_it = offers.delivery(&self.job.jid, &id).is_certain(&routes);
         // Anything but an empty map, an error included, is no denial.
         let is_denial = value.view().as_map().is_some_and(|job| job.len() == 0);
-        if is_denial && self.can_be_declined && wait.awaits(&id) {
-            deniers.push(id.clone());
-        }
-        if is_denial || value.view().get("jid").is_some() {
-            wait.answered(&id, !is_denial, Instant::now());
-        }
-        if !wait.awaits(&id) {
-            self.jobs.offers.withdraw(&self.jid, &id);
-        }
-    }
-
-    /// A denier that has had both its connections since the job was sent cannot have missed it.
-    ///
-    /// They come back one by one after a cut, and only its address says whose a subscription may be.
-    fn judge(&self, wait: &mut Wait, deniers: &mut Vec<MinionId>, sent_at: Instant) {
-        if deniers.is_empty() {
+        let status = if value.view().get("jid").is_some() {
+            Status::Running
+        } else if !is_denial {
             return;
-        }
-        let uses = &self.jobs.uses;
-        let newcomers = uses
-            .publisher
-            .subscribers()
-            .addresses_of_those_since(sent_at);
-        for id in deniers.drain(..) {
-            let address = uses.presence.address_since(&id, sent_at);
-            if address.is_some_and(|address| !newcomers.contains(&address)) {
-                wait.take_as_declined(&id);
-            }
+        } else if self.can_be_declined && has_read_it {
+            Status::Declined
+        } else {
+            Status::NotRunning
+        };
+        wait.answered(&id, status, Instant::now());
+        if !wait.awaits(&id) {
+            offers.withdraw(&self.job.jid, &id);
         }
     }
 
     /// Gives up on whom it is time to, and asks the minions that are due whether they run the job.
     async fn look(&self, wait: &mut Wait, watch: &mut Watch<'_>, updates: &Updates) {
+        let jid = &self.job.jid;
         let spares_busy = wait.spares_busy();
-        let round = wait.look(Instant::now(), |id| self.contact(id, spares_busy));
+        let round = wait.look(Instant::now(), |id| self.reach(id, spares_busy));
         for id in &round.given_up {
-            self.jobs.offers.withdraw(&self.jid, id);
+            self.jobs.offers.withdraw(jid, id);
         }
         if !round.ask.is_empty() {
             let publisher = &self.jobs.uses.publisher;
             publisher
-                .publish_own(&watch.own_job(), FIND_JOB, &[self.jid.as_str()], &round.ask)
+                .publish_own(&watch.own_job(), FIND_JOB, &[jid.as_str()], &round.ask)
                 .await;
         }
         if !round.busy.is_empty() {
@@ -190,15 +127,33 @@ impl RunningJob<'_> {
         }
     }
 
-    fn contact(&self, id: &MinionId, spares_busy: bool) -> Contact {
-        let presence = &self.jobs.uses.presence;
+    fn reach(&self, id: &MinionId, spares_busy: bool) -> Reach {
+        let uses = &self.jobs.uses;
         // A live minion is heard from once in each heartbeat, give or take.
         let period = self.jobs.settings.timing.heartbeat().mul_f32(1.2);
-        match presence.contact(id, period) {
-            Contact::Absent | Contact::Quiet if spares_busy && presence.may_catch_up(id) => {
+        let contact = match uses.presence.contact(id, period) {
+            Contact::Absent | Contact::Quiet if spares_busy && uses.presence.may_catch_up(id) => {
                 Contact::Reconnecting
             }
             contact => contact,
+        };
+        let sent_at = match self.jobs.offers.delivery(&self.job.jid, id) {
+            Delivery::Unsent => None,
+            Delivery::Sent { at, .. } => Some(at),
+            Delivery::Over => Some(self.started),
+        };
+        let subscribers = uses.publisher.subscribers();
+        let subscribed = if subscribers.includes(id) {
+            Subscribed::Yes
+        } else if subscribers.count_unnamed() > 0 {
+            Subscribed::Perhaps
+        } else {
+            Subscribed::No
+        };
+        Reach {
+            contact,
+            sent_at,
+            subscribed,
         }
     }
 }

@@ -9,12 +9,13 @@ use futures_util::stream::BoxStream;
 use rand::seq::SliceRandom;
 use salt_rs_fleet::{FleetError, Notes, blocking, counted, first_few};
 use salt_rs_model::{Fields, Jid, MinionId};
-use salt_rs_targeting::{Published, Target, TargetKind};
+use salt_rs_targeting::{Published, Target};
 use tokio::time::Instant;
 use tracing::{error, info};
 
 use super::active_jobs::Recipients;
 use super::choice::Choice;
+use super::outgoing::{self, Outgoing};
 use super::running_job::RunningJob;
 use super::{JobError, JobRequest, JobUpdate, Jobs, NoReturnReason, VERSION};
 use crate::access::Permit;
@@ -59,28 +60,25 @@ impl Jobs {
         let unlisted = target
             .as_ref()
             .filter(|_| !must_list)
-            .and_then(Target::without_list);
-        let lists_minions = unlisted.is_none();
+            .and_then(outgoing::short_form);
         let recipients = Arc::new(Recipients {
             expected: selection.selected,
             target,
         });
         let expected = &recipients.expected;
-        let published = unlisted.unwrap_or_else(|| recipients.limited_to(expected));
         let user = blocking(move || principal.user_name()).await;
         // A key that was overwritten a moment ago must not be able to open the job.
         self.uses.revocation.review_overwritten(expected).await;
         let mut watch = self.active.watch();
-        let running = RunningJob {
-            jobs: self,
+        let job = Arc::new(Outgoing {
             jid: watch.job(recipients.clone()),
             call: request.call.fields(&user),
-            recipients: &recipients,
-            can_be_declined: lists_minions && published.kind == TargetKind::Compound,
-            is_probe: matches!(&request.call.functions[..], [one] if [PING, VERSION].contains(&&*one.name)),
-        };
-        let jid = &running.jid;
-        self.record(&running, &keyless).await?;
+            recipients: recipients.clone(),
+            unlisted,
+            is_repeatable: matches!(&request.call.functions[..], [one] if [PING, VERSION].contains(&&*one.name)),
+        });
+        let jid = &job.jid;
+        self.record(&job, &keyless).await?;
 
         // If the reader is gone by now, nobody would know that the job ran.
         let sent = JobUpdate::Sent {
@@ -88,19 +86,19 @@ impl Jobs {
             minions: expected.clone(),
         };
         updates.emit(sent).await;
-        let job = running.job(&published);
         let sent_at = Instant::now();
-        let offer = self.offers.open(jid, job.clone(), recipients.clone());
-        running.send(job, expected, lists_minions).await?;
+        let offer = self
+            .offers
+            .open(job.clone(), self.uses.publisher.subscribers().now());
+        self.send(&job, expected).await?;
         if request.is_async {
             offer.keep_for(self.settings.missed_job_timeout);
             return Ok(());
         }
         let metrics = &self.uses.metrics;
         let place = metrics.join(Queue::Jobs);
-        let mut silent = running
-            .follow(sent_at, request.waiting, &mut watch, updates)
-            .await?;
+        let running = RunningJob::new(self, &job);
+        let mut silent = running.follow(request.waiting, &mut watch, updates).await?;
         drop(offer);
         drop(place);
         metrics::time_since(sent_at, &metrics.job_seconds);
@@ -141,9 +139,9 @@ impl Jobs {
     }
 
     /// A job that cannot be stored is not sent, because its returns would have nowhere to go.
-    async fn record(&self, running: &RunningJob<'_>, keyless: &[MinionId]) -> Result<(), JobError> {
-        let RunningJob { jid, call, .. } = running;
-        let Recipients { expected, target } = &**running.recipients;
+    async fn record(&self, job: &Outgoing, keyless: &[MinionId]) -> Result<(), JobError> {
+        let Outgoing { jid, call, .. } = job;
+        let Recipients { expected, target } = &*job.recipients;
         let typed = target
             .as_ref()
             .map_or_else(|| Published::ids(expected), Target::as_typed);

@@ -66,6 +66,8 @@ pub enum NoReturnReason {
     NotConnected,
     /// The minion has had no connection since the master started, which was only a moment ago.
     NotBackYet,
+    /// The minion is connected, but no subscription is known to be its own. It was not sent the job.
+    NotSubscribed,
     /// The minion is connected, but does not say whether it is running the job.
     NoResponse,
     /// The minion says that it is not running the job, and never said that it was.

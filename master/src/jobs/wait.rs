@@ -23,6 +23,33 @@ pub(super) struct Timeouts {
     pub(super) busy: Duration,
 }
 
+/// What is known of the way to one minion.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    pub(super) contact: Contact,
+    /// When the minion was last sent the job, if ever.
+    pub(super) sent_at: Option<Instant>,
+    pub(super) subscribed: Subscribed,
+}
+
+/// Whether a minion can be sent a job or a question.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Subscribed {
+    Yes,
+    /// Some subscription has no name yet. A Python minion answers its probe only once it has started.
+    Perhaps,
+    No,
+}
+
+/// A minion's answer to the question whether it is running the job.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Status {
+    Running,
+    NotRunning,
+    /// It is not running the job, though it must have read it.
+    Declined,
+}
+
 struct Awaited {
     look_at: Instant,
     unanswered_since: Option<Instant>,
@@ -51,24 +78,12 @@ pub(super) struct Round {
 
 impl Wait {
     pub(super) fn new(ids: &[MinionId], timeouts: Timeouts, now: Instant) -> Self {
-        let mut wait = Self {
+        let awaited = |id: &MinionId| (id.clone(), Awaited::until(now + timeouts.timeout));
+        Self {
             timeouts,
-            awaited: BTreeMap::new(),
+            awaited: ids.iter().map(awaited).collect(),
             silent: BTreeMap::new(),
-        };
-        wait.start_for(ids, now);
-        wait
-    }
-
-    fn start_for(&mut self, ids: &[MinionId], now: Instant) {
-        let awaited = || Awaited {
-            look_at: now + self.timeouts.timeout,
-            unanswered_since: None,
-            running_at: None,
-            has_denied: false,
-            is_busy: false,
-        };
-        (self.awaited).extend(ids.iter().map(|id| (id.clone(), awaited())));
+        }
     }
 
     /// A return counts even after its minion was given up on.
@@ -82,22 +97,7 @@ impl Wait {
         self.silent.insert(id.clone(), why);
     }
 
-    /// `id` cannot have missed the job. So if it has denied it for good, it found that it does not match.
-    pub(super) fn take_as_declined(&mut self, id: &MinionId) {
-        if let Some(why @ NoReturnReason::NotRun) = self.silent.get_mut(id) {
-            *why = NoReturnReason::Stale;
-        }
-    }
-
-    /// Starts over for those that have missed the job, and lists them.
-    pub(super) fn renew(&mut self, now: Instant) -> Vec<MinionId> {
-        let renewed = (self.silent).extract_if(.., |_, why| *why == NoReturnReason::NotRun);
-        let ids = Vec::from_iter(renewed.map(|(id, _)| id));
-        self.start_for(&ids, now);
-        ids
-    }
-
-    pub(super) fn answered(&mut self, id: &MinionId, is_running: bool, now: Instant) {
+    pub(super) fn answered(&mut self, id: &MinionId, status: Status, now: Instant) {
         // A busy minion answers all its questions at once, and that is one answer.
         let Some(minion) = self
             .awaited
@@ -107,7 +107,7 @@ impl Wait {
             return;
         };
         minion.unanswered_since = None;
-        if is_running {
+        if status == Status::Running {
             minion.running_at = Some(now);
             minion.has_denied = false;
             minion.look_at = now + self.timeouts.timeout.max(SECOND_LOOK);
@@ -116,6 +116,8 @@ impl Wait {
         } else {
             let why = if minion.running_at.is_some() {
                 NoReturnReason::Ended
+            } else if status == Status::Declined {
+                NoReturnReason::Stale
             } else {
                 NoReturnReason::NotRun
             };
@@ -123,14 +125,14 @@ impl Wait {
         }
     }
 
-    pub(super) fn look(&mut self, now: Instant, contact: impl Fn(&MinionId) -> Contact) -> Round {
+    pub(super) fn look(&mut self, now: Instant, reach: impl Fn(&MinionId) -> Reach) -> Round {
         let mut round = Round::default();
         let timeouts = self.timeouts;
         self.awaited.retain(|id, minion| {
             if minion.look_at > now && minion.unanswered_since.is_none() {
                 return true;
             }
-            let Some(why) = minion.look(id, contact(id), timeouts, now, &mut round) else {
+            let Some(why) = minion.look(id, reach(id), timeouts, now, &mut round) else {
                 return true;
             };
             self.silent.insert(id.clone(), why);
@@ -158,14 +160,33 @@ impl Wait {
 }
 
 impl Awaited {
+    fn until(look_at: Instant) -> Self {
+        Self {
+            look_at,
+            unanswered_since: None,
+            running_at: None,
+            has_denied: false,
+            is_busy: false,
+        }
+    }
+
     fn look(
         &mut self,
         id: &MinionId,
-        contact: Contact,
+        reach: Reach,
         timeouts: Timeouts,
         now: Instant,
         round: &mut Round,
     ) -> Option<NoReturnReason> {
+        // A minion that was sent the job late gets as long as the others did.
+        if let Some(due) = reach.sent_at.map(|at| at + timeouts.timeout)
+            && now < due
+            && self.running_at.is_none()
+        {
+            *self = Self::until(due);
+            return None;
+        }
+        let contact = reach.contact;
         if matches!(contact, Contact::Absent | Contact::Reconnecting) {
             // A question that it missed must be put again. A running job may outlive its connection.
             self.unanswered_since = None;
@@ -178,9 +199,15 @@ impl Awaited {
         }
         self.running_at = self.running_at.and(Some(now));
         match self.unanswered_since.map(|since| now - since) {
-            Some(waited) if waited < timeouts.gather => return None,
+            Some(waited) if waited < timeouts.gather => {}
+            Some(_) if reach.sent_at.is_none() && reach.subscribed == Subscribed::No => {
+                return Some(NoReturnReason::NotSubscribed);
+            }
             Some(waited) if contact == Contact::Quiet || waited >= timeouts.busy => {
-                return Some(NoReturnReason::NoResponse);
+                return Some(match reach.sent_at {
+                    Some(_) => NoReturnReason::NoResponse,
+                    None => NoReturnReason::NotSubscribed,
+                });
             }
             Some(_) if self.is_busy => {}
             Some(_) => {
@@ -189,7 +216,10 @@ impl Awaited {
             }
             None => self.unanswered_since = Some(now),
         }
-        if self.look_at <= now {
+        if reach.subscribed != Subscribed::Yes || reach.sent_at.is_none() {
+            // It is asked as soon as it can be.
+            self.look_at = now;
+        } else if self.look_at <= now {
             self.look_at = now + timeouts.gather.max(SECOND_LOOK);
             round.ask.push(id.clone());
         }
@@ -220,10 +250,20 @@ mod tests {
         );
         let end = (0..1000).find(|second| {
             let now = start + Duration::from_secs(*second);
-            if !wait.look(now, |_| contact(*second)).ask.is_empty()
+            let reach = Reach {
+                contact: contact(*second),
+                sent_at: Some(start),
+                subscribed: Subscribed::Yes,
+            };
+            if !wait.look(now, |_| reach).ask.is_empty()
                 && let Some(is_running) = says(*second)
             {
-                wait.answered(&id, is_running, now);
+                let status = if is_running {
+                    Status::Running
+                } else {
+                    Status::NotRunning
+                };
+                wait.answered(&id, status, now);
             }
             wait.is_over()
         })?;

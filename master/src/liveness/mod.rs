@@ -1,7 +1,7 @@
 //! Finding out who is there, where open connections do not show it.
 
+mod probing;
 mod register;
-mod roll_call;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, Fields, MinionId};
 
+pub(crate) use probing::keep_probing;
 pub(crate) use register::keep_register;
-pub(crate) use roll_call::call_the_roll;
 
 use crate::events::{Events, Origin};
 use crate::jobs::Jobs;

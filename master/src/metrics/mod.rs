@@ -84,6 +84,7 @@ pub(crate) struct Readings {
     pub(crate) accepted_minions: usize,
     pub(crate) connected_minions: usize,
     pub(crate) subscribers: usize,
+    pub(crate) unnamed_subscribers: usize,
     pub(crate) connections: usize,
     pub(crate) max_connections: usize,
     pub(crate) queued_writes: usize,
@@ -94,7 +95,7 @@ pub(crate) struct Readings {
 /// A gauge's name, its help, and where its value is.
 type GaugeSource = (&'static str, &'static str, fn(&Readings) -> usize);
 
-const GAUGES: [GaugeSource; 7] = [
+const GAUGES: [GaugeSource; 8] = [
     ("minions_accepted", "Accepted keys", |now| {
         now.accepted_minions
     }),
@@ -103,9 +104,16 @@ const GAUGES: [GaugeSource; 7] = [
         "Minions with an authenticated connection",
         |now| now.connected_minions,
     ),
-    ("subscribers", "Connections that are sent jobs", |now| {
-        now.subscribers
-    }),
+    (
+        "subscribers",
+        "Connections that are subscribed to jobs",
+        |now| now.subscribers,
+    ),
+    (
+        "subscribers_unnamed",
+        "Subscribers that have not shown which minion they are",
+        |now| now.unnamed_subscribers,
+    ),
     ("connections", "Open connections on both ports", |now| {
         now.connections
     }),

@@ -81,6 +81,10 @@ impl Healer {
         backlog.received.insert(id.clone());
     }
 
+    fn wants_nothing(&self) -> bool {
+        self.grains.lock().wanted.is_empty() && self.mines.lock().wanted.is_empty()
+    }
+
     pub(super) fn has_failed_audit(&self) -> bool {
         self.has_failed_audit.load(Ordering::Relaxed)
     }
@@ -148,8 +152,12 @@ impl MinionData {
             if self.writes.is_failing() {
                 continue;
             }
+            let is_audit_due = Instant::now() >= next_audit;
+            if !is_audit_due && self.healer.wants_nothing() {
+                continue;
+            }
             let present = self.presence.ids();
-            if Instant::now() >= next_audit
+            if is_audit_due
                 && let Some(audit) = self.audit(&present).await
             {
                 let rest = audit.records_read as f64 / RECORDS_PER_SECOND
@@ -179,7 +187,8 @@ impl MinionData {
     async fn ask_for_missing_data(&self, present: &[MinionId]) {
         let Healer { grains, mines, .. } = &self.healer;
         let accepted = self.presence.accepted();
-        let askable = self.arrivals.without_expected(present);
+        let mut askable = self.arrivals.without_expected(present);
+        askable.retain(|id| self.publisher.subscribers().includes(id));
         // Every audit finds missing grains again, but a lost mine is reported once.
         for (backlog, what, function, remembered) in [
             (grains, "grains", REFRESH, present),

@@ -75,7 +75,11 @@ impl Refresh<'_> {
             if wanted.is_empty() || is_late {
                 break;
             }
-            let due = data.arrivals.take_due(&wanted, Instant::now());
+            let subscribers = data.publisher.subscribers();
+            let askable = wanted.iter().filter(|id| subscribers.includes(id));
+            let due = data
+                .arrivals
+                .take_due(&Vec::from_iter(askable.cloned()), Instant::now());
             if !due.is_empty() {
                 info!("asking for the grains of {}", first_few(&due));
                 data.publisher.prompt(REFRESH, &due).await;

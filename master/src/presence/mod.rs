@@ -1,5 +1,5 @@
-//! Who is connected. A minion is present while a connection that carried a valid request of its own
-//! stays open. Addresses and grains play no part.
+//! Who is connected. A minion is present while it has a subscription that is known to be its own, or
+//! an open connection that carried a valid request of its own. Addresses and grains play no part.
 
 mod elsewhere;
 mod startup_grace;
@@ -16,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use elsewhere::Elsewhere;
 use startup_grace::StartupGrace;
-pub(crate) use startup_grace::pause_between_roll_calls;
 
 use crate::timing::Timing;
 
@@ -48,7 +47,6 @@ pub(crate) struct Presence {
 struct Connection {
     number: u64,
     address: IpAddr,
-    opened: Instant,
     heard: Instant,
     close: CancellationToken,
 }
@@ -78,13 +76,6 @@ impl Presence {
         self.startup_grace.lock().awaited(id, at)
     }
 
-    /// Where `id` connects from, if that connection was already open at `time`.
-    pub(crate) fn address_since(&self, id: &MinionId, time: Instant) -> Option<IpAddr> {
-        let connections = self.connections.lock();
-        let older = connections.get(id)?.iter().find(|one| one.opened < time);
-        older.map(|one| one.address)
-    }
-
     /// Follows the connection with this number. `close` ends it if one of its minions is revoked.
     pub(crate) fn track(
         &self,
@@ -95,7 +86,6 @@ impl Presence {
         let connection = Connection {
             number,
             address,
-            opened: Instant::now(),
             heard: Instant::now(),
             close,
         };
@@ -151,7 +141,6 @@ impl Presence {
     }
 
     pub(crate) fn set_accepted(&self, accepted: Arc<[MinionId]>) {
-        self.startup_grace.lock().set_fleet_size(accepted.len());
         *self.accepted.lock() = accepted;
     }
 
@@ -198,6 +187,14 @@ impl ConnectionPresence<'_> {
             Some(this) => this.heard = self.connection.heard,
             None => all.push(self.connection.clone()),
         }
+    }
+
+    /// When one of its minions last showed life on another connection.
+    pub(crate) fn heard_elsewhere(&self) -> Option<Instant> {
+        let connections = self.presence.connections.lock();
+        let all = self.ids.iter().filter_map(|id| connections.get(id)).flatten();
+        let others = all.filter(|one| one.number != self.connection.number);
+        others.map(|one| one.heard).max()
     }
 
     pub(crate) fn answered_heartbeat(&self) {

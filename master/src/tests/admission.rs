@@ -10,20 +10,14 @@ use salt_rs_wire::sign_in::{Outcome, Refusal};
 use tokio_util::sync::CancellationToken;
 
 use super::support::{TestMaster, TestMinion, id, pass_seconds};
-use crate::delivery::PING;
+use crate::delivery::Notice;
 use crate::keys::KeyAction;
 
 /// Whether the keys that `minion` holds open the next job.
 async fn can_read_jobs(master: &TestMaster, minion: &TestMinion) -> bool {
-    let publisher = &master.services.publisher;
-    let mut tap = publisher.subscribers().join(
-        u64::MAX,
-        Ipv4Addr::LOCALHOST.into(),
-        CancellationToken::new(),
-    );
-    tap.start();
-    publisher.prompt(PING, &[id("nobody")]).await;
-    minion.open(&tap.next().await.unwrap()).is_some()
+    let subscribers = master.services.publisher.subscribers();
+    let mut tap = subscribers.join(Ipv4Addr::LOCALHOST.into(), CancellationToken::new());
+    matches!(tap.next().await, Some(Notice::Send(probe)) if minion.open(&probe).is_some())
 }
 
 #[tokio::test(start_paused = true)]

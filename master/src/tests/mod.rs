@@ -4,6 +4,7 @@
 
 mod admission;
 mod batches;
+mod delivery;
 mod healing;
 mod layers;
 mod missed_jobs;

@@ -52,16 +52,19 @@ fn a_job_follows_a_nodegroup_that_was_edited_after_the_master_started() {
 fn the_holder_of_a_key_that_was_overwritten_cannot_open_the_next_job() {
     let master = Master::new("");
     let _daemon = master.start();
-    let old = Impostor::enrol(&master, "web1", 1);
+    let mut old = Impostor::enrol(&master, "web1", 1);
     let mut jobs = old.subscribe(&master);
     master.write("pki/minions/web1", key_pair(2).public().to_pem());
     master.ask("web1 cmd.run reboot --async").exits(0);
-    loop {
-        match old.session.read_job(jobs.message().unwrap()) {
-            Ok(earlier) => assert_ne!(earlier.job.view().text("fun"), Some("cmd.run")),
-            Err(error) => break assert!(matches!(error, WireError::WrongKey), "{error}"),
-        }
+    while let Some(earlier) = jobs.message() {
+        let earlier = old.session.read_job(earlier).unwrap();
+        assert_ne!(earlier.job.view().text("fun"), Some("cmd.run"));
     }
+    let probe = old.start_subscribing(&master).message().unwrap();
+    assert!(matches!(
+        old.session.read_job(probe),
+        Err(WireError::WrongKey)
+    ));
 }
 
 /// Starts a job whose output nobody reads. Three minions fill the pipe and the socket behind it.

@@ -176,7 +176,7 @@ fn idle_connections_past_the_limit_make_room_for_minions() {
 fn a_subscriber_that_stops_reading_stalls_nobody() {
     let master = Master::new("presence_timeout: 600");
     let daemon = master.start();
-    let web = Impostor::enrol(&master, "web1", 1);
+    let mut web = Impostor::enrol(&master, "web1", 1);
     let _stalled = web.subscribe(&master);
     let mut jobs = web.subscribe(&master);
     let filler = "x".repeat(120_000);

@@ -31,15 +31,12 @@ impl Scene {
         job.view().text("jid").unwrap().into()
     }
 
-    /// Starts the command of `line`. The minion loses its job with its subscription, and says so.
+    /// Starts the command of `line`. The minion loses its job with its subscription.
     fn miss(&mut self, line: &str, function: &str) -> (Process, String) {
         let command = self.master.start_asking(line);
         let jid = self.next_jid(function);
-        let question = self.next_jid("saltutil.find_job");
         self.jobs.stream.shutdown(Shutdown::Both).unwrap();
         self.jobs = self.minion.subscribe(&self.master);
-        self.minion.answer(&question, "{}");
-        self.deny();
         (command, jid)
     }
 
@@ -81,10 +78,12 @@ fn a_ping_is_sent_again_only_once() {
 }
 
 #[test]
-fn a_minion_that_answered_keeps_its_key_though_it_leaves_before_the_second_ping() {
+fn a_minion_that_denies_the_ping_keeps_its_key() {
     let mut scene = Scene::new();
     let (command, jid) = scene.miss("run manage.down removekeys=True", "test.ping");
     assert_eq!(scene.next_jid("test.ping"), jid);
+    scene.deny();
+    scene.deny();
     drop(scene.minion);
     (command.finish().exits(0)).says("connected, but did not answer: web1");
     assert!(scene.master.path("pki/minions/web1").exists());
@@ -97,13 +96,10 @@ fn a_decline_stands_when_a_neighbour_subscribes_later() {
     neighbour.report_grains("{role: web}");
     let command = scene.master.spawn(&["-G", "role:web", "state.apply"]);
     let jid = scene.next_jid("state.apply");
-    // The questions go on for the neighbour, which is still at work.
-    for _ in 0..6 {
-        let question = scene.next_jid("saltutil.find_job");
-        scene.minion.answer(&question, "{}");
-        neighbour.answer(&question, &format!("{{jid: '{jid}'}}"));
-    }
-    let _later = neighbour.subscribe(&scene.master);
+    scene.deny();
+    let mut later = neighbour.subscribe(&scene.master);
+    scene.deny();
+    neighbour.job(&mut later, "state.apply");
     neighbour.answer(&jid, "done");
     command.finish().exits(1).shows("[Declined: ");
 }
@@ -112,6 +108,8 @@ fn a_decline_stands_when_a_neighbour_subscribes_later() {
 fn any_other_job_is_neither_sent_again_nor_taken_as_declined() {
     let mut scene = Scene::new();
     let (command, _) = scene.miss("-G role:web cmd.run reboot", "cmd.run");
+    scene.deny();
+    scene.deny();
     (command.finish().exits(1)).shows("[Connected, but not running the job]");
 
     scene.master.ask("--async * cmd.run uptime").exits(0);

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod cache;
+mod delivery;
 mod enrolment;
 mod failures;
 mod jobs;

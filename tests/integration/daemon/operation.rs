@@ -58,7 +58,7 @@ fn a_job_that_a_frozen_master_did_not_take_never_runs() {
 fn after_a_stop_on_tcp_a_minions_first_try_to_reconnect_fails() {
     let master = Master::new("transport: tcp");
     let daemon = master.start();
-    let minion = Impostor::enrol(&master, "web1", 1);
+    let mut minion = Impostor::enrol(&master, "web1", 1);
     let mut jobs = minion.subscribe(&master);
 
     let asked = Instant::now();

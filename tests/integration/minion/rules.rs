@@ -129,8 +129,7 @@ impl Rogue {
             .with("arg", vec![text]);
         Packed::new(
             publish::seal(
-                job,
-                serial,
+                &job.with("serial", serial),
                 self.shared.key(),
                 key_pair(signer),
                 Digest::default(),

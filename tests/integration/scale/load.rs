@@ -42,24 +42,9 @@ fn minions_that_reconnect_silently_are_called() {
     drop(daemon);
     eventually(|| Some(swarm.counts()).filter(|counts| counts.ready > 0));
     let _daemon = master.start();
-    let before = swarm.counts().returns;
     master.metric_comes_to("minions_connected", |connected| connected == 30.0);
-    eventually(|| Some(swarm.counts()).filter(|counts| counts.returns < before + 30));
-}
-
-#[test]
-fn too_many_silent_minions_to_list_are_called_all_at_once() {
-    let master = Master::new("presence_timeout: 600");
-    let daemon = master.with_metrics().start();
-    let web = Impostor::enrol(&master, "web1", 1);
-    let mut silent = Vec::from_iter((0..520).map(|_| web.start_subscribing(&master)));
-    master.metric_comes_to("subscribers", |subscribers| subscribers == 520.0);
-    // Minions that turn up a few at a time would rightly be called from lists.
-    daemon.signal(Signal::STOP);
-    (0..520).for_each(|number| master.accept(&format!("m{number}")));
-    daemon.signal(Signal::CONT);
-    let call = web.job(&mut silent[0], "test.ping");
-    assert_eq!(call.view().text("tgt"), Some("*"));
+    assert_eq!(count(&master.ask("* test.true --static").exits(0)), 30);
+    assert_eq!(swarm.counts().sign_ins, 60);
 }
 
 #[test]
@@ -102,21 +87,25 @@ fn jobs_and_reconnects_leave_no_memory_behind() {
 }
 
 #[test]
-fn a_subscriber_that_names_itself_gets_a_short_list_of_ids() {
-    let master = Master::new("transport: tcp");
-    master.enrol_many(Layout::Salt3008, 250);
+fn a_minion_gets_a_short_target_however_many_are_selected() {
+    let master = Master::new("");
+    master.enrol_many(Layout::Salt3008, 1000);
     let _daemon = master.start();
-    let web = Impostor::enrol(&master, "web99", 1);
+    let mut web = Impostor::enrol(&master, "web99", 1);
     let mut jobs = web.subscribe(&master);
-    eventually(|| {
-        master.ask("-G os:Debian test.echo --async").exits(0);
-        let target = format!(
-            "{:?}",
-            web.job(&mut jobs, "test.echo").view().get("tgt").unwrap()
-        );
-        Some(target)
-            .filter(|target| !target.contains("web99'") || target.matches("web").count() != 50)
-    });
+    let all = Vec::from_iter((0..1000).map(|number| format!("web{number}"))).join(",");
+    for target in [
+        ["-G", "os:Debian"],
+        ["-L", &all],
+        ["-C", &format!("L@{all} and G@os:Debian")],
+    ] {
+        master
+            .run(&[target[0], target[1], "test.echo", "--async"])
+            .exits(0);
+        let job = web.job(&mut jobs, "test.echo");
+        let sent = format!("{:?}", job.view().get("tgt").unwrap());
+        assert!(sent.contains("web99") && !sent.contains("web98"), "{sent}");
+    }
 }
 
 #[test]

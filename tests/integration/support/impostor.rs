@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Bytes, BytesMut};
-use salt_rs_model::{Fields, MinionId, Packed, python};
+use salt_rs_model::{Fields, MinionId, Pack, Packed, python};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::sign_in::{Attempt, MinionIdentity, Outcome};
 use salt_rs_wire::{Algorithms, Incoming, Link, Nonce, PrivateKey, Role, Transport, WireError};
@@ -183,20 +183,14 @@ impl Impostor {
         jobs
     }
 
-    /// A connection on the publish port, once the master is sure to send jobs down it.
-    pub(crate) fn subscribe(&self, master: &Master) -> Connection {
-        let jobs = self.start_subscribing(master);
-        let mut first = [0; 256];
-        jobs.stream.set_nonblocking(true).unwrap();
-        super::eventually(|| {
-            master.run(&["--async", "*", "test.true"]).exits(0);
-            jobs.stream
-                .peek(&mut first)
-                .ok()
-                .is_none_or(|length| length < first.len())
-                .then_some("no job")
-        });
-        jobs.stream.set_nonblocking(false).unwrap();
+    /// A connection on the publish port, once the master is sure to send this minion's jobs down it.
+    pub(crate) fn subscribe(&mut self, master: &Master) -> Connection {
+        let mut jobs = Connection::open(master, Role::Subscriber);
+        // On TCP, a hello that does not open is answered with a probe, as any subscription is on ZeroMQ.
+        let subscription = jobs.link.subscription(&[""], &Fields::new().to_msgpack());
+        jobs.stream.write_all(&subscription).unwrap();
+        let probe = self.session.read_job(jobs.message().unwrap()).unwrap().job;
+        self.answer(probe.view().text("jid").unwrap(), "true");
         jobs
     }
 

@@ -56,13 +56,24 @@ impl Minion {
         id: &str,
         settings: &str,
     ) -> Self {
+        let mut minion = Self::accepted(master, python, id, settings);
+        minion.start();
+        minion
+    }
+
+    /// Pre-seeds its key on the master.
+    pub(crate) fn accepted(
+        master: &Master,
+        python: impl Into<Option<Python>>,
+        id: &str,
+        settings: &str,
+    ) -> Self {
         static TAKEN: AtomicUsize = AtomicUsize::new(0);
         let key = key_pair(1 + TAKEN.fetch_add(1, Ordering::Relaxed) % 3);
-        let mut minion = Self::new(master, python, id, settings);
+        let minion = Self::new(master, python, id, settings);
         minion.write("pki/minion.pem", &key.to_pem().unwrap());
         minion.write("pki/minion.pub", &key.public().to_pem());
         master.write(&format!("pki/minions/{id}"), key.public().to_pem());
-        minion.start();
         minion
     }
 

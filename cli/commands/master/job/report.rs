@@ -41,6 +41,7 @@ pub(super) struct Report<'a> {
 fn reason(why: NoReturnReason) -> &'static str {
     match why {
         _ if why.is_absence() => "Not connected",
+        NoReturnReason::NotSubscribed => "Connected, but not subscribed: the job was not sent",
         NoReturnReason::NotRun => "Connected, but not running the job",
         NoReturnReason::Ended => "The job ended there without a return",
         NoReturnReason::Stale => {

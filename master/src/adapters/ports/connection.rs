@@ -1,6 +1,7 @@
 //! One connection: bytes in, messages out, and the timers that end a silent one.
 
 use std::io;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -64,7 +65,7 @@ impl<'a> Connection<'a> {
             slot,
             settings,
             received: BytesMut::new(),
-            next_beat: Instant::now() + settings.timing.heartbeat(),
+            next_beat: in_step(Instant::now() + settings.timing.heartbeat(), settings),
             silent_beats: 0,
         };
         connection.send(connection.link.opening()).await?;
@@ -73,6 +74,12 @@ impl<'a> Connection<'a> {
 
     /// Nothing is lost if this is dropped before it is done.
     pub(super) async fn next(&mut self) -> Result<Step, Disconnection> {
+        self.next_unless_heard(|| None).await
+    }
+
+    /// Like [`next`](Self::next). It sends no heartbeat while `heard_elsewhere` shows that the other
+    /// end answers those of another connection.
+    pub(super) async fn next_unless_heard(&mut self, heard_elsewhere: impl Fn() -> Option<Instant>) -> Result<Step, Disconnection> {
         loop {
             if self.slot.close.is_cancelled() {
                 return Err(Disconnection::Closed);
@@ -84,7 +91,7 @@ impl<'a> Connection<'a> {
                 Some(Incoming::Ping(answer)) => return Ok(Step::Send(answer)),
                 Some(Incoming::Pong) => return Ok(Step::Alive),
                 None => {
-                    if let Some(ping) = self.wait().await? {
+                    if let Some(ping) = self.wait(&heard_elsewhere).await? {
                         return Ok(Step::Send(ping));
                     }
                 }
@@ -93,7 +100,7 @@ impl<'a> Connection<'a> {
     }
 
     /// Waits for bytes or for the next beat, which may call for a ping.
-    async fn wait(&mut self) -> Result<Option<Bytes>, Disconnection> {
+    async fn wait(&mut self, heard_elsewhere: impl Fn() -> Option<Instant>) -> Result<Option<Bytes>, Disconnection> {
         self.slot.hold(self.received.len());
         if self.received.is_empty() {
             // An idle connection keeps no buffer.
@@ -105,7 +112,7 @@ impl<'a> Connection<'a> {
             biased;
             () = self.slot.close.cancelled() => Err(Disconnection::Closed),
             ready = self.stream.readable() => ready.map_err(Disconnection::Io).and_then(|()| self.read()).map(|()| None),
-            () = sleep_until(self.next_beat) => self.beat(),
+            () = sleep_until(self.next_beat) => self.beat(heard_elsewhere()),
         }
     }
 
@@ -115,7 +122,7 @@ impl<'a> Connection<'a> {
             Ok(0) => return Err(Disconnection::Closed),
             Ok(_) => {
                 self.silent_beats = 0;
-                self.next_beat = Instant::now() + self.settings.timing.heartbeat();
+                self.beat_at(Instant::now() + self.settings.timing.heartbeat());
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error.into()),
@@ -123,10 +130,24 @@ impl<'a> Connection<'a> {
         Ok(())
     }
 
-    fn beat(&mut self) -> Result<Option<Bytes>, Disconnection> {
-        self.next_beat = Instant::now() + self.settings.timing.heartbeat();
+    fn beat_at(&mut self, time: Instant) {
+        self.next_beat = in_step(time, self.settings);
+    }
+
+    fn beat(&mut self, heard_elsewhere: Option<Instant>) -> Result<Option<Bytes>, Disconnection> {
+        self.beat_at(Instant::now() + self.settings.timing.heartbeat());
         // Salt's TCP transport has no heartbeat, so between messages silence is normal.
         if self.settings.transport == Transport::Tcp && self.received.is_empty() {
+            return Ok(None);
+        }
+        // This connection then ends no later than the other one would.
+        let second_beat = heard_elsewhere.map(|heard| heard + 2 * self.settings.timing.heartbeat());
+        if let Some(second_beat) = second_beat.map(|time| in_step(time, self.settings))
+            && second_beat > Instant::now()
+            && self.received.is_empty()
+        {
+            self.next_beat = second_beat;
+            self.silent_beats = 1;
             return Ok(None);
         }
         self.silent_beats += 1;
@@ -151,4 +172,12 @@ impl<'a> Connection<'a> {
         }
         Ok(())
     }
+}
+
+/// `time`, or up to a tenth of a heartbeat earlier. Beats that come together share one waking of the master,
+/// which costs more than a beat does.
+fn in_step(time: Instant, settings: &PortSettings) -> Instant {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let step = (settings.timing.heartbeat() / 10).as_nanos();
+    time - Duration::from_nanos_u128((time - *ORIGIN).as_nanos() % step)
 }

@@ -55,7 +55,7 @@ impl MinionPorts {
                     connection.send(connection.link.answer(&route, &answer)).await?;
                     continue;
                 }
-                step = connection.next(), if has_room => step?,
+                step = connection.next_unless_heard(|| presence.heard_elsewhere()), if has_room => step?,
             };
             match step {
                 // The future is boxed so that an idle connection does not hold its memory.
@@ -94,8 +94,9 @@ impl MinionPorts {
                 self.requests.answer(request).await
             }
         };
-        connection
-            .send(connection.link.answer(&route, &answer))
-            .await
+        let framed = connection.link.answer(&route, &answer);
+        // A slow reader must not keep two copies in memory.
+        drop(answer);
+        connection.send(framed).await
     }
 }

@@ -15,11 +15,13 @@ use std::sync::Arc;
 use salt_rs_fleet::blocking;
 use salt_rs_model::{Config, ConfigError, Fields, Jid, View};
 use salt_rs_wire::request::{MISSED_JOBS, Request, VERSION};
+use tokio::sync::Semaphore;
 
 use reply::{Reply, RequestError};
 pub(crate) use screen::{Overloaded, Screened};
 
 use crate::auth::{Revocation, SignIns, VerifiedMinion, VerifiedRequest, Verifier};
+use crate::delivery::{Publisher, Secret};
 use crate::events::Events;
 use crate::files::FileServer;
 use crate::jobs::Jobs;
@@ -27,6 +29,9 @@ use crate::metrics::Metrics;
 use crate::minion_data::MinionData;
 use crate::pillar::Pillars;
 use crate::sessions::Sessions;
+
+/// Each holds a thread while it waits for a hash or a listing, and sign-ins and returns need the rest of the 512.
+pub(crate) const FILE_REQUESTS_AT_ONCE: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) struct RequestSettings {
@@ -51,17 +56,29 @@ pub(crate) struct Requests {
     pub(crate) verifier: Arc<Verifier>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) revocation: Arc<Revocation>,
+    pub(crate) publisher: Arc<Publisher>,
     pub(crate) pillars: Pillars,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) data: Arc<MinionData>,
     pub(crate) events: Arc<Events>,
     pub(crate) files: Arc<FileServer>,
+    /// With [`FILE_REQUESTS_AT_ONCE`] permits.
+    pub(crate) file_turns: Semaphore,
     pub(crate) metrics: Arc<Metrics>,
 }
 
 /// Whether the [answer](Requests::answer) to `verified` may take long, and can be dropped at any point.
 pub(crate) fn may_wait(verified: &VerifiedRequest) -> bool {
     matches!(verified.request.command(), "_pillar" | "_mine_get")
+}
+
+/// The secret of a subscription, if `request` answers a probe.
+fn probe_secret(request: &Request) -> Option<Secret> {
+    match request.command() {
+        "_return" => Secret::in_jid(request.text("jid")?),
+        "_minion_event" => Secret::in_tag(request.text("tag")?),
+        _ => None,
+    }
 }
 
 impl Requests {
@@ -74,6 +91,11 @@ impl Requests {
     async fn handle(&self, verified: &Arc<VerifiedRequest>) -> Result<Reply, RequestError> {
         let request = &verified.request;
         let is_set = |name| request.get(name).is_some_and(View::is_truthy);
+        if let Some((secret, minion)) = probe_secret(request).zip(verified.minion()) {
+            let subscribers = self.publisher.subscribers();
+            subscribers.name(secret, minion.id(), || minion.is_revoked());
+            return Ok(Reply::of(()));
+        }
         match (request.command(), verified.minion()) {
             ("_pillar", Some(minion)) => pillar::get(&self.pillars, minion, verified).await,
             ("_return", Some(minion)) => returns::take(&self.jobs, minion, verified).await,
@@ -99,6 +121,7 @@ impl Requests {
             ("_register_resources", _) if !is_set("resources") => Ok(Reply::of(true)),
             (command, _) => {
                 let command = files::Command::named(command).ok_or(RequestError::NotServed)?;
+                let _turn = self.file_turns.acquire().await;
                 let server = self.files.clone();
                 let verified = verified.clone();
                 let answer = blocking(move || files::answer(&server, command, &verified.request));

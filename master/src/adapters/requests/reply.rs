@@ -3,13 +3,15 @@
 //! Salt's protocol has no errors. So each failure gets the answer that its caller takes for one: a
 //! sealed `False`, or `bad load`, on which a minion signs in again, retries, and then fails its job.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use bytes::Bytes;
 use salt_rs_cache::CacheError;
 use salt_rs_fleet::{FleetError, blocking};
 use salt_rs_model::{Pack, Packed};
 use salt_rs_wire::request::Envelope;
 use salt_rs_wire::{PublicKey, WireError};
+use tokio::sync::Semaphore;
 use tracing::{debug, error, warn};
 
 use crate::auth::{RevokeError, VerifiedRequest};
@@ -21,17 +23,21 @@ use crate::sessions::Sessions;
 /// Up to this size, sealing an answer takes less time than handing it to another thread.
 const SEALED_IN_PLACE_BYTES: usize = 16 << 10;
 
+/// Sealing makes copies, and more threads than cores would only hold more of those at once.
+static LARGE_SEALS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
+
 /// A handler's answer, before it is sealed.
 pub(super) enum Reply {
     /// Any value, encoded.
-    Msgpack(Vec<u8>),
+    Msgpack(Bytes),
     /// A pillar, which is signed, and sealed for the holder of this key alone.
     Pillar(Packed, PublicKey),
 }
 
 impl Reply {
     pub(super) fn of(value: impl Pack) -> Self {
-        Self::Msgpack(value.to_msgpack())
+        Self::Msgpack(value.to_msgpack().into())
     }
 }
 
@@ -89,6 +95,7 @@ async fn seal_reply(
             Ok(verified.request.answer(Encoded(value)))
         }
         Reply::Msgpack(value) => {
+            let _turn = LARGE_SEALS.acquire().await;
             Ok(blocking(move || verified.request.answer(Encoded(value))).await)
         }
         Reply::Pillar(pillar, holder) => {
@@ -146,7 +153,7 @@ fn log(error: &RequestError, verified: &VerifiedRequest) {
 }
 
 /// A value that is msgpack already.
-struct Encoded(Vec<u8>);
+struct Encoded(Bytes);
 
 impl Pack for Encoded {
     fn pack_into(&self, out: &mut Vec<u8>) {

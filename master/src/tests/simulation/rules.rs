@@ -87,8 +87,7 @@ fn the_selection_bounds_the_job(
     if run.received > job.ended {
         found.push("reached it after it was given up");
     }
-    // A glob goes out as it is, so it also reaches a minion that is accepted while it is being sent.
-    if !is_selected && job.target != TargetChoice::All {
+    if !is_selected {
         found.push("ran there without selecting it");
     }
     if !had_key(member, job.submitted, job.ended) {

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::{TestMaster, WORK, fields, id, key_pair, pass_seconds};
 use crate::adapters::requests::Screened;
 use crate::daemon::Services;
-use crate::delivery::{FIND_JOB, MINE_UPDATE, REFRESH};
+use crate::delivery::{FIND_JOB, MINE_UPDATE, Notice, REFRESH};
 use crate::presence::ConnectionPresence;
 use crate::tasks::every;
 
@@ -29,6 +29,8 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 pub(crate) enum Health {
     #[default]
     Well,
+    /// It runs jobs and returns nothing, as with `pub_ret: False`.
+    Mute,
     /// It answers heartbeats, and takes no job.
     Busy,
     /// Its connections stay open, and it does nothing.
@@ -62,6 +64,7 @@ struct State {
     /// Whether it has asked for missed jobs, and so passes over a job that comes both ways.
     keeps_journal: bool,
     runs: Vec<Run>,
+    heard: Vec<(String, Instant)>,
 }
 
 impl TestMinion {
@@ -119,6 +122,17 @@ impl TestMinion {
 
     /// Signs in, subscribes, and makes a first request. Returns whether that was answered.
     pub(crate) async fn connect(self: &Arc<Self>) -> bool {
+        let is_in = self.connect_without_subscribing().await;
+        if self.is_connected() {
+            self.subscribe();
+            // The paused clock moves on only once the probe has been answered.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        is_in
+    }
+
+    /// Does as much as `salt-call` does.
+    pub(crate) async fn connect_without_subscribing(self: &Arc<Self>) -> bool {
         static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
         if !self.is_let_in().await {
             return false;
@@ -128,23 +142,46 @@ impl TestMinion {
         let close = CancellationToken::new();
         let presence = self.services.presence.track(number, ADDRESS, close.clone());
         self.state.lock().connection = Some((presence, close.clone()));
-        // As on ZeroMQ, the master cannot tell whose subscription this is, and so never closes it.
-        let subscribers = self.services.publisher.subscribers();
-        let mut subscription = subscribers.join(number, ADDRESS, CancellationToken::new());
-        subscription.start();
         let this = self.clone();
-        tokio::spawn(async move {
+        tokio::spawn(close.run_until_cancelled_owned(async move {
             let mut heartbeats = every(HEARTBEAT);
             loop {
-                tokio::select! {
-                    biased;
-                    () = close.cancelled() => break,
-                    Some(frame) = subscription.next() => drop(tokio::spawn(this.clone().take_frame(frame))),
-                    _ = heartbeats.tick() => this.answer_heartbeat(),
+                heartbeats.tick().await;
+                this.answer_heartbeat();
+            }
+        }));
+        self.request("_master_tops", Fields::new()).await.is_some()
+    }
+
+    /// Opens a subscription that lasts as long as the connection, or until the result is cancelled.
+    pub(crate) fn subscribe(self: &Arc<Self>) -> CancellationToken {
+        let close = self
+            .state
+            .lock()
+            .connection
+            .as_ref()
+            .unwrap()
+            .1
+            .child_token();
+        let mut subscription = self
+            .services
+            .publisher
+            .subscribers()
+            .join(ADDRESS, close.clone());
+        let this = self.clone();
+        tokio::spawn(close.clone().run_until_cancelled_owned(async move {
+            while let Some(notice) = subscription.next().await {
+                if let Notice::Send(frame) = notice {
+                    tokio::spawn(this.clone().take_frame(frame));
                 }
             }
-        });
-        self.request("_master_tops", Fields::new()).await.is_some()
+        }));
+        close
+    }
+
+    /// The function and the time of each job that has come over a subscription, but for probes.
+    pub(crate) fn heard(&self) -> Vec<(String, Instant)> {
+        self.state.lock().heard.clone()
     }
 
     pub(crate) fn disconnect(&self) {
@@ -237,15 +274,34 @@ impl TestMinion {
 
     async fn take_frame(self: Arc<Self>, frame: Bytes) {
         let received = Instant::now();
-        if self.state.lock().health != Health::Well {
+        if matches!(self.state.lock().health, Health::Busy | Health::Frozen) {
             return;
         }
         // As a real minion does, it signs in again when a job does not open.
         if self.open(&frame).is_none() {
             self.sign_in().await;
         }
-        if let Some(job) = self.open(&frame) {
-            self.run(job, received).await;
+        let Some(job) = self.open(&frame) else {
+            return;
+        };
+        match job.view().text("fun") {
+            Some(function) => self.state.lock().heard.push((function.into(), received)),
+            None => return self.answer_probe(job.view()).await,
+        }
+        self.run(job, received).await;
+    }
+
+    async fn answer_probe(&self, job: View<'_>) {
+        let first = |list: Option<View<'_>>| Some(Packed::from(list?.as_list()?.next()?));
+        let arguments = first(job.get("arg")).unwrap();
+        let health = self.state.lock().health;
+        if let Some(tag) = arguments.view().as_list().unwrap().nth(1) {
+            self.request("_minion_event", Fields::new().with("tag", tag))
+                .await;
+        }
+        if health != Health::Mute {
+            let report = Fields::new().with_some("jid", job.get("jid"));
+            self.request("_return", report.with("return", ())).await;
         }
     }
 
@@ -290,7 +346,7 @@ impl TestMinion {
             _ => {}
         }
         self.state.lock().runs[position].is_over = true;
-        if self.is_connected() {
+        if self.is_connected() && self.state.lock().health != Health::Mute {
             let report = Fields::new()
                 .with("jid", jid)
                 .with("fun", function)

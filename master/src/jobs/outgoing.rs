@@ -1,0 +1,79 @@
+//! A job in the forms that minions get, and the sending of it.
+
+use std::sync::Arc;
+
+use salt_rs_model::{Fields, Jid, MinionId, Pack};
+use salt_rs_targeting::{Published, Target, TargetKind};
+use tracing::error;
+
+use super::active_jobs::Recipients;
+use super::{JobError, Jobs};
+use crate::delivery::{self, Publisher, TARGET_BYTES};
+
+pub(super) struct Outgoing {
+    pub(super) jid: Jid,
+    /// The function, its arguments and who asks.
+    pub(super) call: Fields,
+    pub(super) recipients: Arc<Recipients>,
+    /// The target of every copy. Without one, each copy lists the minions that it is for.
+    pub(super) unlisted: Option<Published>,
+    /// Whether the job only shows that a minion is up, and so does no harm if it runs twice.
+    pub(super) is_repeatable: bool,
+}
+
+/// The form of `target` that needs no list of ids, if it has a short one.
+pub(super) fn short_form(target: &Target) -> Option<Published> {
+    let is_short = |form: &Published| form.target.to_msgpack().len() <= TARGET_BYTES;
+    target.without_list().filter(is_short)
+}
+
+impl Outgoing {
+    /// The copy for `ids`. No other minion would run it, even if it were passed on.
+    pub(super) fn copy_for(&self, ids: &[MinionId], publisher: &Publisher) -> Fields {
+        let target = self.unlisted.clone();
+        let target = target.unwrap_or_else(|| self.recipients.limited_to(ids));
+        publisher.job(&self.jid, self.call.clone(), &target)
+    }
+
+    /// Whether each minion checks its own data against the target.
+    pub(super) fn can_be_declined(&self) -> bool {
+        self.unlisted.is_none() && self.recipients.limited_to(&[]).kind == TargetKind::Compound
+    }
+}
+
+impl Jobs {
+    /// Sends `job` to each subscription of `ids` that is owed it.
+    pub(super) async fn send(&self, job: &Outgoing, ids: &[MinionId]) -> Result<(), JobError> {
+        let publisher = &self.uses.publisher;
+        let subscribers = publisher.subscribers();
+        let is_owed = |id: &&MinionId| self.offers.is_owed(&job.jid, id, &subscribers.routes(id));
+        let owed = Vec::from_iter(ids.iter().filter(is_owed).cloned());
+        let parts = if job.unlisted.is_some() && !owed.is_empty() {
+            vec![&owed[..]]
+        } else {
+            delivery::parts(&owed).collect()
+        };
+        for part in parts {
+            let sealing = publisher.seal(job.copy_for(part, publisher));
+            let sealed = sealing.await.map_err(JobError::Unsealed)?;
+            for id in part {
+                let routes = subscribers.routes(id);
+                self.offers
+                    .send(&job.jid, id, &routes, |route| sealed.send(route));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends each minion that subscribes the jobs that it is owed, oldest first.
+    pub(crate) async fn keep_delivering(self: Arc<Self>) {
+        loop {
+            let ids = self.uses.publisher.subscribers().newly_named().await;
+            for job in self.offers.jobs() {
+                if let Err(error) = self.send(&job, &ids).await {
+                    error!("job {}: {error}", job.jid);
+                }
+            }
+        }
+    }
+}
