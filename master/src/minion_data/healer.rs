@@ -157,9 +157,7 @@ impl MinionData {
                 continue;
             }
             let present = self.presence.ids();
-            if is_audit_due
-                && let Some(audit) = self.audit(&present).await
-            {
+            if is_audit_due && let Some(audit) = self.audit(&present).await {
                 let rest = audit.records_read as f64 / RECORDS_PER_SECOND
                     + self.presence.accepted().len() as f64 / MINIONS_PER_SECOND;
                 next_audit = Instant::now() + Duration::from_secs_f64(rest);

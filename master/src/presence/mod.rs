@@ -192,7 +192,11 @@ impl ConnectionPresence<'_> {
     /// When one of its minions last showed life on another connection.
     pub(crate) fn heard_elsewhere(&self) -> Option<Instant> {
         let connections = self.presence.connections.lock();
-        let all = self.ids.iter().filter_map(|id| connections.get(id)).flatten();
+        let all = self
+            .ids
+            .iter()
+            .filter_map(|id| connections.get(id))
+            .flatten();
         let others = all.filter(|one| one.number != self.connection.number);
         others.map(|one| one.heard).max()
     }

@@ -93,8 +93,12 @@ impl Column {
             rows: Rows::One(row),
         });
         self.bytes.extend_from_slice(wanted);
-        let rehash = |at: &u32| self.hasher.hash_one(&self.bytes[self.values[*at as usize].range()]);
-        self.positions.insert_unique(hash, self.values.len() as u32 - 1, rehash);
+        let rehash = |at: &u32| {
+            self.hasher
+                .hash_one(&self.bytes[self.values[*at as usize].range()])
+        };
+        self.positions
+            .insert_unique(hash, self.values.len() as u32 - 1, rehash);
     }
 
     pub(super) fn remove(&mut self, row: u32, entry: &Packed) {
@@ -128,7 +132,10 @@ impl Column {
 
     /// The last value takes the place of the one that goes.
     fn remove_value(&mut self, hash: u64, position: usize) {
-        if let Ok(found) = self.positions.find_entry(hash, |at| *at as usize == position) {
+        if let Ok(found) = self
+            .positions
+            .find_entry(hash, |at| *at as usize == position)
+        {
             found.remove();
         }
         self.unused_bytes += self.values.swap_remove(position).range().len();

@@ -187,6 +187,8 @@ impl<'a> RowSelection<'a> {
     }
 
     fn entries_of(&self, column: &'a Column) -> impl Iterator<Item = (View<'a>, &'a [u32])> {
-        column.values().filter(|(_, rows)| self.positions_of(rows).next().is_some())
+        column
+            .values()
+            .filter(|(_, rows)| self.positions_of(rows).next().is_some())
     }
 }

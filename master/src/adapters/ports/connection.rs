@@ -79,7 +79,10 @@ impl<'a> Connection<'a> {
 
     /// Like [`next`](Self::next). It sends no heartbeat while `heard_elsewhere` shows that the other
     /// end answers those of another connection.
-    pub(super) async fn next_unless_heard(&mut self, heard_elsewhere: impl Fn() -> Option<Instant>) -> Result<Step, Disconnection> {
+    pub(super) async fn next_unless_heard(
+        &mut self,
+        heard_elsewhere: impl Fn() -> Option<Instant>,
+    ) -> Result<Step, Disconnection> {
         loop {
             if self.slot.close.is_cancelled() {
                 return Err(Disconnection::Closed);
@@ -100,7 +103,10 @@ impl<'a> Connection<'a> {
     }
 
     /// Waits for bytes or for the next beat, which may call for a ping.
-    async fn wait(&mut self, heard_elsewhere: impl Fn() -> Option<Instant>) -> Result<Option<Bytes>, Disconnection> {
+    async fn wait(
+        &mut self,
+        heard_elsewhere: impl Fn() -> Option<Instant>,
+    ) -> Result<Option<Bytes>, Disconnection> {
         self.slot.hold(self.received.len());
         if self.received.is_empty() {
             // An idle connection keeps no buffer.
