@@ -284,7 +284,7 @@ impl Minion {
         let Some(jid) = job.text("jid").filter(|_| self.matches(job)) else {
             return Ok(());
         };
-        // A salt-rs master sends a list of functions to learn whose subscription this is.
+        // A salt-rs master may send a list of functions to learn whose subscription this is.
         let Some(function) = job.text("fun") else {
             let load = Fields::new()
                 .with("jid", jid)

@@ -148,7 +148,10 @@ impl Target {
         {
             let on_ids = operands.extract_if(.., |operand| id_term_bytes(operand).is_some());
             let on_ids = Vec::from_iter(on_ids);
-            words.extend(id_words(&self.matching(ids, &on_ids, operator)?));
+            match self.matching(ids, &on_ids, operator)? {
+                all if all.len() == ids.len() => words.push("*".into()),
+                some => words.extend(id_words(&some)),
+            }
         }
         for operand in operands {
             if words.len() > start || operator == "not" {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use salt_rs_model::{Binary, Fields, HashType, MinionId, Pack, Packed, View};
 
 use crate::fields::Required;
-use crate::request::{Session, Token, VERSION, id_in};
+use crate::request::{Session, VERSION};
 use crate::{Digest, PrivateKey, SealKey, WireError};
 
 /// The topic of jobs for every minion. With `zmq_filtering`, a minion subscribes to it and to its
@@ -31,12 +31,6 @@ pub fn seal(
         .with("sig", Binary(master.sign(signing, &load)?))
         .with("sig_algo", signing.signing_name());
     Ok(envelope.to_msgpack())
-}
-
-/// Who a subscriber on TCP says it is, and its proof.
-pub fn read_hello(body: Bytes, shared: &SealKey) -> Result<(MinionId, Token), WireError> {
-    let load = shared.open(None, Packed::new(body)?.view().bytes("load")?)?;
-    Ok((id_in(load.view())?, Token::in_load(load.view())?))
 }
 
 /// A job that has been opened.

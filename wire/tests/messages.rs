@@ -239,7 +239,6 @@ static SAMPLES: LazyLock<(Vec<Vec<u8>>, Session, Nonce)> = LazyLock::new(|| {
             .answer_with_pillar(Fields::new(), &KEYS[0], KEYS[1].public())
             .unwrap(),
         publish::seal(&Fields::new(), PAIR.shared.key(), &KEYS[0], Digest::Sha1).unwrap(),
-        session.hello(),
     ];
     (samples, session, nonce)
 });
@@ -254,7 +253,7 @@ proptest! {
     /// Whatever is changed, a reader fails or finds what was sent.
     #[test]
     fn damaged_messages_never_say_something_else(
-        sample in 0..7usize,
+        sample in 0..6usize,
         changes in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
     ) {
         let (samples, session, nonce) = &*SAMPLES;
@@ -269,9 +268,6 @@ proptest! {
             prop_assert_eq!(request.command(), "x");
         }
         let bytes = Bytes::from(bytes);
-        if let Ok((id, _)) = publish::read_hello(bytes.clone(), PAIR.shared.key()) {
-            prop_assert_eq!(id.as_str(), "web1");
-        }
         if let (5, Ok(opened)) = (sample, session.read_job(bytes.clone())) {
             prop_assert_eq!(format!("{:?}", opened.job.view()), "{'serial': 1}");
         }

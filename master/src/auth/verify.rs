@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use salt_rs_fleet::blocking;
 use salt_rs_fleet::keys::KeyError;
 use salt_rs_model::{Config, ConfigError, MinionId};
 use salt_rs_wire::request::{Request, Sealed};
-use salt_rs_wire::{PublicKey, SealKey, WireError, publish};
+use salt_rs_wire::{PublicKey, SealKey, WireError};
 use tokio::time::Instant;
 
 use super::Revocation;
@@ -206,18 +205,6 @@ impl Verifier {
             is_repeat: false,
             arrived,
         })
-    }
-
-    /// Who a subscriber on TCP is, if its `hello` proves that.
-    pub(crate) async fn identify(&self, hello: Bytes) -> Option<VerifiedMinion> {
-        let sessions = self.sessions.clone();
-        let (id, session) = blocking(move || {
-            let (id, token) = publish::read_hello(hello, sessions.shared().key()).ok()?;
-            let session = sessions.get(&id)?;
-            session.has_made(&token).then_some((id, session))
-        })
-        .await?;
-        self.check_key(id, session).await.ok()
     }
 
     /// The key is read for each request, so that removing it takes effect at once.

@@ -110,7 +110,7 @@ impl Client {
     pub(super) fn with_definitions(&self, mut selector: Selector) -> Result<Selector, ConfigError> {
         let definitions = self.definitions.clone()?;
         if let Selector::Target(target) = &mut selector {
-            target.definitions = definitions;
+            target.definitions = Some(definitions);
         }
         Ok(selector)
     }

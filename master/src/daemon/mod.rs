@@ -200,7 +200,6 @@ impl Network {
             settings: self.settings,
             limiter: self.limiter,
             requests: services.requests.clone(),
-            verifier: services.verifier.clone(),
             presence: services.presence.clone(),
             publisher: services.publisher.clone(),
         };

@@ -10,13 +10,14 @@ use bytes::Bytes;
 use salt_rs_fleet::blocking;
 use salt_rs_model::{Config, ConfigError, Fields, Jid, MinionId};
 use salt_rs_targeting::Published;
+use salt_rs_wire::sign_in::SharedKey;
 use salt_rs_wire::{Digest, Transport, WireError, publish};
 use tokio::sync::{Mutex, MutexGuard};
 use tracing::error;
 
 pub(crate) use probe::Secret;
 pub(crate) use subscribers::{Moment, Route, Subscribers};
-pub(crate) use subscription::{Notice, Subscription};
+pub(crate) use subscription::Notice;
 
 use crate::metrics::Metrics;
 use crate::sessions::Sessions;
@@ -64,8 +65,9 @@ pub(crate) struct SealedJob<'a> {
 }
 
 impl SealedJob<'_> {
-    pub(crate) fn send(&self, route: &Route) {
-        self.subscribers.send_job(route, &self.bytes, *self.serial);
+    /// Returns false if the subscription has closed.
+    pub(crate) fn send(&self, route: &Route) -> bool {
+        self.subscribers.send_job(route, &self.bytes, *self.serial)
     }
 }
 
@@ -85,6 +87,11 @@ impl Publisher {
 
     pub(crate) fn subscribers(&self) -> &Subscribers {
         &self.subscribers
+    }
+
+    /// The key that seals jobs now.
+    pub(crate) fn key(&self) -> Arc<SharedKey> {
+        self.sessions.shared()
     }
 
     /// A job as minions get it. `call` is the function, its arguments and who asks.

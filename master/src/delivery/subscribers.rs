@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use salt_rs_model::MinionId;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -35,6 +35,7 @@ pub(crate) struct Subscribers {
     state: Mutex<State>,
     has_probes: Notify,
     has_new_names: Notify,
+    pub(super) hurry: watch::Sender<()>,
     metrics: Arc<Metrics>,
 }
 
@@ -95,6 +96,7 @@ impl Subscribers {
             state: Mutex::default(),
             has_probes: Notify::new(),
             has_new_names: Notify::new(),
+            hurry: watch::Sender::default(),
             metrics,
         }
     }
@@ -194,23 +196,31 @@ impl Subscribers {
         }
     }
 
-    /// Queues a job, unless the subscription has just had it for another of its minions.
-    pub(super) fn send_job(&self, route: &Route, job: &Bytes, serial: u64) {
+    /// Queues a job, unless the subscription has just had it for another of its minions. Returns false if
+    /// the subscription has closed.
+    pub(super) fn send_job(&self, route: &Route, job: &Bytes, serial: u64) -> bool {
         let mut state = self.state.lock();
-        let Some(subscriber) = state.open.get_mut(&route.secret) else {
-            return;
+        let subscriber = state.open.get_mut(&route.secret);
+        let Some(subscriber) = subscriber.filter(|one| !one.close.is_cancelled()) else {
+            return false;
         };
-        if subscriber.serial == serial || subscriber.close.is_cancelled() {
-            return;
+        if std::mem::replace(&mut subscriber.serial, serial) == serial {
+            return true;
         }
-        subscriber.serial = serial;
-        if !subscriber.outbox.send(Queued::Job(job.clone()), job.len()) {
+        let is_queued = subscriber.outbox.send(Queued::Job(job.clone()), job.len());
+        if !is_queued {
             self.metrics.shed(Limit::SubscriberBacklog);
             let address = subscriber.address;
             let limit = BACKLOG_BYTES >> 20;
             warn!("dropped a subscriber at {address}: it is more than {limit} MiB of jobs behind");
             state.close(route.secret);
         }
+        is_queued
+    }
+
+    /// A job is for a minion with no known subscription. So those with no name are probed again soon.
+    pub(crate) fn hurry_probes(&self) {
+        self.hurry.send_replace(());
     }
 
     pub(super) fn queue_probe(&self, address: IpAddr, probe: Probe) {

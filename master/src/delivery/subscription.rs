@@ -6,11 +6,12 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use bytes::Bytes;
 use salt_rs_model::MinionId;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use super::Subscribers;
-use super::probe::{Probe, Secret};
+use super::probe::{Probe, Secret, USUAL_PROBES};
 use crate::outbox::Inbox;
 
 /// The pauses between probes that get no answer.
@@ -18,8 +19,8 @@ const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(3))
     .with_max_delay(Duration::from_mins(5))
     .without_max_times();
-/// After so many probes with no answer, which take 45 s, the subscription is logged.
-const PROBES_BEFORE_WARNING: u32 = 4;
+/// The longest pause while a job may be waiting for the subscription to be named.
+const HURRIED_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) enum Queued {
     Job(Bytes),
@@ -46,8 +47,10 @@ pub(crate) struct Subscription<'a> {
 struct Probing {
     /// `None` while a probe waits to be signed.
     next: Option<Instant>,
+    last: Instant,
     sent: u32,
     pauses: ExponentialBackoff,
+    hurry: watch::Receiver<()>,
 }
 
 impl<'a> Subscription<'a> {
@@ -59,8 +62,10 @@ impl<'a> Subscription<'a> {
     ) -> Self {
         let probing = Probing {
             next: Some(Instant::now()),
+            last: Instant::now(),
             sent: 0,
             pauses: PAUSES.build(),
+            hurry: subscribers.hurry.subscribe(),
         };
         Self {
             subscribers,
@@ -71,29 +76,16 @@ impl<'a> Subscription<'a> {
         }
     }
 
-    /// What [`Subscribers::name`] knows it by.
-    pub(crate) fn secret(&self) -> Secret {
-        self.secret
-    }
-
-    /// Moves the next probe to `delay` from now. The first is otherwise sent at once.
-    pub(crate) fn probe_after(&mut self, delay: Duration) {
-        if let Some(next) = self
-            .probing
-            .as_mut()
-            .and_then(|probing| probing.next.as_mut())
-        {
-            *next = Instant::now() + delay;
-        }
-    }
-
     /// `None` once the subscription is closed. Nothing is lost if this is dropped before it is done.
     pub(crate) async fn next(&mut self) -> Option<Notice> {
-        if let Some(due) = self.probing.as_ref().and_then(|probing| probing.next) {
+        while let Some(probing) = &mut self.probing
+            && let Some(due) = probing.next
+        {
             tokio::select! {
                 biased;
                 queued = self.inbox.next() => return Some(self.take(queued?)),
                 () = sleep_until(due) => self.ask_for_probe(),
+                _ = probing.hurry.changed() => probing.next = Some(due.min(probing.last + HURRIED_PAUSE)),
             }
         }
         let queued = self.inbox.next().await?;
@@ -104,7 +96,7 @@ impl<'a> Subscription<'a> {
         let Some(probing) = &mut self.probing else {
             return;
         };
-        if probing.sent == PROBES_BEFORE_WARNING {
+        if probing.sent == USUAL_PROBES {
             warn!(
                 "the subscriber at {} has not shown which minion it is, and gets no jobs until it does",
                 self.address
@@ -113,7 +105,7 @@ impl<'a> Subscription<'a> {
         probing.next = None;
         let probe = Probe {
             secret: self.secret,
-            is_repeat: probing.sent > 0,
+            unanswered: probing.sent,
         };
         self.subscribers.queue_probe(self.address, probe);
     }
@@ -124,7 +116,8 @@ impl<'a> Subscription<'a> {
             Queued::Probe(job) => {
                 if let Some(probing) = &mut self.probing {
                     probing.sent += 1;
-                    probing.next = probing.pauses.next().map(|pause| Instant::now() + pause);
+                    probing.last = Instant::now();
+                    probing.next = probing.pauses.next().map(|pause| probing.last + pause);
                 }
                 Notice::Send(job)
             }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 const SETTINGS: [&str; 2] = ["nodegroups", "target_aliases"];
 
 /// A map of the settings that give names in a target their meaning.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Definitions(Option<Packed>);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Definitions(Packed);
 
 impl Definitions {
     /// The definitions are checked here, where an error can name the file and the line.
@@ -17,13 +17,13 @@ impl Definitions {
         Parser::from_config(config)?.with_aliases(config)?;
         let settings = Fields::from_iter(SETTINGS.map(|name| (name, config.value(name))));
         let packed = (settings.packed()).map_err(|error| config.error(SETTINGS[0], error))?;
-        Ok(Self(Some(packed)))
+        Ok(Self(packed))
     }
 
     pub(super) fn parser(&self) -> Result<Parser, ConfigError> {
         let mut config = Config::default();
         for name in SETTINGS {
-            if let Some(value) = self.0.as_ref().and_then(|all| all.view().get(name)) {
+            if let Some(value) = self.0.view().get(name) {
                 config.set(name, Value::from(value));
             }
         }

@@ -19,6 +19,8 @@ use crate::delivery::{Moment, Route};
 const MAX_KEPT_BYTES: usize = 256 << 20;
 /// The room in one answer. The minion asks again for the rest.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
+/// How long an `--async` job waits for a subscription that was open, and had no name yet.
+const NAMING_TIME: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub(super) struct Offers(Mutex<BTreeMap<Jid, Entry>>);
@@ -34,6 +36,8 @@ pub(super) enum Delivery {
         /// Whether this is a second copy, after a first that the minion may have run.
         is_repeat: bool,
     },
+    /// The minion may have been unable to open the first copy, and is owed a second.
+    Lost,
     /// The minion has started the job, or is no longer waited for.
     Over,
 }
@@ -59,8 +63,17 @@ struct Entry {
     /// One for each expected minion.
     deliveries: Vec<Delivery>,
     open_count: usize,
-    /// When the offer ends, if no command waits for the job.
-    until: Option<Instant>,
+    /// `None` while a command waits for the job.
+    kept: Option<Kept>,
+}
+
+/// When the offer of a job that no command waits for ends.
+#[derive(Clone, Copy)]
+struct Kept {
+    /// For a minion that asks for the jobs that it has missed.
+    on_request_until: Instant,
+    /// For all.
+    until: Instant,
 }
 
 /// A job is on offer until this is dropped.
@@ -79,7 +92,7 @@ impl Offers {
             published: now,
             deliveries: vec![Delivery::Unsent; count],
             open_count: count,
-            until: None,
+            kept: None,
         };
         self.0.lock().insert(jid.clone(), entry);
         Offer {
@@ -114,8 +127,15 @@ impl Offers {
         })
     }
 
-    /// Calls `send` for each of `routes` that is owed the job. The offer cannot end meanwhile.
-    pub(super) fn send(&self, jid: &Jid, id: &MinionId, routes: &[Route], send: impl Fn(&Route)) {
+    /// Calls `send` for each of `routes` that is owed the job. It says whether the job was queued.
+    /// The offer cannot end meanwhile.
+    pub(super) fn send(
+        &self,
+        jid: &Jid,
+        id: &MinionId,
+        routes: &[Route],
+        send: impl Fn(&Route) -> bool,
+    ) {
         let mut entries = self.0.lock();
         let Some(entry) = entries.get_mut(jid) else {
             return;
@@ -125,14 +145,31 @@ impl Offers {
         };
         let before = entry.deliveries[position];
         for route in routes {
-            if entry.owes(before, route) {
-                send(route);
+            if entry.owes(before, route) && send(route) {
                 entry.deliveries[position] = Delivery::Sent {
                     at: Instant::now(),
                     last_named: route.named,
-                    is_repeat: before != Delivery::Unsent && route.opened > entry.published,
+                    is_repeat: match before {
+                        Delivery::Sent { is_repeat, .. } => {
+                            is_repeat || route.opened > entry.published
+                        }
+                        other => other == Delivery::Lost,
+                    },
                 };
             }
+        }
+    }
+
+    /// Has `id` owed the job again, if that is harmless and it has had only one copy.
+    pub(super) fn note_lost(&self, jid: &Jid, id: &MinionId) {
+        if let Some(entry) = self.0.lock().get_mut(jid)
+            && entry.job.is_repeatable
+            && let Some(position) = entry.position_of(id)
+            && let Delivery::Sent {
+                is_repeat: false, ..
+            } = entry.deliveries[position]
+        {
+            entry.deliveries[position] = Delivery::Lost;
         }
     }
 
@@ -141,7 +178,12 @@ impl Offers {
         let mut jobs = Vec::new();
         let mut bytes = 0;
         for entry in self.0.lock().values_mut() {
-            let Some(position) = entry.position_of(id).filter(|_| bytes < MAX_ANSWER_BYTES) else {
+            let is_on_request = entry
+                .kept
+                .is_none_or(|kept| Instant::now() < kept.on_request_until);
+            let position = entry.position_of(id);
+            let Some(position) = position.filter(|_| is_on_request && bytes < MAX_ANSWER_BYTES)
+            else {
                 continue;
             };
             if entry.deliveries[position] == Delivery::Unsent {
@@ -159,16 +201,38 @@ impl Offers {
 
     /// `id` has started the job, or is no longer waited for.
     pub(super) fn withdraw(&self, jid: &Jid, id: &MinionId) {
+        self.withdraw_if(jid, id, |_| true);
+    }
+
+    /// Like [`withdraw`](Self::withdraw), but returns false if `id` has been sent the job since `time`.
+    pub(super) fn withdraw_unless_sent_since(
+        &self,
+        jid: &Jid,
+        id: &MinionId,
+        time: Instant,
+    ) -> bool {
+        self.withdraw_if(
+            jid,
+            id,
+            |delivery| !matches!(delivery, Delivery::Sent { at, .. } if at >= time),
+        )
+    }
+
+    fn withdraw_if(&self, jid: &Jid, id: &MinionId, agrees: impl Fn(Delivery) -> bool) -> bool {
         let mut entries = self.0.lock();
         if let Some(entry) = entries.get_mut(jid)
             && let Some(position) = entry.position_of(id)
         {
+            if !agrees(entry.deliveries[position]) {
+                return false;
+            }
             entry.deliveries[position] = Delivery::Over;
             entry.open_count -= 1;
             if entry.open_count == 0 {
                 entries.remove(jid);
             }
         }
+        true
     }
 
     pub(super) fn forget_expired(&self) {
@@ -177,7 +241,7 @@ impl Offers {
         let kept_bytes = entries.values().map(Entry::kept_bytes).sum::<usize>();
         let mut excess = kept_bytes.saturating_sub(MAX_KEPT_BYTES);
         entries.retain(|jid, entry| {
-            let stays = excess == 0 || entry.until.is_none();
+            let stays = excess == 0 || entry.kept.is_none();
             if !stays {
                 let limit = MAX_KEPT_BYTES >> 20;
                 warn!("minions that missed job {jid} will not get it: the jobs kept for them are past {limit} MiB");
@@ -201,35 +265,47 @@ impl Entry {
     /// that one is owed only a job that was never sent, or one more ping, and only while a command waits.
     fn owes(&self, delivery: Delivery, route: &Route) -> bool {
         let was_open = route.opened <= self.published;
-        let is_awaited = self.until.is_none();
+        let is_awaited = self.kept.is_none();
         match delivery {
             Delivery::Unsent => was_open || is_awaited,
             Delivery::Sent { last_named, .. } if route.named <= last_named => false,
             Delivery::Sent { is_repeat, .. } => {
                 was_open || is_awaited && self.job.is_repeatable && !is_repeat
             }
+            Delivery::Lost => true,
             Delivery::Over => false,
         }
     }
 
     fn has_expired(&self) -> bool {
-        self.until.is_some_and(|until| until <= Instant::now())
+        self.kept.is_some_and(|kept| kept.until <= Instant::now())
     }
 
     fn kept_bytes(&self) -> usize {
         /// The bytes of an id with its allocation, and of its delivery.
         const PER_MINION: usize = 96;
         let bytes = self.call_bytes + PER_MINION * self.deliveries.len();
-        if self.until.is_some() { bytes } else { 0 }
+        if self.kept.is_some() { bytes } else { 0 }
     }
 }
 
 impl Offer<'_> {
-    pub(super) fn keep_for(mut self, time: Duration) {
+    /// Lets minions ask for the job for `time`. With `awaits_names`, it is also kept for the
+    /// subscriptions that have no name yet.
+    pub(super) fn keep_for(mut self, time: Duration, awaits_names: bool) {
+        let now = Instant::now();
+        let longest = if awaits_names {
+            time.max(NAMING_TIME)
+        } else {
+            time
+        };
         if let Some(jid) = self.jid.take()
             && let Some(entry) = self.offers.0.lock().get_mut(&jid)
         {
-            entry.until = Some(Instant::now() + time);
+            entry.kept = Some(Kept {
+                on_request_until: now + time,
+                until: now + longest,
+            });
         }
         self.offers.forget_expired();
     }

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{Fields, MinionId, Packed};
+use salt_rs_model::{ConfigError, Fields, MinionId, Packed};
 use salt_rs_targeting::{Target, TargetKind};
 use serde::{Deserialize, Serialize};
 
@@ -73,8 +73,8 @@ pub struct TargetText {
     pub includes_unknown: bool,
     /// The comparisons that [narrow](Target::narrowed) the target.
     pub comparisons: Vec<String>,
-    /// The nodegroups and aliases to read it with.
-    pub(crate) definitions: Definitions,
+    /// The nodegroups and aliases to read it with, if not the daemon's own.
+    pub(crate) definitions: Option<Definitions>,
 }
 
 impl TargetText {
@@ -86,14 +86,20 @@ impl TargetText {
             delimiter: ":".into(),
             includes_unknown: false,
             comparisons: Vec::new(),
-            definitions: Definitions::default(),
+            definitions: None,
         }
     }
 
-    pub(super) fn parse(&self) -> Result<Target, FleetError> {
+    pub(super) fn parse(
+        &self,
+        daemons: &Result<Definitions, ConfigError>,
+    ) -> Result<Target, FleetError> {
         let kind = TargetKind::from_name(&self.kind)
             .ok_or_else(|| FleetErrorKind::Call.because("unknown kind of target"))?;
-        let parser = self.definitions.parser()?;
+        let parser = match &self.definitions {
+            Some(own) => own.parser()?,
+            None => daemons.clone()?.parser()?,
+        };
         let target = parser.parse_with_delimiter(kind, &self.text, &self.delimiter)?;
         Ok(target.narrowed(&self.comparisons, &self.delimiter)?)
     }

@@ -1,10 +1,12 @@
 //! Following a job that has been sent: a [`Wait`] decides, and this does the talking.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_fleet::first_few;
 use salt_rs_model::MinionId;
+use salt_rs_wire::sign_in::SharedKey;
 use tokio::time::Instant;
 
 use super::active_jobs::Watch;
@@ -23,15 +25,18 @@ pub(super) struct RunningJob<'a> {
     jobs: &'a Jobs,
     job: &'a Outgoing,
     can_be_declined: bool,
+    /// The key that sealed jobs when this one was first sent.
+    key: Arc<SharedKey>,
     started: Instant,
 }
 
 impl<'a> RunningJob<'a> {
-    pub(super) fn new(jobs: &'a Jobs, job: &'a Outgoing) -> Self {
+    pub(super) fn new(jobs: &'a Jobs, job: &'a Outgoing, key: Arc<SharedKey>) -> Self {
         Self {
             jobs,
             job,
             can_be_declined: job.can_be_declined(),
+            key,
             started: Instant::now(),
         }
     }
@@ -62,7 +67,7 @@ impl<'a> RunningJob<'a> {
                     }
                     updates.emit(JobUpdate::Returned(answer)).await;
                 }
-                Some(answer) => self.take_status(&mut wait, answer),
+                Some(answer) => self.take_status(&mut wait, answer).await?,
                 None => self.look(&mut wait, watch, updates).await,
             }
         }
@@ -84,17 +89,21 @@ impl<'a> RunningJob<'a> {
     }
 
     /// Takes in a minion's answer to the question whether it is running the job.
-    fn take_status(&self, wait: &mut Wait, answer: Answer) {
+    async fn take_status(&self, wait: &mut Wait, answer: Answer) -> Result<(), JobError> {
         let Answer { id, value, .. } = answer;
+        let jid = &self.job.jid;
         let offers = &self.jobs.offers;
-        let routes = self.jobs.uses.publisher.subscribers().routes(&id);
-        let has_read_it = offers.delivery(&self.job.jid, &id).is_certain(&routes);
+        let publisher = &self.jobs.uses.publisher;
+        // A minion keeps only the newest key, and drops a job that an earlier one sealed.
+        let is_same_key = Arc::ptr_eq(&self.key, &publisher.key());
+        let routes = publisher.subscribers().routes(&id);
+        let has_read_it = is_same_key && offers.delivery(jid, &id).is_certain(&routes);
         // Anything but an empty map, an error included, is no denial.
         let is_denial = value.view().as_map().is_some_and(|job| job.len() == 0);
         let status = if value.view().get("jid").is_some() {
             Status::Running
         } else if !is_denial {
-            return;
+            return Ok(());
         } else if self.can_be_declined && has_read_it {
             Status::Declined
         } else {
@@ -102,17 +111,25 @@ impl<'a> RunningJob<'a> {
         };
         wait.answered(&id, status, Instant::now());
         if !wait.awaits(&id) {
-            offers.withdraw(&self.job.jid, &id);
+            offers.withdraw(jid, &id);
+        } else if is_denial && !is_same_key {
+            offers.note_lost(jid, &id);
+            self.jobs.send(self.job, &[id]).await?;
         }
+        Ok(())
     }
 
     /// Gives up on whom it is time to, and asks the minions that are due whether they run the job.
     async fn look(&self, wait: &mut Wait, watch: &mut Watch<'_>, updates: &Updates) {
         let jid = &self.job.jid;
         let spares_busy = wait.spares_busy();
-        let round = wait.look(Instant::now(), |id| self.reach(id, spares_busy));
+        let now = Instant::now();
+        let round = wait.look(now, |id| self.reach(id, spares_busy));
         for id in &round.given_up {
-            self.jobs.offers.withdraw(jid, id);
+            // It may have subscribed, and been sent the job, while the others were looked at.
+            if !self.jobs.offers.withdraw_unless_sent_since(jid, id, now) {
+                wait.resume(id, now);
+            }
         }
         if !round.ask.is_empty() {
             let publisher = &self.jobs.uses.publisher;
@@ -140,7 +157,7 @@ impl<'a> RunningJob<'a> {
         let sent_at = match self.jobs.offers.delivery(&self.job.jid, id) {
             Delivery::Unsent => None,
             Delivery::Sent { at, .. } => Some(at),
-            Delivery::Over => Some(self.started),
+            Delivery::Lost | Delivery::Over => Some(self.started),
         };
         let subscribers = uses.publisher.subscribers();
         let subscribed = if subscribers.includes(id) {

@@ -87,17 +87,22 @@ impl Jobs {
         };
         updates.emit(sent).await;
         let sent_at = Instant::now();
-        let offer = self
-            .offers
-            .open(job.clone(), self.uses.publisher.subscribers().now());
+        let subscribers = self.uses.publisher.subscribers();
+        let key = self.uses.publisher.key();
+        let offer = self.offers.open(job.clone(), subscribers.now());
+        let awaits_names =
+            subscribers.count_unnamed() > 0 && !expected.iter().all(|id| subscribers.includes(id));
+        if awaits_names {
+            subscribers.hurry_probes();
+        }
         self.send(&job, expected).await?;
         if request.is_async {
-            offer.keep_for(self.settings.missed_job_timeout);
+            offer.keep_for(self.settings.missed_job_timeout, awaits_names);
             return Ok(());
         }
         let metrics = &self.uses.metrics;
         let place = metrics.join(Queue::Jobs);
-        let running = RunningJob::new(self, &job);
+        let running = RunningJob::new(self, &job, key);
         let mut silent = running.follow(request.waiting, &mut watch, updates).await?;
         drop(offer);
         drop(place);

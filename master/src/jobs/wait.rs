@@ -97,6 +97,13 @@ impl Wait {
         self.silent.insert(id.clone(), why);
     }
 
+    /// Waits afresh for a minion that was given up on.
+    pub(super) fn resume(&mut self, id: &MinionId, now: Instant) {
+        self.silent.remove(id);
+        self.awaited
+            .insert(id.clone(), Awaited::until(now + self.timeouts.timeout));
+    }
+
     pub(super) fn answered(&mut self, id: &MinionId, status: Status, now: Instant) {
         // A busy minion answers all its questions at once, and that is one answer.
         let Some(minion) = self

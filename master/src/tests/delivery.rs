@@ -4,12 +4,13 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use salt_rs_model::Fields;
+use salt_rs_targeting::TargetKind;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::support::{Health, TestMaster, TestMinion, WORK, by_grain, id, job, pass_seconds};
 use crate::delivery::{Notice, PING};
-use crate::jobs::{Call, JobRequest, NoReturnReason, Selector};
+use crate::jobs::{Call, JobRequest, NoReturnReason, Selector, TargetText};
 
 fn times_heard(minion: &TestMinion, function: &str) -> usize {
     minion
@@ -143,4 +144,60 @@ async fn a_minion_that_is_too_busy_for_its_probe_is_waited_for() {
     pass_seconds(40).await;
     minion.set_health(Health::Well);
     assert_eq!(running.await.returned, [id("web1")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_brings_the_next_probe_forward() {
+    let master = TestMaster::start("{}").await;
+    let minion = master.enrol("web1", "{}").await;
+    minion.set_health(Health::Busy);
+    assert!(minion.connect().await);
+    pass_seconds(1000).await;
+    minion.set_health(Health::Well);
+    let report = master.run(job(Selector::everyone(), 0)).await;
+    assert_eq!(report.returned, [id("web1")]);
+    assert_eq!(report.seconds, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_nobody_waits_for_outlasts_a_slow_start() {
+    let master = TestMaster::start("{missed_job_timeout: 0}").await;
+    let minion = master.enrol("web1", "{}").await;
+    minion.set_health(Health::Busy);
+    assert!(minion.connect().await);
+    let mut request = job(Selector::everyone(), 0);
+    request.is_async = true;
+    master.run(request).await;
+    minion.catch_up().await;
+    pass_seconds(80).await;
+    assert!(minion.runs_of(WORK).is_empty());
+    minion.set_health(Health::Well);
+    pass_seconds(80).await;
+    assert_eq!(minion.runs_of(WORK).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_was_sealed_with_a_past_key_is_lost_and_not_declined() {
+    let ping = JobRequest::new(by_grain("role:web"), Call::of(PING));
+    let lost = vec![(id("web1"), NoReturnReason::NotRun)];
+    for (request, silent) in [(job(by_grain("role:web"), 0), lost), (ping, vec![])] {
+        let master = TestMaster::start("{}").await;
+        let minion = master.enrol("web1", "{role: web}").await;
+        let leaver = master.enrol("db1", "{role: db}").await;
+        minion.set_health(Health::Busy);
+        let running = master.run(request);
+        pass_seconds(1).await;
+        leaver.request("revoke_auth", Fields::new()).await;
+        minion.set_health(Health::Well);
+        assert_eq!(running.await.silent, silent);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_brings_no_nodegroups_is_read_with_the_daemons() {
+    let master = TestMaster::start("{nodegroups: {front: 'web*'}}").await;
+    master.enrol("web1", "{}").await;
+    master.enrol("db1", "{}").await;
+    let selector = Selector::Target(TargetText::new(TargetKind::Compound, "N@front"));
+    assert_eq!(master.run(job(selector, 0)).await.returned, [id("web1")]);
 }

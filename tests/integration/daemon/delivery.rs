@@ -9,7 +9,7 @@ use super::three_series;
 use crate::support::{Connection, Impostor, Master, Minion, Python, eventually};
 
 #[test]
-fn a_minion_that_claims_anothers_topic_is_sent_only_its_own_jobs() {
+fn a_minion_that_replays_anothers_topic_or_hello_is_sent_only_its_own_jobs() {
     for transport in ["zeromq", "tcp"] {
         let master = Master::new(&format!("transport: {transport}"));
         let _daemon = master.with_metrics().start();
@@ -20,7 +20,7 @@ fn a_minion_that_claims_anothers_topic_is_sent_only_its_own_jobs() {
         let stolen = publish::topic(&MinionId::new("web1").unwrap());
         let claim = jobs
             .link
-            .subscription(&[&stolen, publish::BROADCAST], b"\x80");
+            .subscription(&[&stolen, publish::BROADCAST], &web.session.hello());
         jobs.stream.write_all(&claim).unwrap();
         let session = spy.session.clone();
         let mut next = || session.read_job(jobs.message().unwrap()).unwrap().job;
@@ -31,7 +31,8 @@ fn a_minion_that_claims_anothers_topic_is_sent_only_its_own_jobs() {
         spy.answer(probe.view().text("jid").unwrap(), "true");
         master.ask("--async web1 test.echo secret").exits(0);
         master.ask("--async * test.true").exits(0);
-        let first_job = std::iter::repeat_with(next).find(|job| job.view().text("fun").is_some());
+        let first_job =
+            std::iter::repeat_with(next).find(|job| job.view().text("user") != Some("salt-rs"));
         assert_eq!(first_job.unwrap().view().text("fun"), Some("test.true"));
         web.job(&mut webs_jobs, "test.echo");
     }
@@ -43,7 +44,7 @@ fn minions_that_cannot_ping_or_return_still_get_their_jobs() {
     let master = Master::new("");
     let _daemon = master.with_metrics().start();
     let settings = [
-        "whitelist_modules: [cmd, config, grains, pillar]",
+        "disable_modules: [test, event]",
         "grains: {minion_blackout: True, minion_blackout_whitelist: [cmd.run]}",
         "pub_ret: False",
     ];
@@ -79,4 +80,16 @@ fn a_minion_with_no_subscription_is_reported_as_not_sent_the_job() {
     web.report_grains("{}");
     let run = master.ask("web1 test.true").exits(1);
     run.shows("[Connected, but not subscribed: the job was not sent]");
+}
+
+#[test]
+#[ignore = "needs Python Salt"]
+fn a_minion_that_loads_hardly_any_module_gets_its_job_in_the_end() {
+    let master = Master::new("");
+    let _daemon = master.with_metrics().start();
+    let settings = "whitelist_modules: [cmd, config, grains, pillar]";
+    let mut minion = Minion::accepted(&master, Python::Salt3006, "web1", settings);
+    minion.start();
+    let command = master.start_asking("web1 cmd.run pwd -t 80");
+    command.finish().exits(0);
 }

@@ -164,7 +164,7 @@ fn cve_2022_22934_to_22936_jobs_are_signed_and_numbered() {
         .into_iter()
         .for_each(|command| _ = command.finish().exits(0));
     let opened =
-        Vec::from_iter((0..11).map(|_| web.session.read_job(jobs.message().unwrap()).unwrap()));
+        Vec::from_iter((0..10).map(|_| web.session.read_job(jobs.message().unwrap()).unwrap()));
     assert!(opened.iter().all(|job| job.is_signed));
     assert!(
         opened
@@ -449,13 +449,12 @@ fn losing_its_key_costs_a_minion_its_session_its_connection_and_the_next_job() {
         let mut jobs = web.subscribe(&master);
         remove(&master);
         master.ask("db1 test.secret --async").exits(0);
-        let mut opened = std::iter::repeat_with(|| web.session.read_job(jobs.message().unwrap()));
-        let last = opened.find(|job| {
-            job.as_ref()
-                .ok()
-                .is_none_or(|job| job.job.view().text("fun") == Some("test.secret"))
-        });
-        assert_eq!(last.unwrap().unwrap_err(), WireError::WrongKey);
+        assert_eq!(jobs.message(), None);
+        let probe = web.start_subscribing(&master).message().unwrap();
+        assert_eq!(
+            web.session.read_job(probe).unwrap_err(),
+            WireError::WrongKey
+        );
         assert_eq!(web.ask("_file_envs", "{}"), "hung up");
         web.connection = Connection::open(&master, Role::Requester);
         assert_eq!(web.ask("_file_envs", "{}"), "bad load");

@@ -43,7 +43,7 @@ fn minions_that_reconnect_silently_are_called() {
     eventually(|| Some(swarm.counts()).filter(|counts| counts.ready > 0));
     let _daemon = master.start();
     master.metric_comes_to("minions_connected", |connected| connected == 30.0);
-    assert_eq!(count(&master.ask("* test.true --static").exits(0)), 30);
+    assert_eq!(count(&master.ask("* test.echo once --static").exits(0)), 30);
     assert_eq!(swarm.counts().sign_ins, 60);
 }
 
@@ -217,6 +217,7 @@ fn past_the_limit_on_queued_writes_minions_are_served_and_asked_again() {
         .report_grains(&format!("{{big: {}}}", "x".repeat(1 << 20)));
     master.ask("m* grains.setval rack r7").exits(0);
     let mut late = Impostor::enrol(&master, "late", 2);
+    let _jobs = late.subscribe(&master);
     assert_eq!(late.ask("_mine", "data: {a: 1}"), "bad load");
     daemon.comes_to_say("full, at 1 MiB (max_queued_write_mib)");
     assert_eq!(master.metric(r#"shed_total{limit="queued_writes"}"#), 3.0);

@@ -3,10 +3,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::OnceLock;
+use std::time::Instant;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Bytes, BytesMut};
-use salt_rs_model::{Fields, MinionId, Pack, Packed, python};
+use salt_rs_model::{Fields, MinionId, Packed, python};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::sign_in::{Attempt, MinionIdentity, Outcome};
 use salt_rs_wire::{Algorithms, Incoming, Link, Nonce, PrivateKey, Role, Transport, WireError};
@@ -48,7 +49,12 @@ impl Connection {
     /// `None` if the master has hung up.
     pub(crate) fn message(&mut self) -> Option<Bytes> {
         let mut buffer = vec![0; 64 << 10];
+        let deadline = Instant::now() + self.stream.read_timeout().unwrap().unwrap();
         loop {
+            assert!(
+                Instant::now() < deadline,
+                "the master sends only heartbeats"
+            );
             match self.link.decode(&mut self.received).unwrap() {
                 Some(Incoming::Message { body, .. }) => return Some(body),
                 Some(Incoming::Ping(answer)) => self.stream.write_all(&answer).ok()?,
@@ -185,10 +191,7 @@ impl Impostor {
 
     /// A connection on the publish port, once the master is sure to send this minion's jobs down it.
     pub(crate) fn subscribe(&mut self, master: &Master) -> Connection {
-        let mut jobs = Connection::open(master, Role::Subscriber);
-        // On TCP, a hello that does not open is answered with a probe, as any subscription is on ZeroMQ.
-        let subscription = jobs.link.subscription(&[""], &Fields::new().to_msgpack());
-        jobs.stream.write_all(&subscription).unwrap();
+        let mut jobs = self.start_subscribing(master);
         let probe = self.session.read_job(jobs.message().unwrap()).unwrap().job;
         self.answer(probe.view().text("jid").unwrap(), "true");
         jobs

@@ -24,7 +24,7 @@ const BUDGETS: [usize; 2] = [256 << 20, 2 << 30];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Trust {
     Silent,
-    /// The peer speaks the transport. On ZeroMQ, no subscriber gets further.
+    /// The peer speaks the transport. A subscriber gets no further until it has answered a probe.
     Greeted,
     Authenticated,
 }
@@ -133,7 +133,7 @@ impl ConnectionLimiter {
 impl Table {
     /// The connection to drop. It is of the address with the most anonymous ones, and there the oldest
     /// silent one, which may be the newcomer. Each authenticated connection excuses one that has greeted,
-    /// because on ZeroMQ a minion's subscription stays anonymous, and many minions can share an address.
+    /// because a minion's subscription is anonymous at first, and many minions can share an address.
     fn next_to_drop(&self) -> Option<u64> {
         let anonymous = || self.entries.iter().filter(|(_, entry)| entry.pool() == 0);
         let mut counts = HashMap::<_, [usize; 3]>::new();

@@ -24,7 +24,6 @@ pub(crate) use limiter::ConnectionLimiter;
 
 use super::listen::{BoundPort, Listener, address_setting};
 use super::requests::Requests;
-use crate::auth::Verifier;
 use crate::delivery::Publisher;
 use crate::presence::Presence;
 use crate::tasks::Tasks;
@@ -79,7 +78,6 @@ pub(crate) struct MinionPorts {
     pub(crate) settings: PortSettings,
     pub(crate) limiter: Arc<ConnectionLimiter>,
     pub(crate) requests: Arc<Requests>,
-    pub(crate) verifier: Arc<Verifier>,
     pub(crate) presence: Arc<Presence>,
     pub(crate) publisher: Arc<Publisher>,
 }

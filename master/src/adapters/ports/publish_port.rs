@@ -1,7 +1,6 @@
 //! The publish port: each connection has its own queue, so a slow one delays no other.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use salt_rs_wire::{Transport, publish};
@@ -9,19 +8,15 @@ use salt_rs_wire::{Transport, publish};
 use super::MinionPorts;
 use super::connection::{Connection, Disconnection, Step};
 use super::limiter::Trust;
-use crate::delivery::{Notice, Subscription};
-
-/// How long a subscriber on TCP has to prove by itself who it is, which saves it a probe.
-const HELLO_TIME: Duration = Duration::from_secs(1);
+use crate::delivery::Notice;
 
 impl MinionPorts {
     pub(super) async fn serve_subscriber(
         &self,
         connection: &mut Connection<'_>,
     ) -> Result<Infallible, Disconnection> {
-        let is_tcp = self.settings.transport == Transport::Tcp;
         let mut prefix = Bytes::new();
-        if is_tcp {
+        if self.settings.transport == Transport::Tcp {
             connection.slot.promote(Trust::Greeted);
         } else {
             prefix = wait_for_subscription(connection).await?;
@@ -32,10 +27,6 @@ impl MinionPorts {
             .track(slot.number, slot.address, slot.close.clone());
         let subscribers = self.publisher.subscribers();
         let mut subscription = subscribers.join(slot.address, slot.close.clone());
-        let mut may_say_hello = is_tcp;
-        if may_say_hello {
-            subscription.probe_after(HELLO_TIME);
-        }
         loop {
             tokio::select! {
                 notice = subscription.next() => match notice.ok_or(Disconnection::Closed)? {
@@ -48,24 +39,10 @@ impl MinionPorts {
                 step = connection.next() => match step? {
                     Step::Send(bytes) => connection.send(bytes).await?,
                     Step::Alive => presence.answered_heartbeat(),
-                    Step::Message(_, hello) if may_say_hello => {
-                        may_say_hello = false;
-                        self.take_hello(hello, &mut subscription).await;
-                    }
+                    // A hello on TCP names a minion, but anyone who has seen one can send it again.
                     Step::Message(..) | Step::Subscribe(_) => {}
                 },
             }
-        }
-    }
-
-    /// After a restart, a minion may seal its hello with the old key, and never send another.
-    async fn take_hello(&self, hello: Bytes, subscription: &mut Subscription<'_>) {
-        match self.verifier.identify(hello).await {
-            Some(minion) => {
-                let subscribers = self.publisher.subscribers();
-                subscribers.name(subscription.secret(), minion.id(), || minion.is_revoked());
-            }
-            None => subscription.probe_after(Duration::ZERO),
         }
     }
 }

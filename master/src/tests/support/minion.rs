@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::{TestMaster, WORK, fields, id, key_pair, pass_seconds};
 use crate::adapters::requests::Screened;
 use crate::daemon::Services;
-use crate::delivery::{FIND_JOB, MINE_UPDATE, Notice, REFRESH};
+use crate::delivery::{FIND_JOB, MINE_UPDATE, Notice, REFRESH, Secret};
 use crate::presence::ConnectionPresence;
 use crate::tasks::every;
 
@@ -284,18 +284,17 @@ impl TestMinion {
         let Some(job) = self.open(&frame) else {
             return;
         };
-        match job.view().text("fun") {
-            Some(function) => self.state.lock().heard.push((function.into(), received)),
-            None => return self.answer_probe(job.view()).await,
+        if Secret::in_jid(job.view().text("jid").unwrap()).is_some() {
+            return self.answer_probe(job.view()).await;
         }
+        let function = job.view().text("fun").unwrap().into();
+        self.state.lock().heard.push((function, received));
         self.run(job, received).await;
     }
 
     async fn answer_probe(&self, job: View<'_>) {
-        let first = |list: Option<View<'_>>| Some(Packed::from(list?.as_list()?.next()?));
-        let arguments = first(job.get("arg")).unwrap();
         let health = self.state.lock().health;
-        if let Some(tag) = arguments.view().as_list().unwrap().nth(1) {
+        if let Some(tag) = job.get("arg").and_then(View::as_list).unwrap().nth(1) {
             self.request("_minion_event", Fields::new().with("tag", tag))
                 .await;
         }
