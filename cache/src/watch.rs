@@ -58,6 +58,14 @@ impl Watch {
         self.interest.clone()
     }
 
+    /// Takes the watch, and leaves one that remembers nothing but has the same interest.
+    pub(crate) fn take(&mut self) -> Self {
+        Self {
+            state: self.state.take(),
+            interest: self.interest(),
+        }
+    }
+
     /// Gives back the state that [`holding`](Self::holding) kept, if there is one of type `T`.
     pub fn into_state<T: Any>(self) -> Option<T> {
         self.state?.downcast().ok().map(|state| *state)

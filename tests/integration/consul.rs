@@ -384,14 +384,15 @@ fn a_hidden_minion_does_not_pass_for_one_without_data() {
 #[ignore = "needs consul"]
 fn an_answer_that_says_it_is_filtered_must_have_all_that_was_asked_for() {
     let master = Master::on_consul("cache.layout: 3008");
-    master.enrol_many(Layout::Salt3008, 20);
+    // So many are read by prefix.
+    master.enrol_many(Layout::Salt3008, 1100);
     let relay = Relay::adding_header(
         master.server().port,
         "X-Consul-Results-Filtered-By-ACLs: true",
     );
     master.set(&master.server().address_settings(relay.port));
     master.ask("-G os:Debian").exits(0);
-    master.accept("web20");
+    master.accept("web1100");
     master
         .ask("-G os:Debian")
         .fails(69, "the ACL hides keys under grains/web");

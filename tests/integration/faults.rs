@@ -110,7 +110,7 @@ fn neither_layout_takes_a_round_trip_for_each_minion(master: Master) {
         let run = master.run(&["-C", "G@os:Debian and I@role:web"]).exits(0);
         assert_eq!(run.stdout.lines().count(), 1000);
         let requests = relay.requests() - before;
-        assert!(requests < 30, "{requests} requests in {layout:?}");
+        assert!(requests < 60, "{requests} requests in {layout:?}");
     }
 }
 

@@ -118,7 +118,7 @@ impl CacheBackend for Retry {
     }
 
     async fn changes(&self, bank: &Bank, mut since: Watch) -> Result<(Changes, Watch), CacheError> {
-        self.retried(|| self.inner.changes(bank, std::mem::take(&mut since)))
+        self.retried(|| self.inner.changes(bank, since.take()))
             .await
     }
 

@@ -1,6 +1,7 @@
 //! Listings that all minions share. Each use first checks that the source has not changed.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use salt_rs_model::{Fields, Pack};
 use salt_rs_roots::{Basis, Listing};
 use tracing::warn;
 
-use super::{FileError, FileSettings};
+use super::FileSettings;
 
 const MAX_BYTES: u64 = 256 << 20;
 /// Some network and FUSE file systems do not show that a folder has changed. On those, a listing is
@@ -33,16 +34,26 @@ pub(crate) struct SharedListing {
     checked: Mutex<Instant>,
 }
 
+/// The outcome of the last attempt to list.
+#[derive(Clone)]
+enum Attempt {
+    Listed(Arc<SharedListing>),
+    Failed {
+        began: Instant,
+        error: Arc<io::Error>,
+    },
+}
+
 /// By environment and prefix.
-pub(super) struct Listings(Cache<(String, String), Arc<SharedListing>>);
+pub(super) struct Listings(Cache<(String, String), Attempt>);
 
 impl Listings {
     pub(super) fn new() -> Self {
         let cache = Cache::builder()
             .max_capacity(MAX_BYTES)
             .weigher(
-                |(environment, prefix): &(String, String), listing: &Arc<SharedListing>| {
-                    let bytes = environment.len() + prefix.len() + listing.bytes();
+                |(environment, prefix): &(String, String), attempt: &Attempt| {
+                    let bytes = environment.len() + prefix.len() + attempt.bytes();
                     bytes.try_into().unwrap_or(u32::MAX)
                 },
             )
@@ -57,19 +68,45 @@ impl Listings {
         environment: &str,
         prefix: &str,
         settings: &FileSettings,
-        list: impl FnOnce() -> Result<Listing, FileError>,
-    ) -> Result<Arc<SharedListing>, FileError> {
+        list: impl FnOnce() -> io::Result<Listing>,
+    ) -> Result<Arc<SharedListing>, Arc<io::Error>> {
         let asked = Instant::now();
         let entry = self.0.entry((environment.into(), prefix.into()));
-        let outcome = entry.and_try_compute_with(|kept| {
+        let outcome = entry.and_compute_with(|kept| {
             if kept.is_some_and(|kept| kept.value().is_current_at(asked)) {
-                return Ok(Op::Nop);
+                return Op::Nop;
             }
             let began = Instant::now();
-            Ok(Op::Put(SharedListing::new(list()?, settings, began).into()))
-        })?;
+            Op::Put(match list() {
+                Ok(listing) => Attempt::Listed(SharedListing::new(listing, settings, began).into()),
+                Err(error) => Attempt::Failed {
+                    began,
+                    error: error.into(),
+                },
+            })
+        });
         let entry = outcome.into_entry().expect("it was kept, or has been put");
-        Ok(entry.into_value())
+        match entry.into_value() {
+            Attempt::Listed(listing) => Ok(listing),
+            Attempt::Failed { error, .. } => Err(error),
+        }
+    }
+}
+
+impl Attempt {
+    fn is_current_at(&self, asked: Instant) -> bool {
+        match self {
+            Self::Listed(listing) => listing.is_current_at(asked),
+            Self::Failed { began, .. } => *began > asked,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        const OVERHEAD: usize = 1 << 10;
+        match self {
+            Self::Listed(listing) => OVERHEAD + listing.bytes(),
+            Self::Failed { .. } => OVERHEAD,
+        }
     }
 }
 
@@ -111,10 +148,6 @@ impl SharedListing {
 
     /// The basis has a path for each folder and link, which is counted as thrice its name.
     fn bytes(&self) -> usize {
-        const OVERHEAD: usize = 1 << 10;
-        OVERHEAD
-            + self.files.len()
-            + self.empty_folders.len()
-            + 4 * (self.folders.len() + self.links.len())
+        self.files.len() + self.empty_folders.len() + 4 * (self.folders.len() + self.links.len())
     }
 }

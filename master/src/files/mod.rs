@@ -32,7 +32,7 @@ pub(crate) enum FileError {
     Lookup(io::Error),
     /// Part of a listing is missing.
     #[error(transparent)]
-    List(io::Error),
+    List(Arc<io::Error>),
     /// A file exists, and its contents cannot be read.
     #[error(transparent)]
     Read(io::Error),
@@ -106,14 +106,14 @@ impl FileServer {
         environment: &str,
         prefix: &str,
     ) -> Result<Arc<SharedListing>, FileError> {
-        let list = || match self.snapshot(environment)? {
-            Some(snapshot) => snapshot
-                .list(prefix)
-                .map_err(|partial| FileError::List(partial.into())),
+        let list = || match self.source.snapshot(environment)? {
+            Some(snapshot) => Ok(snapshot.list(prefix)?),
             None => Ok(Listing::default()),
         };
-        self.listings
-            .current(environment, prefix, &self.settings, list)
+        let listing = self
+            .listings
+            .current(environment, prefix, &self.settings, list);
+        listing.map_err(FileError::List)
     }
 
     pub(crate) fn stat(

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rand::prelude::*;
 use salt_rs::Registry;
@@ -157,6 +158,19 @@ fn a_redis_value_that_changes_without_its_time_is_seen() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
+fn a_redis_bank_that_is_evicted_by_a_write_is_seen() {
+    let master = Master::on_redis("cache.redis.format: 3008");
+    let mut follower = Follower::of_new_fleet(&master);
+    // As with an eviction, there is one notice for each hash.
+    let script = "redis.call('DEL',KEYS[1]);redis.call('HSET',KEYS[1],'web6','x');redis.call('HSET',KEYS[2],'web6',1)";
+    master
+        .server()
+        .order(&format!("EVAL {script} 2 $KEYS_grains/ $TSTAMP_grains/"));
+    follower.is_told_of(5);
+}
+
+#[test]
 #[ignore = "needs consul"]
 fn a_consul_tree_delete_or_restore_is_seen_though_a_write_follows() {
     let master = Master::on_consul("");
@@ -187,6 +201,21 @@ fn a_consul_tree_delete_or_restore_is_seen_though_a_write_follows() {
     snapshot("restore");
     master.put("grains", "web456", "hides it");
     follower.is_told_of(455);
+
+    master.put("grains", "web455", "written before the first look");
+    let mut follower = Follower::of(&master);
+    snapshot("restore");
+    master.put("grains", "web470", "hides it");
+    follower.is_told_of(455);
+
+    master.put("grains", "web1", "starts a busy time");
+    snapshot("save");
+    follower.look();
+    master.put("grains", "web455", "seen by a search alone");
+    follower.is_told_of(455);
+    snapshot("restore");
+    std::thread::sleep(Duration::from_millis(1100));
+    follower.is_told_of(455);
 }
 
 fn sqlite(master: &Master, sql: &str) {
@@ -215,6 +244,17 @@ fn sqlite_names_what_any_program_writes() {
         &"UPDATE entries SET updated = 1 WHERE bank = 'pillar';".repeat(40),
     );
     follower.is_told_of(8);
+}
+
+#[test]
+fn an_open_connection_does_not_write_to_a_later_sqlite_schema() {
+    let master = Master::new("cache: sqlite");
+    master.with_cache(async |cache| {
+        cache.store(&grains_of(1), "one".into()).await.unwrap();
+        sqlite(&master, "PRAGMA user_version = 99");
+        let error = cache.store(&grains_of(1), "two".into()).await.unwrap_err();
+        assert!(error.to_string().contains("schema"), "{error}");
+    });
 }
 
 #[test]

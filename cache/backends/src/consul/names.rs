@@ -49,6 +49,16 @@ impl Names {
         &key[..key.len() - below.split_once('/').map_or(0, |(_, rest)| rest.len())]
     }
 
+    /// The folder that `key` is in, unless that is a top-level bank.
+    pub(super) fn nested_folder<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let folder = &key[..=key.rfind('/')?];
+        (folder != self.top_folder(key)).then_some(folder)
+    }
+
+    pub(super) fn without_stamp<'a>(&self, key: &'a str) -> &'a str {
+        key.strip_suffix(&self.suffix).unwrap_or(key)
+    }
+
     pub(super) fn key(&self, address: &Address) -> String {
         let key = flat_key::encode(address.key());
         [&self.prefix, address.bank().as_str(), "/", &key].concat()

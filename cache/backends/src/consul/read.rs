@@ -13,7 +13,9 @@ use crate::batching::Batching;
 /// Keys whose values may come to more than this are read by name, a few at a time.
 const MOST_BYTES_BY_PREFIX: usize = 16 << 20;
 /// How many values are looked at to judge that.
-const SAMPLES: usize = 8;
+const SAMPLES: usize = 4;
+/// How many keys of one nested bank are looked at.
+const MOST_BESIDE: usize = MAX_OPERATIONS / SAMPLES;
 
 impl Consul {
     pub(super) fn read_many(&self, mut wanted: Vec<Wanted>) -> Batches<'_, Pair> {
@@ -68,13 +70,34 @@ impl Consul {
         Ok(pairs)
     }
 
+    /// The most that a read by prefix brings for one of a few of `keys`. With a time it brings the value,
+    /// and with an entry of a nested bank the rest of that bank.
+    async fn most_bytes_beside(&self, keys: &[Wanted]) -> Result<usize, CacheError> {
+        let samples = keys.iter().step_by(keys.len().div_ceil(SAMPLES));
+        let mut names = Vec::new();
+        for (sample, (key, _)) in samples.enumerate() {
+            let beside = match self.names.nested_folder(key) {
+                Some(folder) => self.client.keys(folder, false).await?,
+                None => vec![self.names.without_stamp(key).to_owned()],
+            };
+            names.extend(
+                beside
+                    .into_iter()
+                    .take(MOST_BESIDE)
+                    .map(|name| (name, sample)),
+            );
+        }
+        let mut bytes = [0; SAMPLES];
+        for (sample, value) in self.read_together(&Vec::from_iter(&names)).await? {
+            bytes[sample] += value.len();
+        }
+        Ok(bytes.into_iter().max().unwrap_or(0))
+    }
+
     fn read_by_prefix<'a>(&'a self, prefix: &'a str, keys: &'a [Wanted]) -> Batches<'a, Pair> {
         Box::pin(try_stream! {
-            let samples = Vec::from_iter(keys.iter().step_by(keys.len().div_ceil(SAMPLES)));
-            let samples = self.read_together(&samples).await?;
-            let largest = samples.iter().map(|(_, value)| value.len()).max();
             let mut missing = Vec::from_iter(keys);
-            if largest.unwrap_or(0) * keys.len() <= MOST_BYTES_BY_PREFIX {
+            if self.most_bytes_beside(keys).await? * keys.len() <= MOST_BYTES_BY_PREFIX {
                 let mut found = Vec::new();
                 for await batch in self.client.pairs(prefix, keys) {
                     let batch = batch?;

@@ -65,18 +65,11 @@ impl Search {
         })
     }
 
-    /// Starts afresh, before the bank is read whole. These indexes let a later search notice a restored
-    /// snapshot, even if a write has come after it.
-    pub(super) async fn restart(&mut self, client: &Client) -> Result<(), CacheError> {
-        let groups = split(&self.keys);
-        let indexes = indexes_of(client, &groups).await?;
-        let prefixes = groups
-            .iter()
-            .map(|keys| plan::common_prefix(keys).to_owned());
-        let known = prefixes
-            .zip(indexes)
-            .filter_map(|(prefix, index)| Some((prefix, index?)));
-        self.indexes = known.collect();
+    /// Starts afresh, before the bank is read whole, and learns the indexes on the way to the write at
+    /// `newest`. A restored snapshot undoes that write, which shows there even if another write follows.
+    pub(super) async fn restart(&mut self, client: &Client, newest: u64) -> Result<(), CacheError> {
+        self.indexes.clear();
+        self.changes(client, newest.saturating_sub(1)).await?;
         self.is_busy = false;
         Ok(())
     }

@@ -61,7 +61,14 @@ impl Consul {
             (Some(state), earlier) => {
                 Observation::after(earlier, state, client.reads_may_lag(), now)
             }
-            (None, Some(earlier)) => (Changes::Any, Observation { at: now, ..earlier }),
+            (None, Some(earlier)) => (
+                Changes::Any,
+                Observation {
+                    at: now,
+                    is_outdated: true,
+                    ..earlier
+                },
+            ),
             (None, None) => return Ok((Changes::Any, Watch::default())),
         };
         // An empty bank has the index of the whole store, and costs nothing to read.
@@ -71,7 +78,9 @@ impl Consul {
                 changes = search.changes(client, reported).await?;
             }
             if changes == Changes::Any {
-                search.restart(client).await?;
+                search
+                    .restart(client, observation.prefix_state.index)
+                    .await?;
             }
         }
         let watcher = Watcher {
@@ -86,6 +95,8 @@ struct Observation {
     prefix_state: PrefixState,
     /// The time from which a read is sure to be as new as the observed state.
     settles: Instant,
+    /// Whether searches have since gone on without it. The same state again may then be a restore.
+    is_outdated: bool,
     at: Instant,
 }
 
@@ -104,7 +115,9 @@ impl Observation {
         now: Instant,
     ) -> (Changes, Self) {
         let same = earlier.filter(|earlier| {
-            earlier.prefix_state == prefix_state && now - earlier.at < LONGEST_GAP
+            earlier.prefix_state == prefix_state
+                && !earlier.is_outdated
+                && now - earlier.at < LONGEST_GAP
         });
         let changes =
             Changes::any_unless(same.as_ref().is_some_and(|same| same.at >= same.settles));
@@ -118,6 +131,7 @@ impl Observation {
             Self {
                 prefix_state,
                 settles: same.map_or(now + lag, |same| same.settles),
+                is_outdated: false,
                 at: now,
             },
         )

@@ -6,6 +6,7 @@ use salt_rs_cache::{Address, Bank, Batches, CacheError, Record, async_trait};
 use salt_rs_model::{Config, ConfigError, Value};
 
 use super::connection::Connection;
+use super::write_times::BankHashes;
 use crate::batching::Batching;
 
 /// How many entries one request carries at most. Redis serves nobody else while it builds a reply.
@@ -46,8 +47,8 @@ pub(super) trait Format: Send + Sync {
     /// What a write to one of those keys means, if its name tells.
     fn meaning_of(&self, key: &[u8]) -> Option<Written>;
 
-    /// The one hash that holds the write time of each entry in `bank`, if the format has that.
-    fn hash_of_times(&self, _: &Bank) -> Option<String> {
+    /// The hashes that hold all the values and write times of `bank`, if the format has those.
+    fn hashes_of(&self, _: &Bank) -> Option<BankHashes> {
         None
     }
 

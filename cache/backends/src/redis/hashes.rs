@@ -11,6 +11,7 @@ use salt_rs_model::{Config, ConfigError};
 
 use super::connection::Connection;
 use super::format::{BATCH, Format, Part, Written, prefix};
+use super::write_times::BankHashes;
 use crate::stamp;
 
 /// No bank or key holds this.
@@ -166,8 +167,11 @@ impl Format for Hashes {
         values.xor(times)
     }
 
-    fn hash_of_times(&self, bank: &Bank) -> Option<String> {
-        Some(self.hash(Part::Time, bank))
+    fn hashes_of(&self, bank: &Bank) -> Option<BankHashes> {
+        Some(BankHashes {
+            values: self.hash(Part::Value, bank),
+            times: self.hash(Part::Time, bank),
+        })
     }
 
     fn queue_removal(&self, pipeline: &mut Pipeline, address: &Address) {

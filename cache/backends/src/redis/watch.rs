@@ -35,9 +35,9 @@ pub(super) async fn look(
     let Ok(tracking) = Tracking::start(redis.settings(), primaries, &prefixes).await else {
         return Ok((Changes::Any, Watch::default()));
     };
-    let times = match format.hash_of_times(bank) {
+    let times = match format.hashes_of(bank) {
         None => None,
-        Some(hash) => match WriteTimes::read(redis, hash).await {
+        Some(hashes) => match WriteTimes::read(redis, hashes).await {
             Err(error) if error.kind() == ErrorKind::Denied => None,
             times => Some(times?),
         },
@@ -75,12 +75,14 @@ impl Watcher {
             changed.extend(wanted.filter(|at| child_banks.contains(at.bank())).cloned());
         }
         if let Some(times) = &mut self.times {
-            if value_writes > 0 {
+            // In a cluster, a time is written after its value, and its notice may come a look later.
+            if value_writes + time_writes > 0 {
                 let keys = times.written_keys(redis).await?;
-                // A value that was written without its time, or evicted, leaves no trace in the times.
+                is_complete &= keys.is_some();
+                changed.extend(keys.into_iter().flatten().map(|key| bank.at(key)));
+                // A value that was written without its time leaves no trace in the times.
                 is_complete &=
-                    value_writes <= time_writes && !(keys.is_empty() && changed.is_empty());
-                changed.extend(keys.into_iter().map(|key| bank.at(key)));
+                    value_writes == 0 || value_writes <= time_writes && !changed.is_empty();
             }
             times.settle(notices.until);
         } else {

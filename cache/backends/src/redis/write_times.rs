@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use redis::cmd;
 use salt_rs_cache::{CacheError, Key, Timestamp};
 
 use super::connection::Connection;
@@ -21,43 +20,70 @@ const CLOCK_SKEW_SECONDS: i64 = 10;
 type Times = Vec<(Vec<u8>, Vec<u8>)>;
 
 pub(super) struct WriteTimes {
-    hash: String,
-    times: Times,
+    hashes: BankHashes,
+    last: Reading,
     /// The fields that could be written again under the same time, and when that time was first seen.
     recent: HashMap<Vec<u8>, Instant>,
 }
 
+/// The keys of a bank's two hashes.
+pub(super) struct BankHashes {
+    pub(super) values: String,
+    pub(super) times: String,
+}
+
+struct Reading {
+    times: Times,
+    /// How many more values there are than times.
+    surplus: i64,
+}
+
+impl BankHashes {
+    async fn read(&self, redis: &Connection) -> Result<Reading, CacheError> {
+        let mut both = redis::pipe();
+        both.atomic();
+        both.cmd("HGETALL").arg(&self.times);
+        both.cmd("HLEN").arg(&self.values);
+        let (times, values): (Times, i64) = redis.pipeline(&both).await?;
+        let surplus = values - times.len() as i64;
+        Ok(Reading { times, surplus })
+    }
+}
+
 impl WriteTimes {
-    pub(super) async fn read(redis: &Connection, hash: String) -> Result<Self, CacheError> {
-        let times: Times = redis.command(cmd("HGETALL").arg(&hash)).await?;
+    pub(super) async fn read(redis: &Connection, hashes: BankHashes) -> Result<Self, CacheError> {
+        let last = hashes.read(redis).await?;
         let oldest = Timestamp::now().unix_seconds() - CLOCK_SKEW_SECONDS;
         let is_recent =
             |time| stamp::decode(time).is_some_and(|time| time.unix_seconds() >= oldest);
-        let recent = times.iter().filter(|(_, time)| is_recent(time));
+        let recent = last.times.iter().filter(|(_, time)| is_recent(time));
         let now = Instant::now();
         Ok(Self {
             recent: recent.map(|(field, _)| (field.clone(), now)).collect(),
-            hash,
-            times,
+            hashes,
+            last,
         })
     }
 
-    /// The keys that may have been written or removed, given that the hash of values was.
+    /// The keys that may have been written or removed. `None` if values have come or gone without
+    /// their times, as in an eviction.
     pub(super) async fn written_keys(
         &mut self,
         redis: &Connection,
-    ) -> Result<Vec<Key>, CacheError> {
-        let times: Times = redis.command(cmd("HGETALL").arg(&self.hash)).await?;
+    ) -> Result<Option<Vec<Key>>, CacheError> {
+        let before = std::mem::replace(&mut self.last, self.hashes.read(redis).await?);
         let now = Instant::now();
-        for field in differing(&self.times, &times) {
+        for field in differing(&before.times, &self.last.times) {
             self.recent.insert(field.to_vec(), now);
         }
-        self.times = times;
+        if before.surplus != self.last.surplus {
+            return Ok(None);
+        }
         let names = self
             .recent
             .keys()
             .filter_map(|field| str::from_utf8(field).ok());
-        Ok(names.filter_map(|name| Key::new(name).ok()).collect())
+        Ok(Some(names.filter_map(|name| Key::new(name).ok()).collect()))
     }
 
     /// Every write until `time` has been dealt with.

@@ -1,6 +1,6 @@
 //! The tables, their versions, and the way from each version to the next.
 
-use rusqlite::Connection;
+use rusqlite::{Connection, ffi};
 
 /// "Salt" in ASCII. It tells our file from another program's.
 const APPLICATION_ID: i32 = 0x5361_6c74;
@@ -67,12 +67,17 @@ impl Identity {
 }
 
 /// Brings a blank database, or one of an earlier version, to the current one. `db` is in a write
-/// transaction, so that is all or nothing.
+/// transaction, so that is all or nothing. Fails if a later release has upgraded it further.
 pub(super) fn upgrade(db: &Connection) -> rusqlite::Result<()> {
     let done = match Identity::of(db)? {
         Identity::Blank => 0,
         Identity::Ours(version @ 1..VERSION) => version as usize,
-        Identity::Ours(_) | Identity::Foreign => return Ok(()),
+        Identity::Ours(VERSION) => return Ok(()),
+        Identity::Ours(_) | Identity::Foreign => {
+            let cause = "its schema has changed to one that this salt-rs does not know";
+            let code = ffi::Error::new(ffi::SQLITE_ERROR);
+            return Err(rusqlite::Error::SqliteFailure(code, Some(cause.into())));
+        }
     };
     for step in &STEPS[done..] {
         db.execute_batch(step)?;
