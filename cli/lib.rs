@@ -2,7 +2,7 @@
 //!
 //! ```no_run
 //! fn main() -> std::process::ExitCode {
-//!     let backends = salt_rs::Registry::builtin(); // .with("mine", MyBackend::from_config)
+//!     let backends = salt_rs::Registry::builtin(); // .with("my_store", MyBackend::from_config)
 //!     salt_rs::main(&backends)
 //! }
 //! ```
