@@ -238,7 +238,13 @@ static SAMPLES: LazyLock<(Vec<Vec<u8>>, Session, Nonce)> = LazyLock::new(|| {
         opened
             .answer_with_pillar(Fields::new(), &KEYS[0], KEYS[1].public())
             .unwrap(),
-        publish::seal(&Fields::new(), PAIR.shared.key(), &KEYS[0], Digest::Sha1).unwrap(),
+        publish::seal(
+            &Fields::new().with("serial", 1),
+            PAIR.shared.key(),
+            &KEYS[0],
+            Digest::Sha1,
+        )
+        .unwrap(),
     ];
     (samples, session, nonce)
 });
