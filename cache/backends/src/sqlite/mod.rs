@@ -2,12 +2,12 @@
 
 mod change_log;
 mod database;
+mod rows;
 mod schema;
 mod wal_owner;
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, Fetched,
@@ -26,8 +26,6 @@ const DELETE: &str = "DELETE FROM entries WHERE bank = ?1 AND key = ?2";
 /// case.
 const WITHIN: &str = "(bank = ?1 OR (bank >= ?1 || '/' AND bank < ?1 || '0'))";
 const BATCH: usize = 128;
-/// More threads would only contend for SQLite's process-wide locks.
-const READERS: usize = 2;
 
 /// Reads the one column that a query selects.
 type Column<T> = fn(&Row<'_>) -> rusqlite::Result<Option<T>>;
@@ -82,29 +80,22 @@ impl Sqlite {
         address: &Address,
         column: Column<T>,
     ) -> Result<Option<T>, CacheError> {
-        let found = self.select_many(sql, std::slice::from_ref(address), column);
-        Ok(found.try_concat().await?.pop().map(|(_, item)| item))
+        let address = address.clone();
+        self.read(move |db| {
+            let mut query = db.prepare_cached(sql)?;
+            Ok(query
+                .query_row(names(&address), column)
+                .optional()?
+                .flatten())
+        })
+        .await
     }
 
-    fn select_many<'a, T: Send + 'static>(
-        &'a self,
-        sql: &'static str,
-        addresses: &'a [Address],
-        column: Column<T>,
-    ) -> Batches<'a, (usize, T)> {
-        // Each thread keeps to one stretch, so that it reads each page of the index once.
-        let stretch = addresses.len().div_ceil(READERS).max(BATCH);
-        let stretches = addresses.chunks(stretch).zip((0..).step_by(stretch));
-        let reads = stretches.map(|(part, first)| self.select_stretch(sql, part, first, column));
-        Box::pin(futures_util::stream::select_all(reads))
-    }
-
-    /// Numbers the addresses from `first`.
-    fn select_stretch<T: Send + 'static>(
+    /// One thread reads them all: more would only contend for SQLite's process-wide locks.
+    fn select_many<T: Send + 'static>(
         &self,
-        sql: &'static str,
+        name: &'static str,
         addresses: &[Address],
-        first: usize,
         column: Column<T>,
     ) -> Batches<'_, (usize, T)> {
         let database = self.0.clone();
@@ -115,15 +106,12 @@ impl Sqlite {
             for range in batching.ranges(addresses.len()) {
                 let mut sizes = Vec::new();
                 let found = database.read(|db| {
-                    let mut query = db.prepare_cached(sql)?;
                     let mut found = Vec::new();
-                    for index in range {
-                        let mut rows = query.query(names(&addresses[index]))?;
-                        if let Some(row) = rows.next()? {
-                            sizes.push(row.get_ref(0)?.as_blob().map_or(0, <[u8]>::len));
-                            found.extend(column(row)?.map(|item| (first + index, item)));
-                        }
-                    }
+                    rows::each_at(db, name, &addresses[range.clone()], |position, row| {
+                        sizes.push(row.get_ref(0)?.as_blob().map_or(0, <[u8]>::len));
+                        found.extend(column(row)?.map(|item| (range.start + position, item)));
+                        Ok(())
+                    })?;
                     Ok(found)
                 })?;
                 batching.note(sizes.into_iter());
@@ -314,11 +302,11 @@ impl CacheBackend for Sqlite {
     }
 
     fn fetch_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, Fetched> {
-        self.select_many(VALUE, addresses, |row| Ok(value(row)?.map(Ok)))
+        self.select_many("value", addresses, |row| Ok(value(row)?.map(Ok)))
     }
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {
-        self.select_many(UPDATED, addresses, time)
+        self.select_many("updated", addresses, time)
     }
 
     async fn store_many(&self, records: &[Record]) -> Result<(), CacheError> {
