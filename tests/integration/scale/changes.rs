@@ -159,6 +159,27 @@ fn a_redis_value_that_changes_without_its_time_is_seen() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_redis_write_is_named_though_the_hash_changes_its_order() {
+    let master = Master::on_redis("cache.redis.format: 3008");
+    let mut follower = Follower::of_new_fleet(&master);
+    let extra = Vec::from_iter((FLEET..4 * FLEET).map(grains_of));
+    // Growing makes Redis rehash, and the same fields are left in another order.
+    master.with_cache(async |cache| {
+        let records = extra.iter().map(|at| Record::new(at.clone(), "x".into()));
+        cache.store_many(&Vec::from_iter(records)).await.unwrap();
+    });
+    for hash in ["$KEYS_grains/", "$TSTAMP_grains/"] {
+        let fields = Vec::from_iter(extra.iter().map(|at| at.key().as_str()));
+        master
+            .server()
+            .order(&format!("HDEL {hash} {}", fields.join(" ")));
+    }
+    master.put("grains", "web5", "moved");
+    follower.is_told_of(5);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_redis_bank_that_is_evicted_by_a_write_is_seen() {
     let master = Master::on_redis("cache.redis.format: 3008");
     let mut follower = Follower::of_new_fleet(&master);
