@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use libfuzzer_sys::fuzz_target;
 use salt_rs_model::{Config, MinionId, Packed, yaml};
 use salt_rs_targeting::{
-    HintSearch, Index, Parser, Published, Source, Target, TargetKind, TypoSearch, Verdict,
+    Evidence, HintSearch, Index, Parser, Published, Source, Target, TargetKind, TypoSearch, Verdict,
 };
 
 struct Minion {
@@ -140,14 +140,14 @@ fn check_index(target: &Target) {
         return;
     }
     let rows = Vec::from_iter(0..MINIONS.len());
-    let mut evidence = vec![target.no_evidence(); rows.len()];
+    let mut evidence = vec![Evidence::default(); rows.len()];
     let mut hints = HintSearch::new(target);
     let mut typos = TypoSearch::new(target);
     let searches = (&mut hints, &mut typos);
     (GRAINS_INDEX.examine(target, Source::Grains, &rows, &mut evidence, searches)).unwrap();
     let indexed = format!("{evidence:?} {:?} {:?}", hints.finish(), typos.finish());
 
-    let mut evidence = vec![target.no_evidence(); rows.len()];
+    let mut evidence = vec![Evidence::default(); rows.len()];
     let mut hints = HintSearch::new(target);
     let mut typos = TypoSearch::new(target);
     for (minion, evidence) in MINIONS.iter().zip(&mut evidence) {
@@ -165,7 +165,7 @@ fn check_explanations(target: &Target) {
     let [minion, ..] = &*MINIONS;
     let outline = target.outline();
     let mut traced = Vec::new();
-    let evidence = target.no_evidence();
+    let evidence = Evidence::default();
     (target.trace(&minion.id, &evidence, |position, _| traced.push(position))).unwrap();
     traced.sort_unstable();
     assert_eq!(traced, Vec::from_iter(0..outline.len()));

@@ -8,12 +8,12 @@
 //!
 //! ```
 //! use salt_rs_model::{MinionId, yaml};
-//! use salt_rs_targeting::{Parser, Source, TargetKind, Verdict};
+//! use salt_rs_targeting::{Evidence, Parser, Source, TargetKind, Verdict};
 //!
 //! let target = Parser::default().parse(TargetKind::Compound, "web* and G@os:debian")?;
 //! let web1 = MinionId::new("web1")?;
 //!
-//! let mut evidence = target.no_evidence();
+//! let mut evidence = Evidence::default();
 //! assert_eq!(target.verdict(&web1, &evidence)?, Verdict::Unknown);
 //!
 //! let grains = yaml::load("os: Debian")?.pack()?;
@@ -25,6 +25,7 @@
 mod comparison;
 mod compound;
 mod error;
+mod evidence;
 mod filter_by;
 mod glob;
 mod hint;
@@ -48,6 +49,7 @@ mod version;
 
 pub use comparison::parse_age;
 pub use error::TargetError;
+pub use evidence::Evidence;
 pub use filter_by::{FilterError, filter_by};
 pub use hint::{Hint, HintSearch};
 pub use index::Index;
@@ -58,7 +60,7 @@ pub use path::{DataPath, follow_path, members};
 pub use publish::Published;
 pub use regex::{Groups, Search};
 pub use subnet::{in_subnet, is_private};
-pub use target::{Evidence, Source, Target};
+pub use target::{Source, Target};
 pub use term::TargetKind;
 pub use typos::{Typo, TypoSearch};
 pub use verdict::Verdict;

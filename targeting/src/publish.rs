@@ -5,7 +5,7 @@ use salt_rs_model::{MinionId, Value};
 use crate::compound::MAX_NESTING;
 use crate::target::Expr;
 use crate::term::Written;
-use crate::{Source, Target, TargetKind, Verdict};
+use crate::{Evidence, Source, Target, TargetKind, Verdict};
 
 /// The words that end a compound target. They hold for every minion, and for none of a minion's
 /// resources.
@@ -170,7 +170,7 @@ impl Target {
         operands: &[&Expr],
         operator: &str,
     ) -> Option<Vec<MinionId>> {
-        let evidence = self.no_evidence();
+        let evidence = Evidence::default();
         let needed = if operator == "or" { 1 } else { operands.len() };
         let mut matching = Vec::new();
         for id in ids {

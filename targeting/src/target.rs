@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use salt_rs_model::{MinionId, View};
-use smallvec::{SmallVec, smallvec};
 
 use crate::comparison::{Check, Comparison};
 use crate::error::Place;
 use crate::term::{DataTest, IdTest};
-use crate::{TargetError, TargetKind, Verdict};
+use crate::{Evidence, TargetError, TargetKind, Verdict};
 
 /// Marks a pillar that rendered only in part. A Python master caches such a pillar.
 pub(crate) const PILLAR_ERRORS: &str = "_errors";
@@ -89,22 +88,6 @@ impl DataTerm {
     }
 }
 
-/// What one target has learnt from one minion's records: a byte for each term.
-#[derive(Clone, Debug)]
-pub struct Evidence(SmallVec<[Verdict; 16]>);
-
-impl Evidence {
-    pub(crate) fn of_term(&self, index: usize) -> Verdict {
-        self.0.get(index).copied().unwrap_or(Verdict::Unknown)
-    }
-
-    pub(crate) fn set(&mut self, index: usize, verdict: Verdict) {
-        if let Some(own) = self.0.get_mut(index) {
-            *own = verdict;
-        }
-    }
-}
-
 impl Target {
     /// Whether any term looks into `source`.
     pub fn needs(&self, source: Source) -> bool {
@@ -143,16 +126,11 @@ impl Target {
 
     /// Decides the comparisons of age, given that of one minion's grains.
     pub fn examine_age(&self, seconds: i64, evidence: &mut Evidence) {
-        for (term, verdict) in self.data_terms.iter().zip(&mut evidence.0) {
+        for (number, term) in self.data_terms.iter().enumerate() {
             if let DataTest::Comparison(Comparison::Age(holds, limit)) = term.test {
-                *verdict = holds((seconds as f64).total_cmp(&limit)).into();
+                evidence.set(number, holds((seconds as f64).total_cmp(&limit)).into());
             }
         }
-    }
-
-    /// The evidence about a minion before any of its records is seen.
-    pub fn no_evidence(&self) -> Evidence {
-        Evidence(smallvec![Verdict::Unknown; self.data_terms.len()])
     }
 
     /// Decides every term that looks into `source`, given that record of one minion.
@@ -163,13 +141,14 @@ impl Target {
         evidence: &mut Evidence,
     ) -> Result<(), TargetError> {
         let is_whole = source == Source::Grains || record.get(PILLAR_ERRORS).is_none();
-        for (term, verdict) in self.data_terms.iter().zip(&mut evidence.0) {
+        for (number, term) in self.data_terms.iter().enumerate() {
             if term.source == source {
                 // What a part shows is so, but a file that failed may have held what it lacks.
                 let is_pattern = !matches!(term.test, DataTest::Comparison(_));
                 let is_certain = |found: &bool| is_whole || *found && is_pattern;
-                let found = self.test(term, record)?.filter(is_certain);
-                *verdict = found.map_or(*verdict, Verdict::from);
+                if let Some(found) = self.test(term, record)?.filter(is_certain) {
+                    evidence.set(number, found.into());
+                }
             }
         }
         Ok(())
@@ -188,7 +167,7 @@ impl Target {
         grains: Option<View<'_>>,
         pillar: Option<View<'_>>,
     ) -> Result<Verdict, TargetError> {
-        let mut evidence = self.no_evidence();
+        let mut evidence = Evidence::default();
         for (source, record) in [(Source::Grains, grains), (Source::Pillar, pillar)] {
             if let Some(record) = record {
                 self.examine(source, record, &mut evidence)?;

@@ -46,7 +46,7 @@ fn outcome(
     rows: &[usize],
     examine: impl FnOnce(&mut [Evidence], &mut HintSearch<'_>, &mut TypoSearch<'_>),
 ) -> String {
-    let mut evidence = vec![target.no_evidence(); rows.len()];
+    let mut evidence = vec![Evidence::default(); rows.len()];
     let mut hints = HintSearch::new(target);
     let mut typos = TypoSearch::new(target);
     examine(&mut evidence, &mut hints, &mut typos);

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use salt_rs_model::{Config, MinionId, Packed, yaml};
 use salt_rs_targeting::TargetKind::{self, Compound, Grain, GrainRegex, Nodegroup, Regex};
 use salt_rs_targeting::Verdict::{self, No, Unknown, Yes};
-use salt_rs_targeting::{HintSearch, Parser, Published, Source, Target};
+use salt_rs_targeting::{Evidence, HintSearch, Parser, Published, Source, Target};
 
 fn packed(text: &str) -> Packed {
     yaml::load(text).unwrap().pack().unwrap()
@@ -20,7 +20,7 @@ fn config(name: &str, value: &str) -> Config {
 }
 
 fn verdict(target: &Target, grains: Option<&str>, pillar: Option<&str>) -> Verdict {
-    let mut evidence = target.no_evidence();
+    let mut evidence = Evidence::default();
     for (source, record) in [(Source::Grains, grains), (Source::Pillar, pillar)] {
         if let Some(record) = record.map(packed) {
             target
@@ -110,7 +110,7 @@ fn a_hint_names_the_grains_that_hold_the_value() {
             "{os: SUSE, kernel: Linux, was: Debian, cpus: 2}",
         ] {
             let grains = packed(grains);
-            let mut evidence = target.no_evidence();
+            let mut evidence = Evidence::default();
             target
                 .examine(Source::Grains, grains.view(), &mut evidence)
                 .unwrap();
@@ -194,7 +194,7 @@ fn a_nodegroup_bomb_is_refused() {
 fn stacked_wildcards_over_deep_data_are_refused() {
     let grains = packed(&("{a: ".repeat(100) + "x" + &"}".repeat(100)));
     let target = compound(&format!("G@{}y", "*:".repeat(60)));
-    let examined = target.examine(Source::Grains, grains.view(), &mut target.no_evidence());
+    let examined = target.examine(Source::Grains, grains.view(), &mut Evidence::default());
     assert!(examined.unwrap_err().to_string().contains("limit"));
 }
 
@@ -252,7 +252,7 @@ proptest! {
     ) {
         let grains = packed("{a: {b: [0, {İ: a}]}, ipv4: [0.0.0.0]}");
         let outcome = Parser::default().parse(Compound, &text).and_then(|target| {
-            let mut evidence = target.no_evidence();
+            let mut evidence = Evidence::default();
             target.examine(Source::Grains, grains.view(), &mut evidence)?;
             target.examine(Source::Pillar, grains.view(), &mut evidence)?;
             target.verdict(&MinionId::new("a").unwrap(), &evidence)

@@ -1,7 +1,7 @@
 //! Why a target selects whom it does.
 
 use salt_rs_model::MinionId;
-use salt_rs_targeting::{Branch, Target, Verdict};
+use salt_rs_targeting::{Branch, Evidence, Target, Verdict};
 
 use crate::keys::KeyState;
 use crate::selection::Lookup;
@@ -77,7 +77,7 @@ impl Fleet<'_> {
                 .into_iter()
                 .map(|branch| (branch, Verdict::Unknown, None)),
         );
-        let mut evidence = target.no_evidence();
+        let mut evidence = Evidence::default();
         let mut found = Vec::new();
         let mut is_incomplete = false;
         let kinds = Vec::from_iter(

@@ -294,7 +294,7 @@ impl<'a> Lookup<'a> {
             return Err(FleetErrorKind::Config
                 .because("a comparison needs cached data, and minion_data_cache is False"));
         }
-        let mut evidence = Vec::from_iter(ids.iter().map(|_| target.no_evidence()));
+        let mut evidence = Vec::from_iter(ids.iter().map(|_| Evidence::default()));
         if target.needs_age() {
             for (time, evidence) in self
                 .minions

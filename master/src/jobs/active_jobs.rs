@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use salt_rs_model::{Jid, MinionId};
-use salt_rs_targeting::{Published, Target, Verdict};
+use salt_rs_targeting::{Evidence, Published, Target, Verdict};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -45,7 +45,7 @@ impl Recipients {
     pub(super) fn standing(&self, id: &MinionId) -> Standing {
         let could_match = |target: &Target| {
             target
-                .verdict(id, &target.no_evidence())
+                .verdict(id, &Evidence::default())
                 .is_ok_and(|verdict| verdict != Verdict::No)
         };
         match self.expected.binary_search(id) {
