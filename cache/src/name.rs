@@ -15,7 +15,7 @@ pub struct InvalidName {
     why: String,
 }
 
-fn checked(name: &str, role: &'static str) -> Result<Arc<str>, InvalidName> {
+fn checked(name: Arc<str>, role: &'static str) -> Result<Arc<str>, InvalidName> {
     let why = if name.len() > MAX_BYTES || name.split('/').nth(MAX_SEGMENTS).is_some() {
         format!("it is past the limit of {MAX_BYTES} bytes or {MAX_SEGMENTS} parts")
     } else if name.bytes().any(|byte| matches!(byte, b'\\' | 0)) {
@@ -23,7 +23,7 @@ fn checked(name: &str, role: &'static str) -> Result<Arc<str>, InvalidName> {
     } else if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
         "no part of it may be empty, '.' or '..'".into()
     } else {
-        return Ok(name.into());
+        return Ok(name);
     };
     let name = name.chars().take(80).collect();
     Err(InvalidName { name, role, why })
@@ -38,7 +38,7 @@ pub struct Bank(Arc<str>);
 impl Bank {
     /// Checks that `path` is a valid bank. As in Salt, a slash at the end means nothing.
     pub fn new(path: &str) -> Result<Self, InvalidName> {
-        checked(path.trim_end_matches('/'), "bank").map(Self)
+        checked(path.trim_end_matches('/').into(), "bank").map(Self)
     }
 
     /// The path as text.
@@ -77,12 +77,20 @@ pub struct Key(Arc<str>);
 impl Key {
     /// Checks that `name` is a valid key.
     pub fn new(name: &str) -> Result<Self, InvalidName> {
-        checked(name, "key").map(Self)
+        Self::try_from(Arc::from(name))
     }
 
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl TryFrom<Arc<str>> for Key {
+    type Error = InvalidName;
+
+    fn try_from(name: Arc<str>) -> Result<Self, InvalidName> {
+        checked(name, "key").map(Self)
     }
 }
 

@@ -29,6 +29,11 @@ impl MinionId {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// The id as text, without a copy.
+    pub fn shared_text(&self) -> Arc<str> {
+        self.0.clone()
+    }
 }
 
 impl TryFrom<String> for MinionId {

@@ -137,14 +137,19 @@ impl Layout {
 
     /// The record that holds one kind of a minion's data.
     pub(crate) fn address(self, id: &MinionId, kind: Kind) -> Address {
-        let (bank, key) = match self {
-            Self::Salt3008 => (BY_KIND[kind as usize].clone(), id.as_str()),
-            Self::Salt3006 => {
-                let key = if kind == Kind::Mine { "mine" } else { "data" };
-                (MINIONS[0].child(id.as_str()).expect(VALID), key)
+        match self {
+            Self::Salt3008 => {
+                let key = Key::try_from(id.shared_text());
+                BY_KIND[kind as usize].at(key.expect(VALID))
             }
-        };
-        bank.at(Key::new(key).expect(VALID))
+            Self::Salt3006 => {
+                let key = Key::new(if kind == Kind::Mine { "mine" } else { "data" });
+                MINIONS[0]
+                    .child(id.as_str())
+                    .expect(VALID)
+                    .at(key.expect(VALID))
+            }
+        }
     }
 
     /// The member of that record which is the data, unless the whole record is.

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZero;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -14,6 +15,9 @@ use salt_rs_model::MinionId;
 use crate::storage::layout::Kind;
 
 const REMEMBERED: usize = 4;
+
+/// The hash of a stored value. It is never zero, so that an optional one takes no more room.
+pub(super) type Digest = NonZero<u64>;
 
 /// By minion, and by the first kind of data in the record.
 #[derive(Default)]
@@ -25,11 +29,11 @@ pub(crate) struct Receipts {
 #[derive(Clone)]
 pub(super) struct Receipt {
     /// `None` for a removal.
-    pub(super) digest: Option<u64>,
+    pub(super) digest: Option<Digest>,
     /// `None` once another writer has replaced the record, or its loss has been reported.
     time: Option<Timestamp>,
     /// Our earlier values, the latest first.
-    replaced: Vec<u64>,
+    replaced: Vec<Digest>,
     /// Whether it only wrote our last value again. Another master's form of the same data is then as good.
     is_repeat: bool,
     noted: Instant,
@@ -41,9 +45,9 @@ impl Receipt {
     /// Within one second, or where a cluster has lost a value and kept its time, only the value tells.
     pub(super) fn is_newer_than(
         &self,
-        digest: u64,
+        digest: Digest,
         time: Option<Timestamp>,
-        seen: &[Option<u64>],
+        seen: &[Option<Digest>],
     ) -> bool {
         let is_former =
             self.replaced.contains(&digest) || !self.is_repeat && seen.contains(&Some(digest));
@@ -52,8 +56,8 @@ impl Receipt {
 }
 
 impl Receipts {
-    pub(super) fn digest(&self, value: &[u8]) -> u64 {
-        self.hasher.hash_one(value)
+    pub(super) fn digest(&self, value: &[u8]) -> Digest {
+        Digest::new(self.hasher.hash_one(value)).unwrap_or(Digest::MIN)
     }
 
     /// `time` must be no later than the one that the store has for the write.

@@ -27,36 +27,28 @@ pub(super) struct Column {
 struct Value {
     start: usize,
     length: u32,
-    rows: Rows,
-}
-
-/// Row numbers, in order.
-#[derive(Debug)]
-enum Rows {
-    One(u32),
+    /// The row that brought the value. It counts only while there is no `shared_by`.
+    row: u32,
+    /// All its rows, in order, once it has had more than one.
     #[expect(clippy::box_collection, reason = "it makes the usual case smaller")]
-    Many(Box<Vec<u32>>),
+    shared_by: Option<Box<Vec<u32>>>,
 }
 
 impl Value {
     fn range(&self) -> Range<usize> {
         self.start..self.start + self.length as usize
     }
-}
 
-impl Rows {
-    fn as_slice(&self) -> &[u32] {
-        match self {
-            Self::One(row) => std::slice::from_ref(row),
-            Self::Many(rows) => rows,
+    fn rows(&self) -> &[u32] {
+        match &self.shared_by {
+            Some(rows) => rows,
+            None => std::slice::from_ref(&self.row),
         }
     }
 
-    fn insert(&mut self, row: u32) {
-        match self {
-            Self::One(other) => *self = Self::Many(vec![row.min(*other), row.max(*other)].into()),
-            Self::Many(rows) => rows.insert(rows.partition_point(|other| *other < row), row),
-        }
+    fn add_row(&mut self, row: u32) {
+        let rows = self.shared_by.get_or_insert_with(|| vec![self.row].into());
+        rows.insert(rows.partition_point(|other| *other < row), row);
     }
 }
 
@@ -69,7 +61,7 @@ impl Column {
     pub(super) fn values(&self) -> impl Iterator<Item = (View<'_>, &[u32])> {
         self.values.iter().filter_map(|value| {
             let entry = View::of(&self.bytes[value.range()]).ok()?;
-            Some((entry, value.rows.as_slice()))
+            Some((entry, value.rows()))
         })
     }
 
@@ -82,7 +74,7 @@ impl Column {
         let wanted = entry.as_bytes();
         let hash = self.hasher.hash_one(wanted);
         if let Some(position) = self.position_of(hash, wanted) {
-            return self.values[position].rows.insert(row);
+            return self.values[position].add_row(row);
         }
         for text in self.texts_in(entry) {
             *self.texts.entry(text).or_default() += 1;
@@ -90,7 +82,8 @@ impl Column {
         self.values.push(Value {
             start: self.bytes.len(),
             length: wanted.len() as u32,
-            rows: Rows::One(row),
+            row,
+            shared_by: None,
         });
         self.bytes.extend_from_slice(wanted);
         let rehash = |at: &u32| {
@@ -106,11 +99,11 @@ impl Column {
         let Some(position) = self.position_of(hash, entry.as_bytes()) else {
             return;
         };
-        let rows = &mut self.values[position].rows;
-        let Ok(place) = rows.as_slice().binary_search(&row) else {
+        let value = &mut self.values[position];
+        let Ok(place) = value.rows().binary_search(&row) else {
             return;
         };
-        if let Rows::Many(rows) = rows
+        if let Some(rows) = &mut value.shared_by
             && rows.len() > 1
         {
             rows.remove(place);

@@ -14,7 +14,7 @@ use super::table::Table;
 use crate::storage::envelope;
 use crate::storage::followed::Derived;
 use crate::storage::layout::{Kind, Layout};
-use crate::storage::receipts::Receipts;
+use crate::storage::receipts::{Digest, Receipts};
 use crate::storage::{data_in, decode};
 
 /// A row, and the first kind of data in one of its records.
@@ -41,9 +41,19 @@ pub(super) struct BankSnapshot {
 
 struct Row {
     id: MinionId,
-    /// For each record, the digests of its value and of the one before.
-    seen: [[Option<u64>; 2]; 3],
+    seen: Seen,
     has_lost_mine: bool,
+}
+
+/// For each record of a row, the digests of its value and of the one before. No bank has more than
+/// the mine and one other record for a minion.
+#[derive(Default)]
+struct Seen([[Option<Digest>; 2]; 2]);
+
+impl Seen {
+    fn of(&mut self, kind: Kind) -> &mut [Option<Digest>; 2] {
+        &mut self.0[usize::from(kind == Kind::Mine)]
+    }
 }
 
 impl BankSnapshot {
@@ -84,7 +94,7 @@ impl BankSnapshot {
                     self.addresses = None;
                     self.rows.push(Row {
                         id: id.clone(),
-                        seen: Default::default(),
+                        seen: Seen::default(),
                         has_lost_mine: false,
                     });
                     self.rows.len() - 1
@@ -120,7 +130,7 @@ impl BankSnapshot {
             has_lost_mine,
         } = &mut self.rows[row];
         let has_gone = std::mem::take(has_lost_mine);
-        let is_absent = seen[Kind::Mine as usize][0].is_none();
+        let is_absent = seen.of(Kind::Mine)[0].is_none();
         match is_absent
             .then(|| self.receipts.binding(id, Kind::Mine, read))
             .flatten()
@@ -164,7 +174,7 @@ impl BankSnapshot {
     fn set(
         &mut self,
         place @ (row, first): Place,
-        digest: Option<u64>,
+        digest: Option<Digest>,
         stored: Option<Result<Bytes, Unreadable>>,
     ) {
         let Row {
@@ -172,7 +182,7 @@ impl BankSnapshot {
             has_lost_mine,
             ..
         } = &mut self.rows[row];
-        let seen = &mut seen[first as usize];
+        let seen = seen.of(first);
         let was_settled = !self.unsettled.remove(&place);
         let is_withheld = matches!(stored, Some(Err(_)));
         if seen[0] != digest {
@@ -257,7 +267,7 @@ impl Derived for BankSnapshot {
         for ((index, digest, mut stored, receipt), time) in not_ours.into_iter().zip(times) {
             let place @ (row, kind) = places[index];
             let row = &mut self.rows[row];
-            let is_outdated = receipt.is_newer_than(digest, time, &row.seen[kind as usize]);
+            let is_outdated = receipt.is_newer_than(digest, time, row.seen.of(kind));
             // Unknown beats stale for a target. An old mine beats none, which could empty a load balancer.
             if is_outdated && kind != Kind::Mine {
                 stored = Err(Unreadable::new(
