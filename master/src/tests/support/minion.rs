@@ -13,7 +13,7 @@ use salt_rs_wire::request::{MISSED_JOBS, Session};
 use salt_rs_wire::sign_in::{Attempt, MinionIdentity, Outcome};
 use salt_rs_wire::{Algorithms, Incoming, Link, Nonce, Role, Transport};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{TestMaster, WORK, fields, id, key_pair, pass_seconds};
 use crate::adapters::requests::Screened;
@@ -59,6 +59,7 @@ pub(crate) struct TestMinion {
 struct State {
     session: Option<Session>,
     connection: Option<(ConnectionPresence<'static>, CancellationToken)>,
+    subscription: Option<DropGuard>,
     grains: Fields,
     health: Health,
     /// Whether it has asked for missed jobs, and so passes over a job that comes both ways.
@@ -153,30 +154,24 @@ impl TestMinion {
         self.request("_master_tops", Fields::new()).await.is_some()
     }
 
-    /// Opens a subscription that lasts as long as the connection, or until the result is cancelled.
-    pub(crate) fn subscribe(self: &Arc<Self>) -> CancellationToken {
-        let close = self
-            .state
-            .lock()
-            .connection
-            .as_ref()
-            .unwrap()
-            .1
-            .child_token();
+    /// Opens a subscription that lasts as long as the connection. A minion has one at a time.
+    pub(crate) fn subscribe(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let close = state.connection.as_ref().unwrap().1.child_token();
+        state.subscription = Some(close.clone().drop_guard());
         let mut subscription = self
             .services
             .publisher
             .subscribers()
             .join(ADDRESS, close.clone());
         let this = self.clone();
-        tokio::spawn(close.clone().run_until_cancelled_owned(async move {
+        tokio::spawn(close.run_until_cancelled_owned(async move {
             while let Some(notice) = subscription.next().await {
                 if let Notice::Send(frame) = notice {
                     tokio::spawn(this.clone().take_frame(frame));
                 }
             }
         }));
-        close
     }
 
     /// The function and the time of each job that has come over a subscription, but for probes.
