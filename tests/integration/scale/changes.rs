@@ -180,6 +180,20 @@ fn a_redis_write_is_named_though_the_hash_changes_its_order() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_redis_acl_that_forbids_a_shortcut_hides_no_write() {
+    for command in ["hvals", "hgetall", "hlen"] {
+        let master = Master::on_redis("cache.redis.format: 3008");
+        master
+            .server()
+            .order(&format!("ACL SETUSER default -{command}"));
+        let mut follower = Follower::of_new_fleet(&master);
+        master.put("grains", "web5", "new");
+        follower.is_told_of(5);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_redis_bank_that_is_evicted_by_a_write_is_seen() {
     let master = Master::on_redis("cache.redis.format: 3008");
     let mut follower = Follower::of_new_fleet(&master);

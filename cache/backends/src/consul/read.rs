@@ -2,7 +2,7 @@
 
 use async_stream::try_stream;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use salt_rs_cache::{Batches, CacheError};
+use salt_rs_cache::{Batches, CacheError, ErrorKind};
 
 use super::pairs::Pair;
 use super::plan::{self, Read, Wanted};
@@ -97,7 +97,12 @@ impl Consul {
     fn read_by_prefix<'a>(&'a self, prefix: &'a str, keys: &'a [Wanted]) -> Batches<'a, Pair> {
         Box::pin(try_stream! {
             let mut missing = Vec::from_iter(keys);
-            if self.most_bytes_beside(keys).await? * keys.len() <= MOST_BYTES_BY_PREFIX {
+            let is_small = match self.most_bytes_beside(keys).await {
+                // What the ACL hides may be a key that is not wanted.
+                Err(error) if error.kind() == ErrorKind::Denied => false,
+                bytes => bytes? * keys.len() <= MOST_BYTES_BY_PREFIX,
+            };
+            if is_small {
                 let mut found = Vec::new();
                 for await batch in self.client.pairs(prefix, keys) {
                     let batch = batch?;

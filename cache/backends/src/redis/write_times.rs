@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use redis::{FromRedisValue, cmd};
-use salt_rs_cache::{CacheError, Key, Timestamp};
+use salt_rs_cache::{CacheError, ErrorKind, Key, Timestamp};
 
 use super::connection::Connection;
 use crate::stamp;
@@ -122,7 +122,10 @@ impl WriteTimes {
     /// hash is then accounted for.
     async fn follow_times_alone(&mut self, redis: &Connection) -> Result<bool, CacheError> {
         let known = &mut self.last.times;
-        let (times, surplus) = self.hashes.ask::<Time>(redis, "HVALS").await?;
+        let (times, surplus) = match self.hashes.ask::<Time>(redis, "HVALS").await {
+            Err(error) if error.kind() == ErrorKind::Denied => return Ok(false),
+            answer => answer?,
+        };
         if times.len() != known.len() || surplus != self.last.surplus {
             return Ok(false);
         }
