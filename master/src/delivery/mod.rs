@@ -10,7 +10,6 @@ use bytes::Bytes;
 use salt_rs_fleet::blocking;
 use salt_rs_model::{Config, ConfigError, Fields, Jid, MinionId};
 use salt_rs_targeting::Published;
-use salt_rs_wire::sign_in::SharedKey;
 use salt_rs_wire::{Digest, Transport, WireError, publish};
 use tokio::sync::{Mutex, MutexGuard};
 use tracing::error;
@@ -61,6 +60,8 @@ pub(crate) struct Publisher {
 pub(crate) struct SealedJob<'a> {
     subscribers: &'a Subscribers,
     bytes: Bytes,
+    /// That of the key that sealed it, or of an earlier one.
+    pub(crate) key_number: u64,
     serial: MutexGuard<'a, u64>,
 }
 
@@ -89,9 +90,9 @@ impl Publisher {
         &self.subscribers
     }
 
-    /// The key that seals jobs now.
-    pub(crate) fn key(&self) -> Arc<SharedKey> {
-        self.sessions.shared()
+    /// The number of the key that seals jobs now.
+    pub(crate) fn key_number(&self) -> u64 {
+        self.sessions.key_number()
     }
 
     /// A job as minions get it. `call` is the function, its arguments and who asks.
@@ -105,7 +106,9 @@ impl Publisher {
     pub(crate) async fn seal(&self, job: Fields) -> Result<SealedJob<'_>, WireError> {
         let mut serial = self.serial.lock().await;
         *serial += 1;
+        let key_number = self.key_number();
         Ok(SealedJob {
+            key_number,
             bytes: self.sign(job.with("serial", *serial)).await?,
             subscribers: &self.subscribers,
             serial,

@@ -14,8 +14,6 @@ const FIRE: &str = "event.fire_master";
 const TAG_PREFIX: &str = "salt-rs/subscription/";
 /// As many as a `u64` can have. The process id that Salt's `unique_jid` puts in that place has fewer.
 const DIGITS: usize = 20;
-/// After so many probes with no answer, which take 45 s, the usual ones are taken not to work.
-pub(super) const USUAL_PROBES: u32 = 4;
 
 /// A random number that is sent to one subscription and to no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,8 +47,18 @@ impl Secret {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Probe {
     pub(super) secret: Secret,
-    /// How many earlier probes got no answer.
-    pub(super) unanswered: u32,
+    pub(super) form: Form,
+}
+
+/// What a probe runs. Any return will do, so a blackout or a disabled module is no obstacle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Form {
+    Ping,
+    /// A minion with `pub_ret: False` returns nothing, but can fire an event.
+    Event,
+    /// Before 3008, a minion that loads neither the function nor `sys` returns nothing, unless the function
+    /// is in a list. That is the last resort, because a state run fails if it starts beside such a job.
+    ListedEvent,
 }
 
 impl Probe {
@@ -60,19 +68,14 @@ impl Probe {
         Jid::new(&text).expect("both parts have 20 digits")
     }
 
-    /// Any return will do, so a blackout or a disabled module is no obstacle. A minion with
-    /// `pub_ret: False` returns nothing, which is why a repeat fires an event.
-    ///
-    /// Before 3008, a minion that loads neither the function nor `sys` returns nothing, unless the function
-    /// is in a list. That is the last resort, because a state run fails if it starts beside such a job.
     pub(super) fn call(self) -> Fields {
         let tag = format!("{TAG_PREFIX}{}", self.secret.digits());
         let event = ["probe", &tag];
         let call = Fields::new().with("__ignore_process_count_max", true);
-        match self.unanswered {
-            0 => call.with("fun", PING).with("arg", Vec::<&str>::new()),
-            1..USUAL_PROBES => call.with("fun", FIRE).with("arg", &event[..]),
-            _ => call.with("fun", vec![FIRE]).with("arg", vec![&event[..]]),
+        match self.form {
+            Form::Ping => call.with("fun", PING).with("arg", Vec::<&str>::new()),
+            Form::Event => call.with("fun", FIRE).with("arg", &event[..]),
+            Form::ListedEvent => call.with("fun", vec![FIRE]).with("arg", vec![&event[..]]),
         }
     }
 }
@@ -111,14 +114,12 @@ impl ProbeQueue {
 
 #[cfg(test)]
 mod tests {
-    use salt_rs_model::Pack;
-
     use super::*;
 
     fn probe(number: u64) -> Probe {
         Probe {
             secret: Secret(number),
-            unanswered: 0,
+            form: Form::Ping,
         }
     }
 
@@ -130,26 +131,6 @@ mod tests {
         }
         assert_eq!(Secret::in_jid("20261225080714615476"), None);
         assert_eq!(Secret::in_jid("20261225080714615476_812"), None);
-    }
-
-    #[test]
-    fn a_function_is_put_in_a_list_only_as_the_last_resort() {
-        let function = |unanswered| {
-            let call = Probe {
-                unanswered,
-                ..probe(1)
-            }
-            .call()
-            .packed()
-            .unwrap();
-            format!("{:?}", call.view().get("fun").unwrap())
-        };
-        let expected = [
-            "'test.ping'",
-            "'event.fire_master'",
-            "['event.fire_master']",
-        ];
-        assert_eq!([0, 3, 4].map(function), expected);
     }
 
     #[test]

@@ -11,15 +11,18 @@ use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use super::Subscribers;
-use super::probe::{Probe, Secret, USUAL_PROBES};
+use super::probe::{Form, Probe, Secret};
 use crate::outbox::Inbox;
 
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 /// The pauses between probes that get no answer.
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(3))
-    .with_max_delay(Duration::from_mins(5))
+    .with_max_delay(LONGEST_PAUSE)
     .without_max_times();
-/// The longest pause while a job may be waiting for the subscription to be named.
+/// After so many probes with no answer, which take 45 s, the usual forms are taken not to work.
+const USUAL_PROBES: u32 = 4;
+/// A job that may be for the subscription adds a probe, no sooner than this after the last.
 const HURRIED_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) enum Queued {
@@ -48,6 +51,9 @@ struct Probing {
     /// `None` while a probe waits to be signed.
     next: Option<Instant>,
     last: Instant,
+    /// When the next probe is due if no job adds one.
+    regular: Instant,
+    /// How many regular probes have been sent.
     sent: u32,
     pauses: ExponentialBackoff,
     hurry: watch::Receiver<()>,
@@ -63,6 +69,7 @@ impl<'a> Subscription<'a> {
         let probing = Probing {
             next: Some(Instant::now()),
             last: Instant::now(),
+            regular: Instant::now(),
             sent: 0,
             pauses: PAUSES.build(),
             hurry: subscribers.hurry.subscribe(),
@@ -96,7 +103,8 @@ impl<'a> Subscription<'a> {
         let Some(probing) = &mut self.probing else {
             return;
         };
-        if probing.sent == USUAL_PROBES {
+        let is_regular = probing.regular <= Instant::now();
+        if is_regular && probing.sent == USUAL_PROBES {
             warn!(
                 "the subscriber at {} has not shown which minion it is, and gets no jobs until it does",
                 self.address
@@ -105,7 +113,11 @@ impl<'a> Subscription<'a> {
         probing.next = None;
         let probe = Probe {
             secret: self.secret,
-            unanswered: probing.sent,
+            form: match probing.sent {
+                0 => Form::Ping,
+                USUAL_PROBES.. if is_regular => Form::ListedEvent,
+                _ => Form::Event,
+            },
         };
         self.subscribers.queue_probe(self.address, probe);
     }
@@ -115,9 +127,13 @@ impl<'a> Subscription<'a> {
             Queued::Job(job) => Notice::Send(job),
             Queued::Probe(job) => {
                 if let Some(probing) = &mut self.probing {
-                    probing.sent += 1;
                     probing.last = Instant::now();
-                    probing.next = probing.pauses.next().map(|pause| probing.last + pause);
+                    if probing.regular <= probing.last {
+                        probing.sent += 1;
+                        probing.regular =
+                            probing.last + probing.pauses.next().unwrap_or(LONGEST_PAUSE);
+                    }
+                    probing.next = Some(probing.regular);
                 }
                 Notice::Send(job)
             }

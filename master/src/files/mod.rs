@@ -30,7 +30,7 @@ pub(crate) enum FileError {
     /// It is unknown whether a file or an environment exists.
     #[error(transparent)]
     Lookup(io::Error),
-    /// Part of a listing is missing.
+    /// A listing is missing, in whole or in part.
     #[error(transparent)]
     List(Arc<io::Error>),
     /// A file exists, and its contents cannot be read.

@@ -168,7 +168,9 @@ impl Jobs {
             self.offers.withdraw(&jid, id);
         }
         let publisher = &self.uses.publisher;
-        let jobs = self.offers.hand_over(id, publisher.subscribers().now());
+        let jobs = self
+            .offers
+            .hand_over(id, publisher.subscribers().now(), publisher.key_number());
         let own_copy = |job: Arc<Outgoing>| job.copy_for(slice::from_ref(id), publisher);
         jobs.into_iter().map(own_copy).collect()
     }

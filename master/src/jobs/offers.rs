@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::outgoing::Outgoing;
-use crate::delivery::{Moment, Route};
+use crate::delivery::{Moment, Route, SealedJob};
 
 /// The room for jobs that no command waits for. Past it, the oldest go.
 const MAX_KEPT_BYTES: usize = 256 << 20;
@@ -33,6 +33,7 @@ pub(super) enum Delivery {
         at: Instant,
         /// When the last subscription that was sent the job got its name.
         last_named: Moment,
+        key_number: u64,
         /// Whether this is a second copy, after a first that the minion may have run.
         is_repeat: bool,
     },
@@ -43,6 +44,11 @@ pub(super) enum Delivery {
 }
 
 impl Delivery {
+    /// A minion keeps only the newest key, and drops a job that an earlier one sealed.
+    pub(super) fn predates_key(self, number: u64) -> bool {
+        matches!(self, Self::Sent { key_number, .. } if key_number < number)
+    }
+
     /// Whether a minion that answers over `routes` must have read the job first, and only once.
     pub(super) fn is_certain(self, routes: &[Route]) -> bool {
         match self {
@@ -127,15 +133,8 @@ impl Offers {
         })
     }
 
-    /// Calls `send` for each of `routes` that is owed the job. It says whether the job was queued.
-    /// The offer cannot end meanwhile.
-    pub(super) fn send(
-        &self,
-        jid: &Jid,
-        id: &MinionId,
-        routes: &[Route],
-        send: impl Fn(&Route) -> bool,
-    ) {
+    /// Sends `job` down each of `routes` that is owed it. The offer cannot end meanwhile.
+    pub(super) fn send(&self, jid: &Jid, id: &MinionId, routes: &[Route], job: &SealedJob<'_>) {
         let mut entries = self.0.lock();
         let Some(entry) = entries.get_mut(jid) else {
             return;
@@ -145,10 +144,11 @@ impl Offers {
         };
         let before = entry.deliveries[position];
         for route in routes {
-            if entry.owes(before, route) && send(route) {
+            if entry.owes(before, route) && job.send(route) {
                 entry.deliveries[position] = Delivery::Sent {
                     at: Instant::now(),
                     last_named: route.named,
+                    key_number: job.key_number,
                     is_repeat: match before {
                         Delivery::Sent { is_repeat, .. } => {
                             is_repeat || route.opened > entry.published
@@ -174,7 +174,12 @@ impl Offers {
     }
 
     /// The jobs that `id` may still take, oldest first, for a minion that passes over those that it has had.
-    pub(super) fn hand_over(&self, id: &MinionId, now: Moment) -> Vec<Arc<Outgoing>> {
+    pub(super) fn hand_over(
+        &self,
+        id: &MinionId,
+        now: Moment,
+        key_number: u64,
+    ) -> Vec<Arc<Outgoing>> {
         let mut jobs = Vec::new();
         let mut bytes = 0;
         for entry in self.0.lock().values_mut() {
@@ -190,6 +195,7 @@ impl Offers {
                 entry.deliveries[position] = Delivery::Sent {
                     at: Instant::now(),
                     last_named: now,
+                    key_number,
                     is_repeat: false,
                 };
             }

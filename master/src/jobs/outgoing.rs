@@ -58,8 +58,7 @@ impl Jobs {
             let sealed = sealing.await.map_err(JobError::Unsealed)?;
             for id in part {
                 let routes = subscribers.routes(id);
-                self.offers
-                    .send(&job.jid, id, &routes, |route| sealed.send(route));
+                self.offers.send(&job.jid, id, &routes, &sealed);
             }
         }
         Ok(())

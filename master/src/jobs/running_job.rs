@@ -1,12 +1,10 @@
 //! Following a job that has been sent: a [`Wait`] decides, and this does the talking.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_fleet::first_few;
 use salt_rs_model::MinionId;
-use salt_rs_wire::sign_in::SharedKey;
 use tokio::time::Instant;
 
 use super::active_jobs::Watch;
@@ -25,18 +23,15 @@ pub(super) struct RunningJob<'a> {
     jobs: &'a Jobs,
     job: &'a Outgoing,
     can_be_declined: bool,
-    /// The key that sealed jobs when this one was first sent.
-    key: Arc<SharedKey>,
     started: Instant,
 }
 
 impl<'a> RunningJob<'a> {
-    pub(super) fn new(jobs: &'a Jobs, job: &'a Outgoing, key: Arc<SharedKey>) -> Self {
+    pub(super) fn new(jobs: &'a Jobs, job: &'a Outgoing) -> Self {
         Self {
             jobs,
             job,
             can_be_declined: job.can_be_declined(),
-            key,
             started: Instant::now(),
         }
     }
@@ -94,10 +89,9 @@ impl<'a> RunningJob<'a> {
         let jid = &self.job.jid;
         let offers = &self.jobs.offers;
         let publisher = &self.jobs.uses.publisher;
-        // A minion keeps only the newest key, and drops a job that an earlier one sealed.
-        let is_same_key = Arc::ptr_eq(&self.key, &publisher.key());
-        let routes = publisher.subscribers().routes(&id);
-        let has_read_it = is_same_key && offers.delivery(jid, &id).is_certain(&routes);
+        let delivery = offers.delivery(jid, &id);
+        let is_same_key = !delivery.predates_key(publisher.key_number());
+        let has_read_it = is_same_key && delivery.is_certain(&publisher.subscribers().routes(&id));
         // Anything but an empty map, an error included, is no denial.
         let is_denial = value.view().as_map().is_some_and(|job| job.len() == 0);
         let status = if value.view().get("jid").is_some() {

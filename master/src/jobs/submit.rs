@@ -88,11 +88,9 @@ impl Jobs {
         updates.emit(sent).await;
         let sent_at = Instant::now();
         let subscribers = self.uses.publisher.subscribers();
-        let key = self.uses.publisher.key();
         let offer = self.offers.open(job.clone(), subscribers.now());
-        let awaits_names =
-            subscribers.count_unnamed() > 0 && !expected.iter().all(|id| subscribers.includes(id));
-        if awaits_names {
+        let awaits_names = subscribers.count_unnamed() > 0;
+        if awaits_names && !expected.iter().all(|id| subscribers.includes(id)) {
             subscribers.hurry_probes();
         }
         self.send(&job, expected).await?;
@@ -102,7 +100,7 @@ impl Jobs {
         }
         let metrics = &self.uses.metrics;
         let place = metrics.join(Queue::Jobs);
-        let running = RunningJob::new(self, &job, key);
+        let running = RunningJob::new(self, &job);
         let mut silent = running.follow(request.waiting, &mut watch, updates).await?;
         drop(offer);
         drop(place);

@@ -6,6 +6,7 @@ mod session;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -42,6 +43,7 @@ pub(crate) struct Sessions {
     identity: MasterIdentity,
     /// The key that seals jobs. Where both locks are held, this one is taken first.
     shared: Mutex<Arc<SharedKey>>,
+    rotations: AtomicU64,
     /// Everyone who has been given a shared key and has not been revoked, even if the session is over.
     sessions: Mutex<HashMap<MinionId, Arc<Session>>>,
 }
@@ -56,6 +58,7 @@ impl Sessions {
     ) -> Result<Self, WireError> {
         Ok(Self {
             shared: Mutex::new(SharedKey::generate(&identity.key)?.into()),
+            rotations: 0.into(),
             sessions: Mutex::default(),
             settings,
             identity,
@@ -70,6 +73,11 @@ impl Sessions {
     /// The key that seals jobs.
     pub(crate) fn shared(&self) -> Arc<SharedKey> {
         self.shared.lock().clone()
+    }
+
+    /// Tells one [shared key](Self::shared) from the next.
+    pub(crate) fn key_number(&self) -> u64 {
+        self.rotations.load(Ordering::SeqCst)
     }
 
     /// A minion's daemon and its `salt-call` sign in separately, and must end up with one session.
@@ -144,6 +152,7 @@ impl Sessions {
     fn rotate(&self, shared: &mut Arc<SharedKey>, reason: &str) {
         match SharedKey::generate(&self.identity.key) {
             Ok(key) => {
+                self.rotations.fetch_add(1, Ordering::SeqCst);
                 *shared = key.into();
                 info!("rotated the key that seals jobs: {reason}");
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use salt_rs_model::Fields;
 use salt_rs_targeting::TargetKind;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::support::{Health, TestMaster, TestMinion, WORK, by_grain, id, job, pass_seconds};
@@ -200,4 +200,37 @@ async fn a_target_that_brings_no_nodegroups_is_read_with_the_daemons() {
     master.enrol("db1", "{}").await;
     let selector = Selector::Target(TargetText::new(TargetKind::Compound, "N@front"));
     assert_eq!(master.run(job(selector, 0)).await.returned, [id("web1")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_was_sent_late_with_a_new_key_can_be_declined() {
+    let master = TestMaster::start("{}").await;
+    let minion = master.enrol("web1", "{role: web}").await;
+    let leaver = master.enrol("db1", "{role: db}").await;
+    minion.set_grains("{role: db}");
+    minion.disconnect();
+    let running = master.run(job(by_grain("role:web"), 0));
+    pass_seconds(1).await;
+    leaver.request("revoke_auth", Fields::new()).await;
+    assert!(minion.connect().await);
+    assert_eq!(running.await.silent, [(id("web1"), NoReturnReason::Stale)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_do_not_bring_on_the_probe_that_has_its_function_in_a_list() {
+    let master = TestMaster::start("{}").await;
+    let reader = master.enrol("web1", "{}").await;
+    let subscribers = master.services.publisher.subscribers();
+    let mut silent = subscribers.join(Ipv4Addr::LOCALHOST.into(), CancellationToken::new());
+    let began = Instant::now();
+    let mut probes = Vec::new();
+    while probes.len() < 8
+        && let Some(Notice::Send(probe)) = silent.next().await
+    {
+        let is_listed = reader.open(&probe).unwrap().view().text("fun").is_none();
+        probes.push((began.elapsed().as_secs(), is_listed));
+        subscribers.hurry_probes();
+    }
+    let usual = [0, 3, 9, 19, 21, 31, 41].map(|second| (second, false));
+    assert_eq!(probes, [&usual[..], &[(45, true)]].concat());
 }
