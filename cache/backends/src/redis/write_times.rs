@@ -62,8 +62,8 @@ impl BankHashes {
     where
         T: FromRedisValue,
     {
+        // Not a transaction, which a full server refuses. A write between the two only costs a whole read.
         let mut both = redis::pipe();
-        both.atomic();
         both.cmd(command).arg(&self.times);
         both.cmd("HLEN").arg(&self.values);
         let (items, values): (Vec<T>, i64) = redis.pipeline(&both).await?;
