@@ -15,6 +15,7 @@ use crate::WireError;
 
 /// A fixed tag. Nothing is pickled.
 const PREFIX: &[u8] = b"pickle::";
+const BLOCK_BYTES: usize = 16;
 
 /// A random value that ties an answer to its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,13 +76,17 @@ impl SealKey {
     }
 
     fn seal_with(&self, iv: [u8; 16], nonce: Option<Nonce>, value: &impl Pack) -> Vec<u8> {
-        let mut plain = PREFIX.to_vec();
+        let mut sealed = [&iv[..], PREFIX].concat();
         if let Some(Nonce(nonce)) = nonce {
-            plain.extend(nonce);
+            sealed.extend(nonce);
         }
-        value.pack_into(&mut plain);
-        let cipher = cbc::Encryptor::<Aes192>::new(&self.cipher.into(), &iv.into());
-        let mut sealed = [&iv[..], &cipher.encrypt_padded_vec::<Pkcs7>(&plain)].concat();
+        value.pack_into(&mut sealed);
+        // In place, because a listing of files can be megabytes long.
+        let length = sealed.len() - iv.len();
+        sealed.resize(iv.len() + (length + 1).next_multiple_of(BLOCK_BYTES), 0);
+        cbc::Encryptor::<Aes192>::new(&self.cipher.into(), &iv.into())
+            .encrypt_padded::<Pkcs7>(&mut sealed[iv.len()..], length)
+            .expect("there is room for the padding");
         sealed.extend(self.mac_of(&sealed).finalize().into_bytes());
         sealed
     }
