@@ -217,6 +217,23 @@ mod platform {
     }
 }
 
+/// Whether every change to `path` raises an inotify event here. On NFS and the like, another host's do not.
+#[cfg(target_os = "linux")]
+pub fn is_local(path: &Path) -> io::Result<bool> {
+    /// ext, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS and bcachefs.
+    const LOCAL_FILE_SYSTEMS: [u32; 8] = [
+        0xef53,
+        0x5846_5342,
+        0x9123_683e,
+        0x0102_1994,
+        0x794c_7630,
+        0x2fc1_2fc1,
+        0xf2f5_2010,
+        0xca45_1a4e,
+    ];
+    Ok(LOCAL_FILE_SYSTEMS.contains(&(rustix::fs::statfs(path)?.f_type as u32)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,8 @@ mod metadata;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+#[cfg_attr(not(target_os = "linux"), path = "no_watch.rs")]
+mod watch;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};

@@ -211,15 +211,26 @@ fn the_basis_of_a_listing_holds_until_the_listing_would_differ() {
         let listing = roots.snapshot("base").unwrap().unwrap().list("");
         listing.unwrap().basis.unwrap()
     };
-    let trees = edits.map(|_| tree(""));
+    // So many folders are watched, and not checked one by one.
+    let cases = [0, 300]
+        .into_iter()
+        .flat_map(|more| edits.map(|edit| (edit, more)));
+    let trees = Vec::from_iter(cases.map(|(edit, more)| {
+        let (dir, roots) = tree("");
+        for number in 0..more {
+            fs::create_dir(dir.path().join(format!("a/web/{number}"))).unwrap();
+        }
+        (edit, dir, roots)
+    }));
     // A folder that has only just changed could change again unnoticed.
     let (_dir, fresh) = tree("");
     assert!(!basis(&fresh).still_holds());
     while !basis(&fresh).still_holds() {
         std::thread::sleep(std::time::Duration::from_millis(100));
     }
-    for (number, ((edit, holds), (dir, roots))) in edits.iter().zip(&trees).enumerate() {
+    for (number, ((edit, holds), dir, roots)) in trees.iter().enumerate() {
         let before = basis(roots);
+        assert!(before.still_holds(), "before edit {number}");
         edit(dir.path());
         assert_eq!(before.still_holds(), *holds, "edit {number}");
     }

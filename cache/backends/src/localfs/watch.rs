@@ -16,18 +16,6 @@ use salt_rs_model::files;
 
 use super::tree::key_of_file;
 
-/// ext, XFS, Btrfs, tmpfs, overlayfs, ZFS, F2FS and bcachefs. On others, such as NFS, another host's
-/// writes raise no event.
-const LOCAL_FILE_SYSTEMS: [u32; 8] = [
-    0xef53,
-    0x5846_5342,
-    0x9123_683e,
-    0x0102_1994,
-    0x794c_7630,
-    0x2fc1_2fc1,
-    0xf2f5_2010,
-    0xca45_1a4e,
-];
 const EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MODIFY)
@@ -95,7 +83,7 @@ impl Folders {
     /// Shows `found` each entry that was there before its folder was followed.
     fn add(&mut self, bank: &Bank, found: &mut dyn FnMut(Address)) -> io::Result<()> {
         let path = self.root.join(bank.as_str());
-        if !LOCAL_FILE_SYSTEMS.contains(&(rustix::fs::statfs(&path)?.f_type as u32)) {
+        if !files::is_local(&path)? {
             return Err(io::ErrorKind::Unsupported.into());
         }
         self.banks.insert(

@@ -1,0 +1,16 @@
+//! Stands in for `watch` where there is no inotify.
+
+use std::path::Path;
+
+#[derive(Debug)]
+pub(super) enum FolderWatch {}
+
+impl FolderWatch {
+    pub(super) fn on<'a>(_: impl Iterator<Item = &'a Path>) -> Option<Self> {
+        None
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        match *self {}
+    }
+}
