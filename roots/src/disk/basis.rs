@@ -48,9 +48,10 @@ impl DiskBasis {
         let is_unchanged =
             |(path, seen): &(PathBuf, Option<Version>)| seen.is_some() && version_of(path) == *seen;
         let check_each = || self.folders.iter().all(is_unchanged);
+        let is_settled = || self.folders.iter().all(|(_, seen)| seen.is_some());
         match self.watch.get() {
             Some(Some(watch)) => watch.is_quiet() || check_each(),
-            None if self.folders.len() >= WATCHED_FROM => {
+            None if self.folders.len() >= WATCHED_FROM && is_settled() => {
                 // The watch comes first, so that no change falls between it and the check.
                 let watch = FolderWatch::on(self.folders.iter().map(|(path, _)| path.as_path()));
                 let holds = check_each();

@@ -17,6 +17,8 @@ pub(super) fn version(file: &Metadata) -> Option<Version> {
         return None;
     }
     let numbers = [
+        // A Btrfs snapshot keeps all the others.
+        file.dev().to_le_bytes(),
         file.ino().to_le_bytes(),
         file.len().to_le_bytes(),
         file.ctime().to_le_bytes(),

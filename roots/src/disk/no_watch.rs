@@ -6,7 +6,7 @@ use std::path::Path;
 pub(super) enum FolderWatch {}
 
 impl FolderWatch {
-    pub(super) fn on<'a>(_: impl Iterator<Item = &'a Path>) -> Option<Self> {
+    pub(super) fn on<'a>(_: impl ExactSizeIterator<Item = &'a Path>) -> Option<Self> {
         None
     }
 

@@ -17,33 +17,47 @@ const EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::MOVE)
     .union(WatchFlags::ATTRIB);
 
-static OPEN: AtomicUsize = AtomicUsize::new(0);
+/// How much of the [`budget`] all watches have taken.
+static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Debug)]
-pub(super) struct FolderWatch(OwnedFd);
+pub(super) struct FolderWatch {
+    inotify: OwnedFd,
+    share: usize,
+}
+
+/// A quarter of the folders that the user may watch. The rest are left to the cache and to other programs.
+fn budget() -> Option<usize> {
+    let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok()?;
+    Some(limit.trim().parse::<usize>().ok()? / 4)
+}
 
 impl FolderWatch {
     /// `None` if any of `folders` is not local, or a limit is reached.
-    pub(super) fn on<'a>(folders: impl Iterator<Item = &'a Path>) -> Option<Self> {
-        let watch = Self(inotify::init(CreateFlags::CLOEXEC).ok()?);
-        if OPEN.fetch_add(1, Relaxed) >= MAX_OPEN {
+    pub(super) fn on<'a>(folders: impl ExactSizeIterator<Item = &'a Path>) -> Option<Self> {
+        let budget = budget()?;
+        let watch = Self {
+            inotify: inotify::init(CreateFlags::CLOEXEC).ok()?,
+            share: folders.len().max(budget / MAX_OPEN),
+        };
+        if TAKEN.fetch_add(watch.share, Relaxed) + watch.share > budget {
             return None;
         }
         for folder in folders {
             files::is_local(folder).ok().filter(|is_local| *is_local)?;
-            inotify::add_watch(&watch.0, folder, EVENTS).ok()?;
+            inotify::add_watch(&watch.inotify, folder, EVENTS).ok()?;
         }
         Some(watch)
     }
 
     /// Whether no name has come or gone, and no mode has changed, since the watch began.
     pub(super) fn is_quiet(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.0) == Ok(0)
+        rustix::io::ioctl_fionread(&self.inotify) == Ok(0)
     }
 }
 
 impl Drop for FolderWatch {
     fn drop(&mut self) {
-        OPEN.fetch_sub(1, Relaxed);
+        TAKEN.fetch_sub(self.share, Relaxed);
     }
 }
