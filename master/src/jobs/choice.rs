@@ -76,7 +76,7 @@ impl Jobs {
                 (choice.selection.selected, choice.keyless) = ids.partition(is_accepted);
             }
             Selector::Target(text) => {
-                let target = text.parse(&self.settings.definitions)?;
+                let target = text.parse(&self.settings.parser)?;
                 let unknowns = if text.includes_unknown {
                     Unknowns::Include
                 } else {

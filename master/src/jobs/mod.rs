@@ -60,10 +60,8 @@ pub(crate) struct JobSettings {
     keeps_returns: bool,
     /// How long a job is stored after its last return, unless that is for ever.
     lifetime: Option<Duration>,
-    /// Reads the target of a stored job.
+    /// Reads the target of a stored job, and one that brings no definitions.
     parser: Parser,
-    /// For a target that brings none. An error here stops only such a job.
-    definitions: Result<Definitions, ConfigError>,
 }
 
 impl JobSettings {
@@ -83,7 +81,6 @@ impl JobSettings {
             missed_job_timeout: seconds("missed_job_timeout", 60)?,
             keeps_returns: config.flag("job_cache")?.unwrap_or(true),
             lifetime: Some(lifetime).filter(|time| !time.is_zero()),
-            definitions: Definitions::from_config(config),
             parser: Parser::from_config(config)?.with_aliases(config)?,
         })
     }

@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{ConfigError, Fields, MinionId, Packed};
-use salt_rs_targeting::{Target, TargetKind};
+use salt_rs_model::{Fields, MinionId, Packed};
+use salt_rs_targeting::{Parser, Target, TargetKind};
 use serde::{Deserialize, Serialize};
 
 use super::Definitions;
@@ -90,15 +90,12 @@ impl TargetText {
         }
     }
 
-    pub(super) fn parse(
-        &self,
-        daemons: &Result<Definitions, ConfigError>,
-    ) -> Result<Target, FleetError> {
+    pub(super) fn parse(&self, daemons: &Parser) -> Result<Target, FleetError> {
         let kind = TargetKind::from_name(&self.kind)
             .ok_or_else(|| FleetErrorKind::Call.because("unknown kind of target"))?;
         let parser = match &self.definitions {
-            Some(own) => own.parser()?,
-            None => daemons.clone()?.parser()?,
+            Some(own) => &own.parser()?,
+            None => daemons,
         };
         let target = parser.parse_with_delimiter(kind, &self.text, &self.delimiter)?;
         Ok(target.narrowed(&self.comparisons, &self.delimiter)?)
