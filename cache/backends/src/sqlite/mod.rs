@@ -81,14 +81,8 @@ impl Sqlite {
         column: Column<T>,
     ) -> Result<Option<T>, CacheError> {
         let address = address.clone();
-        self.read(move |db| {
-            let mut query = db.prepare_cached(sql)?;
-            Ok(query
-                .query_row(names(&address), column)
-                .optional()?
-                .flatten())
-        })
-        .await
+        self.read(move |db| look_up(db, sql, &address, column))
+            .await
     }
 
     /// One thread reads them all: more would only contend for SQLite's process-wide locks.
@@ -124,6 +118,16 @@ impl Sqlite {
     }
 }
 
+fn look_up<T>(
+    db: &Connection,
+    sql: &str,
+    address: &Address,
+    column: Column<T>,
+) -> rusqlite::Result<Option<T>> {
+    let found = db.prepare_cached(sql)?.query_row(names(address), column);
+    Ok(found.optional()?.flatten())
+}
+
 fn names(address: &Address) -> [&str; 2] {
     [address.bank().as_str(), address.key().as_str()]
 }
@@ -154,22 +158,16 @@ fn upsert(db: &Connection, records: &[Record]) -> rusqlite::Result<()> {
 }
 
 fn apply_if_current(db: &Connection, swap: &Swap) -> rusqlite::Result<bool> {
-    let names = names(swap.address());
-    let value = db
-        .prepare_cached(VALUE)?
-        .query_row(names, value)
-        .optional()?;
-    let time = db
-        .prepare_cached(UPDATED)?
-        .query_row(names, time)
-        .optional()?;
-    if Version::of(value.flatten().as_deref(), time.flatten()) != swap.expected() {
+    let address = swap.address();
+    let value = look_up(db, VALUE, address, value)?;
+    let time = look_up(db, UPDATED, address, time)?;
+    if Version::of(value.as_deref(), time) != swap.expected() {
         return Ok(false);
     }
     match swap.record() {
         Some(record) => upsert(db, std::slice::from_ref(record))?,
         None => {
-            db.prepare_cached(DELETE)?.execute(names)?;
+            db.prepare_cached(DELETE)?.execute(names(address))?;
         }
     }
     Ok(true)
@@ -232,11 +230,8 @@ impl CacheBackend for Sqlite {
         let record = Record::new(address.clone(), value);
         let expected = expected.map(Vec::from);
         let swap = move |db: &Connection| {
-            let found = db
-                .prepare_cached(VALUE)?
-                .query_row(names(&record.address), self::value)
-                .optional()?;
-            if found.flatten().as_deref() != expected.as_deref() {
+            let found = look_up(db, VALUE, &record.address, self::value)?;
+            if found.as_deref() != expected.as_deref() {
                 return Ok(false);
             }
             upsert(db, &[record]).map(|()| true)
