@@ -97,6 +97,9 @@ on_each_server!(neither_layout_takes_a_round_trip_for_each_minion);
 fn neither_layout_takes_a_round_trip_for_each_minion(master: Master) {
     let relay = Relay::to(master.server().port, 0, 0);
     master.set(&master.server().address_settings(relay.port));
+    // Consul is asked for so many by name, and takes 64 names in a request.
+    let is_consul = master.config().text("cache").unwrap().as_deref() == Some("consul");
+    let limit = if is_consul { 60 } else { 30 };
     for layout in Layout::BOTH {
         master.wipe();
         master.enrol_many(layout, 1000);
@@ -110,7 +113,7 @@ fn neither_layout_takes_a_round_trip_for_each_minion(master: Master) {
         let run = master.run(&["-C", "G@os:Debian and I@role:web"]).exits(0);
         assert_eq!(run.stdout.lines().count(), 1000);
         let requests = relay.requests() - before;
-        assert!(requests < 60, "{requests} requests in {layout:?}");
+        assert!(requests < limit, "{requests} requests in {layout:?}");
     }
 }
 
