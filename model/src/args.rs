@@ -5,25 +5,54 @@ use crate::{Map, Value, python, yaml};
 /// The key that tells a map of keyword arguments from an argument that is a map.
 pub const KEYWORDS_MARK: &str = "__kwarg__";
 
-/// A job's `arg`: the positional values, and then one map of all the keywords. Those named in
-/// `unparsed` stay text.
+/// The `arg` of a job that is typed as `words`. The keywords named in `unparsed` stay text.
 pub fn from_words(words: &[String], unparsed: &[String]) -> Vec<Value> {
+    let words = Vec::from_iter(words.iter().map(|word| Value::from(word.as_str())));
+    let (values, keywords) = split_words(&words, unparsed);
+    join(values, keywords)
+}
+
+/// The positional values and the keywords that a minion makes of a job's `arg`. Keywords come in a
+/// marked map, or from Salt's Python clients as `name=value`.
+pub fn split(given: &[Value]) -> (Vec<Value>, Map) {
+    split_with(given, Value::clone, &[])
+}
+
+/// Like [`split`], for the `arg` that a minion sends with `publish.*`. Its text is read as words are.
+pub fn split_words(given: &[Value], unparsed: &[String]) -> (Vec<Value>, Map) {
+    let read = |value: &Value| value.as_str().map_or_else(|| value.clone(), parse_value);
+    split_with(given, read, unparsed)
+}
+
+fn split_with(
+    given: &[Value],
+    positional: impl Fn(&Value) -> Value,
+    unparsed: &[String],
+) -> (Vec<Value>, Map) {
     let mut values = Vec::new();
     let mut keywords = Map::default();
-    for word in words {
-        match split_keyword(word) {
-            Some((name, text)) if unparsed.iter().any(|n| n == name) => {
+    for value in given {
+        match (value, value.as_str().and_then(split_keyword)) {
+            (Value::Map(map), _) if map.at(KEYWORDS_MARK) == Some(&true.into()) => {
+                keywords.extend(map.iter())
+            }
+            (_, Some((name, text))) if unparsed.iter().any(|listed| listed == name) => {
                 keywords.insert(name, text);
             }
-            Some((name, text)) => {
+            (_, Some((name, text))) => {
                 keywords.insert(name, parse_value(text));
             }
-            None => values.push(parse_value(word)),
+            _ => values.push(positional(value)),
         }
     }
+    keywords.remove(&KEYWORDS_MARK.into());
+    (values, keywords)
+}
+
+/// A job's `arg`: the positional `values`, and then one map of all the `keywords`.
+pub fn join(mut values: Vec<Value>, keywords: Map) -> Vec<Value> {
     if !keywords.is_empty() {
-        keywords.insert(KEYWORDS_MARK, true);
-        values.push(keywords.into());
+        values.push(keywords.with(KEYWORDS_MARK, true).into());
     }
     values
 }

@@ -217,6 +217,55 @@ mod platform {
     }
 }
 
+/// Lets the user `uid` read a private file, through its access control list. Unlike giving the file
+/// away, that needs no root and lets them change nothing.
+#[cfg(target_os = "linux")]
+pub fn let_read(path: &Path, uid: u32) -> io::Result<()> {
+    const VERSION: u32 = 2;
+    const NOBODY: u32 = u32::MAX;
+    // The owner, the one user, the group, the mask and all others, each with its permissions.
+    let entries: [(u16, u16, u32); 5] = [
+        (0x01, 6, NOBODY),
+        (0x02, 4, uid),
+        (0x04, 0, NOBODY),
+        (0x10, 4, NOBODY),
+        (0x20, 0, NOBODY),
+    ];
+    let mut list = VERSION.to_le_bytes().to_vec();
+    for (tag, permissions, id) in entries {
+        list.extend([tag, permissions].map(u16::to_le_bytes).as_flattened());
+        list.extend(id.to_le_bytes());
+    }
+    let flags = rustix::fs::XattrFlags::empty();
+    at_path(path, || {
+        Ok(rustix::fs::lsetxattr(
+            path,
+            "system.posix_acl_access",
+            &list,
+            flags,
+        )?)
+    })
+}
+
+/// Access control lists are only written on Linux.
+#[cfg(not(target_os = "linux"))]
+pub fn let_read(path: &Path, _: u32) -> io::Result<()> {
+    Err(error_at(path, ErrorKind::Unsupported.into()))
+}
+
+/// Lets every user reach what is in the folder `dir` by name, though not list it.
+#[cfg(unix)]
+pub fn let_pass(dir: &Path) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    at_path(dir, || {
+        let mode = dir.metadata()?.permissions().mode();
+        if mode & 0o011 == 0o011 {
+            return Ok(());
+        }
+        std::fs::set_permissions(dir, PermissionsExt::from_mode(mode | 0o011))
+    })
+}
+
 /// Whether every change to `path` raises an inotify event here. On NFS and the like, another host's do not.
 #[cfg(target_os = "linux")]
 pub fn is_local(path: &Path) -> io::Result<bool> {

@@ -93,6 +93,7 @@ impl Target {
                 text: text.trim().into(),
                 word: None,
                 is_from_alias: false,
+                is_pattern: false,
             });
         }
         self.root = Expr::All(operands);

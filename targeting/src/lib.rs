@@ -53,7 +53,7 @@ pub use evidence::Evidence;
 pub use filter_by::{FilterError, filter_by};
 pub use hint::{Hint, HintSearch};
 pub use index::Index;
-pub use name::NamePattern;
+pub use name::{NameFilter, NamePattern};
 pub use outline::Branch;
 pub use parser::Parser;
 pub use path::{DataPath, follow_path, members};

@@ -18,6 +18,12 @@ impl NamePattern {
         Self { glob, regex }
     }
 
+    /// Python's `re.match`, which is anchored only at the start. `None` if the regex is invalid.
+    pub fn regex(pattern: &str) -> Option<Self> {
+        let regex = Some(Regex::new(pattern).ok()?);
+        Some(Self { glob: None, regex })
+    }
+
     /// Python's `re.search`. `None` if the regex is invalid.
     pub fn search(pattern: &str) -> Option<Self> {
         // Flags such as `(?i)` must stay at the start.
@@ -43,11 +49,49 @@ impl NamePattern {
 
     /// Whether `name` matches.
     pub fn matches(&self, name: &str) -> bool {
-        self.glob.as_ref().is_some_and(|glob| glob.matches(name))
-            || self
-                .regex
-                .as_ref()
-                .is_some_and(|regex| regex.matches(name).unwrap_or(false))
+        self.verdict(name) == Some(true)
+    }
+
+    /// Like [`matches`](Self::matches), for a pattern that forbids: a regex that runs away counts.
+    pub fn may_match(&self, name: &str) -> bool {
+        self.verdict(name) != Some(false)
+    }
+
+    fn verdict(&self, name: &str) -> Option<bool> {
+        if self.glob.as_ref().is_some_and(|glob| glob.matches(name)) {
+            return Some(true);
+        }
+        match &self.regex {
+            Some(regex) => regex.matches(name).ok(),
+            None => Some(false),
+        }
+    }
+}
+
+/// A whitelist and a blacklist, each of globs or regexes for the whole name.
+#[derive(Debug, Default)]
+pub struct NameFilter {
+    allowed: Vec<NamePattern>,
+    denied: Vec<NamePattern>,
+}
+
+impl NameFilter {
+    /// An empty `whitelist` allows every name.
+    pub fn new(whitelist: &[String], blacklist: &[String]) -> Self {
+        let patterns = |list: &[String]| {
+            let texts = list.iter().map(String::as_str);
+            texts.map(NamePattern::glob_or_regex).collect()
+        };
+        Self {
+            allowed: patterns(whitelist),
+            denied: patterns(blacklist),
+        }
+    }
+
+    /// Whether `name` passes both lists.
+    pub fn admits(&self, name: &str) -> bool {
+        (self.allowed.is_empty() || self.allowed.iter().any(|pattern| pattern.matches(name)))
+            && !self.denied.iter().any(|pattern| pattern.may_match(name))
     }
 }
 

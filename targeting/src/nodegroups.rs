@@ -1,7 +1,6 @@
 //! The `nodegroups` setting, and expanding a group into words.
 
-use std::collections::HashMap;
-
+use indexmap::IndexMap;
 use salt_rs_model::{Config, ConfigError, Value};
 
 use crate::compound::{advice_on, is_operator, split_words};
@@ -15,7 +14,7 @@ const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
 /// A group that is neither text nor a list is `None`. As in Salt, it is an error only when used.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Nodegroups(HashMap<String, Option<Vec<String>>>);
+pub(crate) struct Nodegroups(IndexMap<String, Option<Vec<String>>>);
 
 impl Nodegroups {
     pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
@@ -26,7 +25,7 @@ impl Nodegroups {
             Some(Value::List(maps)) => maps.as_slice(),
             Some(map) => std::slice::from_ref(map),
         };
-        let mut groups = HashMap::new();
+        let mut groups = IndexMap::new();
         for map in maps {
             let Value::Map(map) = map else {
                 return Err(config.error(SETTING, "expected a map from names to targets"));
@@ -43,6 +42,10 @@ impl Nodegroups {
             }
         }
         Ok(Self(groups))
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {

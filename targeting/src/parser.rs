@@ -53,6 +53,11 @@ impl Parser {
         self.nodegroups.contains(name)
     }
 
+    /// The name of each nodegroup, in the order of the config.
+    pub fn nodegroup_names(&self) -> impl Iterator<Item = &str> {
+        self.nodegroups.names()
+    }
+
     /// Adds the master's `target_aliases`, for targets that an operator types.
     pub fn with_aliases(mut self, config: &Config) -> Result<Self, ConfigError> {
         let bad_shape = || config.error(ALIASES, "expected a map from terms to compound targets");
@@ -274,6 +279,13 @@ impl Builder<'_> {
                     text: written.text.into(),
                     word: written.to_word(),
                     is_from_alias: self.in_alias,
+                    is_pattern: match written.kind {
+                        TargetKind::GrainRegex | TargetKind::PillarRegex => true,
+                        TargetKind::Grain | TargetKind::Pillar => {
+                            written.text.contains(['*', '?', '['])
+                        }
+                        _ => false,
+                    },
                 });
                 Expr::Data(self.data_terms.len() - 1)
             }

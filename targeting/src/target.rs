@@ -55,6 +55,8 @@ pub(crate) struct DataTerm {
     pub(crate) text: String,
     pub(crate) word: Option<String>,
     pub(crate) is_from_alias: bool,
+    /// Whether it is a regex, or a glob with a wildcard.
+    pub(crate) is_pattern: bool,
 }
 
 impl Expr {
@@ -92,6 +94,13 @@ impl Target {
     /// Whether any term looks into `source`.
     pub fn needs(&self, source: Source) -> bool {
         self.terms_on(source).next().is_some()
+    }
+
+    /// Whether it matches pillar against a pattern that was typed, with which a value can be guessed
+    /// a letter at a time. Those of nodegroups and aliases do not count.
+    pub fn has_typed_pillar_pattern(&self) -> bool {
+        self.terms_on(Source::Pillar)
+            .any(|(_, term)| term.is_pattern && term.place.via.is_none())
     }
 
     /// The terms that look into `source`, by their number.

@@ -160,6 +160,12 @@ impl Config {
         }
     }
 
+    /// A scalar setting as text, unless that is empty. Salt's own config file shows an unset option
+    /// as `None`, which YAML reads as text.
+    pub fn nonempty_text(&self, name: &str) -> Result<Option<String>, ConfigError> {
+        Ok((self.text(name)?).filter(|text| !text.is_empty() && text != "None"))
+    }
+
     /// A setting that is `True` or `False`.
     pub fn flag(&self, name: &str) -> Result<Option<bool>, ConfigError> {
         self.parsed(name, "True or False", |text| {
