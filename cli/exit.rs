@@ -73,6 +73,7 @@ impl From<FleetError> for Failure {
             FleetErrorKind::Call => Exit::Usage,
             FleetErrorKind::Config => Exit::BadConfig,
             FleetErrorKind::Outage => Exit::Unavailable,
+            FleetErrorKind::Forbidden => Exit::Refused,
             FleetErrorKind::Operation => Exit::Failed,
         };
         exit.because(error)

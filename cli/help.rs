@@ -18,7 +18,8 @@ Examples:
 
 Exit status:
   0 success, 1 a failed or missing return, 2 nothing matched,
-  64 bad target or arguments, 69 master, cache or keys unavailable, 78 bad config";
+  64 bad target or arguments, 69 master, cache or keys unavailable,
+  77 refused by an access rule, 78 bad config";
 
 pub(crate) const KEYS: &str = "\
 Examples:
@@ -26,6 +27,12 @@ Examples:
   salt-rs key -f web1                  compare with 'salt-call --local key.finger' there
   salt-rs key -a 'web*'                accept the pending keys that match
   salt-rs key -d web1 --only denied    remove the denied key, and keep the accepted one";
+
+pub(crate) const COPIES: &str = "\
+Examples:
+  salt-rs cp 'web*' motd /etc/motd                  one text file
+  salt-rs cp -G 'os:Debian' a.conf b.conf /etc/app  several, into a folder that is there
+  salt-rs cp --chunked '*' release/ /opt/app/       folders and binary files, with their modes";
 
 pub(crate) const COMPLETIONS: &str = "\
 Examples:
@@ -49,6 +56,7 @@ pub(crate) fn runners() -> String {
 /// The usage and the summary of each runner whose name starts with `prefix`.
 pub(crate) fn describe_runners(prefix: &str) -> String {
     runners::signatures()
+        .map(|(_, runner)| runner)
         .filter(|runner| runner.name.starts_with(prefix))
         .map(|runner| format!("  {}\n      {}\n", runner.usage(), runner.summary))
         .collect()

@@ -18,7 +18,9 @@ mod logging;
 mod output;
 #[cfg(feature = "master-core")]
 mod runners;
+mod versions;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 #[cfg(feature = "master-core")]
@@ -64,6 +66,10 @@ fn run(execute: impl FnOnce(Invocation, &Console) -> Result<Exit, Failure>) -> E
         return ExitCode::from(126);
     }
     let outcome = match invocation::parse(&arguments) {
+        _ if versions::is_asked_for(&arguments) => {
+            let writing = std::io::stdout().write_all(versions::report().as_bytes());
+            output::written(writing, "the output").map(|()| Exit::Success)
+        }
         Ok(invocation) => execute(invocation, &console),
         // This is also how clap delivers `--help` and `--version`.
         Err(message) => {

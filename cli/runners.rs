@@ -1,7 +1,7 @@
 //! From the words of a command line to a call of a runner.
 
 use salt_rs_fleet::{FleetError, Signature};
-use salt_rs_master::runners::{self, RunnerCall};
+use salt_rs_master::runners::{self, Kind, RunnerCall};
 use salt_rs_model::{Map, Value, args};
 use salt_rs_targeting::TargetKind;
 
@@ -9,7 +9,7 @@ use crate::exit::{Exit, Failure};
 
 /// The parameters whose words are text as typed. Salt reads all others as YAML, which would make a
 /// number of `007`, a date of `2026-12-25` and nothing of `#`.
-const VERBATIM: [&str; 11] = [
+const VERBATIM: [&str; 12] = [
     "delimiter",
     "end_time",
     "file",
@@ -20,14 +20,36 @@ const VERBATIM: [&str; 11] = [
     "path",
     "source",
     "start_time",
+    "tag",
     "tagmatch",
 ];
 /// The parameters whose words are a YAML list, `None`, or else names as typed.
-const NAMES: [&str; 4] = ["fields", "search_function", "search_target", "subset"];
+const NAMES: [&str; 12] = [
+    "branch",
+    "fields",
+    "function",
+    "id_",
+    "match",
+    "pillarenv",
+    "repo",
+    "saltenv",
+    "search_function",
+    "search_target",
+    "subset",
+    "target",
+];
 
-pub(crate) fn find(name: &str) -> Result<&'static Signature, Failure> {
-    runners::signatures().find(|runner| runner.name == name).ok_or_else(|| {
-        let names = Vec::from_iter(runners::signatures().map(|runner| runner.name)).join(", ");
+/// A runner or a wheel function.
+pub(crate) type Runner = (Kind, &'static Signature);
+
+/// The name of a wheel function may start with `wheel.`.
+pub(crate) fn find(name: &str) -> Result<Runner, Failure> {
+    let is_named = |(kind, runner): &Runner| {
+        runner.name == name
+            || *kind == Kind::Wheel && name.strip_prefix("wheel.") == Some(runner.name)
+    };
+    runners::signatures().find(is_named).ok_or_else(|| {
+        let names = Vec::from_iter(runners::signatures().map(|(_, runner)| runner.name)).join(", ");
         Exit::Usage.because(format!(
             "'{name}' is not available. The runners are {names}\nTo target a minion named 'run', use -L run"
         ))
@@ -35,7 +57,10 @@ pub(crate) fn find(name: &str) -> Result<&'static Signature, Failure> {
 }
 
 /// Reads `words`, which are positional or `name=value`.
-pub(crate) fn read_call(runner: &Signature, words: &[String]) -> Result<RunnerCall, FleetError> {
+pub(crate) fn read_call(
+    (family, runner): Runner,
+    words: &[String],
+) -> Result<RunnerCall, FleetError> {
     let mut positions = runner.names();
     let mut positional = Vec::new();
     let mut keywords = Vec::new();
@@ -55,6 +80,7 @@ pub(crate) fn read_call(runner: &Signature, words: &[String]) -> Result<RunnerCa
         .find(|(name, _)| *name == "tgt_type");
     let kind = kind.and_then(|(_, word)| TargetKind::from_name(args::parse_value(word).as_str()?));
     let mut call = RunnerCall {
+        kind: family,
         name: runner.name.into(),
         positional: positional
             .iter()
@@ -80,7 +106,7 @@ fn read(parameter: &str, word: &str, kind: Option<TargetKind>) -> Value {
         // YAML would make a list of the glob `[ab]`, and a number of the id `007`.
         ("tgt", Value::List(_)) => matches!(kind, Some(TargetKind::List | TargetKind::Compound)),
         ("tgt", _) => false,
-        (_, Value::Null | Value::List(_)) => true,
+        ("match", Value::Map(_)) | (_, Value::Null | Value::List(_)) => true,
         _ => !NAMES.contains(&parameter),
     };
     if is_meant { value } else { word.into() }

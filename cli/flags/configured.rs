@@ -10,11 +10,6 @@ fn is_on(config: &Config, name: &str) -> Result<bool, ConfigError> {
     Ok(config.flag(name)?.unwrap_or(false))
 }
 
-/// Salt's own config file shows an unset option as `None`, which YAML reads as text.
-fn given(config: &Config, name: &str) -> Result<Option<String>, ConfigError> {
-    Ok((config.text(name)?).filter(|text| !text.is_empty() && text != "None"))
-}
-
 /// `no_parse` is a list, or names with commas between them, as `SALT_NO_PARSE` is.
 fn unparsed_keywords(config: &Config) -> Result<Vec<String>, ConfigError> {
     let mut entries = config.texts("no_parse")?;
@@ -39,7 +34,7 @@ fn fill<T>(
 impl OutputFlags {
     pub(crate) fn fill_from(&mut self, config: &Config) -> Result<(), ConfigError> {
         fill(&mut self.out_file, || {
-            Ok(given(config, "output_file")?.map(PathBuf::from))
+            Ok(config.nonempty_text("output_file")?.map(PathBuf::from))
         })?;
         self.out_file_append |= is_on(config, "output_file_append")?;
         if !self.no_color && !self.force_color {
@@ -78,7 +73,7 @@ pub(super) mod master {
     use clap::{Args, Command};
     use salt_rs_model::{Config, ConfigError, Value, args, json};
 
-    use super::{fill, given, is_on, unparsed_keywords};
+    use super::{fill, is_on, unparsed_keywords};
     use crate::flags::{
         CallFlags, CommonFlags, DaemonFlags, JobFlags, KeyFlags, OutputFlags, RunFlags, TargetFlags,
     };
@@ -125,7 +120,7 @@ pub(super) mod master {
     impl TargetFlags {
         pub(crate) fn fill_target_from(&mut self, config: &Config) -> Result<(), ConfigError> {
             if !self.is_typed("delimiter")
-                && let Some(delimiter) = given(config, "delimiter")?
+                && let Some(delimiter) = config.nonempty_text("delimiter")?
             {
                 self.delimiter = delimiter;
             }
@@ -142,7 +137,7 @@ pub(super) mod master {
                 self.job.batch_safe_size = size;
             }
             if !self.is_typed("args_separator")
-                && let Some(separator) = given(config, "args_separator")?
+                && let Some(separator) = config.nonempty_text("args_separator")?
             {
                 self.job.args_separator = separator;
             }
@@ -192,7 +187,9 @@ pub(super) mod master {
                 let names = config.texts("return")?.join(",");
                 Ok(Some(names).filter(|names| !names.is_empty() && names != "None"))
             })?;
-            fill(&mut self.return_config, || given(config, "return_config"))?;
+            fill(&mut self.return_config, || {
+                config.nonempty_text("return_config")
+            })?;
             fill(&mut self.return_kwargs, || as_yaml(config, "return_kwargs"))?;
             fill(&mut self.metadata, || as_yaml(config, "metadata"))?;
             fill(&mut self.module_executors, || {
@@ -242,7 +239,7 @@ pub(super) mod master {
             if self.action.gen_keys.is_some() {
                 fill(&mut self.keysize, || config.number("keysize", 2048..=8192))?;
                 fill(&mut self.gen_keys_dir, || {
-                    Ok(given(config, "gen_keys_dir")?.map(PathBuf::from))
+                    Ok(config.nonempty_text("gen_keys_dir")?.map(PathBuf::from))
                 })?;
             }
             Ok(())
@@ -250,8 +247,9 @@ pub(super) mod master {
     }
 
     fn batch_size(config: &Config, name: &str) -> Result<Option<BatchSize>, ConfigError> {
-        let text =
-            given(config, name)?.filter(|_| config.value(name).is_some_and(Value::is_truthy));
+        let text = config
+            .nonempty_text(name)?
+            .filter(|_| config.value(name).is_some_and(Value::is_truthy));
         (text.map(|text| text.trim().parse()).transpose()).map_err(|why| config.error(name, why))
     }
 
@@ -266,7 +264,7 @@ pub(super) mod master {
                     .map_err(|error| config.error(name, error))?;
                 Ok(Some(String::from_utf8_lossy(&line).into()))
             }
-            Some(_) => given(config, name),
+            Some(_) => config.nonempty_text(name),
         }
     }
 }

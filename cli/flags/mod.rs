@@ -2,6 +2,8 @@
 
 mod configured;
 #[cfg(feature = "master-core")]
+mod copy;
+#[cfg(feature = "master-core")]
 mod job;
 #[cfg(feature = "master-core")]
 mod key;
@@ -18,6 +20,7 @@ pub(crate) use minion::CallFlags;
 #[cfg(feature = "master-core")]
 pub(crate) use {
     configured::master::{problems_for_master, problems_for_minion},
+    copy::CopyFlags,
     job::JobFlags,
     key::KeyFlags,
     target::TargetFlags,
@@ -36,6 +39,11 @@ pub(crate) struct CommonFlags {
     /// Seconds to wait for a minion before asking whether the job still runs [default: 5]
     #[arg(short, long, global = true, value_name = "SECONDS", value_parser = seconds, help_heading = "Jobs")]
     pub(crate) timeout: Option<Duration>,
+
+    /// Print the versions of salt-rs and of what it uses
+    // It is looked for before the other arguments are checked, and declared here for the help.
+    #[arg(long, global = true, help_heading = None::<&str>)]
+    versions_report: bool,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -64,7 +72,7 @@ pub(crate) struct LogFlags {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputFlags {
-    /// nested (the default), highstate, json, yaml, txt, raw, table, csv, chart, ansible or quiet
+    /// nested (the default), highstate, json, yaml, txt, raw, pprint, table, csv, chart, ansible or quiet
     #[arg(long, alias = "output", global = true, value_name = "NAME")]
     pub(crate) out: Option<String>,
 

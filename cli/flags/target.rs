@@ -67,18 +67,6 @@ pub(crate) struct TargetFlags {
 }
 
 impl TargetFlags {
-    /// The kind of target, and `text` as that kind reads it.
-    pub(crate) fn read(&self, text: &str) -> (TargetKind, String) {
-        match self.kind.chosen().unwrap_or(TargetKind::Glob) {
-            TargetKind::List if text.contains(',') => (TargetKind::List, text.replace(' ', "")),
-            TargetKind::List => (
-                TargetKind::List,
-                Vec::from_iter(text.split_whitespace()).join(","),
-            ),
-            kind => (kind, text.into()),
-        }
-    }
-
     pub(crate) fn runs_nothing(&self) -> bool {
         self.preview_target || self.explain || self.why.is_some()
     }
@@ -127,6 +115,18 @@ pub(crate) struct KindFlags {
 }
 
 impl KindFlags {
+    /// The kind of target, and `text` as that kind reads it.
+    pub(crate) fn read(&self, text: &str) -> (TargetKind, String) {
+        match self.chosen().unwrap_or(TargetKind::Glob) {
+            TargetKind::List if text.contains(',') => (TargetKind::List, text.replace(' ', "")),
+            TargetKind::List => (
+                TargetKind::List,
+                Vec::from_iter(text.split_whitespace()).join(","),
+            ),
+            kind => (kind, text.into()),
+        }
+    }
+
     pub(crate) fn chosen(&self) -> Option<TargetKind> {
         let kinds = [
             (self.list, TargetKind::List),

@@ -10,7 +10,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use super::{Command, Invocation, MinionCommand};
-use crate::flags::{CommonFlags, DaemonFlags, KeyFlags, LogFlags, RunFlags, TargetFlags};
+use crate::flags::{
+    CommonFlags, CopyFlags, DaemonFlags, KeyFlags, LogFlags, RunFlags, TargetFlags,
+};
 use crate::help;
 
 /// What works on a master's config.
@@ -26,6 +28,7 @@ pub(crate) enum MasterCommand {
     },
     Run(RunFlags),
     Key(Box<KeyFlags>),
+    Copy(Box<CopyFlags>),
     Daemon(DaemonFlags),
     Check(String),
     /// `check --minion`, which reads a minion's config.
@@ -72,6 +75,9 @@ enum Subcommands {
     /// List, accept, reject and delete the minions' keys
     #[command(after_help = help::KEYS, args_override_self = true)]
     Key(Box<KeyFlags>),
+    /// Copy files to minions
+    #[command(after_help = help::COPIES, args_override_self = true)]
+    Cp(Box<CopyFlags>),
     /// Run the master
     Master(DaemonFlags),
     /// Say what would change if salt-rs replaced this master: its settings, and each minion's pillar
@@ -137,6 +143,16 @@ struct SaltKey {
     common: CommonFlags,
 }
 
+/// Copy files to minions
+#[derive(Parser)]
+#[command(name = "salt-cp", version, args_override_self = true, after_help = help::COPIES)]
+struct SaltCp {
+    #[command(flatten)]
+    copy: Box<CopyFlags>,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
 /// Run the master
 #[derive(Parser)]
 #[command(name = "salt-master", version, args_override_self = true)]
@@ -158,6 +174,10 @@ pub(super) fn parse(program: &str, arguments: &[OsString]) -> Result<Invocation,
             let SaltKey { mut key, common } = SaltKey::try_parse_from(arguments)?;
             key.is_salt_key = true;
             Ok(MasterCommand::Key(key).with(common))
+        }
+        "salt-cp" => {
+            let SaltCp { copy, common } = SaltCp::try_parse_from(arguments)?;
+            Ok(MasterCommand::Copy(copy).with(common))
         }
         "salt-master" => {
             let SaltMaster { master, common } = SaltMaster::try_parse_from(arguments)?;
@@ -237,6 +257,7 @@ fn parse_salt_rs(arguments: &[OsString]) -> Result<Invocation, clap::Error> {
         Some(Subcommands::Check { minion: true, .. }) => MasterCommand::CheckMinion,
         Some(Subcommands::Check { target, .. }) => MasterCommand::Check(target),
         Some(Subcommands::Key(key)) => MasterCommand::Key(key),
+        Some(Subcommands::Cp(copy)) => MasterCommand::Copy(copy),
         Some(Subcommands::Master(mut master)) => {
             inherit(&mut master.log, target.log);
             MasterCommand::Daemon(master)
@@ -319,8 +340,9 @@ pub(crate) fn write_man_pages(dir: &Path) -> std::io::Result<()> {
 
 /// The script also offers names that the parser leaves open, in order to give its own errors.
 pub(crate) fn completions(shell: Shell) -> String {
-    let runners =
-        PossibleValuesParser::new(salt_rs_master::runners::signatures().map(|runner| runner.name));
+    let runners = PossibleValuesParser::new(
+        salt_rs_master::runners::signatures().map(|(_, runner)| runner.name),
+    );
     let outputters = PossibleValuesParser::new(crate::output::NAMES.iter().map(|(name, _)| *name));
     let mut command = SaltRs::command()
         .mut_arg("out", |arg| arg.value_parser(outputters))

@@ -8,6 +8,7 @@ mod key;
 #[cfg(feature = "master-core")]
 mod master;
 mod nested;
+mod pprint;
 #[cfg(feature = "master-core")]
 mod table;
 mod text;
@@ -35,6 +36,7 @@ pub(crate) enum Outputter {
     Yaml,
     Txt,
     Raw,
+    Pprint,
     Quiet,
     #[cfg(feature = "master-core")]
     Table,
@@ -53,6 +55,7 @@ pub(crate) const NAMES: &[(&str, Outputter)] = &[
     ("yaml", Outputter::Yaml),
     ("txt", Outputter::Txt),
     ("raw", Outputter::Raw),
+    ("pprint", Outputter::Pprint),
     ("quiet", Outputter::Quiet),
     #[cfg(feature = "master-core")]
     ("table", Outputter::Table),
@@ -221,6 +224,10 @@ impl Printer {
             Outputter::Yaml => write_yaml(&mut out, top, self.indent)?,
             Outputter::Txt => text::write_txt(&mut out, top, self.is_terminal)?,
             Outputter::Raw => text::write_raw(&mut out, top, self.is_terminal)?,
+            Outputter::Pprint => match self.indent {
+                Indent::Spaces(spaces) => pprint::write(&mut out, top, spaces.into())?,
+                _ => pprint::write(&mut out, top, 1)?,
+            },
             Outputter::Quiet => {}
             #[cfg(feature = "master-core")]
             Outputter::Table => table::write_table(&mut out, top, columns)?,

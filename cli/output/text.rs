@@ -4,14 +4,10 @@
 
 use std::io::{self, Write};
 
-use salt_rs_model::python::{self, lines, sorted, spaces};
-use salt_rs_model::{Node, View};
+use salt_rs_model::python::{self, lines};
 
-use super::Top;
+use super::{Top, pprint};
 use crate::console::without_controls;
-
-/// The width that Python's `pprint` fills.
-const WIDTH: usize = 80;
 
 pub(super) fn write_txt(out: &mut impl Write, top: Top<'_>, is_terminal: bool) -> io::Result<()> {
     match top {
@@ -23,7 +19,7 @@ pub(super) fn write_txt(out: &mut impl Write, top: Top<'_>, is_terminal: bool) -
         }),
         Top::Other(value) => match value.as_str() {
             Some(text) => write_text(out, text, is_terminal),
-            None => pretty_print(out, value, 0, 0),
+            None => pprint::write(out, Top::Other(value), 1),
         },
     }
 }
@@ -48,44 +44,4 @@ fn write_text(out: &mut impl Write, text: &str, is_terminal: bool) -> io::Result
     } else {
         out.write_all(text.as_bytes())
     }
-}
-
-/// Python's `pprint`, except that a long string stays whole. A collection that does not fit, with
-/// `closers` more characters after it, gets a line for each member.
-fn pretty_print(
-    out: &mut impl Write,
-    value: View<'_>,
-    column: usize,
-    closers: usize,
-) -> io::Result<()> {
-    let (brackets, members): (_, Vec<_>) = match value.node() {
-        Node::List(items) => (
-            ["[", "]"],
-            items.map(|item| (String::new(), item)).collect(),
-        ),
-        Node::Map(entries) => {
-            let labelled = |(key, value)| (python::repr(key) + ": ", value);
-            (
-                ["{", "}"],
-                sorted(entries).into_iter().map(labelled).collect(),
-            )
-        }
-        _ => return out.write_all(python::repr(value).as_bytes()),
-    };
-    let fits = column + python::repr(value).chars().count() + closers <= WIDTH;
-    out.write_all(brackets[0].as_bytes())?;
-    for (position, (label, member)) in members.iter().enumerate() {
-        if position > 0 {
-            out.write_all(if fits { b", " } else { b",\n" })?;
-            spaces(out, if fits { 0 } else { column + 1 })?;
-        }
-        out.write_all(label.as_bytes())?;
-        let closers = if position + 1 == members.len() {
-            closers + 1
-        } else {
-            1
-        };
-        pretty_print(out, *member, column + 1 + label.chars().count(), closers)?;
-    }
-    out.write_all(brackets[1].as_bytes())
 }

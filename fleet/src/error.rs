@@ -51,6 +51,8 @@ pub enum FleetErrorKind {
     Config,
     /// Something cannot be reached or read now.
     Outage,
+    /// The access rules do not allow it.
+    Forbidden,
     /// This one operation failed.
     Operation,
 }

@@ -6,17 +6,19 @@ use std::num::NonZeroUsize;
 use futures_util::{StreamExt, stream};
 use salt_rs_fleet::{FleetError, FleetErrorKind, Snapshot, Unknowns, counted};
 use salt_rs_fleet::{Outcome, Status};
-use salt_rs_model::{Config, Fields, Map, MinionId, Packed, Unsupported, Value};
+use salt_rs_model::{Config, ConfigError, Fields, Map, MinionId, Packed, Unsupported, Value};
 use salt_rs_pillar::{Compiler, PillarError};
 use salt_rs_settings::{InPillar, Program, Review, unsupported_in_pillar};
 use salt_rs_targeting::TargetKind;
 
+use crate::access::Access;
 use crate::auth::{AdmissionSettings, problem_in_reject_list};
 use crate::daemon::Settings;
-use crate::files::FileServer;
+use crate::files::FileSettings;
+use crate::git;
 use crate::jobs::{JobSettings, store};
 use crate::keys::OwnKeys;
-use crate::runners::Context;
+use crate::runners::{Context, git_remotes};
 
 /// So many records are in memory at once.
 const BATCH: usize = 256;
@@ -53,6 +55,13 @@ pub async fn check(
     unsupported.extend(invalid.into_iter().chain(other_problems));
     let unknown = Vec::from_iter(review.unknown.iter().map(ToString::to_string));
 
+    let access = Access::from_config(context.config).unwrap_or_default();
+    // What is wrong with the settings has been listed.
+    if let Err(error) = context.fetch_new_remotes(None).await
+        && error.kind() != FleetErrorKind::Config
+    {
+        unsupported.push(error.to_string());
+    }
     let findings = match compare_pillars(context, target).await {
         Ok(findings) => Some(findings),
         Err(error) if error.kind() == FleetErrorKind::Config => {
@@ -70,7 +79,7 @@ pub async fn check(
             return Err(error);
         }
     };
-    report(unsupported, unknown, findings)
+    report(unsupported, unknown, &access, findings)
 }
 
 /// What the parts of a daemon would say of their settings as it started.
@@ -84,7 +93,11 @@ fn invalid_settings(config: &Config, review: &mut Review<'_>) -> Vec<String> {
         JobSettings::from_config(config).err(),
         problem_in_reject_list(config),
         store::open(config).err(),
-        FileServer::from_config(config).err(),
+        FileSettings::from_config(config).err(),
+        git_remotes(config)
+            .and_then(|remotes| git::require_program(config, &remotes))
+            .err(),
+        Access::from_config(config).err(),
     ];
     let mut lines = Vec::from_iter(problems.iter().flatten().map(ToString::to_string));
     lines.extend(own_keys().err().as_ref().map(FleetError::to_string));
@@ -98,6 +111,7 @@ fn invalid_settings(config: &Config, review: &mut Review<'_>) -> Vec<String> {
 fn report(
     unsupported: Vec<String>,
     unknown: Vec<String>,
+    access: &Access,
     findings: Option<Findings>,
 ) -> Result<Outcome, FleetError> {
     let compared = findings.as_ref().map_or_else(
@@ -116,12 +130,21 @@ fn report(
         Status::Incomplete
     };
     let list = |lines: Vec<String>| Some(lines).filter(|lines| !lines.is_empty());
+    let rules = |found: &[ConfigError]| list(found.iter().map(ToString::to_string).collect());
     let section = |findings: ByFinding| (!findings.is_empty()).then(|| Fields::from_iter(findings));
     let summary = format!("{}; {compared}", counted(count, "unsupported setting"));
     let report = (Fields::new().with("summary", summary))
         .with_some("unsupported settings", list(unsupported))
         .with_some("unsupported settings in pillar", section(found.not_run))
         .with_some("unknown settings", list(unknown))
+        .with_some(
+            "access rules that allow more than they seem to",
+            rules(access.loose_rules()),
+        )
+        .with_some(
+            "access rules that allow nothing",
+            rules(access.void_rules()),
+        )
         .with_some("pillar errors", section(found.errors))
         .with_some("pillar differences", section(found.differences))
         .with_some("not compared", section(found.not_compared))

@@ -31,6 +31,7 @@ mod daemon;
 mod delivery;
 pub mod events;
 mod files;
+mod git;
 pub mod jobs;
 pub mod keys;
 mod liveness;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, HashType, MinionId};
-use salt_rs_roots::{FileSource, Purpose};
+use salt_rs_roots::{Backend, Backends, FileSource};
 use salt_rs_targeting::Parser;
 
 use crate::guards::AllowedModules;
@@ -81,7 +81,7 @@ impl Settings {
             is_cmd_safe: config.flag("cmd_safe")?.unwrap_or(true),
 
             local_roots: (is_local || is_disabled)
-                .then(|| salt_rs_roots::source_from_config(config, Purpose::Files))
+                .then(|| Backends::of(&[Backend::Roots], config).map(|roots| roots.source()))
                 .transpose()?,
             has_master: !is_disabled && (!is_local || flag("use_master_when_local")?),
             saltenv: config.text("saltenv")?.or(config.text("environment")?),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Unsupported, Value};
+use salt_rs_roots::git::Remote;
 
 use crate::error::{PillarError, Problem};
 use crate::merge::Tree;
@@ -23,6 +24,7 @@ pub trait Runners: Send + Sync {
 }
 
 /// Whose pillar is wanted, and how.
+#[derive(Clone)]
 pub struct PillarRequest {
     /// The minion whose pillar it is.
     pub id: MinionId,
@@ -72,9 +74,16 @@ impl Compiler {
         settings::check_support(config, found)
     }
 
+    /// The remotes of git_pillar, which somebody must fetch.
+    pub fn git_remotes(&self) -> Vec<Remote> {
+        let sources = self.0.external.iter();
+        sources.flat_map(|named| named.source.remotes()).collect()
+    }
+
     /// Whether the request's environments give what naming none would.
     pub fn has_usual_environments(&self, request: &PillarRequest) -> bool {
-        match (Scope::of(&self.0, request), Scope::new(&self.0, None, None)) {
+        let requested = Scope::of(&self.0, &*self.0.files, request);
+        match (requested, Scope::usual(&self.0)) {
             (Ok(requested), Ok(usual)) => requested == usual,
             _ => false,
         }

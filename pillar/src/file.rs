@@ -1,6 +1,7 @@
 //! The text of one pillar file, and places in it for messages.
 
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use salt_rs_model::text;
@@ -31,7 +32,33 @@ pub(crate) struct File {
     pub(crate) text: String,
 }
 
-impl File {
+/// The bytes of a file that is `size` long, and is at the place `description`.
+fn read_within_limit(
+    contents: impl Read,
+    size: u64,
+    description: &str,
+) -> Result<Vec<u8>, OpenError> {
+    let mut bytes = Vec::with_capacity(size.min(MAX_TEXT_BYTES as u64) as usize);
+    if size <= MAX_TEXT_BYTES as u64 {
+        (contents.take(MAX_TEXT_BYTES as u64 + 1)).read_to_end(&mut bytes)?;
+        if bytes.len() <= MAX_TEXT_BYTES {
+            return Ok(bytes);
+        }
+    }
+    let file = description.into();
+    Err(OpenError::TooLarge { file })
+}
+
+/// A file as it is stored.
+pub(crate) struct RawFile {
+    /// The name in its environment.
+    pub(crate) name: String,
+    /// Where an operator would find the file.
+    pub(crate) description: String,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl RawFile {
     pub(crate) fn open(
         session: &Session,
         environment: &str,
@@ -43,26 +70,52 @@ impl File {
         let Some(found) = snapshot.stat(name)? else {
             return Ok(None);
         };
-        if found.size > MAX_TEXT_BYTES as u64 {
-            return Err(OpenError::TooLarge {
-                file: found.description,
-            });
-        }
-        let mut bytes = Vec::with_capacity(found.size as usize);
-        snapshot.open(&found)?.read_to_end(&mut bytes)?;
-        let text = match io::read_to_string(text::Reader::new(bytes.as_slice())) {
-            Ok(text) => text,
-            Err(source) => {
-                let file = found.description;
-                return Err(OpenError::NotText { file, source });
-            }
-        };
         Ok(Some(Self {
-            environment: environment.into(),
+            bytes: read_within_limit(found.open()?, found.size, &found.description)?,
             name: found.name,
-            description: found.description.into(),
-            text: text.replace("\r\n", "\n"),
+            description: found.description,
         }))
+    }
+
+    /// The regular file at `path` on this machine, if there is one.
+    pub(crate) fn at(path: &Path) -> Result<Option<Self>, OpenError> {
+        let size = match fs_err::metadata(path) {
+            Ok(found) if found.is_file() => found.len(),
+            Err(error) if !salt_rs_roots::is_absence(&error) => return Err(error.into()),
+            _ => return Ok(None),
+        };
+        let description = path.display().to_string();
+        Ok(Some(Self {
+            bytes: read_within_limit(fs_err::File::open(path)?, size, &description)?,
+            name: (path.file_name().unwrap_or_default().to_string_lossy()).into(),
+            description,
+        }))
+    }
+
+    pub(crate) fn decoded(self, environment: &str) -> Result<File, OpenError> {
+        match io::read_to_string(text::Reader::new(self.bytes.as_slice())) {
+            Ok(text) => Ok(File {
+                environment: environment.into(),
+                name: self.name,
+                description: self.description.into(),
+                text: text.replace("\r\n", "\n"),
+            }),
+            Err(source) => {
+                let file = self.description;
+                Err(OpenError::NotText { file, source })
+            }
+        }
+    }
+}
+
+impl File {
+    pub(crate) fn open(
+        session: &Session,
+        environment: &str,
+        name: &str,
+    ) -> Result<Option<Self>, OpenError> {
+        let file = RawFile::open(session, environment, name)?;
+        file.map(|file| file.decoded(environment)).transpose()
     }
 
     /// The file, with the first line that has `words` if any does. Rendered data has no lines of its own.

@@ -40,3 +40,4 @@ mod top;
 
 pub use compiler::{Compiler, PillarRequest, Runners};
 pub use error::PillarError;
+pub use jinja::has_default_in_salt;

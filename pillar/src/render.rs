@@ -183,7 +183,15 @@ impl Files {
     ) -> Result<Map, Failure> {
         self.session.deadline.start_source();
         let mut decryption = Decryption::new(&self.session);
-        let rendered = self.run_renderers(file, sls, defaults, &mut decryption);
+        let usual = &self.session.settings.renderers;
+        let rendered = self.run_renderers(file, usual, sls, defaults, &mut decryption);
+        let rendered = rendered.and_then(|stage| match stage {
+            Stage::Data(Value::Map(map)) => Ok(map),
+            Stage::Data(nothing) if !nothing.is_truthy() => Ok(Map::default()),
+            _ => Err(RenderError::NotAMap {
+                file: file.description.clone(),
+            }),
+        });
         let Some(source) = decryption.failure() else {
             return rendered.map_err(|cause| Failure {
                 cause: Box::new(cause),
@@ -198,13 +206,38 @@ impl Files {
         })
     }
 
+    /// The text or the data that a file renders to, where it need not be a map. The `usual` renderers
+    /// are for one that names none.
+    pub(crate) fn render_to_value(
+        &self,
+        file: &File,
+        usual: &[Renderer],
+        variables: &Defaults,
+    ) -> Result<Value, RenderError> {
+        if file.text.trim().is_empty() {
+            return Ok(Map::default().into());
+        }
+        let mut decryption = Decryption::new(&self.session);
+        let rendered = self.run_renderers(file, usual, None, variables, &mut decryption);
+        if let Some(source) = decryption.failure() {
+            let file = file.description.clone();
+            return Err(RenderError::Undecrypted { file, source });
+        }
+        Ok(match rendered? {
+            Stage::Text(text) => text.into(),
+            Stage::Data(data) if data.is_truthy() => data,
+            Stage::Data(_) => Map::default().into(),
+        })
+    }
+
     fn run_renderers(
         &self,
         file: &File,
+        usual: &[Renderer],
         sls: Option<&str>,
         defaults: &Defaults,
         decryption: &mut Decryption<'_>,
-    ) -> Result<Map, RenderError> {
+    ) -> Result<Stage, RenderError> {
         let description = || file.description.clone();
         // After a template, lines are no longer the file's.
         let place = |text: &str| {
@@ -216,7 +249,7 @@ impl Files {
         };
         let own = renderers_named_in(&file.text);
         let mut stage = Stage::Text(file.text.clone());
-        for renderer in own.as_ref().unwrap_or(&self.session.settings.renderers) {
+        for renderer in own.as_deref().unwrap_or(usual) {
             stage = match (renderer, stage) {
                 (Renderer::Jinja, Stage::Text(text)) => {
                     Stage::Text(self.jinja.render(file, &text, sls, defaults)?)
@@ -257,18 +290,12 @@ impl Files {
                 }
             };
         }
-        match stage {
-            Stage::Data(Value::Map(map)) => Ok(map),
-            Stage::Data(nothing) if !nothing.is_truthy() => Ok(Map::default()),
-            _ => Err(RenderError::NotAMap {
-                file: description(),
-            }),
-        }
+        Ok(stage)
     }
 }
 
 /// The renderers after `#!` on the first line, unless that line names a program.
-fn renderers_named_in(text: &str) -> Option<Vec<Renderer>> {
+pub(crate) fn renderers_named_in(text: &str) -> Option<Vec<Renderer>> {
     let line = text.lines().next()?.strip_prefix("#!")?;
     (!line.starts_with('/')).then(|| pipeline(line))
 }

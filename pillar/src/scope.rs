@@ -2,13 +2,13 @@
 
 use std::io;
 
-use salt_rs_roots::ANY_ENVIRONMENT;
+use salt_rs_roots::{ANY_ENVIRONMENT, FileSource};
 
 use crate::PillarRequest;
 use crate::merge::Strategy;
 use crate::settings::Settings;
 
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Scope {
     /// The only environment whose targets count, if the request or the config names one.
     pub(crate) pillarenv: Option<String>,
@@ -16,19 +16,29 @@ pub(crate) struct Scope {
     pub(crate) known: Vec<String>,
     /// The environments whose top files are read.
     pub(crate) with_tops: Vec<String>,
+    /// The environment that `__env__` stands for, if any `ext_pillar` has that.
+    pub(crate) for_external: Option<String>,
 }
 
 impl Scope {
-    pub(crate) fn of(settings: &Settings, request: &PillarRequest) -> io::Result<Self> {
-        Self::new(
-            settings,
-            request.saltenv.as_deref(),
-            request.pillarenv.as_deref(),
-        )
+    /// The scope of `request` among `files`.
+    pub(crate) fn of(
+        settings: &Settings,
+        files: &dyn FileSource,
+        request: &PillarRequest,
+    ) -> io::Result<Self> {
+        let saltenv = request.saltenv.as_deref();
+        Self::new(settings, files, saltenv, request.pillarenv.as_deref())
     }
 
-    pub(crate) fn new(
+    /// The scope of a request that names no environment.
+    pub(crate) fn usual(settings: &Settings) -> io::Result<Self> {
+        Self::new(settings, &*settings.files, None, None)
+    }
+
+    fn new(
         settings: &Settings,
+        files: &dyn FileSource,
         saltenv: Option<&str>,
         pillarenv: Option<&str>,
     ) -> io::Result<Self> {
@@ -39,19 +49,18 @@ impl Scope {
         } else {
             settings.pillarenv.as_deref()
         });
-        let environments = settings.files.environments()?;
+        let environments = files.environments()?;
         let mut known = vec![String::from("base")];
         for name in &environments {
             if name != ANY_ENVIRONMENT && !known.contains(name) {
                 known.push(name.clone());
             }
         }
-        if environments.iter().any(|name| name == ANY_ENVIRONMENT) {
-            let requested = String::from(pillarenv.or(saltenv).unwrap_or("base"));
-            if !known.contains(&requested) {
-                known.push(requested);
-            }
+        let requested = String::from(pillarenv.or(saltenv).unwrap_or("base"));
+        if environments.iter().any(|name| name == ANY_ENVIRONMENT) && !known.contains(&requested) {
+            known.push(requested.clone());
         }
+        let is_followed = (settings.external.iter()).any(|named| named.source.follows_request());
         let only = match pillarenv {
             None if settings.strategy == Strategy::Separate => Some(saltenv.unwrap_or("base")),
             named => named,
@@ -64,6 +73,7 @@ impl Scope {
             pillarenv: pillarenv.map(String::from),
             known,
             with_tops,
+            for_external: is_followed.then_some(requested),
         })
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
-use salt_rs_model::{Map, Value};
-use salt_rs_roots::Snapshot;
+use salt_rs_model::{ConfigError, Map, Value};
+use salt_rs_roots::{FileSource, Snapshot};
 
 use crate::deadline::Deadline;
 use crate::error::{PillarError, Problem};
@@ -19,33 +20,76 @@ pub(crate) struct Session {
     pub(crate) settings: Arc<Settings>,
     pub(crate) request: PillarRequest,
     pub(crate) scope: Scope,
-    pub(crate) deadline: Deadline,
+    /// What stands for `pillar_roots`.
+    pub(crate) pillar_files: Arc<dyn FileSource>,
+    /// Where SLS files and templates are looked up.
+    files: Arc<dyn FileSource>,
     /// By environment, so that all of one pillar comes from one revision.
     snapshots: Mutex<HashMap<String, Option<Arc<dyn Snapshot>>>>,
-    problems: Mutex<Vec<Problem>>,
+
+    // The sessions that are nested in this one share the rest.
+    pub(crate) deadline: Arc<Deadline>,
+    /// How many tags, operators and calls are under way.
+    pub(crate) depth: Arc<AtomicUsize>,
+    problems: Arc<Mutex<Vec<Problem>>>,
     /// The [guards] of sources that failed.
-    guards: Mutex<Map>,
+    guards: Arc<Mutex<Map>>,
 }
 
 impl Session {
     pub(crate) fn new(settings: Arc<Settings>, request: PillarRequest) -> Self {
-        let mut problems = Vec::new();
-        let scope = match Scope::of(&settings, &request) {
-            Ok(scope) => scope,
-            Err(error) => {
-                problems.push(Problem::failed("Listing the pillar environments", error));
-                Scope::default()
-            }
-        };
-        Self {
-            deadline: Deadline::after(settings.timeout),
+        let session = Self {
+            deadline: Deadline::after(settings.timeout).into(),
+            pillar_files: settings.files.clone(),
+            files: settings.files.clone(),
+            scope: Scope::default(),
             snapshots: Mutex::default(),
-            problems: Mutex::new(problems),
-            guards: Mutex::default(),
+            depth: Arc::default(),
+            problems: Arc::default(),
+            guards: Arc::default(),
             settings,
             request,
-            scope,
+        };
+        session.with_own_scope()
+    }
+
+    /// A session for a pillar tree of its own, whose one `environment` is in `files`.
+    pub(crate) fn for_tree(&self, files: Arc<dyn FileSource>, environment: &str) -> Arc<Self> {
+        let mut nested = self.nested(files.clone());
+        nested.pillar_files = files;
+        nested.request.saltenv = Some(environment.into());
+        nested.request.pillarenv = self.scope.pillarenv.clone();
+        nested.request.overrides = Map::default();
+        nested.with_own_scope().into()
+    }
+
+    /// A session for a template that is no pillar file, and so imports from `salt://`.
+    pub(crate) fn for_state_files(&self) -> Result<Arc<Self>, ConfigError> {
+        Ok(self.nested(self.settings.state_files()?).into())
+    }
+
+    fn nested(&self, files: Arc<dyn FileSource>) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            request: self.request.clone(),
+            scope: self.scope.clone(),
+            pillar_files: self.pillar_files.clone(),
+            files,
+            snapshots: Mutex::default(),
+            deadline: self.deadline.clone(),
+            depth: self.depth.clone(),
+            problems: self.problems.clone(),
+            guards: self.guards.clone(),
         }
+    }
+
+    fn with_own_scope(mut self) -> Self {
+        self.scope =
+            Scope::of(&self.settings, &*self.files, &self.request).unwrap_or_else(|error| {
+                self.report(Problem::failed("Listing the pillar environments", error));
+                Scope::default()
+            });
+        self
     }
 
     /// The files of `environment`, or `None` if there is no such environment.
@@ -54,7 +98,7 @@ impl Session {
         if let Some(snapshot) = snapshots.get(environment) {
             return Ok(snapshot.clone());
         }
-        let snapshot = self.settings.files.snapshot(environment)?;
+        let snapshot = self.files.snapshot(environment)?;
         snapshots.insert(environment.into(), snapshot.clone());
         Ok(snapshot)
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value};
-use salt_rs_roots::{FileSource, Purpose};
+use salt_rs_roots::{Backends, FileSource};
 use salt_rs_settings::{Program, refused};
 use salt_rs_targeting::Parser;
 
@@ -43,6 +43,7 @@ pub(crate) struct Settings {
     pub(crate) hides_error_details: bool,
     /// Found on first use, because that may ask DNS and few templates want it.
     master_id: OnceLock<Result<String, ConfigError>>,
+    state_files: OnceLock<Result<Arc<dyn FileSource>, ConfigError>>,
 }
 
 impl Settings {
@@ -55,7 +56,7 @@ impl Settings {
             .text("renderer")?
             .unwrap_or_else(|| "jinja|yaml".into());
         Ok(Self {
-            files: salt_rs_roots::source_from_config(config, Purpose::Pillar)?,
+            files: salt_rs_roots::pillar_roots(config)?,
             parser: Parser::from_config(config)?,
             top_file: top_file
                 .trim_start_matches("salt://")
@@ -90,8 +91,15 @@ impl Settings {
             ),
             hides_error_details: flag("pillar_safe_render_error", true)?,
             master_id: OnceLock::new(),
+            state_files: OnceLock::new(),
             config: config.clone(),
         })
+    }
+
+    /// What `salt://` names.
+    pub(crate) fn state_files(&self) -> Result<Arc<dyn FileSource>, ConfigError> {
+        let open = || Ok(Backends::from_config(&self.config)?.source());
+        self.state_files.get_or_init(open).clone()
     }
 
     pub(crate) fn master_id(&self) -> Result<&String, &ConfigError> {
@@ -110,11 +118,11 @@ pub(crate) fn check_support(
     }
     let unsupported = external::from_config(config)?.unsupported;
     if !unsupported.is_empty() {
-        let supported = external::supported_names().join(" and ");
+        let supported = external::supported_names().join(", ");
         let others = unsupported.join(", ");
         found.add(
             "ext_pillar",
-            format!("salt-rs supports {supported}, and not {others}"),
+            format!("salt-rs does not support {others}; it has {supported}"),
         );
     }
     Ok(())

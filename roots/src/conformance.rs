@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use crate::{FileSource, Snapshot};
 
-/// A source under test, with a way to change it. It may have only the environments `qa` and `base`,
-/// in that order.
+/// A source under test, with a way to change it. It may have only the environments `qa` and `base`.
 pub(crate) trait Fixture {
     fn write(&self, environment: &str, name: &str, contents: &str);
     fn make_unreadable(&self, environment: &str, name: &str);
     fn source(&self) -> &dyn FileSource;
+
+    /// The environments, in the order that the source was given them or sorts them into.
+    fn environments(&self) -> [&str; 2] {
+        ["qa", "base"]
+    }
 }
 
 /// Declares every test of the suite, each with a new fixture.
@@ -53,7 +57,7 @@ fn base(fixture: &dyn Fixture) -> Arc<dyn Snapshot> {
 pub(crate) fn read(source: &dyn FileSource, environment: &str, name: &str) -> Option<String> {
     let snapshot = source.snapshot(environment).unwrap()?;
     let file = snapshot.stat(name).unwrap()?;
-    Some(std::io::read_to_string(snapshot.open(&file).unwrap()).unwrap())
+    Some(std::io::read_to_string(file.open().unwrap()).unwrap())
 }
 
 pub(crate) fn joined<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
@@ -62,7 +66,7 @@ pub(crate) fn joined<'a>(names: impl IntoIterator<Item = &'a String>) -> String 
 
 pub(crate) fn environments_keep_their_order_and_their_own_files(fixture: &dyn Fixture) {
     let source = fixture.source();
-    assert_eq!(source.environments().unwrap(), ["qa", "base"]);
+    assert_eq!(source.environments().unwrap(), fixture.environments());
     assert_eq!(read(source, "qa", "top.sls").unwrap(), "of qa");
     assert_eq!(read(source, "base", "top.sls").unwrap(), "top.sls");
     assert_eq!(read(source, "qa", "website"), None);
@@ -78,7 +82,7 @@ pub(crate) fn a_file_has_a_plain_name_a_size_and_contents(fixture: &dyn Fixture)
     assert!(file.description.contains("init.sls"), "{file:?}");
     assert_eq!(file.stat.mode & 0o170000, 0o100000);
 
-    let mut contents = base.open(&file).unwrap();
+    let mut contents = file.open().unwrap();
     let mut end = String::new();
     contents.seek(SeekFrom::Start(4)).unwrap();
     contents.read_to_string(&mut end).unwrap();

@@ -4,21 +4,26 @@
 //!
 //! ```no_run
 //! use salt_rs_model::Config;
-//! use salt_rs_roots::{Purpose, source_from_config};
+//! use salt_rs_roots::Backends;
 //!
 //! let config = Config::load_master("/etc/salt/master".as_ref())?;
-//! let source = source_from_config(&config, Purpose::Files)?;
-//! if let Some(base) = source.snapshot("base")? {
+//! if let Some(base) = Backends::from_config(&config)?.source().snapshot("base")? {
 //!     assert!(base.stat("../../etc/shadow")?.is_none());
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod backends;
 #[cfg(test)]
 mod conformance;
 mod disk;
+pub mod git;
+mod ignoring;
+mod layers;
 #[cfg(any(test, feature = "testing"))]
 mod memory;
+mod minionfs;
+mod mounted;
 mod name;
 mod source;
 
@@ -26,31 +31,18 @@ use std::sync::Arc;
 
 use salt_rs_model::{Config, ConfigError};
 
+pub use backends::{Backend, Backends};
 pub use disk::{has_pillar_folders, is_absence};
+pub use layers::single_environment;
 #[cfg(any(test, feature = "testing"))]
 pub use memory::MemorySource;
+pub use minionfs::pushed_files_folder;
 pub use source::{
     ANY_ENVIRONMENT, Basis, Contents, FileInfo, FileSource, Listing, PartialListing, Snapshot,
     Stat, Version,
 };
 
-/// Which of Salt's two trees of files is wanted.
-#[derive(Clone, Copy, Debug)]
-pub enum Purpose {
-    /// What minions fetch as `salt://NAME`.
-    Files,
-    /// What pillar is compiled from.
-    Pillar,
-}
-
-/// The source that `config` chooses for `purpose`.
-pub fn source_from_config(
-    config: &Config,
-    purpose: Purpose,
-) -> Result<Arc<dyn FileSource>, ConfigError> {
-    let roots = match purpose {
-        Purpose::Files => disk::Roots::files(config)?,
-        Purpose::Pillar => disk::Roots::pillar(config)?,
-    };
-    Ok(Arc::new(roots))
+/// The folders of `pillar_roots`.
+pub fn pillar_roots(config: &Config) -> Result<Arc<dyn FileSource>, ConfigError> {
+    Ok(Arc::new(disk::Roots::pillar(config)?))
 }

@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use crate::name::normalised;
+use crate::source::Address;
 use crate::{
     Basis, Contents, FileInfo, FileSource, Listing, PartialListing, Snapshot, Stat, Version,
 };
@@ -110,6 +111,19 @@ impl MemorySnapshot {
     }
 }
 
+#[derive(Debug)]
+struct Counted {
+    contents: Arc<[u8]>,
+    opens: Arc<AtomicUsize>,
+}
+
+impl Address for Counted {
+    fn open(&self) -> io::Result<Box<dyn Contents>> {
+        self.opens.fetch_add(1, Ordering::Relaxed);
+        Ok(Box::new(Cursor::new(self.contents.clone())))
+    }
+}
+
 impl Snapshot for MemorySnapshot {
     fn stat(&self, name: &str) -> io::Result<Option<FileInfo>> {
         let Some(name) = normalised(name) else {
@@ -123,17 +137,12 @@ impl Snapshot for MemorySnapshot {
                 size: contents.len() as u64,
                 version: Some(version.clone()),
                 stat: Stat::regular_file(),
-                address: name.as_str().into(),
+                address: Arc::new(Counted {
+                    contents: contents.clone(),
+                    opens: self.opens.clone(),
+                }),
                 name,
             })),
-        }
-    }
-
-    fn open(&self, file: &FileInfo) -> io::Result<Box<dyn Contents>> {
-        self.opens.fetch_add(1, Ordering::Relaxed);
-        match self.entries.get(&file.name) {
-            Some(Entry::File { contents, .. }) => Ok(Box::new(Cursor::new(contents.clone()))),
-            _ => Err(self.unreadable(&file.name)),
         }
     }
 

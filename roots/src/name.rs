@@ -17,3 +17,12 @@ pub(crate) fn normalised(name: &str) -> Option<String> {
     }
     Some(parts.join("/"))
 }
+
+/// A folder as a setting names it, perhaps after `salt://`. The top is empty, and `None` leads outside.
+pub(crate) fn folder(setting: &str) -> Option<String> {
+    let name = setting.strip_prefix("salt://").unwrap_or(setting);
+    match name.trim_matches('/') {
+        "" | "." => Some(String::new()),
+        name => normalised(name),
+    }
+}

@@ -1,7 +1,6 @@
 //! The traits that every source of files implements, and the values that they return.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io::{self, Read, Seek};
 use std::sync::Arc;
@@ -36,9 +35,6 @@ pub trait Snapshot: Send + Sync {
     /// The regular file called `name`. A folder gives `None`.
     fn stat(&self, name: &str) -> io::Result<Option<FileInfo>>;
 
-    /// The contents of a file that this snapshot's [`stat`](Self::stat) gave.
-    fn open(&self, file: &FileInfo) -> io::Result<Box<dyn Contents>>;
-
     /// The names that start with the text `prefix`, less any `/` at its ends.
     fn list(&self, prefix: &str) -> Result<Listing, PartialListing>;
 
@@ -64,8 +60,19 @@ pub struct FileInfo {
     pub version: Option<Version>,
     /// What a minion is told about the file.
     pub stat: Stat,
-    /// How the source finds the contents again.
-    pub(crate) address: OsString,
+    pub(crate) address: Arc<dyn Address>,
+}
+
+impl FileInfo {
+    /// The contents of the file.
+    pub fn open(&self) -> io::Result<Box<dyn Contents>> {
+        self.address.open()
+    }
+}
+
+/// How a source finds the contents of a file again.
+pub(crate) trait Address: Debug + Send + Sync {
+    fn open(&self) -> io::Result<Box<dyn Contents>>;
 }
 
 /// Two files with the same description and the same version have the same contents.
@@ -122,6 +129,16 @@ pub trait Basis: Debug + Send + Sync {
     fn still_holds(&self) -> bool;
 }
 
+/// The basis of a listing that no change can alter.
+#[derive(Debug)]
+pub(crate) struct Unchanging;
+
+impl Basis for Unchanging {
+    fn still_holds(&self) -> bool {
+        true
+    }
+}
+
 /// A listing of which some part could not be read.
 #[derive(Debug)]
 pub struct PartialListing {
@@ -132,6 +149,41 @@ pub struct PartialListing {
 }
 
 impl Listing {
+    /// Adds the names of a source that is searched after this one's. Its basis is returned.
+    pub(crate) fn add(&mut self, later: Self) -> Option<Box<dyn Basis>> {
+        for (name, target) in later.links {
+            if !self.files.contains(&name) {
+                self.links.entry(name).or_insert(target);
+            }
+        }
+        self.files.extend(later.files);
+        self.folders.extend(later.folders);
+        self.empty_folders.extend(later.empty_folders);
+        self.escaping_links.extend(later.escaping_links);
+        later.basis
+    }
+
+    /// Keeps the names for which `rename` gives one, under that.
+    pub(crate) fn renamed(self, rename: impl Fn(String) -> Option<String>) -> Self {
+        let all = |names: BTreeSet<String>| names.into_iter().filter_map(&rename).collect();
+        let link = |(name, target)| Some((rename(name)?, target));
+        Self {
+            files: all(self.files),
+            folders: all(self.folders),
+            empty_folders: all(self.empty_folders),
+            links: self.links.into_iter().filter_map(link).collect(),
+            ..self
+        }
+    }
+
+    /// What could be read of the `result` of a listing, and the errors for the rest.
+    pub(crate) fn with_errors(result: Result<Self, PartialListing>) -> (Self, Vec<io::Error>) {
+        match result {
+            Ok(listing) => (listing, Vec::new()),
+            Err(partial) => (*partial.readable, partial.errors),
+        }
+    }
+
     /// The result of a listing that met `errors`.
     pub(crate) fn unless(self, errors: Vec<io::Error>) -> Result<Self, PartialListing> {
         if errors.is_empty() {
@@ -141,6 +193,16 @@ impl Listing {
             readable: Box::new(self),
             errors,
         })
+    }
+}
+
+/// A listing of which nothing could be read.
+impl From<io::Error> for PartialListing {
+    fn from(error: io::Error) -> Self {
+        Self {
+            readable: Box::default(),
+            errors: vec![error],
+        }
     }
 }
 

@@ -14,14 +14,21 @@ pub(crate) const IN_PILLAR: [(&str, &str); 3] = [
     ("schedule", "the scheduler"),
 ];
 
+const GITFS: &str = "
+    gitfs_base gitfs_disable_saltenv_mapping gitfs_fallback gitfs_insecure_auth gitfs_mountpoint
+    gitfs_passphrase gitfs_password gitfs_privkey gitfs_proxy gitfs_ref_types gitfs_refspecs
+    gitfs_remotes gitfs_root gitfs_saltenv gitfs_saltenv_blacklist gitfs_saltenv_whitelist
+    gitfs_ssl_verify gitfs_update_interval gitfs_user";
+
 #[rustfmt::skip]
 pub(crate) const TABLE: &[Group] = &[
     // Obeyed.
 
     obeyed(Both, "
-        append_domain cachedir daemon default_include file_roots fileserver_followsymlinks
-        fileserver_ignoresymlinks hash_type id include ipv6 keysize log_file log_level log_level_logfile
-        master_sign_key_name nodegroups pidfile pki_dir publish_port root_dir transport user"),
+        append_domain cachedir daemon default_include file_ignore_glob file_ignore_regex file_roots
+        fileserver_followsymlinks fileserver_ignoresymlinks hash_type id include ipv6 keysize log_file
+        log_level log_level_logfile master_sign_key_name nodegroups pidfile pki_dir publish_port root_dir
+        transport user"),
     // Output.
     obeyed(Both, "
         color force_color no_color output output_file output_file_append output_indent state_output
@@ -31,10 +38,22 @@ pub(crate) const TABLE: &[Group] = &[
         jinja_sls_env jinja_trim_blocks pillar pillar_includes_override_sls pillar_merge_lists
         pillar_raise_on_missing pillar_roots pillar_safe_render_error pillarenv pillarenv_from_saltenv
         renderer ssh_merge_pillar state_top"),
+    obeyed(Pillar, "
+        git_pillar_base git_pillar_branch git_pillar_env git_pillar_fallback git_pillar_includes
+        git_pillar_insecure_auth git_pillar_passphrase git_pillar_password git_pillar_privkey
+        git_pillar_proxy git_pillar_ref_types git_pillar_refspecs git_pillar_root git_pillar_ssl_verify
+        git_pillar_update_interval git_pillar_user"),
+    // Files from git and from minions.
+    obeyed(Master, GITFS),
+    obeyed(Master, "
+        file_recv file_recv_max_size minionfs_blacklist minionfs_env minionfs_mountpoint
+        minionfs_whitelist salt_cp_chunk_size"),
+    // Who may do what.
+    obeyed(Master, "peer peer_run publisher_acl publisher_acl_blacklist sudo_acl"),
     // The daemon, and who gets in.
     obeyed(Master, "
         allow_minion_key_revoke auth_events auto_accept autoreject_file autosign_file autosign_grains_dir
-        autosign_timeout cluster_pki_dir file_buffer_size file_ignore_glob file_ignore_regex
+        autosign_timeout cluster_pki_dir file_buffer_size
         gather_job_timeout interface job_cache keep_jobs keep_jobs_seconds key_pass keys.cache_driver
         loop_interval master_id master_pubkey_signature master_sign_pubkey master_use_pubkey_signature
         max_minions max_open_files mine_get minimum_auth_version minion_data_cache_events
@@ -76,9 +95,9 @@ pub(crate) const TABLE: &[Group] = &[
     obeyed(Minion, "local no_parse no_return_event print_metadata retcode_passthrough"),
     // Our own, which Salt ignores.
     obeyed(Both, "ignore_unsupported root_dir_from_config target_aliases"),
-    obeyed(Pillar, "pillar_timeout"),
+    obeyed(Pillar, "git_fetch_timeout pillar_timeout"),
     obeyed(Master, "
-        busy_minion_timeout event_bus_length_prefix max_pending_keys max_queued_write_mib
+        busy_minion_timeout event_bus_length_prefix local_clients max_pending_keys max_queued_write_mib
         metrics_interface metrics_port missed_job_timeout pillar_workers presence_timeout
         cache.layout cache.python_masters cache.retries cache.sqlite.path cache.timeout cache.warm_mib
         cache.redis.format cache.redis.sentinel.nodes cache.redis.sentinel.password
@@ -94,12 +113,12 @@ pub(crate) const TABLE: &[Group] = &[
     stops(Both, On, "finding a master by broadcast", "discovery"),
     stops(Master, On, "running engines", "engines"),
     stops(Master, On, "the reactor", "reactor"),
-    stops(Both, Unless(&["roots"]), "another backend than roots", "fileserver_backend"),
 
-    stops(Master, On, "access for other users", "
-        client_acl client_acl_blacklist publisher_acl publisher_acl_blacklist"),
+    stops(Master, Unless(&["roots", "git", "gitfs", "minion", "minionfs"]),
+        "another backend than roots, gitfs and minionfs", "fileserver_backend"),
+    stops(Master, On, "this old name of publisher_acl", "client_acl client_acl_blacklist"),
+    stops(Master, On, "this way of matching access rules", "auth.enable_expanded_auth_matching"),
     stops(Master, On, "external authentication", "external_auth"),
-    stops(Master, On, "peer publishing", "peer peer_run"),
     stops(Master, On, "letting in any key", "open_mode"),
     stops(Master, Unless(&["1"]), "another mode than 1", "auth_mode"),
     stops(Master, On, "checking a second signature on returns", "
@@ -107,7 +126,6 @@ pub(crate) const TABLE: &[Group] = &[
     stops(Master, HasEntries, "the master's scheduler", "schedule"),
     stops(Master, On, "running Python classes beside the master", "ext_processes"),
     stops(Master, On, "external top data", "master_tops"),
-    stops(Master, On, "receiving files from minions", "file_recv"),
     stops(Master, On, "sending events to a returner", "event_return"),
     stops(Master, On, "an external job cache", "ext_job_cache"),
     stops(Master, Unless(&["local_cache"]), "another job cache than local_cache", "master_job_cache"),
@@ -125,6 +143,7 @@ pub(crate) const TABLE: &[Group] = &[
     stops(Pillar, On, "limiting renderers", "renderer_blacklist renderer_whitelist"),
     stops(Pillar, On, "the old YAML loader", "use_yamlloader_old"),
 
+    stops(Minion, Unless(&["roots"]), "another backend than roots", "fileserver_backend"),
     stops(Minion, On, "trusting any master", "open_mode"),
     stops(Minion, On, "a second signature on returns", "minion_sign_messages"),
     stops(Minion, On, "taking the id from a function", "id_function"),
@@ -160,7 +179,8 @@ pub(crate) const TABLE: &[Group] = &[
     warns(Master, Unless(&["/var/cache/salt/master/extmods"]), "modules written in Python", "
         extension_modules"),
     warns(Master, Unless(&["ipc"]), "the event bus on TCP ports", "ipc_mode"),
-    warns(Master, On, "these events", "fileserver_events master_stats"),
+    warns(Master, On, "these events", "master_stats"),
+    warns(Master, On, "these events for another backend than gitfs", "fileserver_events"),
     warns(Master, On, "autosign grains in events", "
         auth_events_autosign_grains auth_events_pend_autosign_grains"),
     warns(Master, On, "recording when a job ended", "job_cache_store_endtime"),
@@ -174,7 +194,6 @@ pub(crate) const TABLE: &[Group] = &[
         nvme_grains"),
     warns(Minion, On, "running without grains", "skip_grains"),
     warns(Minion, On, "a job cache on the minion", "cache_jobs"),
-    warns(Minion, On, "hiding files of a minion's own file_roots", "file_ignore_glob file_ignore_regex"),
     warns(Minion, On, "metadata on a call's return", "metadata"),
     warns(Minion, On, "this flag of salt-call in the config", "doc file_root grains_run pillar_root"),
     warns(MinionDaemon, On, "collecting grains before each job", "grains_refresh_pre_exec"),
@@ -211,6 +230,12 @@ pub(crate) const TABLE: &[Group] = &[
     harmless(Minion, "
         extension_modules file_buffer_size grains_cache grains_cache_expiration ipc_mode loop_interval
         minion_jid_queue_hwm modules_max_memory refresh_grains_cache sock_dir tcp_pub_port tcp_pull_port"),
+    // Git has one provider, whole histories and a lock that ends with its process. It needs only the
+    // private half of a key. minionfs is read afresh.
+    harmless(Both, "
+        git_pillar_depth git_pillar_disable_saltenv_mapping git_pillar_global_lock git_pillar_provider
+        git_pillar_pubkey git_pillar_verify_config gitfs_depth gitfs_global_lock gitfs_provider
+        gitfs_pubkey minionfs_update_interval"),
     // They tune how a minion finds its master and tries again. Ours never gives up.
     harmless(Minion, "
         auth_retries auth_safemode auth_tries master_tries master_uri_format ping_interval
@@ -232,24 +257,14 @@ pub(crate) const TABLE: &[Group] = &[
     // They matter only beside a setting that is refused.
     harmless(Both, "
         azurefs azurefs_update_interval decrypt_pillar_default decrypt_pillar_delimiter
-        decrypt_pillar_renderers disable_aes_with_tls file_recv_max_size hgfs_update_interval
-        master_tops_first minionfs_update_interval reactor_niceness reactor_refresh_interval
+        decrypt_pillar_renderers disable_aes_with_tls hgfs_update_interval
+        master_tops_first reactor_niceness reactor_refresh_interval
         reactor_worker_hwm reactor_worker_threads s3fs_update_interval svnfs_update_interval
-        thorium_interval thorium_roots thorium_top thoriumenv
-        git_pillar_base git_pillar_branch git_pillar_depth git_pillar_disable_saltenv_mapping
-        git_pillar_env git_pillar_fallback git_pillar_global_lock git_pillar_includes
-        git_pillar_insecure_auth git_pillar_passphrase git_pillar_password git_pillar_privkey
-        git_pillar_provider git_pillar_proxy git_pillar_pubkey git_pillar_ref_types git_pillar_refspecs
-        git_pillar_root git_pillar_ssl_verify git_pillar_update_interval git_pillar_user
-        git_pillar_verify_config
-        gitfs_base gitfs_depth gitfs_disable_saltenv_mapping gitfs_fallback gitfs_global_lock
-        gitfs_insecure_auth gitfs_mountpoint gitfs_passphrase gitfs_password gitfs_privkey gitfs_provider
-        gitfs_proxy gitfs_pubkey gitfs_ref_types gitfs_refspecs gitfs_remotes gitfs_root gitfs_saltenv
-        gitfs_saltenv_blacklist gitfs_saltenv_whitelist gitfs_ssl_verify gitfs_update_interval gitfs_user"),
+        thorium_interval thorium_roots thorium_top thoriumenv"),
     harmless(Master, "
         auth.* client_acl_verify django_auth_path django_auth_settings eauth eauth_acl_module eauth_tokens
         eauth_tokens.cache_driver eauth_tokens.cluster_id keep_acl_in_token mktoken password
-        permissive_acl sudo_acl token token_dir token_expire token_expire_user_override token_file username
+        permissive_acl token token_dir token_expire token_expire_user_override token_file username
         cluster_auto_replace_voters cluster_demote_cooldown cluster_election_max cluster_election_min
         cluster_encryption_algorithm cluster_isolated_filesystem cluster_join_timeout cluster_key_pass
         cluster_max_log_size cluster_max_voters cluster_min_voters cluster_peers cluster_pool_port
@@ -258,7 +273,7 @@ pub(crate) const TABLE: &[Group] = &[
         event_return_whitelist master_stats_event_iter netapi_allow_raw_shell netapi_disable_clients
         signing_algorithm
         hgfs_base hgfs_branch_method hgfs_mountpoint hgfs_remotes hgfs_root hgfs_saltenv_blacklist
-        hgfs_saltenv_whitelist minionfs_blacklist minionfs_env minionfs_mountpoint minionfs_whitelist
+        hgfs_saltenv_whitelist
         svnfs_branches svnfs_mountpoint svnfs_remotes svnfs_root svnfs_saltenv_blacklist
         svnfs_saltenv_whitelist svnfs_tags svnfs_trunk
         syndic_dir syndic_event_forward_timeout syndic_failover syndic_forward_all_events
@@ -266,8 +281,9 @@ pub(crate) const TABLE: &[Group] = &[
         syndic_retries syndic_sock_dir syndic_user syndic_wait
         etcd.* mmap_cache_key_size mmap_cache_max_segment_bytes mmap_cache_size mmap_cache_slot_size
         mmap_key_id_size mmap_key_max_segment_bytes mmap_key_size mmap_key_slot_size"),
+    harmless(Minion, GITFS),
     harmless(Minion, "
-        beacons_before_connect disable_returners executor_opts minion_memory_max
+        beacons_before_connect disable_returners executor_opts file_recv_max_size minion_memory_max
         resources_tgt resources_tgt_type returner_dirs scheduler_before_connect sls_list splaytime
         syndic_finger syndic_retries top_file"),
 
@@ -275,7 +291,7 @@ pub(crate) const TABLE: &[Group] = &[
     harmless(Both, "
         ca_bundle ca_bundle_url docker.* http_connect_timeout http_max_body http_request_timeout mysql.*
         no_proxy on_demand_ext_pillar proxy_host proxy_password proxy_port proxy_username range_server redis.* s3.*
-        salt_cp_chunk_size state_max_parallel test use_os_truststore vault verify_ssl
+        state_max_parallel test use_os_truststore vault verify_ssl
         pass_dir pass_gnupghome pass_strict_fetch pass_variable_prefix
         winrepo_branch winrepo_cachefile winrepo_depth winrepo_dir winrepo_dir_ng winrepo_fallback
         winrepo_insecure_auth winrepo_passphrase winrepo_password winrepo_privkey winrepo_provider
@@ -317,7 +333,7 @@ pub(crate) const TABLE: &[Group] = &[
         request_server_aes_session search serial win_repo_mastercachefile winrepo_mastercachefile"),
     harmless(Minion, "
         auto_accept autosign_timeout cache ext_job_cache file_recv interface keys.cache_driver password
-        pillar.cache_driver publisher_acl publisher_acl_blacklist test.bar test.baz username
+        pillar.cache_driver publisher_acl publisher_acl_blacklist salt_cp_chunk_size test.bar test.baz username
         win_repo_cachefile"),
     // Flags that Salt has acted on before it reads the config, or that only serve a refused one.
     harmless(Both, "args_stdin config_dir disable_keepalive saltfile versions_report"),

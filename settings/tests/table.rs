@@ -52,7 +52,15 @@ fn is_read(name: &str, code: &str) -> bool {
             (code.contains("_prefix\"") || code.contains("cache.redis"))
                 && (is_quoted(last) || code.contains(&format!("}}.{last}\"")))
         });
-    is_quoted(name) || is_composed || code.contains("STATE_SETTINGS") && is_in_map.contains(&true)
+    // Those of git are the options of one remote, after the name of its role.
+    let of_git = name
+        .strip_prefix("gitfs_")
+        .or(name.strip_prefix("git_pillar_"));
+    let is_of_git = of_git.is_some_and(|option| code.contains("Options<") && is_quoted(option));
+    is_quoted(name)
+        || is_composed
+        || is_of_git
+        || code.contains("STATE_SETTINGS") && is_in_map.contains(&true)
 }
 
 #[test]
@@ -78,7 +86,7 @@ fn what_the_table_calls_obeyed_is_read() {
 
 #[test]
 fn what_is_read_is_in_the_table_and_is_not_called_harmless() {
-    let getters = "choice flag number seconds text texts under_root_dir value";
+    let getters = "choice flag nonempty_text number seconds text texts under_root_dir value";
     let both = [Role::Master, Role::Minion];
     let readers = [
         (&OF_MASTER[..], &both[..1]),

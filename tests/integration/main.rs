@@ -7,15 +7,19 @@
 #[macro_use]
 mod support;
 
+mod clients;
 mod command_line;
 mod conformance;
 mod consul;
 mod daemon;
+mod everyday;
 mod faults;
 mod files;
+mod git;
 mod insight;
 mod migrate;
 mod minion;
+mod peers;
 mod pillar;
 mod python_salt;
 mod redis;

@@ -62,10 +62,10 @@ impl fmt::Debug for Token {
 /// A message on the request port, as the master reads it.
 #[derive(Debug)]
 pub enum Envelope {
-    /// A sign-in, which is the only command that may come in the clear.
+    /// A sign-in.
     SignIn(Offer),
-    /// A command in the clear that is not a sign-in.
-    Clear,
+    /// The load of any other command in the clear.
+    Clear(Packed),
     /// A request that claims to be from a minion that has signed in.
     Sealed(Sealed),
 }
@@ -81,7 +81,7 @@ impl Envelope {
             "clear" if load.text("cmd") == Some("_auth") => {
                 Self::SignIn(Offer::read(load, message.as_bytes().len())?)
             }
-            "clear" => Self::Clear,
+            "clear" => Self::Clear(message.share(load)),
             "aes" => Self::Sealed(Sealed {
                 sender: (version >= VERSION).then(|| id_in(view)).transpose()?,
                 algorithms: Algorithms::named_in(view)?,
@@ -92,7 +92,7 @@ impl Envelope {
         Ok((version, envelope))
     }
 
-    /// The answer to a clear command other than `_auth`.
+    /// The answer to a clear command that is not served.
     pub fn unknown_command() -> Vec<u8> {
         Fields::new().to_msgpack()
     }

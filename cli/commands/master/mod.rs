@@ -2,6 +2,7 @@
 
 mod check;
 mod complete;
+mod copy;
 mod daemon;
 mod explain;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -103,6 +104,13 @@ pub(crate) fn execute(
             flags.fill_from(&config)?;
             in_context(&config, common, backends, console, async |context| {
                 key::run(context, &flags).await
+            })
+        }
+        Command::Copy(flags) => {
+            let config = client_config("salt-cp", &common, console)?;
+            common.fill_timeout_from(&config)?;
+            in_context(&config, common, backends, console, async |context| {
+                copy::run(context, &flags).await
             })
         }
         Command::Run(RunFlags {

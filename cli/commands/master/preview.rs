@@ -63,7 +63,7 @@ pub(super) fn read_target(
     text: &str,
     flags: &TargetFlags,
 ) -> (TargetKind, String) {
-    let (kind, text) = flags.read(text);
+    let (kind, text) = flags.kind.read(text);
     if flags.delimiter != ":" && matches!(kind, TargetKind::Compound | TargetKind::Nodegroup) {
         (context.console)
             .note("--delimiter does not reach into a compound target; write G|@url|http://x");

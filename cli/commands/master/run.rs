@@ -1,6 +1,6 @@
 //! Calling a runner.
 
-use salt_rs_fleet::{FleetError, Outcome, Shape, Signature, Status};
+use salt_rs_fleet::{FleetError, Outcome, Shape, Status};
 use salt_rs_master::access::{Access, Principal};
 use salt_rs_master::events::Event;
 use salt_rs_master::runners;
@@ -9,16 +9,17 @@ use super::{Context, NO_MATCH};
 use crate::exit::{Exit, Failure};
 use crate::flags::RunFlags;
 use crate::output;
-use crate::runners::read_call;
+use crate::runners::{Runner, read_call};
 
 pub(super) async fn run(
     context: &Context<'_>,
-    runner: &Signature,
+    runner: Runner,
     flags: &RunFlags,
 ) -> Result<Exit, Failure> {
     let console = context.console;
-    let name = runner.name;
-    if !flags.comparisons.is_empty() && !runner.has_target() {
+    let (_, signature) = runner;
+    let name = signature.name;
+    if !flags.comparisons.is_empty() && !signature.has_target() {
         return Err(Exit::Usage.because(format!("{name} has no target for --where to narrow")));
     }
     if name == "cache.export"
@@ -69,11 +70,11 @@ pub(super) async fn run(
 
 async fn call(
     context: &Context<'_>,
-    runner: &Signature,
+    runner: Runner,
     flags: &RunFlags,
 ) -> Result<Outcome, FleetError> {
     let call = read_call(runner, &flags.arguments)?;
-    let permit = Access::for_this_process().authorize(&Principal::this_process(), call)?;
+    let permit = Access::default().authorize(&Principal::this_process(), call)?;
     let show_event = |event: &Event, is_pretty| output::print_event(event, is_pretty).is_ok();
     let mut own = runners::Context::new(context.config, context.open_cache, context.console);
     own.show_event = &show_event;

@@ -12,7 +12,8 @@ use crate::{FleetError, FleetErrorKind};
 pub struct Signature {
     /// The runner's name, such as `cache.grains`.
     pub name: &'static str,
-    /// The names of the parameters, in order. Those in brackets are optional.
+    /// The names of the parameters, in order. Those in brackets are optional, and a last one in
+    /// the form `[NAME=VALUE]...` takes any other keywords.
     pub parameters: &'static str,
     /// What the runner does, in a sentence.
     pub summary: &'static str,
@@ -22,7 +23,8 @@ impl Signature {
     /// The names of the parameters, in order.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         let declared = self.parameters.split_whitespace();
-        declared.map(|name| name.trim_matches(['[', ']']))
+        let named = declared.filter(|name| !name.ends_with("..."));
+        named.map(|name| name.trim_matches(['[', ']']))
     }
 
     /// Whether the runner has a target, which comparisons can narrow.
@@ -51,6 +53,7 @@ impl Signature {
 pub struct Arguments {
     signature: &'static Signature,
     values: Vec<Option<Value>>,
+    other_keywords: Map,
 }
 
 impl Arguments {
@@ -63,7 +66,9 @@ impl Arguments {
         let names = Vec::from_iter(signature.names());
         let bound = binding::bind(&names, names.len(), positional, keywords, Value::as_str)
             .map_err(|twice| signature.error(twice))?;
-        if let Some((keyword, _)) = bound.extra_keywords.first() {
+        if let Some((keyword, _)) = bound.extra_keywords.first()
+            && !signature.parameters.ends_with("...")
+        {
             let keyword = keyword.scalar_text().unwrap_or_default();
             return Err(signature.error(format!("it has no keyword '{keyword}'")));
         }
@@ -73,6 +78,7 @@ impl Arguments {
         let arguments = Self {
             signature,
             values: bound.named,
+            other_keywords: bound.extra_keywords.into_iter().collect(),
         };
         let mut required = signature
             .parameters
@@ -92,6 +98,11 @@ impl Arguments {
     /// The error for a parameter that needs a value.
     pub fn missing(&self, name: &str) -> FleetError {
         self.error(format!("{name} is missing"))
+    }
+
+    /// The keywords that name no parameter.
+    pub fn other_keywords(&self) -> &Map {
+        &self.other_keywords
     }
 
     /// The value of a parameter, unless the call left it out.

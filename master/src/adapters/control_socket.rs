@@ -2,22 +2,29 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use salt_rs_fleet::keys::KeyStore;
-use salt_rs_fleet::{FleetError, FleetErrorKind, Notes};
-use salt_rs_model::Config;
-use tracing::warn;
+use salt_rs_fleet::{FleetError, FleetErrorKind, Notes, blocking};
+use salt_rs_model::{Config, Fields};
+use tokio::sync::Semaphore;
 
-use super::local_socket::LocalSocket;
-use crate::access::{Access, Action, Guarded, Permit, Principal};
+use super::local_socket::{LocalSocket, OpenTo};
+use crate::access::{Access, Action, LocalUser, Permit, Principal};
 use crate::auth::Revocation;
 use crate::control::{self, Channel, Item, Message, Question, Reply, Request, VERSION};
-use crate::events::{self, Events};
+use crate::events::{self, Events, Origin};
+use crate::git::GitUpdater;
 use crate::jobs::{self, JobRequest, JobUpdate, Jobs};
 use crate::liveness::Liveness;
 use crate::minion_data::MinionData;
 use crate::tasks::Tasks;
+
+/// A user whom no rule names is heard out for the log's sake, but only so far.
+const STRANGERS_BYTES: usize = 1 << 20;
+const STRANGERS_TIME: Duration = Duration::from_secs(2);
+const STRANGERS_AT_ONCE: usize = 16;
 
 pub(crate) struct ControlSocket(LocalSocket);
 
@@ -25,13 +32,14 @@ pub(crate) struct ControlSocket(LocalSocket);
 pub(crate) struct Commands {
     /// See [`control::settings_digest`].
     pub(crate) settings_digest: String,
-    pub(crate) access: Access,
+    pub(crate) access: Arc<Access>,
     pub(crate) keys: Arc<dyn KeyStore>,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) data: Arc<MinionData>,
     pub(crate) revocation: Arc<Revocation>,
     pub(crate) liveness: Arc<Liveness>,
     pub(crate) events: Arc<Events>,
+    pub(crate) git: Arc<GitUpdater>,
 }
 
 /// Why the exchange with a command ends early.
@@ -61,18 +69,32 @@ impl From<ExchangeError> for FleetError {
 }
 
 impl ControlSocket {
-    pub(crate) fn bind(config: &Config) -> Result<Self, FleetError> {
-        LocalSocket::bind(control::socket_path(config)?).map(Self)
+    pub(crate) fn bind(config: &Config, access: &Access) -> Result<Self, FleetError> {
+        LocalSocket::bind(control::socket_path(config)?, OpenTo::for_rules(access)).map(Self)
     }
 
     pub(crate) async fn serve(self, commands: Commands, tasks: Tasks) {
         let commands = Arc::new(commands);
+        let strangers = Arc::new(Semaphore::new(STRANGERS_AT_ONCE));
         loop {
-            let (stream, uid) = self.0.accept().await;
+            let (stream, peer) = self.0.accept().await;
+            let user = blocking(move || LocalUser::look_up(peer.uid())).await;
+            let is_known = user.is_root_or_own() || commands.access.is_publisher(user.account());
+            let Ok(place) = (!is_known)
+                .then(|| strangers.clone().try_acquire_owned())
+                .transpose()
+            else {
+                continue;
+            };
             let commands = commands.clone();
             tasks.until_stopped(async move {
+                let _place = place;
                 let mut client = ClientConnection(Channel::new(stream));
-                let last = match commands.handle(uid, &mut client).await {
+                let handling = async {
+                    let message = client.greet(is_known).await?;
+                    commands.handle(user, message, &mut client).await
+                };
+                let last = match handling.await {
                     Ok(()) => Reply::Done,
                     Err(error) => Reply::Failed(error.kind(), error.to_string()),
                 };
@@ -84,46 +106,63 @@ impl ControlSocket {
 }
 
 impl Commands {
-    async fn handle(&self, uid: u32, client: &mut ClientConnection) -> Result<(), FleetError> {
-        client
-            .0
-            .send(&VERSION)
-            .await
-            .map_err(ExchangeError::Unwritable)?;
-        // Nothing is read from a user who may ask for nothing.
-        let sudo_user = None;
-        self.authorize(&Principal::LocalUser { uid, sudo_user }, Action::Administer)?;
-        let Message { sudo_user, request } = client
-            .0
-            .receive()
-            .await
-            .map_err(ExchangeError::Unreadable)?;
-        let principal = Principal::LocalUser { uid, sudo_user };
+    async fn handle(
+        &self,
+        user: LocalUser,
+        message: Message,
+        client: &mut ClientConnection,
+    ) -> Result<(), FleetError> {
+        let uid = user.uid();
+        let principal = match message.acting_for.filter(|_| user.is_root_or_own()) {
+            Some(caller) => Principal::RunnerFor(caller),
+            None => Principal::LocalUser(user.through_sudo(message.sudo_user)),
+        };
+        let access = &self.access;
+        let require = |what| access.authorize(&principal, Action::Administer(what));
         let notes = Notes::default();
-        let answer = match request {
+        let answer = match message.request {
             Request::Job(job) => {
                 return self
-                    .follow_job(self.authorize(&principal, *job)?, client)
+                    .follow_job(access.authorize(&principal, *job)?, client)
                     .await;
             }
-            Request::Events => return self.relay_events(client).await,
-            Request::Select { selector, timeout } => tokio::select! {
-                biased;
-                choice = self.jobs.choose(&selector, timeout, &notes) => {
-                    choice.map(|choice| Some(Item::Selected(choice.selection.selected)))
+            Request::Events => {
+                require("listen to all events")?;
+                return self.relay_events(client).await;
+            }
+            Request::Fire { tag, data } => {
+                require("fire an event")?;
+                let data = Fields::copy(data.view(), &["_stamp"]);
+                self.events.fire(Origin::LocalUser(uid), &tag, data);
+                Ok(None)
+            }
+            Request::Fetch(request) => {
+                require("fetch git remotes")?;
+                Ok(Some(Item::Fetched(self.git.fetch(&request).await)))
+            }
+            Request::Select { selector, timeout } => {
+                let permit = access.authorize(&principal, selector)?;
+                tokio::select! {
+                    biased;
+                    ids = self.jobs.select(permit, timeout, &notes) => ids.map(Item::Selected).map(Some),
+                    left = client.leaves() => Err(left.into()),
                 }
-                left = client.leaves() => Err(left.into()),
-            },
-            Request::Presence => Ok(Some(Item::Present(self.liveness.confirmed().await))),
+            }
+            Request::Presence => {
+                require("ask who is present")?;
+                Ok(Some(Item::Present(self.liveness.confirmed().await)))
+            }
             Request::KeysChanged {
                 action,
                 changed,
                 to_purge,
             } => {
+                require("change keys")?;
                 self.revocation.keys_changed(action, &changed).await;
                 self.data.purge(&to_purge, &notes).await.map(|()| None)
             }
             Request::Clearing(what, ids) => {
+                require("clear the cache")?;
                 self.data.expect_clearing(what, &ids);
                 Ok(None)
             }
@@ -131,7 +170,7 @@ impl Commands {
                 settings_digest,
                 question,
             } => {
-                self.answer_shortcut(&settings_digest, question, &notes)
+                self.answer_shortcut(&principal, &settings_digest, question, &notes)
                     .await
             }
         };
@@ -144,39 +183,36 @@ impl Commands {
         Ok(())
     }
 
-    fn authorize<T: Guarded>(
-        &self,
-        principal: &Principal,
-        request: T,
-    ) -> Result<Permit<T>, FleetError> {
-        self.access
-            .authorize(principal, request)
-            .map_err(|forbidden| {
-                warn!("refused a command: {forbidden}");
-                forbidden.into()
-            })
-    }
-
     /// `None` if the command would give another answer by itself.
     async fn answer_shortcut(
         &self,
+        principal: &Principal,
         settings_digest: &str,
         question: Question,
         notes: &Notes,
     ) -> Result<Option<Item>, FleetError> {
-        // Without any keys, a command takes the ids in the cache.
-        if settings_digest != self.settings_digest || self.keys.accepted().await?.ids.is_none() {
-            return Ok(None);
-        }
+        let has_other_answer = async || {
+            // Other users cannot read the keys, so they have no answer but this one.
+            let can_read_keys =
+                !matches!(principal, Principal::LocalUser(user) if !user.is_root_or_own());
+            // Without any keys, a command takes the ids in the cache.
+            let differs = settings_digest != self.settings_digest
+                || self.keys.accepted().await?.ids.is_none();
+            Ok::<_, FleetError>(can_read_keys && differs)
+        };
         let answer = match question {
-            Question::Preview(selector) => Item::Selected(
-                self.jobs
-                    .choose_now(&selector, notes)
-                    .await?
-                    .selection
-                    .selected,
-            ),
+            Question::Preview(selector) => {
+                let permit = self.access.authorize(principal, selector)?;
+                if has_other_answer().await? {
+                    return Ok(None);
+                }
+                Item::Selected(self.jobs.preview(permit, notes).await?)
+            }
             Question::Mine(question) => {
+                (self.access).authorize(principal, Action::Administer("read the mine"))?;
+                if has_other_answer().await? {
+                    return Ok(None);
+                }
                 Item::Mine(self.data.read_mine(question.query(), notes).await?)
             }
         };
@@ -220,6 +256,17 @@ impl Commands {
 struct ClientConnection(Channel);
 
 impl ClientConnection {
+    /// Sends the version, and reads the request.
+    async fn greet(&mut self, is_known: bool) -> Result<Message, ExchangeError> {
+        (self.0.send(&VERSION).await).map_err(ExchangeError::Unwritable)?;
+        if is_known {
+            return self.0.receive().await.map_err(ExchangeError::Unreadable);
+        }
+        self.0.limit_to(STRANGERS_BYTES);
+        let message = tokio::time::timeout(STRANGERS_TIME, self.0.receive()).await;
+        (message.unwrap_or_else(|late| Err(late.into()))).map_err(ExchangeError::Unreadable)
+    }
+
     /// Waits until the command has room for `item`.
     async fn send(&mut self, item: Item) -> Result<(), ExchangeError> {
         self.0

@@ -1,82 +1,159 @@
 //! Salt's two event sockets, for Python programs that listen to the master or fire events at it.
 
+use std::collections::VecDeque;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
-use salt_rs_fleet::FleetError;
-use salt_rs_model::{Binary, Config, Fields, Pack, Packed, Scanner};
+use salt_rs_fleet::{FleetError, blocking};
+use salt_rs_model::{Binary, Config, ConfigError, Fields, Pack, Packed, Scanner};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tracing::{debug, warn};
+use tokio::net::unix::UCred;
+use tokio::sync::{mpsc, oneshot};
+use tracing::{debug, error, warn};
 
-use super::local_socket::LocalSocket;
-use crate::access::{Access, Action, Principal};
+use super::event_framing;
+use super::local_socket::{LocalSocket, OpenTo};
+use crate::access::{Access, Action, LocalUser, Principal};
 use crate::control;
-use crate::events::{Events, Origin};
+use crate::events::{Event, Events, Origin};
+use crate::outbox::Inbox;
 use crate::tasks::Tasks;
 
 /// The first byte of a map of two entries. A length prefix within the size limit never starts with it.
 const MESSAGE_START: u8 = 0x82;
+/// How many of a user's latest jobs a listener hears of, if it may hear of no others.
+const MOST_FOLLOWED: usize = 1000;
 
 pub(crate) struct EventBus {
     listeners: LocalSocket,
     writers: LocalSocket,
-    /// Listeners of 3006.29 expect a length before each event, and those of other releases do not.
-    has_length_prefix: bool,
+    /// Whether each event has a length before it. Without the setting, that goes by each listener.
+    has_length_prefix: Option<bool>,
+    asks: mpsc::Receiver<oneshot::Sender<()>>,
 }
 
-impl EventBus {
-    pub(crate) fn bind(config: &Config) -> Result<Self, FleetError> {
-        let length = |name, default: &str| {
-            config
-                .text(name)
-                .map(|text| text.map_or(default.len(), |t| t.len()))
-        };
-        // Salt moves its sockets when that makes their path much shorter.
-        let is_long = length("sock_dir", control::DEFAULT_SOCK_DIR)?
-            > length("cachedir", "/var/cache/salt/master")? + 10;
-        let dir = if is_long {
-            config.cachedir()?.join(".salt-unix")
-        } else {
-            control::sock_dir(config)?
-        };
-        Ok(Self {
-            has_length_prefix: config.flag("event_bus_length_prefix")?.unwrap_or(false),
-            listeners: LocalSocket::bind(dir.join("master_event_pub.ipc"))?,
-            writers: LocalSocket::bind(dir.join("master_event_pull.ipc"))?,
-        })
-    }
+/// Lets a job wait until those who have connected to the bus are sure to hear of it. A listener
+/// does not wait to be accepted before it publishes.
+#[derive(Clone)]
+pub(crate) struct WaitingListeners(mpsc::Sender<oneshot::Sender<()>>);
 
-    pub(crate) async fn serve(self, events: Arc<Events>, access: Access, tasks: Tasks) {
-        let has_prefix = self.has_length_prefix;
-        loop {
-            let ((stream, uid), is_listener) = tokio::select! {
-                client = self.listeners.accept() => (client, true),
-                client = self.writers.accept() => (client, false),
-            };
-            let sudo_user = None;
-            if let Err(forbidden) =
-                access.authorize(&Principal::LocalUser { uid, sudo_user }, Action::Administer)
-            {
-                warn!("refused a client of the event bus: {forbidden}");
-                continue;
-            }
-            let events = events.clone();
-            tasks.until_stopped(async move {
-                let outcome = if is_listener {
-                    send_events(stream, &events, has_prefix).await
-                } else {
-                    receive_events(stream, &events, uid).await
-                };
-                debug!("a client left the event bus: {outcome:?}");
-            });
+impl WaitingListeners {
+    pub(super) async fn admit(&self) {
+        let (tell, admitted) = oneshot::channel();
+        if self.0.send(tell).await.is_ok() {
+            let _ = admitted.await;
         }
     }
 }
 
-async fn send_events(mut stream: UnixStream, events: &Events, has_prefix: bool) -> io::Result<()> {
-    let mut events = events.listen();
+/// Where Salt's programs look for its sockets. They move them when that makes the path much shorter.
+pub(super) fn salt_sock_dir(config: &Config) -> Result<PathBuf, ConfigError> {
+    let length = |name, default: &str| {
+        config
+            .text(name)
+            .map(|text| text.map_or(default.len(), |t| t.len()))
+    };
+    let is_long = length("sock_dir", control::DEFAULT_SOCK_DIR)?
+        > length("cachedir", "/var/cache/salt/master")? + 10;
+    if is_long {
+        return Ok(config.cachedir()?.join(".salt-unix"));
+    }
+    control::sock_dir(config)
+}
+
+impl EventBus {
+    pub(crate) fn bind(
+        config: &Config,
+        access: &Access,
+    ) -> Result<(Self, WaitingListeners), FleetError> {
+        let dir = salt_sock_dir(config)?;
+        let (ask, asks) = mpsc::channel(1);
+        let bus = Self {
+            has_length_prefix: config.flag("event_bus_length_prefix")?,
+            listeners: LocalSocket::bind(
+                dir.join("master_event_pub.ipc"),
+                OpenTo::for_rules(access),
+            )?,
+            writers: LocalSocket::bind(
+                dir.join("master_event_pull.ipc"),
+                OpenTo::for_rules(access),
+            )?,
+            asks,
+        };
+        Ok((bus, WaitingListeners(ask)))
+    }
+
+    pub(crate) async fn serve(mut self, events: Arc<Events>, access: Arc<Access>, tasks: Tasks) {
+        let has_prefix = self.has_length_prefix;
+        let admit = |(stream, peer)| {
+            let listening =
+                serve_listener(stream, peer, events.listen(), access.clone(), has_prefix);
+            tasks.until_stopped(async {
+                let end = listening.await;
+                debug!("a listener left the event bus: {end:?}");
+            });
+        };
+        loop {
+            tokio::select! {
+                listener = self.listeners.accept() => admit(listener),
+                (stream, peer) = self.writers.accept() => {
+                    let writing = serve_writer(stream, peer, events.clone(), access.clone());
+                    tasks.until_stopped(async {
+                        let end = writing.await;
+                        debug!("a writer left the event bus: {end:?}");
+                    });
+                }
+                Some(tell) = self.asks.recv() => {
+                    std::iter::from_fn(|| self.listeners.accept_waiting()).for_each(admit);
+                    let _ = tell.send(());
+                }
+            }
+        }
+    }
+}
+
+/// The jobs of one user, who may hear of nothing else.
+struct OwnJobs {
+    user: String,
+    jids: VecDeque<String>,
+}
+
+impl OwnJobs {
+    fn concerns(&mut self, event: &Event) -> bool {
+        let about_job = event.tag.strip_prefix("salt/job/");
+        let Some((jid, rest)) = about_job.and_then(|rest| rest.split_once('/')) else {
+            return false;
+        };
+        let is_new = rest == "new" && event.origin == Origin::Master;
+        if is_new && event.data.view().text("user") == Some(&self.user) {
+            self.jids.truncate(MOST_FOLLOWED);
+            self.jids.push_front(jid.into());
+        }
+        self.jids.iter().any(|own| own == jid)
+    }
+}
+
+async fn serve_listener(
+    mut stream: UnixStream,
+    peer: UCred,
+    mut events: Inbox<Event>,
+    access: Arc<Access>,
+    has_prefix: Option<bool>,
+) -> io::Result<()> {
+    let user = blocking(move || LocalUser::look_up(peer.uid())).await;
+    let mut own_jobs = (!access.is_administrator(&user)).then(|| OwnJobs {
+        user: user.account().into(),
+        jids: VecDeque::new(),
+    });
+    (access.authorize(&Principal::LocalUser(user), Action::FollowOwnJobs))
+        .map_err(io::Error::other)?;
+    let has_prefix = match has_prefix {
+        Some(setting) => setting,
+        None => blocking(move || event_framing::expects_length(peer.pid())).await,
+    };
     loop {
         let event = tokio::select! {
             event = events.next() => event,
@@ -86,6 +163,9 @@ async fn send_events(mut stream: UnixStream, events: &Events, has_prefix: bool) 
             warn!("dropped a listener from the event bus: it fell too far behind");
             return Ok(());
         };
+        if own_jobs.as_mut().is_some_and(|own| !own.concerns(&event)) {
+            continue;
+        }
         let data = event.data.portable().map_err(io::Error::other)?;
         let body = Binary([event.tag.as_bytes(), b"\n\n", data.as_bytes()].concat());
         let message = Fields::new()
@@ -99,7 +179,15 @@ async fn send_events(mut stream: UnixStream, events: &Events, has_prefix: bool) 
     }
 }
 
-async fn receive_events(mut stream: UnixStream, events: &Events, uid: u32) -> io::Result<()> {
+async fn serve_writer(
+    mut stream: UnixStream,
+    peer: UCred,
+    events: Arc<Events>,
+    access: Arc<Access>,
+) -> io::Result<()> {
+    let uid = peer.uid();
+    let user = Principal::LocalUser(blocking(move || LocalUser::look_up(uid)).await);
+    (access.authorize(&user, Action::Administer("fire an event"))).map_err(io::Error::other)?;
     let mut received = BytesMut::new();
     let mut scanner = Scanner::default();
     while stream.read_buf(&mut received).await? > 0 {
@@ -112,6 +200,11 @@ async fn receive_events(mut stream: UnixStream, events: &Events, uid: u32) -> io
             received.advance(prefix);
             let message = Packed::new(received.split_to(length)).map_err(io::Error::other)?;
             let (tag, data) = unpack(&message).ok_or(io::ErrorKind::InvalidData)?;
+            if tag.starts_with("salt/batch/") && data.view().text("driver") == Some("master") {
+                error!(
+                    "{tag}: salt-rs does not support --async with --batch, so only the first batch runs"
+                );
+            }
             events.relay(Origin::LocalUser(uid), tag, data);
         }
     }

@@ -3,7 +3,9 @@
 
 pub(crate) mod control_socket;
 pub(crate) mod event_bus;
+mod event_framing;
 mod listen;
+pub(crate) mod local_clients;
 mod local_socket;
 pub(crate) mod metrics_endpoint;
 pub(crate) mod ports;

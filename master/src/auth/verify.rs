@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use salt_rs_fleet::blocking;
 use salt_rs_fleet::keys::KeyError;
 use salt_rs_model::{Config, ConfigError, MinionId};
@@ -15,6 +16,8 @@ use crate::sessions::{Freshness, History, Session, Sessions};
 
 /// Up to this size, opening a request takes less time than handing it to another thread.
 const OPENED_IN_PLACE_BYTES: usize = 16 << 10;
+/// Answers are kept for many minutes, and for every minion.
+const KEPT_ANSWER_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct VerifierSettings {
@@ -83,10 +86,25 @@ impl VerifiedRequest {
         change: impl Future<Output = Result<(), E>>,
         failed_before: E,
     ) -> Result<(), E> {
-        let mut failure = failed_before;
-        let attempt = || async { change.await.map_err(|error| failure = error).is_ok() };
-        let has_succeeded = *self.history().has_succeeded.get_or_init(attempt).await;
-        if has_succeeded { Ok(()) } else { Err(failure) }
+        let without_answer = async { change.await.map(|()| Bytes::new()) };
+        self.answer_once(without_answer, failed_before)
+            .await
+            .map(drop)
+    }
+
+    /// Like [`once`](Self::once), for a change that has an answer. A repeat fails if that was large.
+    pub(crate) async fn answer_once<E>(
+        &self,
+        change: impl Future<Output = Result<Bytes, E>>,
+        failed_before: E,
+    ) -> Result<Bytes, E> {
+        let mut own = None;
+        let attempt = || async {
+            let answer = own.insert(change.await).as_ref().ok()?;
+            (answer.len() <= KEPT_ANSWER_BYTES).then(|| answer.clone())
+        };
+        let kept = self.history().outcome.get_or_init(attempt).await.clone();
+        own.unwrap_or_else(|| kept.ok_or(failed_before))
     }
 
     /// When the request came, or the first of its repeats.

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 /// The daemon's first message. It changes whenever an older end could misread a newer one.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 /// The largest return, and room for what goes with it.
 const MAX_BYTES: usize = salt_rs_model::Packed::MAX_BYTES + (1 << 20);
 
@@ -24,6 +24,11 @@ impl Channel {
                 .max_frame_length(MAX_BYTES)
                 .new_framed(stream),
         )
+    }
+
+    /// Refuses a longer message from now on.
+    pub(crate) fn limit_to(&mut self, bytes: usize) {
+        self.0.codec_mut().set_max_frame_length(bytes);
     }
 
     /// Waits until the other end has room for `message`, and for all that was queued.

@@ -29,6 +29,7 @@ pub struct Client {
     socket: PathBuf,
     /// An error here stops only what has a target.
     definitions: Result<Definitions, ConfigError>,
+    acting_for: Option<String>,
 }
 
 /// The daemon's answer to one request. Dropping it stops the waiting, but not a job.
@@ -63,7 +64,14 @@ impl Client {
         Ok(Self {
             socket: super::socket_path(config)?,
             definitions: Definitions::from_config(config),
+            acting_for: None,
         })
+    }
+
+    /// For a runner inside the daemon, whose jobs are recorded under the name of its `caller`.
+    pub(crate) fn acting_for(mut self, caller: &str) -> Self {
+        self.acting_for = Some(caller.into());
+        self
     }
 
     /// Has the daemon send a job and follow it, once the stream is read.
@@ -146,11 +154,12 @@ impl Client {
             if channel.receive::<u32>().await.map_err(failed)? != VERSION {
                 return Err(ConnectionError::OtherRelease(socket()));
             }
-            let sudo_user = access::sudo_user();
-            channel
-                .send(&Message { sudo_user, request })
-                .await
-                .map_err(failed)?;
+            let message = Message {
+                sudo_user: access::sudo_user(),
+                acting_for: self.acting_for.clone(),
+                request,
+            };
+            channel.send(&message).await.map_err(failed)?;
             Ok(Replies(channel))
         };
         let outcome = timeout(GREETING_TIMEOUT, exchange).await;

@@ -8,6 +8,7 @@ use salt_rs_model::{MinionId, Packed};
 use serde::{Deserialize, Serialize};
 
 use crate::events::Event;
+use crate::git::{FetchReport, FetchRequest};
 use crate::jobs::{JobRequest, JobUpdate, Selector};
 use crate::keys::KeyAction;
 
@@ -16,6 +17,8 @@ use crate::keys::KeyAction;
 pub(crate) struct Message {
     /// Who ran the command through `sudo`. The daemon learns the user itself from the socket.
     pub(crate) sudo_user: Option<String>,
+    /// The caller that a runner inside the daemon acts for. Only the daemon's own user is believed.
+    pub(crate) acting_for: Option<String>,
     pub(crate) request: Request,
 }
 
@@ -29,6 +32,12 @@ pub(crate) enum Request {
     },
     Presence,
     Events,
+    /// Puts an event on the bus.
+    Fire {
+        tag: String,
+        data: Packed,
+    },
+    Fetch(FetchRequest),
     /// Tells of keys that have been changed in the store already.
     KeysChanged {
         action: KeyAction,
@@ -86,6 +95,7 @@ pub(crate) enum Item {
     /// Who is present, sorted, and where each connects from.
     Present(Vec<(MinionId, IpAddr)>),
     Event(Event),
+    Fetched(Vec<FetchReport>),
     /// What `mine.get` found.
     Mine(Packed),
 }

@@ -1,5 +1,5 @@
 //! The protocol of the control socket, and a command's end of it. It is a Unix socket in `sock_dir`,
-//! which only root and the master's user can open, so nothing on the network can publish.
+//! so the kernel says which user is at the other end.
 
 mod channel;
 mod client;

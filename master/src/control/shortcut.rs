@@ -73,11 +73,11 @@ async fn ask(
             Ok(Ok(Some(Item::Note(note)))) => notes.push(note),
             Ok(Ok(Some(item))) => answer = Some(item),
             Ok(Ok(None)) => break,
-            // The cache is down, or lacks a connected minion. Reading it directly would do no better.
+            // The cache is down or lacks a connected minion, or this user may not read it.
             Ok(Err(error))
                 if matches!(
                     error.kind(),
-                    FleetErrorKind::Outage | FleetErrorKind::Operation
+                    FleetErrorKind::Outage | FleetErrorKind::Operation | FleetErrorKind::Forbidden
                 ) =>
             {
                 return Err(error);

@@ -11,6 +11,7 @@ use salt_rs_cache::{CacheBackend, ErrorKind};
 use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, keys};
 use salt_rs_model::{Config, ConfigError};
 use salt_rs_pillar::Compiler;
+use salt_rs_roots::Backends;
 use salt_rs_settings::{Program, Review};
 use salt_rs_wire::Transport;
 use tokio::task::JoinSet;
@@ -19,17 +20,17 @@ use tracing::{info, warn};
 pub(crate) use services::{Parts, Services};
 pub(crate) use settings::Settings;
 
-use crate::access::Access;
 use crate::adapters::control_socket::{Commands, ControlSocket};
 use crate::adapters::event_bus::EventBus;
+use crate::adapters::local_clients::{ClientFiles, LocalClients};
 use crate::adapters::metrics_endpoint::{MetricsEndpoint, MetricsPort};
 use crate::adapters::ports::{BoundPorts, ConnectionLimiter, MinionPorts, PortSettings};
-use crate::files::FileServer;
+use crate::files::{FileServer, FileSettings};
 use crate::keys::OwnKeys;
 use crate::metrics::{Measured, Metrics};
 use crate::pillar::CompilerPool;
 use crate::tasks::Tasks;
-use crate::{control, jobs};
+use crate::{control, git, jobs};
 
 /// How long requests under way, and then queued cache writes, get to finish.
 const GRACE: Duration = Duration::from_secs(3);
@@ -44,6 +45,7 @@ pub struct Daemon {
     settings: Settings,
     minions: Arc<Minions>,
     renderer: CompilerPool,
+    backends: Backends,
     metrics: Arc<Metrics>,
     network: Network,
 }
@@ -68,6 +70,14 @@ impl Daemon {
         });
         let minions = Arc::new(Minions::warmed(&config, cache, keys::open(&config)?)?);
         let renderer = CompilerPool::new(&config, minions.clone(), metrics.clone())?;
+        let backends = Backends::from_config(&config)?;
+        git::require_program(
+            &config,
+            &[backends.remotes(), &renderer.git_remotes()].concat(),
+        )?;
+        for rule in settings.access.void_rules() {
+            warn!("{rule}");
+        }
         let network = Network {
             settings: settings.ports,
             limiter: ConnectionLimiter::for_open_files(
@@ -86,6 +96,7 @@ impl Daemon {
             settings,
             minions,
             renderer,
+            backends,
             metrics,
             network,
         })
@@ -122,11 +133,13 @@ impl Daemon {
             ..
         } = network.settings;
         let job_store = jobs::store::open(&config)?;
-        let files = FileServer::from_config(&config)?;
+        let files = FileServer::new(FileSettings::from_config(&config)?, self.backends.source());
         minions.keys().prepare().await?;
         let parts = Parts {
             identity: OwnKeys::find(&config, &config.pki_dir()?)?.load(publish_port)?,
+            config: config.clone(),
             minions: minions.clone(),
+            git_remotes: [self.backends.remotes(), &self.renderer.git_remotes()].concat(),
             renderer: Arc::new(self.renderer),
             metrics: metrics.clone(),
             job_store,
@@ -134,27 +147,41 @@ impl Daemon {
         };
         settle_cache(&minions).await?;
         // If another master has these sockets, no service may have started.
-        let control_socket = ControlSocket::bind(&config)?;
-        let event_bus = EventBus::bind(&config)?;
+        let access = self.settings.access.clone();
+        let control_socket = ControlSocket::bind(&config, &access)?;
+        let (event_bus, listeners) = EventBus::bind(&config, &access)?;
+        let serves_clients = self.settings.serves_local_clients;
+        let client_files = serves_clients.then(|| ClientFiles::create(&config, &access));
+        let client_files = client_files.transpose()?;
 
         let tasks = Tasks::default();
         let services = Services::start(self.settings, parts, &tasks)
             .map_err(|error| FleetErrorKind::Config.because(error))?;
         let writer = tokio::spawn(services.data.clone().keep_writing());
-        let access = Access::for_this_process();
+        services.git.start(&tasks).await;
         let commands = Commands {
             settings_digest: control::settings_digest(&config, minions.location()),
-            access,
+            access: access.clone(),
             keys: minions.keys().clone(),
             jobs: services.jobs.clone(),
             data: services.data.clone(),
             revocation: services.revocation.clone(),
             liveness: services.liveness.clone(),
             events: services.events.clone(),
+            git: services.git.clone(),
         };
+        let local_clients = client_files.map(|files| LocalClients {
+            files,
+            access: access.clone(),
+            jobs: services.jobs.clone(),
+            runners: services.runners.clone(),
+            listeners,
+            metrics: metrics.clone(),
+            late_answers: Arc::default(),
+        });
         tasks.until_stopped(control_socket.serve(commands, tasks.clone()));
         tasks.until_stopped(event_bus.serve(services.events.clone(), access, tasks.clone()));
-        let mut listeners = network.serve(&services, metrics, &tasks)?;
+        let mut listeners = network.serve(&services, local_clients, metrics, &tasks)?;
         info!("listening on {interface}, ports {publish_port} and {request_port}");
         on_ready();
 
@@ -167,6 +194,7 @@ impl Daemon {
         listeners.shutdown().await;
         let downtime = tokio::time::sleep(downtime);
         tasks.stop.cancel();
+        services.git.stop();
         tasks.tracker.close();
         let _ = tokio::time::timeout(GRACE, tasks.tracker.wait()).await;
         if let unwritten @ 1.. = services.data.flush(GRACE).await {
@@ -183,6 +211,7 @@ impl Network {
     fn serve(
         self,
         services: &Services,
+        local_clients: Option<LocalClients>,
         metrics: Arc<Metrics>,
         tasks: &Tasks,
     ) -> Result<JoinSet<()>, FleetError> {
@@ -200,6 +229,7 @@ impl Network {
             settings: self.settings,
             limiter: self.limiter,
             requests: services.requests.clone(),
+            local_clients,
             presence: services.presence.clone(),
             publisher: services.publisher.clone(),
         };

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use salt_rs_fleet::Minions;
+use salt_rs_model::Config;
+use salt_rs_roots::git::Remote;
 use salt_rs_wire::WireError;
 use salt_rs_wire::sign_in::MasterIdentity;
 use tokio::sync::Semaphore;
 
 use super::Settings;
-use crate::adapters::requests::{FILE_REQUESTS_AT_ONCE, Requests};
+use crate::adapters::requests::{FILE_REQUESTS_AT_ONCE, Peers, Requests};
 use crate::auth::{Admission, Revocation, SignIns, Verifier};
 use crate::delivery::Publisher;
 use crate::events::Events;
 use crate::files::FileServer;
+use crate::git::GitUpdater;
 use crate::jobs::store::JobStore;
 use crate::jobs::{JobDependencies, Jobs};
 use crate::liveness::{self, Liveness};
@@ -20,16 +23,20 @@ use crate::metrics::Metrics;
 use crate::minion_data::MinionData;
 use crate::pillar::{Pillars, Renderer};
 use crate::presence::Presence;
+use crate::runners::HostedRunners;
 use crate::sessions::Sessions;
 use crate::tasks::Tasks;
 
 /// All that the services reach the outside through. Tests give them parts that live in memory.
 pub(crate) struct Parts {
+    /// For runners, which read it as a command would.
+    pub(crate) config: Config,
     pub(crate) identity: MasterIdentity,
     /// The key store and the cache.
     pub(crate) minions: Arc<Minions>,
     pub(crate) job_store: Arc<dyn JobStore>,
     pub(crate) files: FileServer,
+    pub(crate) git_remotes: Vec<Remote>,
     pub(crate) renderer: Arc<dyn Renderer>,
     pub(crate) metrics: Arc<Metrics>,
 }
@@ -43,12 +50,15 @@ pub(crate) struct Services {
     pub(crate) revocation: Arc<Revocation>,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) liveness: Arc<Liveness>,
+    pub(crate) git: Arc<GitUpdater>,
+    pub(crate) runners: Arc<HostedRunners>,
     pub(crate) requests: Arc<Requests>,
 }
 
 impl Services {
     /// Builds the services, and starts their periodic work on `tasks`. That leaves out
-    /// [`MinionData::keep_writing`], which must outlive the other tasks.
+    /// [`MinionData::keep_writing`], which must outlive the other tasks, and [`GitUpdater::start`],
+    /// which the daemon waits for.
     pub(crate) fn start(
         settings: Settings,
         parts: Parts,
@@ -118,6 +128,17 @@ impl Services {
             jobs.clone(),
             events.clone(),
         ));
+        let git = GitUpdater::new(
+            settings.git,
+            parts.git_remotes,
+            events.clone(),
+            metrics.clone(),
+        );
+        let runners = Arc::new(HostedRunners::new(
+            parts.config,
+            minions.clone(),
+            events.clone(),
+        ));
         let requests = Arc::new(Requests {
             settings: settings.requests,
             sign_ins: sign_ins.clone(),
@@ -135,6 +156,12 @@ impl Services {
             data: data.clone(),
             events: events.clone(),
             files: parts.files.into(),
+            uploads: settings.uploads,
+            peers: Peers {
+                access: settings.access,
+                jobs: jobs.clone(),
+                runners: runners.clone(),
+            },
             file_turns: Semaphore::new(FILE_REQUESTS_AT_ONCE),
             metrics: metrics.clone(),
         });
@@ -155,6 +182,8 @@ impl Services {
             revocation,
             jobs,
             liveness,
+            git: git.into(),
+            runners,
             requests,
         })
     }

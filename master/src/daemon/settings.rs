@@ -1,14 +1,18 @@
 //! The settings of every part of the daemon, checked once at start. Each part reads its own.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use salt_rs_model::{Config, ConfigError};
 
-use crate::adapters::metrics_endpoint;
+use crate::access::Access;
 use crate::adapters::ports::PortSettings;
 use crate::adapters::requests::RequestSettings;
+use crate::adapters::{local_clients, metrics_endpoint};
 use crate::auth::{AdmissionSettings, RevocationSettings, VerifierSettings};
 use crate::delivery::DeliverySettings;
+use crate::files::Uploads;
+use crate::git::GitSettings;
 use crate::jobs::JobSettings;
 use crate::liveness::LivenessSettings;
 use crate::minion_data::DataSettings;
@@ -28,6 +32,10 @@ pub(crate) struct Settings {
     pub(super) jobs: JobSettings,
     pub(super) liveness: LivenessSettings,
     pub(super) requests: RequestSettings,
+    pub(super) access: Arc<Access>,
+    pub(super) serves_local_clients: bool,
+    pub(super) uploads: Uploads,
+    pub(super) git: GitSettings,
 }
 
 impl Settings {
@@ -45,6 +53,10 @@ impl Settings {
             jobs: JobSettings::from_config(config)?,
             liveness: LivenessSettings::from_config(config)?,
             requests: RequestSettings::from_config(config)?,
+            access: Access::from_config(config)?.into(),
+            serves_local_clients: local_clients::are_served(config)?,
+            uploads: Uploads::from_config(config)?,
+            git: GitSettings::from_config(config)?,
         })
     }
 }

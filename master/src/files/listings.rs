@@ -14,14 +14,12 @@ use salt_rs_model::{Fields, Pack};
 use salt_rs_roots::{Basis, Listing};
 use tracing::warn;
 
-use super::FileSettings;
-
 const MAX_BYTES: u64 = 256 << 20;
 /// Some network and FUSE file systems do not show that a folder has changed. On those, a listing is
 /// at most as old as Salt's would be.
 const LONGEST_USE: Duration = Duration::from_secs(20);
 
-/// The names under one prefix of one environment, less the ignored ones. Each part is msgpack.
+/// The names under one prefix of one environment. Each part is msgpack.
 pub(crate) struct SharedListing {
     /// A sorted list, as are the next two.
     pub(crate) files: Bytes,
@@ -67,7 +65,6 @@ impl Listings {
         &self,
         environment: &str,
         prefix: &str,
-        settings: &FileSettings,
         list: impl FnOnce() -> io::Result<Listing>,
     ) -> Result<Arc<SharedListing>, Arc<io::Error>> {
         let asked = Instant::now();
@@ -78,7 +75,7 @@ impl Listings {
             }
             let began = Instant::now();
             Op::Put(match list() {
-                Ok(listing) => Attempt::Listed(SharedListing::new(listing, settings, began).into()),
+                Ok(listing) => Attempt::Listed(SharedListing::new(listing, began).into()),
                 Err(error) => Attempt::Failed {
                     began,
                     error: error.into(),
@@ -111,21 +108,16 @@ impl Attempt {
 }
 
 impl SharedListing {
-    fn new(mut listing: Listing, settings: &FileSettings, began: Instant) -> Self {
+    fn new(mut listing: Listing, began: Instant) -> Self {
         if !listing.escaping_links.is_empty() {
             let links = first_few(&listing.escaping_links);
             warn!(
                 "not serving links that leave file_roots, without 'fileserver_followsymlinks: True': {links}"
             );
         }
-        let pack = |names: BTreeSet<String>| {
-            let served = names.into_iter().filter(|name| !settings.ignores(name));
-            Bytes::from(Vec::from_iter(served).to_msgpack())
-        };
+        let pack = |names: BTreeSet<String>| Bytes::from(Vec::from_iter(names).to_msgpack());
         // A minion would take the key `serial` for the message's serial number.
-        listing
-            .links
-            .retain(|name, _| name != "serial" && !settings.ignores(name));
+        listing.links.remove("serial");
         Self {
             files: pack(listing.files),
             folders: pack(listing.folders),

@@ -1,21 +1,23 @@
-//! The file server: what minions fetch as `salt://NAME`. Every method blocks, and none writes.
+//! The file server: what minions fetch as `salt://NAME`. Every method blocks.
 
 mod listings;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod uploads;
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use moka::sync::Cache;
-use salt_rs_model::{Config, ConfigError, Fields, HashType, Value};
-use salt_rs_roots::{FileInfo, FileSource, Listing, Purpose, Snapshot, Version};
+use salt_rs_model::{Fields, HashType, Value};
+use salt_rs_roots::{FileInfo, FileSource, Listing, Version};
 
 use listings::Listings;
 pub(crate) use listings::SharedListing;
 pub(crate) use settings::FileSettings;
+pub(crate) use uploads::{Upload, UploadError, Uploads};
 
 const MAX_HASHES: u64 = 100_000;
 /// A file that has just changed has no version yet, so its hash cannot be shared. If it is larger than
@@ -54,7 +56,7 @@ pub(crate) struct Chunk {
     pub(crate) data: Vec<u8>,
 }
 
-/// Serves the files of one source, less those that `file_ignore_glob` and `file_ignore_regex` hide.
+/// Serves the files of one source.
 pub(crate) struct FileServer {
     settings: FileSettings,
     source: Arc<dyn FileSource>,
@@ -63,19 +65,7 @@ pub(crate) struct FileServer {
     listings: Listings,
 }
 
-/// A file that may be served, and the snapshot that can open it.
-struct Found {
-    snapshot: Arc<dyn Snapshot>,
-    file: FileInfo,
-}
-
 impl FileServer {
-    pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
-        let settings = FileSettings::from_config(config)?;
-        let source = salt_rs_roots::source_from_config(config, Purpose::Files)?;
-        Ok(Self::new(settings, source))
-    }
-
     pub(crate) fn new(settings: FileSettings, source: Arc<dyn FileSource>) -> Self {
         Self {
             settings,
@@ -110,9 +100,7 @@ impl FileServer {
             Some(snapshot) => Ok(snapshot.list(prefix)?),
             None => Ok(Listing::default()),
         };
-        let listing = self
-            .listings
-            .current(environment, prefix, &self.settings, list);
+        let listing = self.listings.current(environment, prefix, list);
         listing.map_err(FileError::List)
     }
 
@@ -121,7 +109,11 @@ impl FileServer {
         environment: &str,
         name: &str,
     ) -> Result<Option<FileInfo>, FileError> {
-        Ok(self.find(environment, name)?.map(|found| found.file))
+        let stat = || match self.source.snapshot(environment)? {
+            Some(snapshot) => snapshot.stat(name),
+            None => Ok(None),
+        };
+        stat().map_err(FileError::Lookup)
     }
 
     pub(crate) fn hash(
@@ -129,14 +121,11 @@ impl FileServer {
         environment: &str,
         name: &str,
     ) -> Result<Option<HashedFile>, FileError> {
-        let Some(found) = self.find_settled(environment, name)? else {
+        let Some(file) = self.stat_settled(environment, name)? else {
             return Ok(None);
         };
-        let digest = self.digest(&found).map_err(FileError::Read)?;
-        Ok(Some(HashedFile {
-            file: found.file,
-            digest,
-        }))
+        let digest = self.digest(&file).map_err(FileError::Read)?;
+        Ok(Some(HashedFile { file, digest }))
     }
 
     /// The part of a file that starts `offset` bytes in.
@@ -146,41 +135,22 @@ impl FileServer {
         name: &str,
         offset: u64,
     ) -> Result<Option<Chunk>, FileError> {
-        let Some(found) = self.find(environment, name)? else {
+        let Some(file) = self.stat(environment, name)? else {
             return Ok(None);
         };
-        let data = self.read_chunk(&found, offset).map_err(FileError::Read)?;
+        let data = self.read_chunk(&file, offset).map_err(FileError::Read)?;
         Ok(Some(Chunk {
-            name: found.file.name,
+            name: file.name,
             data,
         }))
     }
 
-    fn snapshot(&self, environment: &str) -> Result<Option<Arc<dyn Snapshot>>, FileError> {
-        self.source.snapshot(environment).map_err(FileError::Lookup)
-    }
-
-    fn find(&self, environment: &str, name: &str) -> Result<Option<Found>, FileError> {
-        let Some(snapshot) = self.snapshot(environment)? else {
-            return Ok(None);
-        };
-        let Some(file) = snapshot.stat(name).map_err(FileError::Lookup)? else {
-            return Ok(None);
-        };
-        // The description has links resolved, so a link cannot expose an ignored file.
-        if self.settings.ignores(&file.name) || self.settings.ignores(&file.description) {
-            return Ok(None);
-        }
-        Ok(Some(Found { snapshot, file }))
-    }
-
-    fn find_settled(&self, environment: &str, name: &str) -> Result<Option<Found>, FileError> {
+    fn stat_settled(&self, environment: &str, name: &str) -> Result<Option<FileInfo>, FileError> {
         let start = Instant::now();
         loop {
-            let found = self.find(environment, name)?;
-            let is_worth_a_wait = |Found { file, .. }: &Found| {
-                file.version.is_none() && file.size > LARGEST_HASHED_AT_ONCE
-            };
+            let found = self.stat(environment, name)?;
+            let is_worth_a_wait =
+                |file: &FileInfo| file.version.is_none() && file.size > LARGEST_HASHED_AT_ONCE;
             if !found.as_ref().is_some_and(is_worth_a_wait)
                 || start.elapsed() > LONGEST_WAIT_FOR_VERSION
             {
@@ -191,8 +161,8 @@ impl FileServer {
     }
 
     /// Callers that ask for one version at once wait for one reading of it.
-    fn digest(&self, Found { snapshot, file }: &Found) -> io::Result<String> {
-        let hash = || self.hash_type().hex_of_stream(snapshot.open(file)?);
+    fn digest(&self, file: &FileInfo) -> io::Result<String> {
+        let hash = || self.hash_type().hex_of_stream(file.open()?);
         let Some(version) = file.version.clone() else {
             return hash();
         };
@@ -202,8 +172,8 @@ impl FileServer {
         digest.map_err(|error| io::Error::new(error.kind(), error))
     }
 
-    fn read_chunk(&self, Found { snapshot, file }: &Found, offset: u64) -> io::Result<Vec<u8>> {
-        let mut contents = snapshot.open(file)?;
+    fn read_chunk(&self, file: &FileInfo, offset: u64) -> io::Result<Vec<u8>> {
+        let mut contents = file.open()?;
         contents.seek(SeekFrom::Start(offset.min(file.size)))?;
         let expected = file
             .size

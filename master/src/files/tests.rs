@@ -1,4 +1,4 @@
-use salt_rs_model::{Pack, python, yaml};
+use salt_rs_model::{Config, Pack, python, yaml};
 use salt_rs_roots::MemorySource;
 
 use super::*;
@@ -15,26 +15,6 @@ fn server(settings: &str) -> (FileServer, Arc<MemorySource>) {
     }
     let settings = FileSettings::from_config(&config).unwrap();
     (FileServer::new(settings, source.clone()), source)
-}
-
-#[test]
-fn an_ignored_file_is_neither_listed_nor_served() {
-    let (files, _) = server(r"{file_ignore_glob: ['*.swp'], file_ignore_regex: ['^\.git', '']}");
-    let listing = files.list("base", "").unwrap();
-    assert_eq!(listing.files, vec!["top.sls", "web/init.sls"].to_msgpack());
-    assert_eq!(listing.folders, vec!["web"].to_msgpack());
-    for name in ["web/init.sls.swp", ".git/config", "./.git//config"] {
-        assert!(files.stat("base", name).unwrap().is_none(), "{name}");
-        assert!(files.hash("base", name).unwrap().is_none(), "{name}");
-        assert!(files.chunk("base", name, 0).unwrap().is_none(), "{name}");
-    }
-}
-
-#[test]
-fn a_pattern_also_matches_where_the_file_is() {
-    let (files, _) = server("{file_ignore_glob: ['*base/web/*']}");
-    assert!(files.stat("base", "web/init.sls").unwrap().is_none());
-    assert!(files.stat("base", "top.sls").unwrap().is_some());
 }
 
 #[test]

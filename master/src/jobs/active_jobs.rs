@@ -84,6 +84,27 @@ impl ActiveJobs {
         }
     }
 
+    /// Takes returns for a job that has just been stored.
+    pub(super) fn open(&self, jid: &Jid, recipients: Arc<Recipients>) {
+        let mut entries = self.0.lock();
+        let entry = Entry {
+            recipients: Some(recipients),
+            watcher: entries.remove(jid).and_then(|earlier| earlier.watcher),
+            used: Instant::now(),
+        };
+        entries.insert(jid.clone(), entry);
+    }
+
+    /// Watches a job that is [open](Self::open).
+    pub(super) fn watch_job(&self, jid: &Jid) -> Watch<'_> {
+        let mut watch = self.watch();
+        if let Some(entry) = self.0.lock().get_mut(jid) {
+            entry.watcher = Some(watch.outbox.clone());
+        }
+        watch.jids.push(jid.clone());
+        watch
+    }
+
     pub(super) fn get(&self, jid: &Jid) -> Option<Entry> {
         let mut entries = self.0.lock();
         let entry = entries.get_mut(jid)?;
@@ -107,20 +128,11 @@ impl ActiveJobs {
 }
 
 impl Watch<'_> {
-    /// Watches a new job that is stored, and gives it an id.
-    pub(super) fn job(&mut self, recipients: Arc<Recipients>) -> Jid {
-        self.open(Some(recipients))
-    }
-
     /// Watches a new job of the master's own, and gives it an id.
     pub(super) fn own_job(&mut self) -> Jid {
-        self.open(None)
-    }
-
-    fn open(&mut self, recipients: Option<Arc<Recipients>>) -> Jid {
         let jid = Jid::generate();
         let entry = Entry {
-            recipients,
+            recipients: None,
             watcher: Some(self.outbox.clone()),
             used: Instant::now(),
         };

@@ -1,14 +1,16 @@
 //! From a selector to the minions for a job.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_fleet::{FleetError, Notes, Reporter, Selection, Unknowns};
 use salt_rs_model::MinionId;
-use salt_rs_targeting::Target;
+use salt_rs_targeting::{Target, TargetKind};
 use tokio::time::Instant;
 
-use super::{Jobs, Selector};
+use super::{Jobs, Selector, TargetText};
+use crate::access::{Guarded, Permit, Reason};
 use crate::metrics;
 
 /// The minions for a job.
@@ -24,6 +26,74 @@ pub(crate) struct Choice {
 }
 
 impl Jobs {
+    /// Whom a job would go to by what is known now.
+    pub(crate) async fn preview(
+        &self,
+        permit: Permit<Selector>,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<MinionId>, FleetError> {
+        let notes = Notes::default();
+        let choice = self.choose_now(permit.request(), &notes).await;
+        let choice = self.within_bounds(&permit, choice, notes, reporter).await?;
+        Ok(choice.selection.selected)
+    }
+
+    /// Whom a job with this `timeout` would go to.
+    pub(crate) async fn select(
+        &self,
+        permit: Permit<Selector>,
+        timeout: Option<Duration>,
+        reporter: &dyn Reporter,
+    ) -> Result<Vec<MinionId>, FleetError> {
+        let notes = Notes::default();
+        let choice = self.choose(permit.request(), timeout, &notes).await;
+        let choice = self.within_bounds(&permit, choice, notes, reporter).await?;
+        Ok(choice.selection.selected)
+    }
+
+    /// Refuses a choice that goes further than `permit`. The `notes` of one that is refused are not
+    /// passed on, since they may name minions.
+    pub(super) async fn within_bounds(
+        &self,
+        permit: &Permit<impl Guarded>,
+        choice: Result<Choice, FleetError>,
+        notes: Notes,
+        reporter: &dyn Reporter,
+    ) -> Result<Choice, FleetError> {
+        if let Ok(Choice {
+            target, selection, ..
+        }) = &choice
+        {
+            if permit.principal().minion().is_some()
+                && target
+                    .as_ref()
+                    .is_some_and(Target::has_typed_pillar_pattern)
+            {
+                return Err(permit.refusal(Reason::PillarPattern).into());
+            }
+            for targets in permit.bounds() {
+                if !self.any_covers(targets, &selection.selected).await? {
+                    return Err(permit.refusal(Reason::OutOfBounds).into());
+                }
+            }
+        }
+        notes.pass_to(reporter);
+        choice
+    }
+
+    /// Whether one of the compound `targets` is known to select all of `ids`.
+    async fn any_covers(&self, targets: &[Arc<str>], ids: &[MinionId]) -> Result<bool, FleetError> {
+        for text in targets {
+            let selector = Selector::Target(TargetText::new(TargetKind::Compound, text));
+            let covered = self.evaluate(&selector.without_aliases(), &()).await?;
+            let covered = covered.selection.selected;
+            if ids.iter().all(|id| covered.binary_search(id).is_ok()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Chooses by what is known now, and sends nothing to any minion.
     pub(crate) async fn choose_now(
         &self,
@@ -76,7 +146,7 @@ impl Jobs {
                 (choice.selection.selected, choice.keyless) = ids.partition(is_accepted);
             }
             Selector::Target(text) => {
-                let target = text.parse(&self.settings.parser)?;
+                let target = text.parse(&self.settings)?;
                 let unknowns = if text.includes_unknown {
                     Unknowns::Include
                 } else {

@@ -7,8 +7,10 @@ mod active_jobs;
 mod batch;
 mod choice;
 mod definitions;
+mod held;
 mod offers;
 mod outgoing;
+mod record;
 mod request;
 mod returns;
 mod running_job;
@@ -23,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{Config, ConfigError, Fields, Jid, MinionId};
+use salt_rs_model::{Config, ConfigError, Fields, Jid, MinionId, Packed};
 use salt_rs_targeting::Parser;
 use tracing::warn;
 
@@ -31,13 +33,17 @@ use active_jobs::ActiveJobs;
 pub(crate) use active_jobs::BACKLOG_BYTES;
 pub use batch::{Batch, BatchSize, BatchUpdate};
 pub(crate) use definitions::Definitions;
+pub(crate) use held::HeldJob;
 use offers::Offers;
 use outgoing::Outgoing;
-pub use request::{Call, CallOptions, FunctionCall, JobRequest, Selector, TargetText, Waiting};
+pub use request::{
+    Call, CallOptions, Following, FunctionCall, JobRequest, Selector, TargetText, Waiting,
+};
 pub(crate) use returns::{Return, ReturnedJob};
 use store::{JobStore, JobStoreError};
 pub use update::{Answer, JobUpdate, NoReturnReason, Standing};
 
+use crate::access::Principal;
 use crate::auth::Revocation;
 use crate::delivery::{PING, Publisher};
 use crate::events::Events;
@@ -62,6 +68,8 @@ pub(crate) struct JobSettings {
     lifetime: Option<Duration>,
     /// Reads the target of a stored job, and one that brings no definitions.
     parser: Parser,
+    /// The same without aliases.
+    plain_parser: Parser,
 }
 
 impl JobSettings {
@@ -82,6 +90,7 @@ impl JobSettings {
             keeps_returns: config.flag("job_cache")?.unwrap_or(true),
             lifetime: Some(lifetime).filter(|time| !time.is_zero()),
             parser: Parser::from_config(config)?.with_aliases(config)?,
+            plain_parser: Parser::from_config(config)?,
         })
     }
 }
@@ -102,6 +111,8 @@ pub(crate) struct Jobs {
     uses: JobDependencies,
     active: ActiveJobs,
     offers: Offers,
+    /// Held while a job under an id of its caller's choice is checked and stored.
+    chosen_jids: tokio::sync::Mutex<()>,
 }
 
 /// Why a job was not sent, or could not be followed to its end.
@@ -109,6 +120,8 @@ pub(crate) struct Jobs {
 enum JobError {
     #[error("the job was not sent, because it cannot be stored: {0}")]
     Unstored(#[source] JobStoreError),
+    #[error("the job was not sent, because the jid {0} is in use")]
+    JidInUse(Jid),
     #[error(transparent)]
     Unsealed(salt_rs_wire::WireError),
     #[error("this command is {limit} MiB behind the returns of job {0}", limit = BACKLOG_BYTES >> 20)]
@@ -119,6 +132,7 @@ impl From<JobError> for FleetError {
     fn from(error: JobError) -> Self {
         let kind = match error {
             JobError::Unstored(_) => FleetErrorKind::Outage,
+            JobError::JidInUse(_) => FleetErrorKind::Call,
             JobError::Unsealed(_) | JobError::Behind(_) => FleetErrorKind::Operation,
         };
         kind.because(error)
@@ -132,6 +146,7 @@ impl Jobs {
             uses,
             active: ActiveJobs::default(),
             offers: Offers::default(),
+            chosen_jids: ().into(),
         }
     }
 
@@ -170,6 +185,26 @@ impl Jobs {
             .hand_over(id, publisher.subscribers().now(), publisher.key_number());
         let own_copy = |job: Arc<Outgoing>| job.copy_for(slice::from_ref(id), publisher);
         jobs.into_iter().map(own_copy).collect()
+    }
+
+    /// What each minion has returned so far, if the job was sent for `principal`.
+    pub(crate) async fn returns_for(
+        &self,
+        principal: &Principal,
+        jid: &Jid,
+    ) -> Result<Option<Vec<(MinionId, Packed)>>, JobStoreError> {
+        let store = &self.uses.store;
+        let is_theirs = |load: Packed| {
+            let sender = principal.minion().map(MinionId::as_str);
+            load.view().text("user") == Some(&principal.name()) && load.view().text("id") == sender
+        };
+        if !store.load(jid).await?.is_some_and(is_theirs) {
+            return Ok(None);
+        }
+        let returns = store.returns(jid).await?.into_iter();
+        returns
+            .map(|(id, record)| Ok(Some((id, record?))))
+            .collect()
     }
 
     /// Removes old jobs, from memory and from the store.

@@ -23,7 +23,30 @@ const MAX_ANSWER_BYTES: usize = 16 << 20;
 const NAMING_TIME: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
-pub(super) struct Offers(Mutex<BTreeMap<Jid, Entry>>);
+pub(super) struct Offers(Mutex<Entries>);
+
+/// A job's id and its first minion. The batches of one job share the id, and no minion.
+type Key = (Jid, Option<MinionId>);
+
+#[derive(Default)]
+struct Entries(BTreeMap<Key, Entry>);
+
+impl Entries {
+    /// The offer of job `jid` that is still open to `id`, and the position of `id` in it.
+    fn open_to(&mut self, jid: &Jid, id: &MinionId) -> Option<(&mut Entry, usize)> {
+        let batches = self
+            .0
+            .range_mut((jid.clone(), None)..=(jid.clone(), Some(id.clone())));
+        batches.rev().find_map(|(_, entry)| {
+            let position = entry.position_of(id)?;
+            Some((entry, position))
+        })
+    }
+}
+
+fn key_of(job: &Outgoing) -> Key {
+    (job.jid.clone(), job.recipients.expected.first().cloned())
+}
 
 /// How far a job has got on its way to one minion.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,12 +108,12 @@ struct Kept {
 /// A job is on offer until this is dropped.
 pub(super) struct Offer<'a> {
     offers: &'a Offers,
-    jid: Option<Jid>,
+    key: Option<Key>,
 }
 
 impl Offers {
     pub(super) fn open(&self, job: Arc<Outgoing>, now: Moment) -> Offer<'_> {
-        let jid = job.jid.clone();
+        let key = key_of(&job);
         let count = job.recipients.expected.len();
         let entry = Entry {
             call_bytes: job.call.to_msgpack().len(),
@@ -100,33 +123,31 @@ impl Offers {
             open_count: count,
             kept: None,
         };
-        self.0.lock().insert(jid.clone(), entry);
+        self.0.lock().0.insert(key.clone(), entry);
         Offer {
             offers: self,
-            jid: Some(jid),
+            key: Some(key),
         }
     }
 
     /// Every job on offer, oldest first.
     pub(super) fn jobs(&self) -> Vec<Arc<Outgoing>> {
         let entries = self.0.lock();
-        entries.values().map(|entry| entry.job.clone()).collect()
+        entries.0.values().map(|entry| entry.job.clone()).collect()
     }
 
     pub(super) fn delivery(&self, jid: &Jid, id: &MinionId) -> Delivery {
-        let entries = self.0.lock();
-        let open = entries
-            .get(jid)
-            .and_then(|entry| Some(entry.deliveries[entry.position_of(id)?]));
-        open.unwrap_or(Delivery::Over)
+        let mut entries = self.0.lock();
+        let open = entries.open_to(jid, id);
+        open.map_or(Delivery::Over, |(entry, position)| {
+            entry.deliveries[position]
+        })
     }
 
     /// Whether any of `routes`, which are those of `id`, is still to be sent the job.
     pub(super) fn is_owed(&self, jid: &Jid, id: &MinionId, routes: &[Route]) -> bool {
-        let entries = self.0.lock();
-        let found = entries
-            .get(jid)
-            .and_then(|entry| Some((entry, entry.position_of(id)?)));
+        let mut entries = self.0.lock();
+        let found = entries.open_to(jid, id);
         found.is_some_and(|(entry, position)| {
             let delivery = entry.deliveries[position];
             routes.iter().any(|route| entry.owes(delivery, route))
@@ -136,10 +157,7 @@ impl Offers {
     /// Sends `job` down each of `routes` that is owed it. The offer cannot end meanwhile.
     pub(super) fn send(&self, jid: &Jid, id: &MinionId, routes: &[Route], job: &SealedJob<'_>) {
         let mut entries = self.0.lock();
-        let Some(entry) = entries.get_mut(jid) else {
-            return;
-        };
-        let Some(position) = entry.position_of(id) else {
+        let Some((entry, position)) = entries.open_to(jid, id) else {
             return;
         };
         let before = entry.deliveries[position];
@@ -162,9 +180,8 @@ impl Offers {
 
     /// Has `id` owed the job again, if that is harmless and it has had only one copy.
     pub(super) fn note_lost(&self, jid: &Jid, id: &MinionId) {
-        if let Some(entry) = self.0.lock().get_mut(jid)
+        if let Some((entry, position)) = self.0.lock().open_to(jid, id)
             && entry.job.is_repeatable
-            && let Some(position) = entry.position_of(id)
             && let Delivery::Sent {
                 is_repeat: false, ..
             } = entry.deliveries[position]
@@ -182,7 +199,7 @@ impl Offers {
     ) -> Vec<Arc<Outgoing>> {
         let mut jobs = Vec::new();
         let mut bytes = 0;
-        for entry in self.0.lock().values_mut() {
+        for entry in self.0.lock().0.values_mut() {
             let is_on_request = entry
                 .kept
                 .is_none_or(|kept| Instant::now() < kept.on_request_until);
@@ -226,27 +243,26 @@ impl Offers {
 
     fn withdraw_if(&self, jid: &Jid, id: &MinionId, agrees: impl Fn(Delivery) -> bool) -> bool {
         let mut entries = self.0.lock();
-        if let Some(entry) = entries.get_mut(jid)
-            && let Some(position) = entry.position_of(id)
-        {
+        if let Some((entry, position)) = entries.open_to(jid, id) {
             if !agrees(entry.deliveries[position]) {
                 return false;
             }
             entry.deliveries[position] = Delivery::Over;
             entry.open_count -= 1;
             if entry.open_count == 0 {
-                entries.remove(jid);
+                let key = key_of(&entry.job);
+                entries.0.remove(&key);
             }
         }
         true
     }
 
     pub(super) fn forget_expired(&self) {
-        let mut entries = self.0.lock();
+        let entries = &mut self.0.lock().0;
         entries.retain(|_, entry| !entry.has_expired());
         let kept_bytes = entries.values().map(Entry::kept_bytes).sum::<usize>();
         let mut excess = kept_bytes.saturating_sub(MAX_KEPT_BYTES);
-        entries.retain(|jid, entry| {
+        entries.retain(|(jid, _), entry| {
             let stays = excess == 0 || entry.kept.is_none();
             if !stays {
                 let limit = MAX_KEPT_BYTES >> 20;
@@ -305,8 +321,8 @@ impl Offer<'_> {
         } else {
             time
         };
-        if let Some(jid) = self.jid.take()
-            && let Some(entry) = self.offers.0.lock().get_mut(&jid)
+        if let Some(key) = self.key.take()
+            && let Some(entry) = self.offers.0.lock().0.get_mut(&key)
         {
             entry.kept = Some(Kept {
                 on_request_until: now + time,
@@ -319,8 +335,8 @@ impl Offer<'_> {
 
 impl Drop for Offer<'_> {
     fn drop(&mut self) {
-        if let Some(jid) = &self.jid {
-            self.offers.0.lock().remove(jid);
+        if let Some(key) = &self.key {
+            self.offers.0.lock().0.remove(key);
         }
     }
 }

@@ -1,15 +1,19 @@
 //! A job, as whoever wants it describes it.
 
+use std::fmt;
 use std::num::NonZero;
 use std::time::Duration;
 
-use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{Fields, MinionId, Packed};
-use salt_rs_targeting::{Parser, Target, TargetKind};
+use salt_rs_fleet::{FleetError, FleetErrorKind, first_few};
+use salt_rs_model::{Fields, Jid, MinionId, MsgpackError, Pack, Packed, Value, View, python};
+use salt_rs_targeting::{Target, TargetKind};
 use serde::{Deserialize, Serialize};
 
-use super::Definitions;
-use crate::access::{Action, Guarded};
+use super::{Definitions, JobSettings};
+use crate::access::{Action, Guarded, Invocation};
+
+/// The limit on a call, which is well below what a subscriber may fall behind by.
+const MAX_CALL_BYTES: usize = 16 << 20;
 
 /// A job to send. It does not say who asks: its permit does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,8 +24,11 @@ pub struct JobRequest {
     pub subset: Option<NonZero<usize>>,
     /// What the minions run.
     pub call: Call,
-    /// Whether the job is only sent. Its timeout then bounds the wait for unknown minions' data.
-    pub is_async: bool,
+    /// Who waits for the returns.
+    pub following: Following,
+    /// The id that the caller has chosen. One in use is refused, unless this is a further batch of
+    /// that job: the same call from the same caller, to other minions.
+    pub jid: Option<Jid>,
     /// How long to wait for returns.
     pub waiting: Waiting,
 }
@@ -33,15 +40,52 @@ impl JobRequest {
             selector,
             subset: None,
             call,
-            is_async: false,
+            following: Following::Master,
+            jid: None,
             waiting: Waiting::default(),
         }
     }
 }
 
+/// Who waits for the returns of a job. That decides how long a minion that is not there may still get it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Following {
+    /// The master, which passes them on.
+    Master,
+    /// The caller, on the event bus or in the job cache. The job is on offer for its timeout.
+    Caller,
+    /// Nobody. The timeout only bounds the wait for unknown minions' data.
+    Nobody,
+}
+
 impl Guarded for JobRequest {
     fn action(&self) -> Action<'_> {
-        Action::SendJob
+        let Call {
+            functions, options, ..
+        } = &self.call;
+        let calls = functions.iter().map(|call| Invocation {
+            function: &call.name,
+            arguments: &call.arguments,
+        });
+        let powerful = [
+            &options.return_kwargs,
+            &options.module_executors,
+            &options.executor_opts,
+        ];
+        Action::SendJob {
+            target: self.selector.to_string(),
+            calls: calls.collect(),
+            has_powerful_options: powerful
+                .into_iter()
+                .flatten()
+                .any(|one| one.view().is_truthy()),
+        }
+    }
+}
+
+impl Guarded for Selector {
+    fn action(&self) -> Action<'_> {
+        Action::Select(self.to_string())
     }
 }
 
@@ -59,6 +103,47 @@ impl Selector {
     pub fn everyone() -> Self {
         Self::Target(TargetText::new(TargetKind::Glob, "*"))
     }
+
+    /// From the `tgt` and the `tgt_type` that Salt's programs send.
+    pub(crate) fn published(target: View<'_>, kind: &str) -> Result<Self, FleetError> {
+        let kind = TargetKind::from_name(kind).ok_or_else(|| {
+            FleetErrorKind::Call.because(format!("salt-rs does not support tgt_type '{kind:.40}'"))
+        })?;
+        let words = target
+            .as_list()
+            .map(|words| Vec::from_iter(words.map(python::str)));
+        let text = match (words, kind) {
+            (None, _) => python::str(target),
+            (Some(ids), TargetKind::List) => {
+                return Ok(Self::Ids(
+                    ids.iter().flat_map(|id| MinionId::new(id)).collect(),
+                ));
+            }
+            (Some(words), TargetKind::Compound) => words.join(" ").into(),
+            (Some(_), _) => {
+                let problem = format!("a {} target cannot be a list", kind.name());
+                return Err(FleetErrorKind::Call.because(problem));
+            }
+        };
+        Ok(Self::Target(TargetText::new(kind, &text)))
+    }
+
+    /// Has a target read without `target_aliases`, because no operator typed it.
+    pub(crate) fn without_aliases(mut self) -> Self {
+        if let Self::Target(target) = &mut self {
+            target.knows_aliases = false;
+        }
+        self
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Target(target) => f.write_str(&target.text),
+            Self::Ids(ids) => f.write_str(&first_few(ids)),
+        }
+    }
 }
 
 /// A target that has not been parsed yet.
@@ -75,6 +160,7 @@ pub struct TargetText {
     pub comparisons: Vec<String>,
     /// The nodegroups and aliases to read it with, if not the daemon's own.
     pub(crate) definitions: Option<Definitions>,
+    knows_aliases: bool,
 }
 
 impl TargetText {
@@ -87,15 +173,17 @@ impl TargetText {
             includes_unknown: false,
             comparisons: Vec::new(),
             definitions: None,
+            knows_aliases: true,
         }
     }
 
-    pub(super) fn parse(&self, daemons: &Parser) -> Result<Target, FleetError> {
+    pub(super) fn parse(&self, daemons: &JobSettings) -> Result<Target, FleetError> {
         let kind = TargetKind::from_name(&self.kind)
             .ok_or_else(|| FleetErrorKind::Call.because("unknown kind of target"))?;
         let parser = match &self.definitions {
             Some(own) => &own.parser()?,
-            None => daemons,
+            None if self.knows_aliases => &daemons.parser,
+            None => &daemons.plain_parser,
         };
         let target = parser.parse_with_delimiter(kind, &self.text, &self.delimiter)?;
         Ok(target.narrowed(&self.comparisons, &self.delimiter)?)
@@ -116,8 +204,10 @@ impl TargetText {
 /// What minions are asked to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
-    /// The functions, in order. With more than one, each minion returns a map by function.
+    /// The functions, in order.
     pub functions: Vec<FunctionCall>,
+    /// Whether each minion returns a map by function even if there is only one, as it does for several.
+    pub is_list: bool,
     /// What else the minions are told.
     pub options: CallOptions,
 }
@@ -129,6 +219,21 @@ pub struct FunctionCall {
     pub name: String,
     /// The positional values, and then any map of keywords, as Salt's `arg` has them.
     pub arguments: Vec<Packed>,
+}
+
+impl FunctionCall {
+    /// A call of the function `name` with `arguments`, which are a job's `arg`.
+    pub fn new(name: &str, arguments: &[Value]) -> Result<Self, FleetError> {
+        let arguments = arguments.iter().map(Value::packed);
+        Ok(Self {
+            name: name.into(),
+            arguments: arguments.collect::<Result<_, _>>().map_err(unsendable)?,
+        })
+    }
+}
+
+fn unsendable(error: MsgpackError) -> FleetError {
+    FleetErrorKind::Call.in_context("cannot send the job", error)
 }
 
 /// The optional fields of a job. Only minions read them.
@@ -153,20 +258,36 @@ pub struct CallOptions {
 impl Call {
     /// One function, with no arguments.
     pub fn of(function: &str) -> Self {
-        let function = FunctionCall {
+        Self::new(vec![FunctionCall {
             name: function.into(),
             arguments: Vec::new(),
-        };
+        }])
+    }
+
+    /// These functions, with no options.
+    pub fn new(functions: Vec<FunctionCall>) -> Self {
         Self {
-            functions: vec![function],
+            functions,
+            is_list: false,
             options: CallOptions::default(),
         }
+    }
+
+    /// Fails if the call is past the limit of what minions are sent.
+    pub fn check_size(&self) -> Result<(), FleetError> {
+        let packed = self.fields("").packed().map_err(unsendable)?;
+        if packed.as_bytes().len() > MAX_CALL_BYTES {
+            let limit = MAX_CALL_BYTES >> 20;
+            let problem = format!("the arguments are past the limit of {limit} MiB");
+            return Err(FleetErrorKind::Call.because(problem));
+        }
+        Ok(())
     }
 
     /// The call under Salt's names, as coming from `user`.
     pub fn fields(&self, user: &str) -> Fields {
         let functions = match &self.functions[..] {
-            [one] => Fields::new()
+            [one] if !self.is_list => Fields::new()
                 .with("fun", &one.name)
                 .with("arg", &one.arguments),
             several => Fields::new()

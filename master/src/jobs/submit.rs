@@ -2,26 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_fn_stream::{TryStreamEmitter, try_fn_stream};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use rand::seq::SliceRandom;
-use salt_rs_fleet::{FleetError, Notes, blocking, counted, first_few};
-use salt_rs_model::{Fields, Jid, MinionId};
-use salt_rs_targeting::{Published, Target};
+use salt_rs_fleet::{FleetError, Notes, first_few};
+use salt_rs_model::{Jid, MinionId};
 use tokio::time::Instant;
-use tracing::{error, info};
 
 use super::active_jobs::Recipients;
 use super::choice::Choice;
 use super::outgoing::{self, Outgoing};
 use super::running_job::RunningJob;
-use super::{JobError, JobRequest, JobUpdate, Jobs, NoReturnReason, VERSION};
+use super::{Following, JobRequest, JobUpdate, Jobs, NoReturnReason, VERSION};
 use crate::access::Permit;
 use crate::delivery::PING;
-use crate::events::Origin;
 use crate::metrics::{self, Queue};
+
+/// How long a job of Salt's own clients waits for unknown minions' data. They ask again after 5 s.
+const LONGEST_CALLERS_WAIT: Duration = Duration::from_secs(2);
 
 /// Hands an update to the job's reader, and waits until the reader asks for the next.
 pub(super) type Updates = TryStreamEmitter<JobUpdate, FleetError>;
@@ -40,13 +41,14 @@ impl Jobs {
     }
 
     async fn run(&self, permit: Permit<JobRequest>, updates: &Updates) -> Result<(), FleetError> {
-        let (principal, request) = permit.into_parts();
+        let request = permit.request();
+        request.call.check_size()?;
         let Choice {
             target,
             selection,
             keyless,
-            ..
-        } = self.choose_recipients(&request, updates).await?;
+            undecided,
+        } = self.choose_recipients(&permit, updates).await?;
         if selection.selected.is_empty() {
             // A target that selects nobody is its own answer, but each id that was given is owed one.
             for id in keyless.into_iter().filter(|_| target.is_none()) {
@@ -56,7 +58,8 @@ impl Jobs {
             return Ok(());
         }
         // A name with no key must not be sent: it may be that of a minion's resource.
-        let must_list = request.subset.is_some() || !keyless.is_empty();
+        let must_list =
+            request.subset.is_some() || !keyless.is_empty() || !permit.bounds().is_empty();
         let unlisted = target
             .as_ref()
             .filter(|_| !must_list)
@@ -66,24 +69,26 @@ impl Jobs {
             target,
         });
         let expected = &recipients.expected;
-        let user = blocking(move || principal.user_name()).await;
         // A key that was overwritten a moment ago must not be able to open the job.
         self.uses.revocation.review_overwritten(expected).await;
-        let mut watch = self.active.watch();
+        let principal = permit.principal();
         let job = Arc::new(Outgoing {
-            jid: watch.job(recipients.clone()),
-            call: request.call.fields(&user),
+            jid: request.jid.clone().unwrap_or_else(Jid::generate),
+            call: (request.call.fields(&principal.name())).with_some("id", principal.minion()),
             recipients: recipients.clone(),
             unlisted,
             is_repeatable: matches!(&request.call.functions[..], [one] if [PING, VERSION].contains(&&*one.name)),
         });
         let jid = &job.jid;
-        self.record(&job, &keyless).await?;
+        let missing = [&keyless[..], &undecided].concat();
+        self.record(&job, &permit, &missing).await?;
+        let watch = (request.following == Following::Master).then(|| self.active.watch_job(jid));
 
         // If the reader is gone by now, nobody would know that the job ran.
         let sent = JobUpdate::Sent {
             jid: jid.clone(),
             minions: expected.clone(),
+            missing,
         };
         updates.emit(sent).await;
         let sent_at = Instant::now();
@@ -94,10 +99,23 @@ impl Jobs {
             subscribers.hurry_probes();
         }
         self.send(&job, expected).await?;
-        if request.is_async {
-            offer.keep_for(self.settings.missed_job_timeout, awaits_names);
+        let Some(mut watch) = watch else {
+            let mut kept_for = self.settings.missed_job_timeout;
+            if request.following == Following::Caller {
+                // The caller may give up after this, and then the job must not start.
+                let timeout = self.settings.timing.timeout;
+                tokio::time::sleep(
+                    request
+                        .waiting
+                        .timeout
+                        .map_or(timeout, |own| own.min(timeout)),
+                )
+                .await;
+                kept_for = Duration::ZERO;
+            }
+            offer.keep_for(kept_for, awaits_names);
             return Ok(());
-        }
+        };
         let metrics = &self.uses.metrics;
         let place = metrics.join(Queue::Jobs);
         let running = RunningJob::new(self, &job);
@@ -114,13 +132,18 @@ impl Jobs {
 
     async fn choose_recipients(
         &self,
-        request: &JobRequest,
+        permit: &Permit<JobRequest>,
         updates: &Updates,
     ) -> Result<Choice, FleetError> {
+        let request = permit.request();
+        let timeout = match request.following {
+            Following::Caller => Some(LONGEST_CALLERS_WAIT.min(self.settings.timing.timeout)),
+            _ => request.waiting.timeout,
+        };
+        let unchecked = Notes::default();
+        let choice = self.choose(&request.selector, timeout, &unchecked).await;
         let notes = Notes::default();
-        let choice = self
-            .choose(&request.selector, request.waiting.timeout, &notes)
-            .await;
+        let choice = self.within_bounds(permit, choice, unchecked, &notes).await;
         for note in notes.into_lines() {
             updates.emit(JobUpdate::Note(note)).await;
         }
@@ -139,38 +162,6 @@ impl Jobs {
             choice.keyless.clear();
         }
         Ok(choice)
-    }
-
-    /// A job that cannot be stored is not sent, because its returns would have nowhere to go.
-    async fn record(&self, job: &Outgoing, keyless: &[MinionId]) -> Result<(), JobError> {
-        let Outgoing { jid, call, .. } = job;
-        let Recipients { expected, target } = &*job.recipients;
-        let typed = target
-            .as_ref()
-            .map_or_else(|| Published::ids(expected), Target::as_typed);
-        let load = call
-            .clone()
-            .with("jid", jid)
-            .with("tgt", &typed.target)
-            .with("tgt_type", typed.kind.name());
-        let creating = self.uses.store.create(jid, load.clone(), expected);
-        let durable = creating.await.map_err(JobError::Unstored)?;
-        // The job need not wait for the disk: each of its returns is made durable after it.
-        tokio::spawn(async {
-            if let Err(error) = durable.await {
-                error!("cannot sync a job to the disk: {error}");
-            }
-        });
-        info!("sending job {jid} to {}", counted(expected.len(), "minion"));
-        let events = &self.uses.events;
-        events.fire(
-            Origin::Master,
-            jid.as_str(),
-            Fields::new().with("minions", expected),
-        );
-        let event = load.with("minions", expected).with("missing", keyless);
-        events.fire(Origin::Master, &format!("salt/job/{jid}/new"), event);
-        Ok(())
     }
 
     /// A minion that declined the job is asked for its data. If it was `unknown`, it has not failed.

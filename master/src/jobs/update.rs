@@ -17,6 +17,8 @@ pub enum JobUpdate {
         jid: Jid,
         /// Who is expected to return, sorted.
         minions: Vec<MinionId>,
+        /// Who is not sent it: those that were named and have no key, and the undecided.
+        missing: Vec<MinionId>,
     },
     /// A minion returned.
     Returned(Answer),

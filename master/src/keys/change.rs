@@ -75,6 +75,42 @@ impl Keys<'_> {
         (changes, outcome)
     }
 
+    /// Makes `text` the accepted key of `id`. It is `None` if the id has a key and `replaces` is not set.
+    pub(crate) async fn accept_new(
+        &self,
+        id: &MinionId,
+        text: String,
+        replaces: bool,
+    ) -> Result<Option<Changes>, FleetError> {
+        let others = [KeyState::Pending, KeyState::Rejected];
+        let mut transition = Transition::new(id, [KeyEdit::Write(KeyState::Accepted, text)]);
+        transition.edits.extend(others.map(KeyEdit::Remove));
+        let accepted = self
+            .store
+            .get(KeyState::Accepted, id)
+            .await
+            .map_err(unavailable)?;
+        if !replaces {
+            for state in others.into_iter().chain([KeyState::Accepted]) {
+                transition = transition.expecting(state, None);
+            }
+        }
+        if !self
+            .store
+            .transition(transition)
+            .await
+            .map_err(unavailable)?
+        {
+            return Ok(None);
+        }
+        self.store.sync().await.map_err(unavailable)?;
+        Ok(Some(Changes {
+            action: KeyAction::Accept,
+            changed: [id.clone()].into(),
+            to_purge: accepted.map(|_| id.clone()).into_iter().collect(),
+        }))
+    }
+
     async fn change_all(
         &self,
         keys: &[SeenKey],

@@ -25,6 +25,7 @@ const SECONDS: [f64; 14] = [
 #[derive(Clone, Copy)]
 pub(crate) enum Fault {
     Cache,
+    Git,
     JobCache,
     Pillar,
     Request,
@@ -51,7 +52,7 @@ pub(crate) enum Queue {
     Writes,
 }
 
-const FAULTS: [&str; 4] = ["cache", "job_cache", "pillar", "request"];
+const FAULTS: [&str; 5] = ["cache", "git", "job_cache", "pillar", "request"];
 const LIMITS: [&str; 7] = [
     "connections",
     "message_memory",
@@ -69,11 +70,12 @@ pub(crate) struct Metrics {
     pub(crate) returns: Counter,
     pub(crate) unanswered: Counter,
     pub(crate) unknown_minions: Gauge,
+    pub(crate) failing_git_remotes: Gauge,
     pub(crate) job_seconds: Histogram,
     pub(crate) selection_seconds: Histogram,
     cache_seconds: Labelled<Histogram>,
     cache_is_down: AtomicBool,
-    faults: [Counter; 4],
+    faults: [Counter; FAULTS.len()],
     shed: [Counter; 7],
     queues: [Gauge; 4],
     gauges: [Gauge; GAUGES.len()],
@@ -173,6 +175,12 @@ impl Metrics {
                 all,
                 "minions_unknown",
                 "Accepted minions that lack usable grains or pillar in the cache",
+                Gauge::default(),
+            ),
+            failing_git_remotes: add(
+                all,
+                "git_remotes_failing",
+                "Remotes of gitfs and git_pillar whose last fetch failed",
                 Gauge::default(),
             ),
             sign_ins: add(

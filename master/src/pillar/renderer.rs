@@ -7,6 +7,7 @@ use salt_rs_cache::async_trait;
 use salt_rs_fleet::Minions;
 use salt_rs_model::{Config, ConfigError, Fields, Map, MinionId, Pack, Packed, Value};
 use salt_rs_pillar::PillarRequest;
+use salt_rs_roots::git::Remote;
 use tokio::time::Instant;
 use tracing::error;
 
@@ -69,6 +70,11 @@ impl CompilerPool {
             hasher: RandomState::new(),
             metrics,
         })
+    }
+
+    /// The remotes of git_pillar.
+    pub(crate) fn git_remotes(&self) -> Vec<Remote> {
+        self.host.compiler.git_remotes()
     }
 
     fn digest(&self, inputs: &RenderInputs, is_last: bool) -> u64 {

@@ -30,6 +30,15 @@ pub struct Context<'a> {
     pub comparisons: &'a [String],
     /// Set if a template makes the call.
     pub(super) template: Option<InTemplate<'a>>,
+    /// Set if the daemon runs the call for somebody.
+    pub(super) daemon: Option<InDaemon<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct InDaemon<'a> {
+    pub(super) minions: &'a Arc<Minions>,
+    /// Whom the runner's jobs are recorded as coming from.
+    pub(super) caller: &'a str,
 }
 
 #[derive(Clone, Copy)]
@@ -53,24 +62,35 @@ impl<'a> Context<'a> {
             timeout: None,
             comparisons: &[],
             template: None,
+            daemon: None,
         }
     }
 
     pub(super) fn client(&self) -> Result<Client, ConfigError> {
-        Client::new(self.config)
+        let client = Client::new(self.config)?;
+        Ok(match self.daemon {
+            Some(daemon) => client.acting_for(daemon.caller),
+            None => client,
+        })
+    }
+
+    /// The keys and the cache, if whoever makes the call has them open.
+    fn open_minions(&self) -> Option<&Arc<Minions>> {
+        let of_template = self.template.map(|template| template.minions);
+        of_template.or(self.daemon.map(|daemon| daemon.minions))
     }
 
     pub(super) fn minions(&self) -> Result<Arc<Minions>, ConfigError> {
-        match self.template {
-            Some(template) => Ok(template.minions.clone()),
+        match self.open_minions() {
+            Some(minions) => Ok(minions.clone()),
             None => Ok(Minions::new(self.config, (self.open_cache)(self.config)?)?.into()),
         }
     }
 
     /// The key store, without opening the cache.
     pub(super) fn keys(&self) -> Result<Arc<dyn KeyStore>, ConfigError> {
-        match self.template {
-            Some(template) => Ok(template.minions.keys().clone()),
+        match self.open_minions() {
+            Some(minions) => Ok(minions.keys().clone()),
             None => keys::open(self.config),
         }
     }

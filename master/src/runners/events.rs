@@ -1,7 +1,7 @@
-//! `state.event`.
+//! `state.event` and `event.send`.
 
 use salt_rs_fleet::{Arguments, FleetError, Outcome, Status};
-use salt_rs_model::Value;
+use salt_rs_model::{Pack, Packed, Value};
 use salt_rs_targeting::NamePattern;
 
 use super::Context;
@@ -29,4 +29,22 @@ pub(super) async fn watch(
         }
     }
     Outcome::of((), Status::Success)
+}
+
+pub(super) async fn send(
+    context: &Context<'_>,
+    arguments: &Arguments,
+) -> Result<Outcome, FleetError> {
+    let tag = arguments.required_text("tag")?;
+    let data = match arguments.value("data") {
+        Value::Map(data) => data.packed().map_err(|error| arguments.error(error))?,
+        nothing if !nothing.is_truthy() => Packed::empty_map(),
+        _ => return Err(arguments.error("data must be a map")),
+    };
+    if tag.is_empty() {
+        return Err(arguments.missing("tag"));
+    }
+    let replies = context.client()?.ask(Request::Fire { tag, data }).await?;
+    replies.finish(context.reporter).await?;
+    Outcome::of(true, Status::Success)
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Status, first_few};
-use salt_rs_model::{Fields, Jid, MinionId, Pack, Packed, Value, View, python};
+use salt_rs_model::{Fields, Jid, Map, MinionId, Pack, Packed, Value, View, python};
 use salt_rs_targeting::NamePattern;
 
 use super::Context;
 use crate::jobs::store::{self, JobStore, JobStoreError};
-use crate::jobs::{Selector, Waiting};
+use crate::jobs::{Call, Selector, Waiting};
 
 impl From<JobStoreError> for FleetError {
     fn from(error: JobStoreError) -> Self {
@@ -76,6 +76,15 @@ impl<'a> Reader<'a> {
         }
         Ok(results)
     }
+
+    /// The job with its returns, under its id.
+    async fn print(mut self, jid: &Jid, load: &Packed) -> Result<Outcome, FleetError> {
+        let results = Fields::from_iter(self.results(jid).await?);
+        let job = summary(jid, load.view())
+            .with("Minions", self.store.recipients(jid).await?)
+            .with("Result", results);
+        Outcome::of_entries([(jid, job)], self.status)
+    }
 }
 
 /// A job under the names that Salt shows.
@@ -97,20 +106,55 @@ fn summary(jid: &Jid, load: View<'_>) -> Fields {
     let start = jid
         .time()
         .map(|time| time.strftime("%Y, %b %d %H:%M:%S%.6f").to_string());
-    let metadata = load
-        .get("metadata")
-        .or_else(|| load.get("kwargs")?.get("metadata"));
     summary
-        .with_some("Metadata", metadata)
+        .with_some("Metadata", metadata(load))
         .with("StartTime", start.unwrap_or_default())
+}
+
+/// Which jobs are wanted.
+struct Search {
+    functions: Option<Vec<NamePattern>>,
+    targets: Option<Vec<NamePattern>>,
+    /// As in Salt, a job's metadata need have only one of these entries.
+    metadata: Map,
+}
+
+impl Search {
+    /// `prefix` goes before the name of each parameter.
+    fn of(arguments: &Arguments, prefix: &str) -> Result<Self, FleetError> {
+        let metadata = format!("{prefix}metadata");
+        Ok(Self {
+            functions: globs(arguments, &format!("{prefix}function"))?,
+            targets: globs(arguments, &format!("{prefix}target"))?,
+            metadata: match arguments.value(&metadata) {
+                Value::Map(entries) => entries.clone(),
+                Value::Null => Map::default(),
+                _ => return Err(arguments.error(format!("{metadata} must be a map"))),
+            },
+        })
+    }
+
+    fn finds(&self, load: View<'_>) -> bool {
+        let mut entries = metadata(load).and_then(View::as_map).into_iter().flatten();
+        let is_wanted = |(key, value): (View<'_>, View<'_>)| {
+            self.metadata.get(&key.into()) == Some(&value.into())
+        };
+        any_matches(&self.functions, load.get("fun"))
+            && any_matches(&self.targets, load.get("tgt"))
+            && (self.metadata.is_empty() || entries.any(is_wanted))
+    }
+}
+
+fn metadata(load: View<'_>) -> Option<View<'_>> {
+    load.get("metadata")
+        .or_else(|| load.get("kwargs")?.get("metadata"))
 }
 
 pub(super) async fn list(
     context: &Context<'_>,
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let functions = globs(arguments, "search_function")?;
-    let targets = globs(arguments, "search_target")?;
+    let search = Search::of(arguments, "search_")?;
     let period = time(arguments, "start_time")?.unwrap_or(Timestamp::MIN)
         ..=time(arguments, "end_time")?.unwrap_or(Timestamp::MAX);
     let mut reader = Reader::new(context)?;
@@ -118,13 +162,53 @@ pub(super) async fn list(
     for jid in reader.store.jids().await? {
         if jid.time().is_none_or(|time| period.contains(&time))
             && let Some(load) = reader.load(&jid).await?
-            && any_matches(&functions, load.view().get("fun"))
-            && any_matches(&targets, load.view().get("tgt"))
+            && search.finds(load.view())
         {
             jobs.push((jid.clone(), summary(&jid, load.view())));
         }
     }
     Outcome::of_entries(jobs, reader.status)
+}
+
+pub(super) async fn last_run(
+    context: &Context<'_>,
+    arguments: &Arguments,
+) -> Result<Outcome, FleetError> {
+    let search = Search::of(arguments, "")?;
+    let mut reader = Reader::new(context)?;
+    for jid in reader.store.jids().await?.into_iter().rev() {
+        if let Some(load) = reader.load(&jid).await?
+            && search.finds(load.view())
+        {
+            return reader.print(&jid, &load).await;
+        }
+    }
+    Outcome::of(false, reader.status)
+}
+
+pub(super) async fn print(
+    context: &Context<'_>,
+    arguments: &Arguments,
+) -> Result<Outcome, FleetError> {
+    let mut reader = Reader::new(context)?;
+    let (jid, load) = reader.named(arguments).await?;
+    reader.print(&jid, &load).await
+}
+
+/// Salt goes by the value alone. Here a return with a failing exit status is no success either.
+pub(super) async fn exit_success(
+    context: &Context<'_>,
+    arguments: &Arguments,
+) -> Result<Outcome, FleetError> {
+    let mut reader = Reader::new(context)?;
+    let (jid, _) = reader.named(arguments).await?;
+    let recipients = reader.store.recipients(&jid).await?;
+    let mut verdicts = BTreeMap::from_iter(recipients.into_iter().map(|id| (id, false)));
+    for (id, result) in reader.results(&jid).await? {
+        let is_truthy = |name| result.view().get(name).is_some_and(View::is_truthy);
+        verdicts.insert(id, is_truthy("return") && !is_truthy("retcode"));
+    }
+    Outcome::of_entries(verdicts, reader.status)
 }
 
 fn globs(arguments: &Arguments, name: &str) -> Result<Option<Vec<NamePattern>>, FleetError> {
@@ -203,7 +287,11 @@ pub(super) async fn look_up(
 
 pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError> {
     let poll = context
-        .poll(Selector::everyone(), "saltutil.running", Waiting::default())
+        .poll(
+            Selector::everyone(),
+            Call::of("saltutil.running"),
+            Waiting::default(),
+        )
         .await?;
     let mut reader = Reader::new(context)?;
     let silent = poll.silent.iter().filter(|(_, why)| !why.is_absence());

@@ -13,7 +13,7 @@ use super::Context;
 use super::poll::Poll;
 use crate::control::announce_key_changes;
 use crate::delivery::PING;
-use crate::jobs::{NoReturnReason, Selector, TargetText, VERSION, Waiting};
+use crate::jobs::{Call, NoReturnReason, Selector, TargetText, VERSION, Waiting};
 use crate::keys::{KeyAction, Keys};
 
 /// Which minions a runner that pings them lists.
@@ -97,7 +97,9 @@ pub(super) async fn ping(
         mut silent,
         undecided,
     } = loop {
-        let poll = context.poll(selector.clone(), PING, waiting).await?;
+        let poll = context
+            .poll(selector.clone(), Call::of(PING), waiting)
+            .await?;
         let is_early = poll
             .silent
             .iter()
@@ -196,7 +198,7 @@ async fn remove_keys(
 
 pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetError> {
     let poll = context
-        .poll(Selector::everyone(), VERSION, Waiting::default())
+        .poll(Selector::everyone(), Call::of(VERSION), Waiting::default())
         .await?;
     let mut offline = Vec::from_iter(poll.silent.iter().map(|(id, _)| (id, false)));
     let mut groups = BTreeMap::<_, Fields>::new();

@@ -1,11 +1,15 @@
-//! `mine.get`. It needs no daemon.
+//! `mine.get`, which needs no daemon, and `mine.update`.
+
+use std::collections::BTreeMap;
 
 use salt_rs_fleet::{Arguments, FleetError, Minions, Outcome, Status, Unknowns};
-use salt_rs_model::{MinionId, Pack, Packed, Value, platform};
+use salt_rs_model::{Map, MinionId, Pack, Packed, Value, args, platform};
 use salt_rs_targeting::TargetKind;
 
 use super::Context;
 use crate::control::{self, MineQuestion};
+use crate::delivery::MINE_UPDATE;
+use crate::jobs::{Call, FunctionCall, Selector, TargetText, Waiting};
 
 pub(super) async fn get(
     context: &Context<'_>,
@@ -26,6 +30,44 @@ pub(super) async fn get(
         None => read(context, &minions, question).await?,
     };
     Outcome::of(found, Status::Success)
+}
+
+/// Has the minions run `mine.update`. One that does not answer is `False`.
+pub(super) async fn update(
+    context: &Context<'_>,
+    arguments: &Arguments,
+) -> Result<Outcome, FleetError> {
+    let (kind, text) = arguments
+        .target()?
+        .ok_or_else(|| arguments.missing("tgt"))?;
+    let mut target = TargetText::new(kind, &text);
+    target.comparisons = context.comparisons.to_vec();
+    let given = ["clear", "mine_functions"].map(|name| (name, arguments.value(name)));
+    let keywords = Map::from_iter(given.into_iter().filter(|(_, value)| value.is_truthy()));
+    let call = Call::new(vec![FunctionCall::new(
+        MINE_UPDATE,
+        &args::join(Vec::new(), keywords),
+    )?]);
+    let poll = context
+        .poll(Selector::Target(target), call, Waiting::default())
+        .await?;
+    let has_failed = poll.answers.iter().any(|answer| answer.retcode != 0);
+    let status = if has_failed || !poll.silent.is_empty() || !poll.undecided.is_empty() {
+        Status::Incomplete
+    } else if poll.answers.is_empty() {
+        Status::NothingMatched
+    } else {
+        Status::Success
+    };
+    let answers = poll
+        .answers
+        .into_iter()
+        .map(|answer| (answer.id, answer.value.view().into()));
+    let silent = poll
+        .silent
+        .into_iter()
+        .map(|(id, _)| (id, Value::from(false)));
+    Outcome::of_entries(BTreeMap::from_iter(answers.chain(silent)), status)
 }
 
 /// The `tgt_type` and `tgt` to ask the mine with. Comparisons make a list of them.

@@ -1,7 +1,7 @@
-//! `pillar.show_pillar` and `pillar.show_top`. They need no daemon.
+//! The `pillar.*` runners. They need no daemon.
 
 use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Status, blocking};
-use salt_rs_model::{Map, MinionId, Pack, Unsupported};
+use salt_rs_model::{Map, MinionId, Pack, Unsupported, Value};
 use salt_rs_pillar::{Compiler, PillarError, PillarRequest};
 
 use super::Context;
@@ -20,6 +20,15 @@ pub(super) async fn show_top(
     render(context, arguments, Compiler::top).await
 }
 
+/// Every pillar is compiled when it is asked for, so there is no copy that could be stale. What is
+/// cached for targeting stays. The answer is Salt's: whether any cache of pillar is turned on.
+pub(super) fn clear_cache(context: &Context<'_>) -> Result<Outcome, FleetError> {
+    let config = context.config;
+    let has_cache = config.flag("minion_data_cache")?.unwrap_or(true)
+        || config.value("pillar_cache").is_some_and(Value::is_truthy);
+    Outcome::of(has_cache, Status::Success)
+}
+
 async fn render<T: Pack + Send + 'static>(
     context: &Context<'_>,
     arguments: &Arguments,
@@ -28,6 +37,7 @@ async fn render<T: Pack + Send + 'static>(
     let mut unsupported = Unsupported::new(context.config)?;
     Compiler::check_support(context.config, &mut unsupported)?;
     unsupported.refuse()?;
+    context.fetch_new_remotes(Some("git_pillar")).await?;
     let host = context.template_host()?;
     let name = arguments.text("minion")?.unwrap_or_else(|| "*".into());
     let id = MinionId::new(&name).map_err(|error| arguments.error(error))?;
@@ -41,6 +51,7 @@ async fn render<T: Pack + Send + 'static>(
         }
     };
     let mut request = host.command_request(&id, grains);
+    request.grains.extend(arguments.other_keywords().iter());
     request.saltenv = arguments.text("saltenv")?.or(Some("base".into()));
     request.pillarenv = arguments.text("pillarenv")?;
     let rendered = blocking(move || work(&host.compiler, request)).await;

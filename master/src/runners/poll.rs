@@ -19,14 +19,14 @@ pub(super) struct Poll {
 }
 
 impl Context<'_> {
-    /// Has the minions run `function`. None is given the time that a busy one would get.
+    /// Has the minions run `call`. None is given the time that a busy one would get.
     pub(super) async fn poll(
         &self,
         selector: Selector,
-        function: &str,
+        call: Call,
         waiting: Waiting,
     ) -> Result<Poll, FleetError> {
-        let mut request = JobRequest::new(selector, Call::of(function));
+        let mut request = JobRequest::new(selector, call);
         request.waiting = Waiting {
             timeout: waiting.timeout.or(self.timeout),
             spares_busy: false,

@@ -3,7 +3,8 @@
 use futures_util::future::LocalBoxFuture;
 use salt_rs_fleet::{Arguments, FleetError, Kind, Outcome, Signature, runners as cache};
 
-use super::{Context, events, jobs, manage, mine, pillar};
+use super::fileserver::{self, Names};
+use super::{Context, config, events, git, jobs, manage, mine, pillar};
 
 type Function =
     for<'a> fn(&'a Context<'a>, &'a Arguments) -> LocalBoxFuture<'a, Result<Outcome, FleetError>>;
@@ -13,7 +14,7 @@ pub(super) struct Runner {
     pub(super) function: Function,
 }
 
-const fn runner(
+pub(super) const fn runner(
     name: &'static str,
     parameters: &'static str,
     summary: &'static str,
@@ -167,8 +168,68 @@ pub(super) static ALL: &[Runner] = &[
         |context, arguments| Box::pin(async { cache::import(&context.fleet()?, arguments).await }),
     ),
     runner(
+        "config.get",
+        "key [default] [delimiter]",
+        "A setting of the master, or a part of one such as file_roots:base.",
+        |context, arguments| Box::pin(async { config::get(context, arguments) }),
+    ),
+    runner(
+        "event.send",
+        "tag [data]",
+        "Put an event on the bus.",
+        |context, arguments| Box::pin(events::send(context, arguments)),
+    ),
+    runner(
+        "fileserver.envs",
+        "[backend] [sources]",
+        "The environments.",
+        |context, arguments| Box::pin(fileserver::environments(context, arguments)),
+    ),
+    runner(
+        "fileserver.file_list",
+        "[saltenv] [backend]",
+        "The files of an environment.",
+        |context, arguments| Box::pin(fileserver::list(context, arguments, Names::Files)),
+    ),
+    runner(
+        "fileserver.dir_list",
+        "[saltenv] [backend]",
+        "The folders of an environment.",
+        |context, arguments| Box::pin(fileserver::list(context, arguments, Names::Folders)),
+    ),
+    runner(
+        "fileserver.empty_dir_list",
+        "[saltenv] [backend]",
+        "The empty folders of an environment.",
+        |context, arguments| Box::pin(fileserver::list(context, arguments, Names::EmptyFolders)),
+    ),
+    runner(
+        "fileserver.symlink_list",
+        "[saltenv] [backend]",
+        "The links of an environment, with their targets.",
+        |context, arguments| Box::pin(fileserver::list(context, arguments, Names::Links)),
+    ),
+    runner(
+        "fileserver.update",
+        "[backend] [remotes]",
+        "Fetch the remotes of gitfs now.",
+        |context, arguments| Box::pin(fileserver::update(context, arguments)),
+    ),
+    runner(
+        "fileserver.clear_cache",
+        "[backend]",
+        "Replace the local copies of gitfs with new ones.",
+        |context, arguments| Box::pin(fileserver::clear_cache(context, arguments)),
+    ),
+    runner(
+        "git_pillar.update",
+        "[branch] [repo]",
+        "Fetch the remotes of git_pillar now.",
+        |context, arguments| Box::pin(git::update_pillar(context, arguments)),
+    ),
+    runner(
         "jobs.list_jobs",
-        "[search_function] [search_target] [start_time] [end_time]",
+        "[search_function] [search_target] [start_time] [end_time] [search_metadata]",
         "The jobs in the job cache, oldest first.",
         |context, arguments| Box::pin(jobs::list(context, arguments)),
     ),
@@ -177,6 +238,24 @@ pub(super) static ALL: &[Runner] = &[
         "jid",
         "One job, whom it was sent to, and its returns.",
         |context, arguments| Box::pin(jobs::describe(context, arguments)),
+    ),
+    runner(
+        "jobs.print_job",
+        "jid",
+        "One job and its returns, under its jid.",
+        |context, arguments| Box::pin(jobs::print(context, arguments)),
+    ),
+    runner(
+        "jobs.last_run",
+        "[function] [target] [metadata]",
+        "The newest job that fits, as jobs.print_job gives it, or False.",
+        |context, arguments| Box::pin(jobs::last_run(context, arguments)),
+    ),
+    runner(
+        "jobs.exit_success",
+        "jid",
+        "Whether each minion of one job returned a true value, and did not fail.",
+        |context, arguments| Box::pin(jobs::exit_success(context, arguments)),
     ),
     runner(
         "jobs.lookup_jid",
@@ -245,9 +324,21 @@ pub(super) static ALL: &[Runner] = &[
         |context, arguments| Box::pin(mine::get(context, arguments)),
     ),
     runner(
+        "mine.update",
+        "tgt [tgt_type] [clear] [mine_functions]",
+        "Have the minions refresh their mine.",
+        |context, arguments| Box::pin(mine::update(context, arguments)),
+    ),
+    runner(
+        "pillar.clear_pillar_cache",
+        "[minion] [NAME=VALUE]...",
+        "True. Pillar is always compiled afresh, so there is nothing to clear.",
+        |context, _| Box::pin(async { pillar::clear_cache(context) }),
+    ),
+    runner(
         "pillar.show_pillar",
-        "[minion] [saltenv] [pillarenv]",
-        "A minion's pillar, compiled now from its cached grains.",
+        "[minion] [saltenv] [pillarenv] [GRAIN=VALUE]...",
+        "A minion's pillar, compiled now from its cached grains and any that are given.",
         |context, arguments| Box::pin(pillar::show(context, arguments)),
     ),
     runner(

@@ -11,7 +11,7 @@ use salt_rs_pillar::{Compiler, PillarRequest, Runners};
 use tokio::runtime::Handle;
 
 use super::context::InTemplate;
-use super::{Context, RunnerCall};
+use super::{Context, Kind, RunnerCall};
 use crate::access::{Access, Principal};
 use crate::control::Client;
 
@@ -89,7 +89,7 @@ struct TemplateRunners {
 
 impl TemplateRunners {
     async fn call(&self, call: RunnerCall) -> Result<Value, FleetError> {
-        let permit = Access::for_this_process().authorize(&Principal::PillarTemplate, call)?;
+        let permit = Access::default().authorize(&Principal::PillarTemplate, call)?;
         let refuse = |config: &Config| Err(config.error("cache", "a template cannot open another"));
         let mut context = Context::new(&self.host.config, &refuse, &*self.data);
         context.template = Some(InTemplate {
@@ -111,6 +111,7 @@ impl TemplateRunners {
 impl Runners for TemplateRunners {
     fn run(&self, name: &str, arguments: &[Value], keywords: &Map) -> Result<Value, String> {
         let call = RunnerCall {
+            kind: Kind::Runner,
             name: name.into(),
             positional: arguments.to_vec(),
             keywords: keywords.clone(),

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use salt_rs_wire::Nonce;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -26,14 +27,15 @@ pub(crate) enum Freshness {
 /// What a request shares with its repeats.
 pub(crate) struct History {
     pub(crate) first_seen: Instant,
-    pub(crate) has_succeeded: OnceCell<bool>,
+    /// The answer, if the request has succeeded and that was small enough to keep.
+    pub(crate) outcome: OnceCell<Option<Bytes>>,
 }
 
 impl History {
     pub(crate) fn new(first_seen: Instant) -> Arc<Self> {
         Arc::new(Self {
             first_seen,
-            has_succeeded: OnceCell::new(),
+            outcome: OnceCell::new(),
         })
     }
 }

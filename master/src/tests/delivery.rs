@@ -96,7 +96,7 @@ async fn a_job_that_nobody_waits_for_goes_only_to_subscriptions_that_were_open()
     slow.set_health(Health::Busy);
     assert!(slow.connect().await);
     let mut request = job(Selector::everyone(), 0);
-    request.is_async = true;
+    request.following = crate::jobs::Following::Nobody;
     master.run(request).await;
     slow.set_health(Health::Well);
     assert!(away.connect().await);
@@ -166,7 +166,7 @@ async fn a_job_that_nobody_waits_for_outlasts_a_slow_start() {
     minion.set_health(Health::Busy);
     assert!(minion.connect().await);
     let mut request = job(Selector::everyone(), 0);
-    request.is_async = true;
+    request.following = crate::jobs::Following::Nobody;
     master.run(request).await;
     minion.catch_up().await;
     pass_seconds(80).await;

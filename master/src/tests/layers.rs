@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// Each module may use only those before it.
-const ORDER: [&str; 21] = [
+const ORDER: [&str; 22] = [
     "outbox",
     "tasks",
     "timing",
@@ -15,6 +15,7 @@ const ORDER: [&str; 21] = [
     "delivery",
     "keys",
     "files",
+    "git",
     "minion_data",
     "auth",
     "jobs",

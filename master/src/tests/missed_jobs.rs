@@ -50,7 +50,7 @@ async fn a_job_that_nobody_waits_for_is_kept_for_a_minute() {
     for (away, runs) in [(59, 1), (61, 0)] {
         let (master, minion) = cut_off().await;
         let mut request = job(Selector::everyone(), 0);
-        request.is_async = true;
+        request.following = crate::jobs::Following::Nobody;
         master.run(request).await;
         pass_seconds(away).await;
         assert_eq!(come_back(&minion).await, runs);

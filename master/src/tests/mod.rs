@@ -2,12 +2,14 @@
 //!
 //! Minions speak the real protocol to the real handlers. Only the sockets are left out.
 
+mod access;
 mod admission;
 mod batches;
 mod delivery;
 mod healing;
 mod layers;
 mod missed_jobs;
+mod peers;
 mod simulation;
 mod support;
 mod waiting;

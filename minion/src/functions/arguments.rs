@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use salt_rs_model::args::{KEYWORDS_MARK, parse_value, split_keyword};
 use salt_rs_model::binding::{self, GivenTwice};
 use salt_rs_model::{Map, Value};
 
@@ -188,25 +187,6 @@ fn refuse_keywords(keywords: &[(Value, Value)]) -> Result<(), Failure> {
     )))
 }
 
-/// Keywords come in a marked map, or from Salt's Python clients as `name=value`.
-pub(super) fn split(given: &[Value]) -> (Vec<Value>, Map) {
-    let mut values = Vec::new();
-    let mut keywords = Map::default();
-    for value in given {
-        match (value, value.as_str().and_then(split_keyword)) {
-            (Value::Map(map), _) if map.at(KEYWORDS_MARK) == Some(&true.into()) => {
-                keywords.extend(map.iter())
-            }
-            (_, Some((name, text))) => {
-                keywords.insert(name, parse_value(text));
-            }
-            _ => values.push(value.clone()),
-        }
-    }
-    keywords.remove(&KEYWORDS_MARK.into());
-    (values, keywords)
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -216,7 +196,8 @@ mod tests {
 
     fn bind(parameters: &str, line: &str) -> Result<Arguments, Failure> {
         let words = Vec::from_iter(line.split_whitespace().map(String::from));
-        let (values, keywords) = split(&salt_rs_model::args::from_words(&words, &[]));
+        let (values, keywords) =
+            salt_rs_model::args::split(&salt_rs_model::args::from_words(&words, &[]));
         Arguments::bind(parameters, values, keywords)
     }
 

@@ -11,14 +11,16 @@ mod key;
 mod mine;
 mod network;
 mod pillar;
+mod publish;
 mod saltutil;
 mod sync;
 mod sys;
 mod test;
+mod transfer;
 
 use std::ops::Deref;
 
-use salt_rs_model::{Map, Value};
+use salt_rs_model::{Map, Value, args};
 use salt_rs_process::Control;
 
 use arguments::Arguments;
@@ -27,7 +29,7 @@ pub(crate) use failure::Failure;
 use crate::source::Source;
 use crate::state::Minion;
 
-const TABLES: [&[Function]; 12] = [
+const TABLES: [&[Function]; 14] = [
     cmd::FUNCTIONS,
     cp::FUNCTIONS,
     event::FUNCTIONS,
@@ -36,10 +38,12 @@ const TABLES: [&[Function]; 12] = [
     mine::FUNCTIONS,
     network::FUNCTIONS,
     pillar::FUNCTIONS,
+    publish::FUNCTIONS,
     saltutil::FUNCTIONS,
     sync::FUNCTIONS,
     sys::FUNCTIONS,
     test::FUNCTIONS,
+    transfer::FUNCTIONS,
 ];
 
 type Outcome = Result<Reply, Failure>;
@@ -165,7 +169,7 @@ pub(crate) fn is_instant(name: &str) -> bool {
 
 /// `arguments` is a job's `arg`.
 pub(crate) fn run(context: Context<'_>, name: &str, arguments: &[Value]) -> Outcome {
-    let (values, keywords) = arguments::split(arguments);
+    let (values, keywords) = args::split(arguments);
     dispatch(context, name, values, keywords, false)
 }
 

@@ -117,7 +117,7 @@ fn open_local(
         return Ok(None);
     };
     let file = snapshot.stat(name)?;
-    file.map(|file| snapshot.open(&file)).transpose()
+    file.map(|file| file.open()).transpose()
 }
 
 /// A leading `|` keeps a master from reading `?saltenv=` in the name.

@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use salt_rs_model::{Fields, Map, Packed, Unsupported};
 use salt_rs_pillar::{Compiler, PillarRequest};
+use salt_rs_process::Control;
+use salt_rs_roots::git::Fetch;
+use tracing::error;
 
 use super::Source;
 use crate::pillar::{Pillar, PillarSlot};
@@ -129,9 +132,12 @@ impl Source<'_> {
         request.saltenv = self.minion.settings.saltenv.clone();
         request.pillarenv = options.pillarenv;
         request.overrides = options.overrides;
-        compiler
-            .map_err(io::Error::other)?
-            .compile(request)
-            .map_err(io::Error::other)
+        let compiler = compiler.map_err(io::Error::other)?;
+        for remote in compiler.git_remotes() {
+            if let Err(error) = remote.fetch(Fetch::Changes, &Control::default()) {
+                error!("cannot fetch {}: {error}", remote.url());
+            }
+        }
+        compiler.compile(request).map_err(io::Error::other)
     }
 }

@@ -3,12 +3,13 @@
 use std::io;
 use std::process::Command;
 
-use salt_rs_model::{Map, MinionId, Value, text};
+use salt_rs_model::{Config, ConfigError, Map, Value, text};
 use salt_rs_process::{self as process, Control, MAX_OUTPUT_BYTES, Options, Output};
 
-use super::{Expected, ExtPillar, LoadFailure, PartialData};
+use super::{ExtPillar, LoadFailure, PartialData, SETTING};
 use crate::data::{JsonError, YamlError, load_json, load_yaml};
 use crate::deadline::Deadline;
+use crate::session::Session;
 
 const ID_VARIABLE: &str = "SALT_RS_MINION_ID";
 
@@ -46,40 +47,46 @@ struct CmdYaml {
     line: String,
 }
 
-pub(super) fn cmd_json(arguments: &Value) -> Result<Box<dyn ExtPillar>, Expected> {
-    let line = command_line(arguments)?;
+pub(super) fn cmd_json(
+    config: &Config,
+    arguments: &Value,
+) -> Result<Box<dyn ExtPillar>, ConfigError> {
+    let line = command_line(config, arguments)?;
     Ok(Box::new(CmdJson { line }))
 }
 
-pub(super) fn cmd_yaml(arguments: &Value) -> Result<Box<dyn ExtPillar>, Expected> {
-    let line = command_line(arguments)?;
+pub(super) fn cmd_yaml(
+    config: &Config,
+    arguments: &Value,
+) -> Result<Box<dyn ExtPillar>, ConfigError> {
+    let line = command_line(config, arguments)?;
     Ok(Box::new(CmdYaml { line }))
 }
 
 /// The line may stand alone, in a list, or under the key `command`.
-fn command_line(arguments: &Value) -> Result<String, Expected> {
+fn command_line(config: &Config, arguments: &Value) -> Result<String, ConfigError> {
     let by_name = arguments.as_map().and_then(|map| map.at("command"));
     match by_name.unwrap_or(arguments).members() {
         [Value::Str(line)] => Ok(line.clone()),
-        _ => Err(Expected("one command after cmd_json or cmd_yaml")),
+        _ => Err(config.error(SETTING, "expected one command after cmd_json or cmd_yaml")),
     }
 }
 
 impl ExtPillar for CmdJson {
-    fn load(&self, minion: &MinionId, deadline: &Deadline) -> Result<Map, LoadFailure> {
-        let id = minion.as_str();
+    fn load(&self, session: &Session) -> Result<Map, LoadFailure> {
+        let id = session.request.id.as_str();
         check_id(&self.line, id)?;
         let words = shlex::split(&self.line).unwrap_or_default();
         let (program, arguments) = words.split_first().ok_or(CommandError::BadLine)?;
         let mut command = Command::new(program.replace("%s", id));
         command.args(arguments.iter().map(|word| word.replace("%s", id)));
-        run(command, id, deadline, |text| Ok(load_json(text)?))
+        run(command, id, &session.deadline, |text| Ok(load_json(text)?))
     }
 }
 
 impl ExtPillar for CmdYaml {
-    fn load(&self, minion: &MinionId, deadline: &Deadline) -> Result<Map, LoadFailure> {
-        let id = minion.as_str();
+    fn load(&self, session: &Session) -> Result<Map, LoadFailure> {
+        let id = session.request.id.as_str();
         check_id(&self.line, id)?;
         let shell = if cfg!(windows) {
             process::default_shell()
@@ -87,7 +94,7 @@ impl ExtPillar for CmdYaml {
             "/bin/sh".into()
         };
         let command = process::in_shell(&shell, &self.line.replace("%s", id));
-        run(command, id, deadline, |text| {
+        run(command, id, &session.deadline, |text| {
             Ok(load_yaml(text.trim_end())?)
         })
     }

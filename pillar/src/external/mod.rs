@@ -3,23 +3,34 @@
 //! A new kind of source implements [`ExtPillar`], and has a line in [`CONSTRUCTORS`].
 
 mod command;
+mod file_tree;
+mod git;
+mod nodegroups;
 #[cfg(test)]
 mod tests;
 
-use salt_rs_model::{Config, ConfigError, Map, MinionId, Value};
+use std::io;
 
-use crate::deadline::{Deadline, OutOfTime};
+use salt_rs_model::{Config, ConfigError, Map, Value, binding};
+use salt_rs_roots::git::Remote;
+
+use crate::deadline::OutOfTime;
 use crate::error::Problem;
 use crate::merge::Tree;
 use crate::session::Session;
 
+const SETTING: &str = "ext_pillar";
+
 /// Makes a source from what follows its name in the config.
-type Constructor = fn(&Value) -> Result<Box<dyn ExtPillar>, Expected>;
+type Constructor = fn(&Config, &Value) -> Result<Box<dyn ExtPillar>, ConfigError>;
 
 /// Each kind of source, by its name in `ext_pillar`.
-const CONSTRUCTORS: [(&str, Constructor); 2] = [
+const CONSTRUCTORS: [(&str, Constructor); 5] = [
     ("cmd_json", command::cmd_json),
     ("cmd_yaml", command::cmd_yaml),
+    ("file_tree", file_tree::new),
+    ("git", git::new),
+    ("nodegroups", nodegroups::new),
 ];
 
 /// One entry of `ext_pillar`.
@@ -27,8 +38,18 @@ const CONSTRUCTORS: [(&str, Constructor); 2] = [
 /// A source that cannot give all of its data fails, and never passes a part off as the whole. Its
 /// errors quote no data and none of its arguments, which may hold a token.
 pub(crate) trait ExtPillar: Send + Sync {
-    /// The data for `minion`. This blocks, at most until `deadline`.
-    fn load(&self, minion: &MinionId, deadline: &Deadline) -> Result<Map, LoadFailure>;
+    /// The data for the minion of `session`. This blocks, at most until the session's deadline.
+    fn load(&self, session: &Session) -> Result<Map, LoadFailure>;
+
+    /// Whether the `saltenv` of a request can change the data.
+    fn follows_request(&self) -> bool {
+        false
+    }
+
+    /// The git remotes that the data comes from.
+    fn remotes(&self) -> Vec<Remote> {
+        Vec::new()
+    }
 }
 
 /// Why a source failed, and what it gave even so.
@@ -52,6 +73,12 @@ pub(crate) enum ExtPillarError {
     OutOfTime(#[from] OutOfTime),
     #[error(transparent)]
     Command(#[from] command::CommandError),
+    #[error(transparent)]
+    FileTree(#[from] file_tree::FileTreeError),
+    #[error(transparent)]
+    Nodegroup(#[from] nodegroups::NodegroupError),
+    #[error(transparent)]
+    Git(io::Error),
 }
 
 impl<E: Into<ExtPillarError>> From<E> for LoadFailure {
@@ -63,15 +90,40 @@ impl<E: Into<ExtPillarError>> From<E> for LoadFailure {
     }
 }
 
-/// What should have been in the config, in place of what is there.
-#[derive(Debug, thiserror::Error)]
-#[error("expected {0}")]
-struct Expected(&'static str);
+/// The value of each of a source's `parameters`, as settings. As in Salt, what follows its name is a
+/// map of keywords, a list of values, or one value.
+fn bind(config: &Config, parameters: &[&str], given: &Value) -> Result<Config, ConfigError> {
+    let (values, keywords) = match given {
+        Value::Map(keywords) => (Vec::new(), keywords.clone()),
+        values => (values.members().into(), Map::default()),
+    };
+    let bound = binding::bind(
+        parameters,
+        parameters.len(),
+        values,
+        keywords,
+        Value::as_str,
+    )
+    .ok();
+    let Some(bound) = bound.filter(|bound| bound.extra.len() + bound.extra_keywords.len() == 0)
+    else {
+        let expected = parameters.join(", ");
+        return Err(config.error(
+            SETTING,
+            format!("expected no other options than {expected}"),
+        ));
+    };
+    let mut options = Config::default();
+    for (name, value) in parameters.iter().zip(bound.named) {
+        options.set(name, value);
+    }
+    Ok(options)
+}
 
 /// A source, with the name of its kind.
 pub(crate) struct NamedSource {
     name: &'static str,
-    source: Box<dyn ExtPillar>,
+    pub(crate) source: Box<dyn ExtPillar>,
 }
 
 /// The entries of `ext_pillar`, less those in `exclude_ext_pillar`.
@@ -88,12 +140,11 @@ pub(crate) fn supported_names() -> Vec<&'static str> {
 }
 
 pub(crate) fn from_config(config: &Config) -> Result<Configured, ConfigError> {
-    let bad = |expected: Expected| config.error("ext_pillar", expected);
     let excluded = config.texts("exclude_ext_pillar")?;
     let mut configured = Configured::default();
     for entry in config.value("ext_pillar").map_or(&[][..], Value::members) {
         let Some(entry) = entry.as_map() else {
-            return Err(bad(Expected("a list of such as '- cmd_json: COMMAND'")));
+            return Err(config.error(SETTING, "expected a list of such as '- cmd_json: COMMAND'"));
         };
         for (name, arguments) in entry.iter() {
             let name = name.scalar_text().unwrap_or_default();
@@ -102,7 +153,7 @@ pub(crate) fn from_config(config: &Config) -> Result<Configured, ConfigError> {
             }
             match CONSTRUCTORS.into_iter().find(|(known, _)| *known == name) {
                 Some((name, construct)) => {
-                    let source = construct(arguments).map_err(bad)?;
+                    let source = construct(config, arguments)?;
                     configured.sources.push(NamedSource { name, source });
                 }
                 None => configured.unsupported.push(name),
@@ -117,15 +168,15 @@ pub(crate) fn add_to(mut pillar: Tree, session: &Session) -> Tree {
     let settings = &session.settings;
     for (position, NamedSource { name, source }) in settings.external.iter().enumerate() {
         session.deadline.start_source();
-        let failure = match source.load(&session.request.id, &session.deadline) {
+        let failure = match source.load(session) {
             Ok(data) => {
                 pillar = settings.strategy.merge(pillar, Tree::of(&data));
                 continue;
             }
             Err(failure) => failure,
         };
-        let detail = format!("command {} ({name}): {}", position + 1, failure.error);
-        let detail = settings.config.error("ext_pillar", detail);
+        let detail = format!("source {} ({name}): {}", position + 1, failure.error);
+        let detail = settings.config.error(SETTING, detail);
         session.report(Problem::failed(
             &format!("Loading ext_pillar {name}"),
             detail,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use salt_rs_model::yaml;
+use salt_rs_model::{MinionId, yaml};
 use salt_rs_roots::MemorySource;
 
 use super::command::CommandError;
@@ -16,15 +16,15 @@ enum InMemory {
 }
 
 impl ExtPillar for InMemory {
-    fn load(&self, minion: &MinionId, deadline: &Deadline) -> Result<Map, LoadFailure> {
+    fn load(&self, session: &Session) -> Result<Map, LoadFailure> {
         match self {
-            Self::Gives(data) => Ok(map(&data.replace("%s", minion.as_str()))),
+            Self::Gives(data) => Ok(map(&data.replace("%s", session.request.id.as_str()))),
             Self::FailsAfter(data) => Err(LoadFailure {
                 error: CommandError::Exited(3).into(),
                 data: PartialData::Usable(map(data)),
             }),
             Self::TimesOutAfter(data) => Err(LoadFailure {
-                error: deadline.error().into(),
+                error: session.deadline.error().into(),
                 data: PartialData::Truncated(map(data)),
             }),
         }
@@ -110,12 +110,12 @@ fn a_failure_is_named_and_loses_neither_other_sources_nor_guards() {
 
 #[test]
 fn a_name_is_constructed_excluded_or_unsupported() {
-    let entries = "[cmd_yaml: a, git: [], cmd_json: {command: b}, vault: c]";
+    let entries = "[cmd_yaml: a, mysql: [], cmd_json: {command: b}, vault: c]";
     let settings = format!("{{ext_pillar: {entries}, exclude_ext_pillar: [vault]}}");
     let configured = from_config(&config(&settings)).unwrap();
     let names = Vec::from_iter(configured.sources.iter().map(|source| source.name));
     assert_eq!(names, ["cmd_yaml", "cmd_json"]);
-    assert_eq!(configured.unsupported, ["git"]);
+    assert_eq!(configured.unsupported, ["mysql"]);
 
     assert!(from_config(&config("ext_pillar: [cmd_json: [a, b]]")).is_err());
 }

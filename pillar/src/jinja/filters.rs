@@ -8,8 +8,8 @@ use super::call::{self, Builtin, Call};
 use super::lazy::Lazy;
 use super::values::{self, as_text, check_text_length, number, tuple};
 use super::{
-    Result, collections, formats, generators, interpolation, markup, network, operators, printing,
-    problem, regex, sets, strings, unsupported,
+    Result, collections, conversions, dates, formats, generators, interpolation, markup,
+    nested_keys, network, operators, printing, problem, regex, sets, strings, unsupported,
 };
 
 const FILTERS: &[Builtin] = &[
@@ -104,8 +104,11 @@ pub(super) fn named(name: &str) -> Result<&'static Builtin> {
     let tables = [
         FILTERS,
         collections::FILTERS,
+        conversions::FILTERS,
+        dates::FILTERS,
         formats::FILTERS,
         generators::FILTERS,
+        nested_keys::FILTERS,
         sets::FILTERS,
         network::FILTERS,
         regex::FILTERS,
@@ -162,13 +165,13 @@ fn indent(call: &Call<'_>) -> Result<Value> {
 }
 
 /// `text` without its underscores. Python lets single underscores stand between digits.
-fn digits(text: &str) -> Option<String> {
+pub(super) fn digits(text: &str) -> Option<String> {
     let text = text.trim_matches(python::is_space);
     (!text.split('_').any(str::is_empty)).then(|| text.replace('_', ""))
 }
 
 /// Python's `float()`. `None` where that fails in a way that gives the filter's default.
-fn float(value: &Value) -> Result<Option<f64>> {
+pub(super) fn float(value: &Value) -> Result<Option<f64>> {
     match as_text(value) {
         Some(text) if text.contains(|c: char| c.is_numeric() && !c.is_ascii()) => {
             Err(unsupported("digits outside ASCII"))

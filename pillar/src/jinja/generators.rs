@@ -33,6 +33,7 @@ pub(super) const FILTERS: &[Builtin] = &[
     ("reverse", "value", reverse),
     ("batch", "value linecount fill_with", batch),
     ("slice", "value slices fill_with", slice),
+    ("zip", "__value *", zip),
     ("groupby", "value attribute default case_sensitive", group),
 ];
 
@@ -44,6 +45,23 @@ fn generate(
 ) -> Result<Value> {
     let value = call.value(value)?.clone();
     lazy::generator(call.all_arguments(), move || work(value))
+}
+
+/// Python's `zip`, which ends with the shortest.
+fn zip(call: &Call<'_>) -> Result<Value> {
+    if !call.keywords.is_empty() {
+        return Err(problem("zip takes no arguments by name"));
+    }
+    let sources = call.all_arguments().map(lazy::iterate);
+    let mut sources = sources.collect::<Result<Vec<_>>>()?;
+    let row = move || {
+        let members: Option<Vec<_>> = sources.iter_mut().map(Iterator::next).collect();
+        let members = members?.into_iter().collect::<Result<_>>();
+        Some(members.and_then(values::checked_tuple))
+    };
+    lazy::generator(call.all_arguments(), move || {
+        Ok(Box::new(std::iter::from_fn(row)))
+    })
 }
 
 /// Jinja takes any false value for an empty list here, even `None`.

@@ -8,7 +8,9 @@ mod anchors;
 mod call;
 mod collections;
 mod comparison;
+mod conversions;
 mod copies;
+mod dates;
 mod error;
 mod filters;
 mod fixed;
@@ -21,6 +23,7 @@ mod lazy;
 mod lookup;
 mod markup;
 mod methods;
+mod nested_keys;
 mod network;
 mod operators;
 mod opts;
@@ -42,6 +45,7 @@ pub(crate) use error::Error;
 use error::{Result, problem, unsupported};
 pub(crate) use fixed::fixed_text;
 use minijinja::Value;
+pub use opts::has_default_in_salt;
 use opts::{Opts, Reader};
 use parking_lot::Mutex;
 use run::State;
@@ -174,5 +178,13 @@ impl Defaults {
             .iter()
             .filter_map(|(name, value)| Some((name.as_str()?.into(), values::from_data(value))));
         Self(named.collect())
+    }
+
+    /// The variables of a template that is no pillar file. Its `tplpath` is not known, since Salt
+    /// renders a copy.
+    pub(crate) fn outside_pillar(map: &Map) -> Self {
+        let mut defaults = Self::of(map);
+        (defaults.0.entry("tplpath".into())).or_insert(Value::UNDEFINED);
+        defaults
     }
 }

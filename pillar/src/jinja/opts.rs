@@ -11,6 +11,11 @@ use super::{Globals, Result, problem, values};
 /// The settings that a Salt master has even when its config leaves them out.
 const WITH_DEFAULTS: &str = include_str!("salt_settings.txt");
 
+/// Whether a Salt master has the setting `name` even when its config leaves it out.
+pub fn has_default_in_salt(name: &str) -> bool {
+    name.starts_with("__") || WITH_DEFAULTS.split_whitespace().any(|known| known == name)
+}
+
 /// On a master, Salt fits the config to the minion for templates, and not for the functions they call.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reader {
@@ -57,10 +62,7 @@ impl Opts {
             _ => self.setting(name),
         };
         // To call it missing would silently give the template's own default.
-        if setting.is_none()
-            && (name.starts_with("__")
-                || WITH_DEFAULTS.split_whitespace().any(|known| known == name))
-        {
+        if setting.is_none() && has_default_in_salt(name) {
             return Err(problem(format!(
                 "salt-rs does not know Salt's default for opts['{name}']; set it in the config"
             )));

@@ -18,6 +18,7 @@ use indexmap::IndexMap;
 use salt_rs_model::{Config, ConfigError};
 
 use crate::name::normalised;
+use crate::source::Address;
 use crate::{ANY_ENVIRONMENT, Contents, FileInfo, FileSource, Listing, PartialListing, Snapshot};
 
 /// The folders of each environment.
@@ -168,15 +169,11 @@ impl Snapshot for Environment {
                     size: found.len(),
                     version: metadata::version(&found),
                     stat: metadata::stat(&found),
-                    address: path.into(),
+                    address: Arc::new(path),
                 }));
             }
         }
         Ok(None)
-    }
-
-    fn open(&self, file: &FileInfo) -> io::Result<Box<dyn Contents>> {
-        Ok(Box::new(fs_err::File::open(&file.address)?))
     }
 
     fn list(&self, prefix: &str) -> Result<Listing, PartialListing> {
@@ -186,6 +183,24 @@ impl Snapshot for Environment {
     fn origins(&self) -> Vec<String> {
         self.folders.iter().map(|folder| describe(folder)).collect()
     }
+}
+
+impl Address for PathBuf {
+    fn open(&self) -> io::Result<Box<dyn Contents>> {
+        Ok(Box::new(fs_err::File::open(self)?))
+    }
+}
+
+/// The files under one folder. No link leads out of it.
+pub(crate) fn folder(path: PathBuf) -> Arc<dyn Snapshot> {
+    let roots = Roots {
+        environments: Arc::default(),
+        links: Links::ToFiles,
+        lists_links: false,
+        refuses_dead_links: false,
+    };
+    let folders = vec![path];
+    Arc::new(Environment { roots, folders })
 }
 
 /// Whether any folder of `pillar_roots` exists, or might for an environment that is not named.

@@ -31,7 +31,7 @@ fn files_under(master: &Master, folder: &str) -> String {
 }
 
 #[test]
-fn cve_2020_11651_and_2025_22236_nothing_on_the_network_can_publish() {
+fn cve_2020_11651_and_2025_22236_no_minion_can_publish_or_pass_for_a_client() {
     let (master, _daemon, mut web) = with_minion("allow_minion_key_revoke: False");
     let mut jobs = web.subscribe(&master);
     let load = "fun: cmd.run, arg: [id], tgt: '*', jid: '20260101000000000000', ret: '', key: x, user: root";
@@ -41,13 +41,14 @@ fn cve_2020_11651_and_2025_22236_nothing_on_the_network_can_publish() {
         let clear = packed(&format!(
             "{{enc: clear, version: 3, load: {{cmd: {command}, {load}}}}}"
         ));
-        assert_eq!(
-            python::repr(web.connection.exchange(clear.as_bytes()).unwrap().view()),
-            "{}"
+        let answer = python::repr(web.connection.exchange(clear.as_bytes()).unwrap().view());
+        assert!(
+            answer == "{}" || answer.contains("AuthenticationError"),
+            "{command}: {answer}"
         );
         let answer = web.ask(command, &format!("{{{load}, path: [x], data: x, loc: 0}}"));
         assert!(
-            ["False", "bad load"].contains(&&*answer),
+            ["False", "{}", "bad load"].contains(&&*answer),
             "{command}: {answer}"
         );
     }

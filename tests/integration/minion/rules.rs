@@ -78,7 +78,7 @@ impl Rogue {
                     Envelope::Sealed(sealed) => {
                         self.answer(&sealed.open(&self.session).unwrap(), minion)
                     }
-                    Envelope::Clear => unreachable!(),
+                    Envelope::Clear(_) => unreachable!(),
                 };
                 let _ = stream.write_all(&link.answer(&route, &answer));
             }

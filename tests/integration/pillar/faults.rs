@@ -34,9 +34,9 @@ fn an_error_names_the_file_the_line_and_the_cause() {
             "grains.rolse",
         ),
         (
-            "a: 1\n\nb: {{ 1 | strftime }}",
+            "a: 1\n\nb: {{ 1 | http_query }}",
             "all.sls, line 3",
-            "strftime",
+            "http_query",
         ),
         (
             "{% import 'map.jinja' as m %}",
@@ -180,7 +180,7 @@ fn nothing_outside_the_roots_is_read() {
         "{% include '../outside.sls' %}",
         "{% import_text 'a/../../outside.sls' as t %}{{ t }}",
         &format!("{{% import_yaml '{absolute}' as t %}}{{{{ t }}}}"),
-        &format!("{{{{ salt['file.read']('{absolute}') }}}}"),
+        "{{ salt['cp.get_file_str']('salt://../outside.sls') }}",
         "include: [../outside]",
         "include: [..outside]",
     ] {
@@ -311,9 +311,21 @@ fn a_failed_command_is_no_empty_pillar() {
             .fails(1, reason)
             .never_says("hunter2");
     }
-    Master::with_web1("ext_pillar: [git: [main]]")
+    Master::with_web1("ext_pillar: [mysql: [query]]")
         .pillar_of_web1()
-        .fails(78, "and not git");
+        .fails(78, "does not support mysql");
+}
+
+#[test]
+fn a_file_that_renders_itself_is_an_error() {
+    let master = Master::with_web1("");
+    let path = master.path("pillars/a.sls").display().to_string();
+    master.write("pillars/top.sls", "base: {'*': [a]}");
+    master.write(
+        "pillars/a.sls",
+        format!("a: {{{{ salt.slsutil.renderer('{path}') }}}}"),
+    );
+    master.pillar_of_web1().fails(1, "limit");
 }
 
 #[test]

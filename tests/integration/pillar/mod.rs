@@ -6,6 +6,7 @@ mod mine;
 mod parity;
 mod partial;
 mod serving;
+mod sources;
 mod states;
 
 use std::fs;
@@ -16,7 +17,7 @@ const GRAINS: &str = "tests/data/pillar/grains.yaml";
 
 impl Master {
     /// Gives the cached minion `web1` the grains that the cases expect.
-    fn with_web1(settings: &str) -> Self {
+    pub(crate) fn with_web1(settings: &str) -> Self {
         let master = Self::new(settings);
         let grains = packed(&fs::read_to_string(repo_path(GRAINS)).unwrap());
         master.enrol(Layout::Salt3008, &[("web1".into(), grains, packed("{}"))]);

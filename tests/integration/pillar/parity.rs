@@ -121,6 +121,12 @@ fn trees(save: fn(&str) -> String) -> (Vec<Case>, Vec<Master>) {
     let tree = |(name, files): (&str, &str)| {
         let master = Master::with_web1("");
         for (path, text) in sections(files, "--- ") {
+            // These are data, and count byte for byte.
+            let save = if path.starts_with("raw/") {
+                str::to_owned
+            } else {
+                save
+            };
             master.write(path, save(&text.replace("ROOT/", &folder(&master))));
         }
         let expected = if name.starts_with("x ") {

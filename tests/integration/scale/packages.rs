@@ -6,8 +6,9 @@ use std::process::Command;
 
 use crate::support::{Run, repo_path};
 
-const NAMES: [&str; 6] = [
+const NAMES: [&str; 7] = [
     "salt",
+    "salt-cp",
     "salt-key",
     "salt-master",
     "salt-run",

@@ -10,6 +10,7 @@ mod minion;
 mod process;
 mod python;
 mod relay;
+mod repository;
 mod servers;
 mod tls;
 
@@ -22,6 +23,7 @@ pub(crate) use minion::Minion;
 pub(crate) use process::{Process, eventually};
 pub(crate) use python::Python;
 pub(crate) use relay::Relay;
+pub(crate) use repository::Repositories;
 pub(crate) use servers::{Server, free_port};
 pub(crate) use tls::Certificates;
 

@@ -12,19 +12,25 @@ pub(crate) enum Python {
     Salt3008,
     /// 3008 with saltext-redis, which replaces Salt's own Redis driver.
     Saltext,
+    /// No Salt, but the programs that work with it, and the servers that tests need.
+    Helpers,
 }
 
 impl Python {
-    pub(crate) fn program(self, name: &str) -> Command {
+    pub(crate) fn venv(self) -> PathBuf {
         let variable = match self {
             Self::Salt3006 => "SALT_3006_VENV",
             Self::Salt3007 => "SALT_3007_VENV",
             Self::Salt3008 => "SALT_3008_VENV",
             Self::Saltext => "SALTEXT_REDIS_VENV",
+            Self::Helpers => "HELPERS_VENV",
         };
         let venv = std::env::var_os(variable);
-        let venv = PathBuf::from(venv.unwrap_or_else(|| panic!("no {variable}; run scripts/test")));
-        let mut command = Command::new(venv.join("bin").join(name));
+        PathBuf::from(venv.unwrap_or_else(|| panic!("no {variable}; run scripts/test")))
+    }
+
+    pub(crate) fn program(self, name: &str) -> Command {
+        let mut command = Command::new(self.venv().join("bin").join(name));
         command
             .env("PYTHONDONTWRITEBYTECODE", "1")
             .env("PYTHONUTF8", "1");
@@ -67,6 +73,11 @@ impl Python {
 
     /// Runs `salt` or `salt-run` on a master's config, with the words of `line`.
     pub(crate) fn ask(self, program: &str, master: &Master, line: &str) -> serde_json::Value {
+        self.run(program, master, line).exits(0).json()
+    }
+
+    /// Like [`ask`](Self::ask), whatever comes of it.
+    pub(crate) fn run(self, program: &str, master: &Master, line: &str) -> Run {
         master.set(&own_user());
         let mut command = self.program(program);
         command
@@ -74,7 +85,7 @@ impl Python {
             .arg(master.path(""))
             .arg("--out=json")
             .args(line.split(' '));
-        Run::of(&mut command).exits(0).json()
+        Run::of(&mut command)
     }
 }
 

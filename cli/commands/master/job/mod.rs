@@ -9,7 +9,7 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use salt_rs_fleet::{Outcome, Status};
 use salt_rs_master::control::Client;
-use salt_rs_master::jobs::{Batch, BatchSize, JobRequest, JobUpdate};
+use salt_rs_master::jobs::{Batch, BatchSize, Following, JobRequest, JobUpdate};
 use salt_rs_model::Fields;
 
 use super::{Context, preview};
@@ -17,6 +17,7 @@ use crate::exit::{Exit, Failure};
 use crate::flags::{JobFlags, TargetFlags};
 use interrupt::Interrupt;
 use report::Report;
+pub(super) use report::reason;
 
 pub(super) async fn run(
     context: &Context<'_>,
@@ -110,7 +111,7 @@ async fn send_only(
     mut request: JobRequest,
     report: &mut Report<'_>,
 ) -> Result<(), Failure> {
-    request.is_async = true;
+    request.following = Following::Nobody;
     let mut updates = client.submit(request);
     let mut sent = None;
     while let Some(update) = updates.try_next().await? {

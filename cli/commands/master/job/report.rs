@@ -38,7 +38,7 @@ pub(super) struct Report<'a> {
 }
 
 /// In the brackets of Salt's message.
-fn reason(why: NoReturnReason) -> &'static str {
+pub(in crate::commands::master) fn reason(why: NoReturnReason) -> &'static str {
     match why {
         _ if why.is_absence() => "Not connected",
         NoReturnReason::NotSubscribed => "Connected, but not subscribed: the job was not sent",
@@ -140,7 +140,7 @@ impl<'a> Report<'a> {
                     first_few(&ids)
                 ));
             }
-            JobUpdate::Sent { jid, minions } => {
+            JobUpdate::Sent { jid, minions, .. } => {
                 self.interrupt.remember(&jid);
                 self.has_matched = true;
                 self.awaited

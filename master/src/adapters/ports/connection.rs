@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::PortSettings;
 use super::limiter::{ConnectionSlot, Trust};
+use crate::adapters::local_clients::LastCommand;
 use crate::adapters::requests::Overloaded;
 
 const LEAST_READ: usize = 4 << 10;
@@ -42,7 +43,8 @@ pub(super) enum Step {
 }
 
 pub(super) struct Connection<'a> {
-    stream: TcpStream,
+    pub(super) stream: TcpStream,
+    pub(super) last_command: LastCommand,
     pub(super) link: Link,
     pub(super) slot: ConnectionSlot<'a>,
     settings: &'a PortSettings,
@@ -61,6 +63,7 @@ impl<'a> Connection<'a> {
     ) -> Result<Self, Disconnection> {
         let mut connection = Self {
             stream,
+            last_command: LastCommand::default(),
             link: Link::new(settings.transport, role),
             slot,
             settings,

@@ -23,6 +23,7 @@ use connection::{Connection, Disconnection};
 pub(crate) use limiter::ConnectionLimiter;
 
 use super::listen::{BoundPort, Listener, address_setting};
+use super::local_clients::LocalClients;
 use super::requests::Requests;
 use crate::delivery::Publisher;
 use crate::presence::Presence;
@@ -78,6 +79,8 @@ pub(crate) struct MinionPorts {
     pub(crate) settings: PortSettings,
     pub(crate) limiter: Arc<ConnectionLimiter>,
     pub(crate) requests: Arc<Requests>,
+    /// `None` if the setting `local_clients` is off.
+    pub(crate) local_clients: Option<LocalClients>,
     pub(crate) presence: Arc<Presence>,
     pub(crate) publisher: Arc<Publisher>,
 }

@@ -3,12 +3,14 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
+use salt_rs_model::Packed;
 use salt_rs_wire::Route;
 use tokio::task::JoinSet;
 
 use super::MinionPorts;
 use super::connection::{Connection, Disconnection, Step};
 use super::limiter::Trust;
+use crate::adapters::local_clients;
 use crate::adapters::requests::{Screened, may_wait};
 use crate::presence::ConnectionPresence;
 
@@ -70,6 +72,28 @@ impl MinionPorts {
         }
     }
 
+    async fn take_command(
+        &self,
+        route: Route,
+        load: Packed,
+        connection: &mut Connection<'_>,
+    ) -> Result<(), Disconnection> {
+        let Connection {
+            stream,
+            last_command,
+            ..
+        } = connection;
+        let handled = match &self.local_clients {
+            Some(clients) => clients.handle(load, stream, last_command).await,
+            None => local_clients::unserved(stream, "local_clients is off", &self.requests.metrics),
+        };
+        connection
+            .send(connection.link.answer(&route, &handled.answer))
+            .await?;
+        handled.delivered();
+        Ok(())
+    }
+
     async fn take_request(
         &self,
         route: Route,
@@ -80,6 +104,7 @@ impl MinionPorts {
     ) -> Result<(), Disconnection> {
         let answer = match self.requests.screen(body, connection.slot.address).await? {
             Screened::Answered(answer) => answer,
+            Screened::Clear(load) => return self.take_command(route, load, connection).await,
             Screened::Passed(request) => {
                 // Anyone who saw a request can send it again, from anywhere.
                 if let Some(minion) = request.minion().filter(|_| !request.is_repeat()) {

@@ -1,14 +1,16 @@
 //! What minions may ask for, from the bytes of a request to the bytes of its answer.
 //!
-//! [`Requests::handle`] is all that the network can reach.
+//! [`Requests::handle`] is all that another host can reach.
 
 mod events;
 mod files;
 mod mine;
+mod peers;
 mod pillar;
 mod reply;
 mod returns;
 mod screen;
+mod uploads;
 
 use std::sync::Arc;
 
@@ -17,13 +19,14 @@ use salt_rs_model::{Config, ConfigError, Fields, Jid, View};
 use salt_rs_wire::request::{MISSED_JOBS, Request, VERSION};
 use tokio::sync::Semaphore;
 
+pub(crate) use peers::Peers;
 use reply::{Reply, RequestError};
 pub(crate) use screen::{Overloaded, Screened};
 
 use crate::auth::{Revocation, SignIns, VerifiedMinion, VerifiedRequest, Verifier};
 use crate::delivery::{Publisher, Secret};
 use crate::events::Events;
-use crate::files::FileServer;
+use crate::files::{FileServer, Uploads};
 use crate::jobs::Jobs;
 use crate::metrics::Metrics;
 use crate::minion_data::MinionData;
@@ -62,6 +65,8 @@ pub(crate) struct Requests {
     pub(crate) data: Arc<MinionData>,
     pub(crate) events: Arc<Events>,
     pub(crate) files: Arc<FileServer>,
+    pub(crate) uploads: Uploads,
+    pub(crate) peers: Peers,
     /// With [`FILE_REQUESTS_AT_ONCE`] permits.
     pub(crate) file_turns: Semaphore,
     pub(crate) metrics: Arc<Metrics>,
@@ -69,7 +74,10 @@ pub(crate) struct Requests {
 
 /// Whether the [answer](Requests::answer) to `verified` may take long, and can be dropped at any point.
 pub(crate) fn may_wait(verified: &VerifiedRequest) -> bool {
-    matches!(verified.request.command(), "_pillar" | "_mine_get")
+    matches!(
+        verified.request.command(),
+        "_pillar" | "_mine_get" | "minion_pub" | "minion_runner"
+    )
 }
 
 /// The secret of a subscription, if `request` answers a probe.
@@ -116,6 +124,14 @@ impl Requests {
                     async { Ok(self.revocation.delete_own_key(minion, keeps_data).await?) };
                 verified.once(delete, RequestError::FailedBefore).await?;
                 Ok(Reply::of(true))
+            }
+            ("minion_pub" | "minion_runner", Some(minion)) => {
+                self.peers.act(minion, verified).await
+            }
+            ("pub_ret", Some(minion)) => self.peers.returns(minion, request).await,
+            ("_file_recv", Some(minion)) => {
+                let _turn = self.file_turns.acquire().await;
+                uploads::take(&self.uploads, minion, verified).await
             }
             ("_master_tops", _) => Ok(Reply::of(Fields::new())),
             ("_register_resources", _) if !is_set("resources") => Ok(Reply::of(true)),

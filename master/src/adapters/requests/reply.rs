@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use tracing::{debug, error, warn};
 
 use crate::auth::{RevokeError, VerifiedRequest};
-use crate::files::FileError;
+use crate::files::{FileError, UploadError};
 use crate::jobs::store::JobStoreError;
 use crate::pillar::NoPillar;
 use crate::sessions::Sessions;
@@ -64,6 +64,10 @@ pub(super) enum RequestError {
     Revoke(#[from] RevokeError),
     #[error(transparent)]
     Files(#[from] FileError),
+    #[error(transparent)]
+    Upload(#[from] UploadError),
+    #[error(transparent)]
+    Peer(FleetError),
 }
 
 pub(super) async fn seal(
@@ -121,6 +125,7 @@ fn takes_false_for_failure(error: &RequestError, verified: &VerifiedRequest) -> 
         // A Python minion takes any sealed answer for success, and tries again with a new nonce.
         // Only ours repeats a request, and reads the answer.
         ("_mine" | "_mine_delete" | "_mine_flush", _) => verified.is_repeat(),
+        ("_file_recv", _) => true,
         // These callers would hand on `False` as a result or as the silence of all peers, or take it for success.
         ("minion_pub" | "minion_publish" | "pub_ret" | "minion_runner" | "revoke_auth", _) => false,
         (_, error) => matches!(error, RequestError::NotServed),
@@ -148,6 +153,8 @@ fn log(error: &RequestError, verified: &VerifiedRequest) {
             warn!("{sender} asked to revoke its key, and {error}")
         }
         RequestError::Revoke(_) => error!("cannot delete the key of {sender}: {error}"),
+        RequestError::Upload(_) => warn!("refused a file from {sender}: {error}"),
+        RequestError::Peer(_) => error!("cannot carry out {command} for {sender}: {error}"),
         RequestError::Files(_) => error!("cannot serve files: {error}"),
     }
 }

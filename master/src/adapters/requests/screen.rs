@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use salt_rs_model::Packed;
 use salt_rs_wire::request::{Envelope, Sealed};
 use salt_rs_wire::sign_in::Offer;
 use tracing::{debug, error, warn};
@@ -16,6 +17,8 @@ pub(crate) enum Screened {
     /// The message was a sign-in or did not pass, and this is its answer.
     Answered(Vec<u8>),
     Passed(Arc<VerifiedRequest>),
+    /// The load of a command in the clear, which no minion sends. Nothing about it has been checked.
+    Clear(Packed),
 }
 
 /// The message gets no answer, and its connection should be closed.
@@ -35,10 +38,7 @@ impl Requests {
                 warn!("refused a request from {address}: {error}");
                 Envelope::unreadable(&error)
             }
-            Ok((_, Envelope::Clear)) => {
-                warn!("refused a command from {address}: only _auth may come in the clear");
-                Envelope::unknown_command()
-            }
+            Ok((_, Envelope::Clear(load))) => return Ok(Screened::Clear(load)),
             Ok((version, envelope)) if version < least => {
                 let id = match &envelope {
                     Envelope::SignIn(offer) => offer.id.as_ref(),

@@ -10,6 +10,7 @@ use super::{FileJobs, JobStore, MemoryJobs, StoredReturn};
 async fn check(store: &dyn JobStore) {
     what_is_not_there_is_no_error(store).await;
     a_job_reads_back(store).await;
+    recipients_can_be_replaced(store).await;
     the_first_return_stands(store).await;
     a_return_needs_no_job(store).await;
     jobs_expire_with_their_returns(store).await;
@@ -64,6 +65,14 @@ async fn a_job_reads_back(store: &dyn JobStore) {
         ids(["db1", "web1"])
     );
     assert_eq!(store.jids().await.unwrap(), [older, newer]);
+}
+
+async fn recipients_can_be_replaced(store: &dyn JobStore) {
+    let jid = create(store, &ids(["web1"])).await;
+    let both = ids(["db1", "web1"]);
+    let durable = store.set_recipients(&jid, &both).await.unwrap();
+    durable.await.unwrap();
+    assert_eq!(store.recipients(&jid).await.unwrap(), both);
 }
 
 async fn the_first_return_stands(store: &dyn JobStore) {

@@ -71,6 +71,30 @@ impl JobStore for FileJobs {
         Ok(self.sync(unsynced))
     }
 
+    async fn set_recipients(
+        &self,
+        jid: &Jid,
+        recipients: &[MinionId],
+    ) -> Result<Durable, JobStoreError> {
+        let folder = self.folder(jid);
+        let file = folder.join(MINIONS_FILE);
+        let unsynced = vec![file.clone(), folder];
+        let list = recipients.to_msgpack();
+        blocking(move || files::replace(&file, &list, 0o600)).await?;
+        Ok(self.sync(unsynced))
+    }
+
+    async fn show_to(&self, jid: &Jid, uid: u32) -> Result<(), JobStoreError> {
+        let folder = self.folder(jid);
+        let show = move || {
+            // The job's folder, and each one up to `jobs`. Those of the returns stay closed.
+            folder.ancestors().take(3).try_for_each(files::let_pass)?;
+            files::let_read(&folder.join(LOAD_FILE), uid)?;
+            files::let_read(&folder.join(MINIONS_FILE), uid)
+        };
+        Ok(blocking(show).await?)
+    }
+
     async fn add_return(
         &self,
         jid: &Jid,

@@ -64,6 +64,15 @@ impl JobStore for MemoryJobs {
         Ok(Box::pin(async { Ok(()) }))
     }
 
+    async fn set_recipients(
+        &self,
+        jid: &Jid,
+        recipients: &[MinionId],
+    ) -> Result<Durable, JobStoreError> {
+        self.jobs()?.entry(jid.clone()).or_default().recipients = recipients.to_vec();
+        Ok(Box::pin(async { Ok(()) }))
+    }
+
     async fn add_return(
         &self,
         jid: &Jid,

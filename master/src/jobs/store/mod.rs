@@ -39,6 +39,20 @@ pub(crate) trait JobStore: Send + Sync {
         recipients: &[MinionId],
     ) -> Result<Durable, JobStoreError>;
 
+    /// Replaces the recipients of a job that has been created.
+    async fn set_recipients(
+        &self,
+        jid: &Jid,
+        recipients: &[MinionId],
+    ) -> Result<Durable, JobStoreError>;
+
+    /// Lets Salt's own client, run by the user `uid`, read a job's load and recipients. It gives up on
+    /// a job that it cannot find. A store that those clients do not read has nothing to do.
+    async fn show_to(&self, jid: &Jid, uid: u32) -> Result<(), JobStoreError> {
+        let _ = (jid, uid);
+        Ok(())
+    }
+
     /// Stores a return, unless that minion has one already. The job need not have been created.
     async fn add_return(
         &self,

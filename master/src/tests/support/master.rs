@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::cache::MemoryCache;
 use super::{TestMinion, WORK, id, key_pair, pass_seconds};
-use crate::access::{Access, Principal};
+use crate::access::{Access, LocalUser, Principal};
 use crate::daemon::{Parts, Services, Settings};
 use crate::files::{FileServer, FileSettings};
 use crate::jobs::store::MemoryJobs;
@@ -84,6 +84,8 @@ impl TestMaster {
         let cache = Arc::new(MemoryCache::new());
         let job_store = Arc::new(MemoryJobs::default());
         let parts = Parts {
+            config: config.clone(),
+            git_remotes: Vec::new(),
             identity: MasterIdentity {
                 key: key_pair(0).clone(),
                 public_text: key_pair(0).public().to_pem(),
@@ -182,12 +184,28 @@ impl TestMaster {
         &self,
         request: JobRequest,
     ) -> BoxStream<'static, Result<JobUpdate, FleetError>> {
-        let principal = Principal::LocalUser {
-            uid: 0,
-            sudo_user: Some("alice".into()),
-        };
-        let permit = Access::for_this_process().authorize(&principal, request);
+        let root = LocalUser::new(0, "root".into()).through_sudo(Some("alice".into()));
+        let permit = Access::default().authorize(&Principal::LocalUser(root), request);
         self.services.jobs.submit(permit.unwrap())
+    }
+
+    /// Has the user `name` send a job under the master's rules, and follows it to its end.
+    pub(crate) async fn run_as(&self, name: &str, request: JobRequest) -> JobReport {
+        let user = Principal::LocalUser(LocalUser::new(u32::MAX - 1, name.into()));
+        let mut report = JobReport::default();
+        match Access::from_config(&self.config)
+            .unwrap()
+            .authorize(&user, request)
+        {
+            Ok(permit) => {
+                let mut updates = self.services.jobs.submit(permit);
+                while let Some(update) = updates.next().await {
+                    report.take(update);
+                }
+            }
+            Err(forbidden) => report.error = Some(forbidden.into()),
+        }
+        report
     }
 
     /// Follows a job to its end. That starts at once, on a task of its own.
@@ -233,7 +251,7 @@ pub(crate) struct JobReport {
 impl JobReport {
     pub(crate) fn take(&mut self, update: Result<JobUpdate, FleetError>) {
         match update {
-            Ok(JobUpdate::Sent { jid, minions }) => {
+            Ok(JobUpdate::Sent { jid, minions, .. }) => {
                 self.jid = Some(jid);
                 self.sent_to = minions;
             }

@@ -230,6 +230,7 @@ impl TestMinion {
         let requests = &self.services.requests;
         let answer = match requests.screen(message.into(), ADDRESS).await.ok()? {
             Screened::Answered(answer) => answer,
+            Screened::Clear(_) => return None,
             Screened::Passed(request) => {
                 if let Some((presence, close)) = &mut self.state.lock().connection
                     && !close.is_cancelled()

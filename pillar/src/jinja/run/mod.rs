@@ -10,7 +10,7 @@ pub(super) mod templates;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use memory::{LargeValue, Memory};
 use minijinja::Value;
@@ -52,7 +52,6 @@ pub(super) struct State {
     kept: Mutex<Vec<Arc<Scope>>>,
     memory: Mutex<Memory>,
     steps: AtomicU64,
-    depth: AtomicUsize,
 }
 
 impl State {
@@ -74,7 +73,6 @@ impl State {
             kept: Mutex::default(),
             memory: Mutex::default(),
             steps: AtomicU64::new(0),
-            depth: AtomicUsize::new(0),
         });
         let module = state.run_template(template, variables);
         let kept = std::mem::take(&mut *state.kept.lock());
@@ -119,14 +117,24 @@ impl State {
 
     /// Takes a step, one level further down the stack.
     fn descend<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.descend_by(1, work)
+    }
+
+    /// Like [`descend`](Self::descend), for `work` that needs as much stack as so many `levels`.
+    pub(super) fn descend_by<T>(
+        &self,
+        levels: usize,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         self.spend(1)?;
-        let outcome = match self.depth.fetch_add(1, Ordering::Relaxed) {
+        let depth = &self.globals.session.depth;
+        let outcome = match depth.fetch_add(levels, Ordering::Relaxed) {
             ..MAX_DEPTH => work(),
             _ => Err(problem(format!(
                 "macros, imports and operators nest deeper than the limit of {MAX_DEPTH}"
             ))),
         };
-        self.depth.fetch_sub(1, Ordering::Relaxed);
+        depth.fetch_sub(levels, Ordering::Relaxed);
         outcome
     }
 

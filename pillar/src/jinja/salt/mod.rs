@@ -1,15 +1,15 @@
-//! `salt`: the execution functions that a template may call. None runs a command or reads a file.
+//! `salt`: the execution functions that a template may call. None runs a command or writes a file.
 
 mod data;
+mod files;
 mod matching;
 mod presence;
 
-use std::fs::Metadata;
 use std::sync::Arc;
 
 use minijinja::Value;
 use salt_rs_model::{self as model, Map};
-use salt_rs_targeting::in_subnet;
+use salt_rs_targeting::{in_subnet, is_private};
 use tracing::{debug, error, info, warn};
 
 use super::call::{self, Builtin, Call};
@@ -47,11 +47,10 @@ const FUNCTIONS: &[Builtin] = &[
         }
         Ok(false.into())
     }),
-    ("file.file_exists", "path", |call| {
-        exists(call, Metadata::is_file)
-    }),
-    ("file.directory_exists", "path", |call| {
-        exists(call, Metadata::is_dir)
+    ("network.is_private", "ip_addr", |call| {
+        let address = call.str("ip_addr")?.parse();
+        let address = address.map_err(|_| problem("it is not an IP address"))?;
+        Ok(is_private(address).into())
     }),
     ("hashutil.base64_b64encode", "instr", formats::encode),
     ("hashutil.base64_b64decode", "instr", formats::decode),
@@ -124,22 +123,13 @@ impl Name {
         if let Some(setting) = presence::disabled_by(path, &self.globals.session.settings.config)? {
             return Err(problem(format!("salt['{path}'] is ruled out by {setting}")));
         }
-        let tables = [FUNCTIONS, data::FUNCTIONS, matching::FUNCTIONS];
+        let tables = [
+            FUNCTIONS,
+            data::FUNCTIONS,
+            files::FUNCTIONS,
+            matching::FUNCTIONS,
+        ];
         call::find(&tables, path).ok_or_else(|| unsupported(format!("salt['{path}'] in pillar")))
-    }
-}
-
-fn exists(call: &Call<'_>, is_wanted: fn(&Metadata) -> bool) -> Result<Value> {
-    let path = call.str("path")?;
-    if path.starts_with('~') {
-        return Err(unsupported("a path that starts with ~"));
-    }
-    match std::fs::metadata(path) {
-        Ok(metadata) => Ok(is_wanted(&metadata).into()),
-        Err(error) if salt_rs_roots::is_absence(&error) => Ok(false.into()),
-        Err(error) => Err(problem(format!(
-            "cannot tell whether the path exists: {error}"
-        ))),
     }
 }
 

@@ -1,0 +1,176 @@
+//! Runners and wheel functions that the daemon runs for a minion or for one of Salt's clients.
+
+use std::sync::Arc;
+
+use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, Outcome, Reporter, Status};
+use salt_rs_model::{Config, Document, Fields, Jid, Pack, Packed, Value};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::JoinHandle;
+use tracing::{info, warn};
+
+use super::context::InDaemon;
+use super::{Context, Kind, RunnerCall};
+use crate::access::Permit;
+use crate::events::{Events, Origin};
+
+/// Each has a thread, and may wait long for minions.
+const RUNS_AT_ONCE: usize = 32;
+/// These use a terminal, or open other caches than the daemon's.
+const FOR_COMMAND_LINE: [&str; 4] = [
+    "cache.export",
+    "cache.import",
+    "cache.migrate",
+    "state.event",
+];
+
+pub(crate) struct HostedRunners {
+    config: Config,
+    minions: Arc<Minions>,
+    events: Arc<Events>,
+    turns: Semaphore,
+}
+
+/// A call that has begun. It goes on if this is dropped.
+pub(crate) struct Run {
+    pub(crate) jid: Jid,
+    /// What the tags of its events start with.
+    pub(crate) tag: String,
+    task: JoinHandle<Finished>,
+}
+
+pub(crate) struct Finished {
+    /// What the function returned. As in Salt, that is text if it failed.
+    pub(crate) value: Packed,
+    /// The call, its `return` and its `success`, under Salt's names.
+    pub(crate) report: Fields,
+}
+
+impl Run {
+    pub(crate) async fn finish(self) -> Finished {
+        match self.task.await {
+            Ok(finished) => finished,
+            Err(error) => Finished::of(
+                Fields::new(),
+                "the master",
+                Err(FleetErrorKind::Operation.because(error)),
+            ),
+        }
+    }
+}
+
+impl Finished {
+    fn of(call: Fields, name: &str, outcome: Result<(Packed, bool), FleetError>) -> Self {
+        let (value, is_success) = outcome.unwrap_or_else(|error| {
+            warn!("{name} failed: {error}");
+            let text = format!("Exception occurred in {name}: {error}");
+            (text.packed().unwrap_or(Packed::empty_map()), false)
+        });
+        let report = call.with("return", &value).with("success", is_success);
+        Self { value, report }
+    }
+}
+
+impl HostedRunners {
+    pub(crate) fn new(config: Config, minions: Arc<Minions>, events: Arc<Events>) -> Self {
+        Self {
+            config,
+            minions,
+            events,
+            turns: Semaphore::new(RUNS_AT_ONCE),
+        }
+    }
+
+    /// Starts the call, between the events `<tag>/new` and `<tag>/ret`.
+    pub(crate) fn start(self: &Arc<Self>, permit: Permit<RunnerCall>) -> Run {
+        let jid = Jid::generate();
+        let request = permit.request();
+        let (area, family) = match request.kind {
+            Kind::Runner => ("run", "runner"),
+            Kind::Wheel => ("wheel", "wheel"),
+        };
+        let tag = format!("salt/{area}/{jid}");
+        let name = format!("{family} {}", request.name);
+        info!("running the {name} as {jid}, for {}", permit.principal());
+        let mut arguments = request.positional.clone();
+        arguments
+            .extend((!request.keywords.is_empty()).then(|| Value::from(request.keywords.clone())));
+        let call = Fields::new()
+            .with("fun", format!("{family}.{}", request.name))
+            .with("jid", &jid)
+            .with("tag", &tag)
+            .with("user", permit.principal().name())
+            .with("fun_args", arguments);
+        self.events
+            .fire(Origin::Master, &format!("{tag}/new"), call.clone());
+        let this = self.clone();
+        let last_tag = format!("{tag}/ret");
+        let task = tokio::spawn(async move {
+            let finished = Finished::of(
+                call.clone(),
+                &name,
+                this.clone().on_own_thread(permit).await,
+            );
+            let report = match finished.value.view().get("priv") {
+                // A new private key is for the caller alone.
+                Some(_) => call
+                    .with("return", Fields::copy(finished.value.view(), &["priv"]))
+                    .with("success", true),
+                None => finished.report.clone(),
+            };
+            this.events.fire(Origin::Master, &last_tag, report);
+            finished
+        });
+        Run { jid, tag, task }
+    }
+
+    /// Runners are written for a command's single thread, and their futures cannot move between several.
+    async fn on_own_thread(
+        self: Arc<Self>,
+        permit: Permit<RunnerCall>,
+    ) -> Result<(Packed, bool), FleetError> {
+        let _turn = self.turns.acquire().await;
+        let (done, outcome) = oneshot::channel();
+        let runtime = Handle::current();
+        let this = self.clone();
+        let work = move || _ = done.send(runtime.block_on(this.run(permit)));
+        let thread = std::thread::Builder::new().spawn(work);
+        thread.map_err(|error| FleetErrorKind::Outage.because(error))?;
+        outcome
+            .await
+            .map_err(|error| FleetErrorKind::Operation.because(error))?
+    }
+
+    async fn run(&self, permit: Permit<RunnerCall>) -> Result<(Packed, bool), FleetError> {
+        if FOR_COMMAND_LINE.contains(&&*permit.request().name) {
+            return Err(FleetErrorKind::Call.because("it is only for the command line"));
+        }
+        let refuse = |config: &Config| Err(config.error("cache", "the daemon cannot open another"));
+        let caller = permit.principal().name();
+        let mut context = Context::new(&self.config, &refuse, &Logged);
+        context.daemon = Some(InDaemon {
+            minions: &self.minions,
+            caller: &caller,
+        });
+        let Outcome {
+            document, status, ..
+        } = super::run(permit, &context).await?;
+        let value = match document {
+            Document::Whole(value) => value,
+            Document::Map(entries) => (Fields::from_iter(entries).packed())
+                .map_err(|error| FleetErrorKind::Operation.in_context("its result", error))?,
+        };
+        Ok((
+            value,
+            matches!(status, Status::Success | Status::NothingMatched),
+        ))
+    }
+}
+
+struct Logged;
+
+impl Reporter for Logged {
+    fn note(&self, line: &str) {
+        warn!("a runner notes: {line}");
+    }
+}

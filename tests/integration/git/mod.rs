@@ -1,0 +1,4 @@
+//! gitfs and git_pillar.
+
+mod fetching;
+mod parity;
