@@ -41,3 +41,4 @@ mod top;
 pub use compiler::{Compiler, PillarRequest, Runners};
 pub use error::PillarError;
 pub use jinja::has_default_in_salt;
+pub use master_id::of as master_id;

@@ -2,7 +2,8 @@
 
 use salt_rs_model::{Config, ConfigError, text};
 
-pub(crate) fn of(config: &Config) -> Result<String, ConfigError> {
+/// The master's id. This blocks, because it may ask DNS.
+pub fn of(config: &Config) -> Result<String, ConfigError> {
     let given = config.text("id")?.filter(|id| !id.is_empty());
     let mut id = match &given {
         Some(id) => id.clone(),

@@ -16,6 +16,8 @@ use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::{PillarRequest, guards};
 
+type Snapshots = Arc<Mutex<HashMap<String, Option<Arc<dyn Snapshot>>>>>;
+
 pub(crate) struct Session {
     pub(crate) settings: Arc<Settings>,
     pub(crate) request: PillarRequest,
@@ -25,9 +27,10 @@ pub(crate) struct Session {
     /// Where SLS files and templates are looked up.
     files: Arc<dyn FileSource>,
     /// By environment, so that all of one pillar comes from one revision.
-    snapshots: Mutex<HashMap<String, Option<Arc<dyn Snapshot>>>>,
+    snapshots: Snapshots,
 
     // The sessions that are nested in this one share the rest.
+    state_snapshots: Snapshots,
     pub(crate) deadline: Arc<Deadline>,
     /// How many tags, operators and calls are under way.
     pub(crate) depth: Arc<AtomicUsize>,
@@ -43,7 +46,8 @@ impl Session {
             pillar_files: settings.files.clone(),
             files: settings.files.clone(),
             scope: Scope::default(),
-            snapshots: Mutex::default(),
+            snapshots: Arc::default(),
+            state_snapshots: Arc::default(),
             depth: Arc::default(),
             problems: Arc::default(),
             guards: Arc::default(),
@@ -65,7 +69,9 @@ impl Session {
 
     /// A session for a template that is no pillar file, and so imports from `salt://`.
     pub(crate) fn for_state_files(&self) -> Result<Arc<Self>, ConfigError> {
-        Ok(self.nested(self.settings.state_files()?).into())
+        let mut nested = self.nested(self.settings.state_files()?);
+        nested.snapshots = self.state_snapshots.clone();
+        Ok(nested.into())
     }
 
     fn nested(&self, files: Arc<dyn FileSource>) -> Self {
@@ -75,7 +81,8 @@ impl Session {
             scope: self.scope.clone(),
             pillar_files: self.pillar_files.clone(),
             files,
-            snapshots: Mutex::default(),
+            snapshots: Arc::default(),
+            state_snapshots: self.state_snapshots.clone(),
             deadline: self.deadline.clone(),
             depth: self.depth.clone(),
             problems: self.problems.clone(),

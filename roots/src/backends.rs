@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use salt_rs_model::{Config, ConfigError};
+use salt_rs_model::{Config, ConfigError, Value};
 
 use crate::FileSource;
 use crate::disk::Roots;
@@ -45,12 +45,15 @@ impl Backend {
     }
 
     /// The backends of `config`, in order. Those that salt-rs lacks are refused with the other settings.
-    pub fn configured(config: &Config) -> Result<Vec<Self>, ConfigError> {
-        let names = config.texts(SETTING)?;
+    pub fn configured(config: &Config) -> Vec<Self> {
+        let names = config.value(SETTING).map_or(&[][..], Value::members);
         if names.is_empty() {
-            return Ok(vec![Self::Roots]);
+            return vec![Self::Roots];
         }
-        Ok(names.iter().filter_map(|name| Self::named(name)).collect())
+        names
+            .iter()
+            .filter_map(|name| Self::named(name.as_str()?))
+            .collect()
     }
 }
 
@@ -64,7 +67,7 @@ pub struct Backends {
 impl Backends {
     /// Those that `fileserver_backend` lists. Nothing is read or fetched yet.
     pub fn from_config(config: &Config) -> Result<Self, ConfigError> {
-        Self::of(&Backend::configured(config)?, config)
+        Self::of(&Backend::configured(config), config)
     }
 
     /// These `backends`, with their settings from `config`.

@@ -70,6 +70,7 @@ impl FileSource for Gitfs {
             let offered = names.chain(["base"]).filter(|name| own.offers(&refs, name));
             all.extend(offered.map(String::from));
         }
+        all.retain(|name| refuse_option(name).is_ok());
         Ok(all.into_iter().collect())
     }
 

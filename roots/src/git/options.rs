@@ -18,7 +18,7 @@ const COMMON: &str = "base depth disable_saltenv_mapping fallback insecure_auth 
     privkey proxy pubkey ref_types refspecs root ssl_verify user";
 
 impl Role {
-    /// What the role's settings start with, and its folder in `cachedir`.
+    /// What the role's settings start with.
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Gitfs => "gitfs",

@@ -45,6 +45,9 @@ impl PillarRemote {
                 Some((branch, url)) => (branch, url.trim_start()),
                 None => (usual.as_deref().unwrap_or("master"), &*options.id),
             };
+            if branch.contains(':') {
+                return Err(options.error("the branch must come before the URL"));
+            }
             let follows_request = branch == ANY_ENVIRONMENT;
             if !follows_request && options.own("base").is_some() {
                 return Err(options.error("the option base goes with __env__; use env"));
@@ -130,7 +133,7 @@ impl PillarRemote {
                 is_mounted: !self.mountpoint.is_empty(),
             }));
         }
-        if is_requested {
+        if is_requested && requested != "base" && self.fallback.is_none() {
             return Ok(None);
         }
         Err(io::Error::other(format!(

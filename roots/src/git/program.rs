@@ -86,6 +86,11 @@ impl Transport {
                 options.error("write a '/' in its password as %2F, or an '@' in its path as %40")
             );
         }
+        if url.http_origin().is_some() && url.as_str().contains('?') {
+            return Err(
+                options.error("its URL must have no '?'; give a token as the option password")
+            );
+        }
         let mut login = in_url;
         if let Some(user) = options.text("user")?
             && url.http_origin().is_some()

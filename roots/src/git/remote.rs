@@ -19,8 +19,9 @@ const REFSPECS: [&str; 2] = [
     "+refs/heads/*:refs/remotes/origin/*",
     "+refs/tags/*:refs/tags/*",
 ];
-/// The start of each remote's folder. Another layout of those would have another.
-const LAYOUT: &str = "salt-rs-1";
+/// Where the local copies are, with the version of their layout. Python Salt empties `cachedir/gitfs`
+/// and `cachedir/git_pillar` of all that it does not know.
+const FOLDER: &str = ".salt-rs/git-1";
 const LOCK_POLL: Duration = Duration::from_millis(20);
 const MAX_MESSAGE_BYTES: usize = 1000;
 
@@ -75,8 +76,8 @@ impl Remote {
             refspecs = REFSPECS.map(String::from).into();
         }
         let digest = HashType::SHA256.hex([transport.url.as_str(), &refspecs.join(" ")].join(" "));
-        let folder = (config.cachedir()?.join(options.role.name()))
-            .join(format!("{LAYOUT}-{}", &digest[..32]));
+        let folder =
+            (config.cachedir()?.join(FOLDER).join(options.role.name())).join(&digest[..32]);
         let repository = match earlier.find(|other| other.repository.folder == folder) {
             Some(other) => other.repository.clone(),
             None => Repository::at(folder).into(),
@@ -226,7 +227,13 @@ impl Fetching<'_> {
         let mut fetch = program::git(git_dir)?;
         remote.transport.prepare(&mut fetch, remote.folder())?;
         fetch
-            .args(["fetch", "--quiet", "--prune", "--no-recurse-submodules"])
+            .args([
+                "fetch",
+                "--quiet",
+                "--prune",
+                "--update-shallow",
+                "--no-recurse-submodules",
+            ])
             .args(["--", remote.url()])
             .args(&*remote.refspecs);
         self.output_of(fetch)?;

@@ -232,3 +232,41 @@ fn over_ssh_a_key_is_opened_with_its_passphrase_and_the_host_is_checked() {
     master.set(&format!("gitfs_passphrase: \"{PASSWORD}\""));
     list().answers("['a.sls', 'top.sls']");
 }
+
+#[test]
+fn a_shallow_remote_is_served_and_a_branch_like_an_option_is_not_listed() {
+    let repositories = with_both();
+    repositories.commit("site", "master", &[("a.sls", "version: 2")]);
+    repositories.git(
+        "",
+        &repositories.fill_in("clone -q --depth 1 URL/site shallow"),
+    );
+    repositories.git("shallow", "update-ref refs/heads/-wip HEAD");
+    let master = Master::with_web1(&repositories.fill_in(&using("URL/shallow")));
+    master.ask("run fileserver.envs").answers(r#"["base"]"#);
+    master.pillar_of_web1().answers(r#"{"version": 2}"#);
+}
+
+#[test]
+fn a_slip_in_a_pillar_remote_is_an_error_that_shows_no_secret() {
+    let repositories = with_both();
+    for (remote, status, reason) in [
+        (
+            "'__env__ URL/site': [base: mian]",
+            1,
+            "no branch or tag 'mian'",
+        ),
+        ("'__env__ URL/site': [root: pilar]", 1, "no folder 'pilar'"),
+        (
+            "'https://me:hunter2@localhost/a.git master'",
+            78,
+            "before the URL",
+        ),
+        ("'https://localhost/a.git?token=hunter2'", 78, "no '?'"),
+    ] {
+        Master::with_web1(&repositories.fill_in(&format!("ext_pillar: [git: [{remote}]]")))
+            .pillar_of_web1()
+            .fails(status, reason)
+            .never_says("hunter2");
+    }
+}

@@ -31,7 +31,7 @@ impl Master {
         self
     }
 
-    fn pillar_of_web1(&self) -> Run {
+    pub(crate) fn pillar_of_web1(&self) -> Run {
         self.ask("run pillar.show_pillar web1")
     }
 }
