@@ -56,7 +56,7 @@ fn is_read(name: &str, code: &str) -> bool {
     let of_git = name
         .strip_prefix("gitfs_")
         .or(name.strip_prefix("git_pillar_"));
-    let is_of_git = of_git.is_some_and(|option| code.contains("Options<") && is_quoted(option));
+    let is_of_git = of_git.is_some_and(|option| code.contains("Options") && is_quoted(option));
     is_quoted(name)
         || is_composed
         || is_of_git

@@ -160,17 +160,17 @@ fn check_names_whatever_would_stop_the_master_beside_the_rest() {
         "transport: ws",
         "user: no-such-user",
     ] {
-        let master = Master::new("peer: {'.*': [test.ping]}");
+        let master = Master::new("open_mode: True");
         let check = master.set(bad).ask("check").exits(1).never_says("hunter2");
-        let mut expected = [bad.split(':').next().unwrap(), "peer"];
+        let mut expected = [bad.split(':').next().unwrap(), "open_mode"];
         expected.sort_unstable();
         assert_eq!(names_in(listed(&check, "unsupported settings")), expected);
     }
-    let master = Master::new("peer: {'.*': [test.ping]}");
+    let master = Master::new("open_mode: True");
     master.write("pki/minions_pre", "a file in place of a folder");
     master
         .ask("check")
-        .fails(69, "peer: salt-rs does not support");
+        .fails(69, "open_mode: salt-rs does not support");
 }
 
 #[test]
@@ -236,7 +236,7 @@ fn a_minions_settings_are_checked_and_logged() {
         "signing_algorithm: X",
         "retcode_passthrough: perhaps",
         "user: no-such-user",
-        "ext_pillar: [{git: [a]}]\nfile_client: local",
+        "ext_pillar: [{mysql: [a]}]\nfile_client: local",
     ] {
         minion.write("minion.d/test.conf", &format!("{bad}\ncache_jobs: False"));
         let found = names_in(listed(

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{Config, ConfigError, Packed};
+use salt_rs_model::{Config, ConfigError, Map, Packed, Value};
 use tracing::warn;
 
 use policy::Policy;
@@ -48,10 +48,12 @@ pub enum Action<'a> {
     },
     /// Learn whom this target selects.
     Select(String),
-    /// Call the runner of this name.
-    CallRunner(&'a str),
-    /// Call the wheel function of this name.
-    CallWheel(&'a str),
+    /// Call a runner.
+    CallRunner(MasterCall<'a>),
+    /// Call a wheel function.
+    CallWheel(MasterCall<'a>),
+    /// Have a request for `peer` or `peer_run` read at all.
+    ActAsPeer,
     /// Hear the events of one's own jobs.
     FollowOwnJobs,
     /// Anything else on the running master. The words follow "may not".
@@ -67,6 +69,37 @@ pub struct Invocation<'a> {
     pub arguments: &'a [Packed],
 }
 
+/// One call of a runner or a wheel function.
+#[derive(Clone, Copy, Debug)]
+pub struct MasterCall<'a> {
+    /// The function's name.
+    pub name: &'a str,
+    /// The values that are given by position.
+    pub positional: &'a [Value],
+    /// The values that are given by name.
+    pub keywords: &'a Map,
+}
+
+impl MasterCall<'_> {
+    /// Whether any argument could make a target match pillar by a glob or a regex.
+    fn may_match_pillar(&self) -> bool {
+        fn is_sign(value: &Value) -> bool {
+            match value {
+                Value::Str(text) => {
+                    matches!(text.as_str(), "pillar" | "pillar_pcre")
+                        || text
+                            .split(|c: char| c.is_whitespace() || c == '(')
+                            .any(|word| word.starts_with(['I', 'J']) && word.contains('@'))
+                }
+                Value::List(members) => members.iter().any(is_sign),
+                _ => false,
+            }
+        }
+        let by_name = self.keywords.iter().map(|(_, value)| value);
+        self.positional.iter().chain(by_name).any(is_sign)
+    }
+}
+
 /// Arguments are left out, because they may be secrets.
 impl fmt::Display for Action<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -76,8 +109,9 @@ impl fmt::Display for Action<'_> {
                 write!(f, "run {functions:.200} on '{target:.200}'")
             }
             Self::Select(target) => write!(f, "list '{target:.200}'"),
-            Self::CallRunner(name) => write!(f, "call the runner {name:.200}"),
-            Self::CallWheel(name) => write!(f, "call the wheel function {name:.200}"),
+            Self::CallRunner(call) => write!(f, "call the runner {:.200}", call.name),
+            Self::CallWheel(call) => write!(f, "call the wheel function {:.200}", call.name),
+            Self::ActAsPeer => f.write_str("send a job or call a runner"),
             Self::FollowOwnJobs => f.write_str("listen to events"),
             Self::Administer(what) => f.write_str(what),
         }
@@ -252,8 +286,8 @@ impl Access {
             },
             (Principal::Minion(id), _) => self.decide_for_minion(id.as_str(), action),
             (Principal::RunnerFor(_), _) => Ok(Bounds::new()),
-            (Principal::PillarTemplate, Action::CallRunner(name))
-                if TEMPLATE_RUNNERS.contains(name) =>
+            (Principal::PillarTemplate, Action::CallRunner(call))
+                if TEMPLATE_RUNNERS.contains(&call.name) =>
             {
                 Ok(Bounds::new())
             }
@@ -273,7 +307,14 @@ impl Access {
                 let rules = self.0.rules_of_peer(id);
                 bounds_of(&rules, calls).ok_or(Reason::NoRule("peer"))
             }
-            Action::CallRunner(name) if self.0.lets_peer_run(id, name) => Ok(Bounds::new()),
+            Action::CallRunner(call) if self.0.lets_peer_run(id, call.name) => {
+                if call.may_match_pillar() {
+                    return Err(Reason::PillarPattern);
+                }
+                Ok(Bounds::new())
+            }
+            Action::ActAsPeer if self.0.is_peer(id) => Ok(Bounds::new()),
+            Action::ActAsPeer => Err(Reason::NoRule("peer or peer_run")),
             _ => Err(Reason::NoRule("peer_run")),
         }
     }
@@ -282,9 +323,10 @@ impl Access {
 fn decide_for_publisher(rules: &[&Rule], action: &Action<'_>) -> Result<Bounds, Reason> {
     const NO_RULE: Reason = Reason::NoRule("publisher_acl");
     match action {
-        Action::CallRunner(_) | Action::CallWheel(_) | Action::Administer(_) => {
-            Err(Reason::NotAdministrator)
-        }
+        Action::CallRunner(_)
+        | Action::CallWheel(_)
+        | Action::ActAsPeer
+        | Action::Administer(_) => Err(Reason::NotAdministrator),
         _ if rules.is_empty() => Err(NO_RULE),
         Action::FollowOwnJobs => Ok(Bounds::new()),
         Action::Select(_) => Ok(targets_of(rules.iter().copied()).into_iter().collect()),

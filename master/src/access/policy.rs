@@ -93,6 +93,11 @@ impl Policy {
         allowed_to(&self.peers, id)
     }
 
+    pub(super) fn is_peer(&self, id: &str) -> bool {
+        self.peers.iter().any(|entry| entry.is_for(id))
+            || self.peer_runners.iter().any(|entry| entry.is_for(id))
+    }
+
     pub(super) fn lets_peer_run(&self, id: &str, runner: &str) -> bool {
         let patterns = allowed_to(&self.peer_runners, id);
         patterns.iter().any(|pattern| pattern.matches(runner))
@@ -126,7 +131,14 @@ impl Blacklist {
         let mut blacklist = Self::default();
         for (key, list) in as_map(config, BLACKLIST)? {
             let texts: Option<Vec<_>> = list.members().iter().map(Value::scalar_text).collect();
-            let filter = NameFilter::new(&[], &texts.ok_or_else(bad)?);
+            let texts = texts.ok_or_else(bad)?;
+            let is_broken = |text: &&String| {
+                text.contains(['\\', '(', ')', '|', '^', '$']) && NamePattern::regex(text).is_none()
+            };
+            if let Some(text) = texts.iter().find(is_broken) {
+                return Err(config.error(BLACKLIST, format!("'{text}' is not a regex")));
+            }
+            let filter = NameFilter::new(&[], &texts);
             match key.as_str() {
                 Some("users") => blacklist.users = filter,
                 Some("modules") => blacklist.functions = filter,

@@ -9,6 +9,15 @@ use salt_rs_targeting::{NamePattern, Parser, Source, TargetKind};
 
 use super::Invocation;
 
+const FREE_KEYWORDS_RUN_CODE: [&str; 6] = [
+    "cmd.run",
+    "cmd.run_all",
+    "cmd.script",
+    "cmd.shell",
+    "state.apply",
+    "state.sls",
+];
+
 /// Allows the functions that one regex matches.
 #[derive(Debug)]
 pub(super) struct Rule {
@@ -30,12 +39,21 @@ impl Rule {
     pub(super) fn allows(&self, call: Invocation<'_>) -> bool {
         let is_met = |conditions: &Vec<Condition>| {
             let given = Vec::from_iter(call.arguments.iter().map(|one| Value::from(one.view())));
+            if given.iter().any(may_be_keyword_or_not) {
+                return false;
+            }
             // A minion takes `name=value` for a keyword wherever it stands, so the rule must too.
             let (positional, keywords) = args::split(&given);
             (conditions.iter()).any(|condition| condition.is_met(&positional, &keywords))
         };
         self.function.matches(call.function) && self.conditions.as_ref().is_none_or(is_met)
     }
+}
+
+/// Releases of Python differ on which letters beyond ASCII can be in a keyword's name.
+fn may_be_keyword_or_not(argument: &Value) -> bool {
+    let name = argument.as_str().and_then(|word| word.split_once('='));
+    name.is_some_and(|(name, _)| !name.is_ascii() && !name.contains(' '))
 }
 
 impl Condition {
@@ -198,9 +216,20 @@ impl RuleReader<'_> {
             }
             function => (function, None),
         };
+        let text = function.as_str().unwrap_or_default();
+        let function = self.function(function)?;
+        if conditions.is_some()
+            && FREE_KEYWORDS_RUN_CODE
+                .iter()
+                .any(|name| function.matches(name))
+        {
+            self.note_loose(format!(
+                "the rule on the arguments of '{text}' leaves other keywords free, and shell=, env= or pillar= can run any command"
+            ));
+        }
         Some(Rule {
             target,
-            function: self.function(function)?,
+            function,
             conditions,
         })
     }

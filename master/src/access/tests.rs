@@ -1,4 +1,6 @@
-use salt_rs_model::{MinionId, Value, yaml};
+use std::sync::LazyLock;
+
+use salt_rs_model::{MinionId, yaml};
 
 use super::*;
 
@@ -41,6 +43,15 @@ fn decide(access: &Access, principal: &Principal, calls: &str) -> Result<String,
     };
     let bounds = access.decide(principal, &action)?;
     Ok(Vec::from_iter(bounds.iter().map(|targets| targets.join("|"))).join(" & "))
+}
+
+fn bare(name: &str) -> MasterCall<'_> {
+    static NONE: LazyLock<Map> = LazyLock::new(Map::default);
+    MasterCall {
+        name,
+        positional: &[],
+        keywords: &NONE,
+    }
 }
 
 const NO_RULE: Result<String, Reason> = Err(Reason::NoRule("publisher_acl"));
@@ -105,6 +116,7 @@ fn arguments_are_matched_as_the_minion_will_read_them() {
             NO_RULE,
         ),
         ("uptime, 1, {runas: web}".into(), NO_RULE),
+        ("uptime, ²=x, runas=web".into(), NO_RULE),
     ] {
         let call = format!("[[cmd.run, {arguments}]]");
         assert_eq!(decide(&access, &user("al"), &call), expected, "{call}");
@@ -136,8 +148,8 @@ fn a_publisher_may_only_publish() {
     let access =
         access("publisher_acl: {al: ['.*', '@runner', '@wheel', '@key': ['.*']]}").unwrap();
     for action in [
-        Action::CallRunner("jobs.list_jobs"),
-        Action::CallWheel("key.accept"),
+        Action::CallRunner(bare("jobs.list_jobs")),
+        Action::CallWheel(bare("key.accept")),
         Action::Administer("fire an event"),
     ] {
         assert_eq!(
@@ -211,7 +223,12 @@ fn the_blacklist_binds_everyone_and_matches_whole_names() {
 
 #[test]
 fn a_blacklist_holds_when_it_is_malformed_or_its_regex_runs_away() {
-    for bad in ["[cmd.run]", "{module: [cmd.run]}", "{users: [[al]]}"] {
+    for bad in [
+        "[cmd.run]",
+        "{module: [cmd.run]}",
+        "{users: [[al]]}",
+        "{modules: ['cmd.(run']}",
+    ] {
         assert!(
             access(&format!("publisher_acl_blacklist: {bad}")).is_err(),
             "{bad}"
@@ -242,10 +259,25 @@ fn a_minion_has_the_rules_of_every_key_that_its_id_starts_with() {
         assert_eq!(decide(&access, &minion("db1"), call), Err(reason), "{call}");
     }
     let may = |id, action| access.decide(&minion(id), &action).is_ok();
-    assert!(may("db1", Action::CallRunner("manage.up")));
-    assert!(!may("db10", Action::CallRunner("manage.up")));
-    assert!(!may("db1", Action::CallRunner("manage.down")));
-    assert!(!may("db1", Action::CallWheel("manage.up")));
+    assert!(may("db1", Action::CallRunner(bare("manage.up"))));
+    assert!(!may("db10", Action::CallRunner(bare("manage.up"))));
+    assert!(!may("db1", Action::CallRunner(bare("manage.down"))));
+    assert!(!may("db1", Action::CallWheel(bare("manage.up"))));
+    for arguments in [
+        "['a:b*', pillar]",
+        "['web* and I@a:b*', compound]",
+        "[['J|@a|b'], compound]",
+    ] {
+        let arguments = yaml::load(arguments).unwrap();
+        let call = MasterCall {
+            positional: arguments.members(),
+            ..bare("manage.up")
+        };
+        assert_eq!(
+            access.decide(&minion("db1"), &Action::CallRunner(call)),
+            Err(Reason::PillarPattern)
+        );
+    }
 }
 
 #[test]
@@ -297,6 +329,10 @@ fn rules_that_allow_more_than_they_seem_to_are_named() {
         (
             "publisher_acl: {al: ['*': ['.*': {args: [uptime]}]]}",
             "'uptime' also matches an argument",
+        ),
+        (
+            "publisher_acl: {al: ['*': ['cmd.run$': {args: [id$]}]]}",
+            "leaves other keywords free",
         ),
         ("peer: {web1: ['.*']}", "'web1' also matches every id"),
         ("peer_run: {'.*': [manage.up]}", "'manage.up' also matches"),

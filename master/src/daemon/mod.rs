@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use salt_rs_cache::{CacheBackend, ErrorKind};
 use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, keys};
+use salt_rs_model::files::create_dirs;
 use salt_rs_model::{Config, ConfigError};
 use salt_rs_pillar::Compiler;
 use salt_rs_roots::Backends;
@@ -135,6 +136,9 @@ impl Daemon {
         let job_store = jobs::store::open(&config)?;
         let files = FileServer::new(FileSettings::from_config(&config)?, self.backends.source());
         minions.keys().prepare().await?;
+        // Python's runners note their jobs there, and fail without it.
+        create_dirs(&config.cachedir()?.join("proc"))
+            .map_err(|error| FleetErrorKind::Outage.because(error))?;
         let parts = Parts {
             identity: OwnKeys::find(&config, &config.pki_dir()?)?.load(publish_port)?,
             config: config.clone(),
@@ -177,7 +181,6 @@ impl Daemon {
             runners: services.runners.clone(),
             listeners,
             metrics: metrics.clone(),
-            late_answers: Arc::default(),
         });
         tasks.until_stopped(control_socket.serve(commands, tasks.clone()));
         tasks.until_stopped(event_bus.serve(services.events.clone(), access, tasks.clone()));

@@ -57,6 +57,7 @@ fn setting(config: &Config, name: &str) -> Result<Option<Value>, ConfigError> {
     let path: PathBuf = match name {
         "cachedir" => config.cachedir()?,
         "conf_file" => config.main_file().into(),
+        "id" => return Ok(Some(salt_rs_pillar::master_id(config)?.into())),
         "pki_dir" => config.pki_dir()?,
         "root_dir" => config.root_dir()?.components().collect(),
         "sock_dir" => control::sock_dir(config)?,

@@ -22,7 +22,7 @@ pub(super) enum Names {
 /// The backends that the argument `backend` names. If each name starts with `-`, the configured ones
 /// less those.
 fn backends(context: &Context<'_>, arguments: &Arguments) -> Result<Vec<Backend>, FleetError> {
-    let mut configured = Backend::configured(context.config)?;
+    let mut configured = Backend::configured(context.config);
     let names = arguments.list("backend")?.unwrap_or_default();
     let named = |name: &String| {
         Backend::named(name.trim_start_matches('-'))

@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use super::context::InDaemon;
+use super::masking::{is_secret, mask, masked};
 use super::{Context, Kind, RunnerCall};
 use crate::access::Permit;
 use crate::events::{Events, Origin};
@@ -42,8 +43,37 @@ pub(crate) struct Run {
 pub(crate) struct Finished {
     /// What the function returned. As in Salt, that is text if it failed.
     pub(crate) value: Packed,
+    is_success: bool,
     /// The call, its `return` and its `success`, under Salt's names.
     pub(crate) report: Fields,
+}
+
+/// What of a result is for the caller alone, and stays out of its event.
+enum Hiding {
+    Nothing,
+    Credentials,
+    Everything,
+}
+
+impl Hiding {
+    fn of(call: &RunnerCall) -> Self {
+        let setting = call.positional.first().or(call.keywords.at("key"));
+        match call.name.as_str() {
+            "config.get" if setting.and_then(Value::as_str).is_some_and(is_secret) => {
+                Self::Everything
+            }
+            "config.get" | "config.values" | "key.gen" | "key.gen_accept" => Self::Credentials,
+            _ => Self::Nothing,
+        }
+    }
+
+    fn apply(&self, result: &Packed) -> Option<Value> {
+        match self {
+            Self::Nothing => None,
+            Self::Credentials => Some(masked(result.view().into())),
+            Self::Everything => Some(mask()),
+        }
+    }
 }
 
 impl Run {
@@ -67,7 +97,11 @@ impl Finished {
             (text.packed().unwrap_or(Packed::empty_map()), false)
         });
         let report = call.with("return", &value).with("success", is_success);
-        Self { value, report }
+        Self {
+            value,
+            is_success,
+            report,
+        }
     }
 }
 
@@ -100,7 +134,8 @@ impl HostedRunners {
             .with("jid", &jid)
             .with("tag", &tag)
             .with("user", permit.principal().name())
-            .with("fun_args", arguments);
+            .with("fun_args", masked(Value::List(arguments)));
+        let hiding = Hiding::of(request);
         self.events
             .fire(Origin::Master, &format!("{tag}/new"), call.clone());
         let this = self.clone();
@@ -111,11 +146,10 @@ impl HostedRunners {
                 &name,
                 this.clone().on_own_thread(permit).await,
             );
-            let report = match finished.value.view().get("priv") {
-                // A new private key is for the caller alone.
-                Some(_) => call
-                    .with("return", Fields::copy(finished.value.view(), &["priv"]))
-                    .with("success", true),
+            let report = match hiding.apply(&finished.value) {
+                Some(shown) => call
+                    .with("return", shown)
+                    .with("success", finished.is_success),
                 None => finished.report.clone(),
             };
             this.events.fire(Origin::Master, &last_tag, report);

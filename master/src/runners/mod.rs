@@ -10,6 +10,7 @@ mod git;
 mod hosted;
 mod jobs;
 mod manage;
+mod masking;
 mod mine;
 mod pillar;
 mod poll;
@@ -25,7 +26,7 @@ pub(crate) use git::git_remotes;
 pub(crate) use hosted::HostedRunners;
 pub(crate) use templates::{TemplateData, TemplateHost};
 
-use crate::access::{Action, Guarded, Permit};
+use crate::access::{Action, Guarded, MasterCall, Permit};
 
 /// Salt's two families of functions for the master. Access rules tell them apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,9 +61,14 @@ pub struct RunnerCall {
 
 impl Guarded for RunnerCall {
     fn action(&self) -> Action<'_> {
+        let call = MasterCall {
+            name: &self.name,
+            positional: &self.positional,
+            keywords: &self.keywords,
+        };
         match self.kind {
-            Kind::Runner => Action::CallRunner(&self.name),
-            Kind::Wheel => Action::CallWheel(&self.name),
+            Kind::Runner => Action::CallRunner(call),
+            Kind::Wheel => Action::CallWheel(call),
         }
     }
 }

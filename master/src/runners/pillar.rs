@@ -1,7 +1,7 @@
 //! The `pillar.*` runners. They need no daemon.
 
 use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Status, blocking};
-use salt_rs_model::{Map, MinionId, Pack, Unsupported, Value};
+use salt_rs_model::{Map, MinionId, Pack, Unsupported};
 use salt_rs_pillar::{Compiler, PillarError, PillarRequest};
 
 use super::Context;
@@ -18,15 +18,6 @@ pub(super) async fn show_top(
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
     render(context, arguments, Compiler::top).await
-}
-
-/// Every pillar is compiled when it is asked for, so there is no copy that could be stale. What is
-/// cached for targeting stays. The answer is Salt's: whether any cache of pillar is turned on.
-pub(super) fn clear_cache(context: &Context<'_>) -> Result<Outcome, FleetError> {
-    let config = context.config;
-    let has_cache = config.flag("minion_data_cache")?.unwrap_or(true)
-        || config.value("pillar_cache").is_some_and(Value::is_truthy);
-    Outcome::of(has_cache, Status::Success)
 }
 
 async fn render<T: Pack + Send + 'static>(

@@ -1,7 +1,7 @@
 //! Every runner: its name, its parameters and its function.
 
 use futures_util::future::LocalBoxFuture;
-use salt_rs_fleet::{Arguments, FleetError, Kind, Outcome, Signature, runners as cache};
+use salt_rs_fleet::{Arguments, FleetError, Kind, Outcome, Signature, Status, runners as cache};
 
 use super::fileserver::{self, Names};
 use super::{Context, config, events, git, jobs, manage, mine, pillar};
@@ -211,7 +211,7 @@ pub(super) static ALL: &[Runner] = &[
     ),
     runner(
         "fileserver.update",
-        "[backend] [remotes]",
+        "[backend] [remotes] [NAME=VALUE]...",
         "Fetch the remotes of gitfs now.",
         |context, arguments| Box::pin(fileserver::update(context, arguments)),
     ),
@@ -229,13 +229,13 @@ pub(super) static ALL: &[Runner] = &[
     ),
     runner(
         "jobs.list_jobs",
-        "[search_function] [search_target] [start_time] [end_time] [search_metadata]",
+        "[search_function] [search_target] [start_time] [end_time] [search_metadata] [outputter] [display_progress]",
         "The jobs in the job cache, oldest first.",
         |context, arguments| Box::pin(jobs::list(context, arguments)),
     ),
     runner(
         "jobs.list_job",
-        "jid",
+        "jid [display_progress]",
         "One job, whom it was sent to, and its returns.",
         |context, arguments| Box::pin(jobs::describe(context, arguments)),
     ),
@@ -247,7 +247,7 @@ pub(super) static ALL: &[Runner] = &[
     ),
     runner(
         "jobs.last_run",
-        "[function] [target] [metadata]",
+        "[function] [target] [metadata] [outputter] [display_progress]",
         "The newest job that fits, as jobs.print_job gives it, or False.",
         |context, arguments| Box::pin(jobs::last_run(context, arguments)),
     ),
@@ -259,7 +259,7 @@ pub(super) static ALL: &[Runner] = &[
     ),
     runner(
         "jobs.lookup_jid",
-        "jid [returned] [missing]",
+        "jid [returned] [missing] [display_progress]",
         "What each minion returned for one job.",
         |context, arguments| Box::pin(jobs::look_up(context, arguments)),
     ),
@@ -333,7 +333,7 @@ pub(super) static ALL: &[Runner] = &[
         "pillar.clear_pillar_cache",
         "[minion] [NAME=VALUE]...",
         "True. Pillar is always compiled afresh, so there is nothing to clear.",
-        |context, _| Box::pin(async { pillar::clear_cache(context) }),
+        |_, _| Box::pin(async { Outcome::of(true, Status::Success) }),
     ),
     runner(
         "pillar.show_pillar",

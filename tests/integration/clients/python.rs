@@ -20,6 +20,7 @@ fn they_work(python: Python, transport: &str) {
         "files/state.sls",
         "{{ pillar.word }}: test.succeed_with_changes",
     );
+    fs::remove_dir(master.path("cache/proc")).unwrap();
     let daemon = master.start();
     let theirs = Minion::enrolled(&master, python, "theirs", "");
     let ours = Minion::ours(&master, "ours", "grains: {os_role: web}");

@@ -111,32 +111,15 @@ fn nothing_is_sent_for_a_client_that_has_given_up() {
 }
 
 #[test]
-fn a_late_answer_is_given_again_until_its_job_is_sent() {
+fn the_same_command_after_a_late_answer_is_another_job() {
     let mut scene = Scene::new("zeromq");
     let mut first = scene.connect();
     scene.daemon.signal(Signal::STOP);
     scene.send(&mut first);
     std::thread::sleep(Duration::from_secs(1));
-    let mut second = scene.connect();
     scene.daemon.signal(Signal::CONT);
     let late = first.message().unwrap();
-    drop(first);
-    assert_eq!(
-        second
-            .exchange(scene.command.as_bytes())
-            .unwrap()
-            .as_bytes(),
-        late
-    );
-    scene.has_run(1);
-
-    assert_ne!(
-        scene
-            .connect()
-            .exchange(scene.command.as_bytes())
-            .unwrap()
-            .as_bytes(),
-        late
-    );
-    assert_eq!(scene.next_function(), "once");
+    let second = scene.connect().exchange(scene.command.as_bytes());
+    assert_ne!(second.unwrap().as_bytes(), late);
+    scene.has_run(2);
 }

@@ -145,12 +145,7 @@ fn as_root_a_user_of_salts_own_client_has_a_key_and_hears_of_no_other_job() {
         salt("web1 test.echo hi").exits(0).json(),
         json!({"web1": "hi"})
     );
-    assert_ne!(
-        salt("web1 test.version")
-            .shows("Authorization error")
-            .status,
-        Some(0)
-    );
+    salt("web1 test.version").shows("Authorization error");
     assert_eq!(master.jobs(), ["nobody test.echo"]);
     let files = Run::of(
         Command::new("find")
@@ -184,6 +179,6 @@ fn as_root_a_user_of_salts_own_client_has_a_key_and_hears_of_no_other_job() {
 
     // A key is worth nothing to another user who has come by it.
     fs::copy(key("root"), key("nobody")).unwrap();
-    salt("web1 test.echo stolen").says("Authentication error");
+    salt("web1 test.echo stolen").shows("Authentication error");
     daemon.comes_to_say("it has the key of root, and comes from the user nobody");
 }

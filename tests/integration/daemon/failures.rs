@@ -91,15 +91,18 @@ fn a_return_is_acknowledged_only_once_it_is_synced() {
 
 #[test]
 #[ignore = "needs Python Salt"]
-fn a_python_minion_sees_a_failure_for_what_is_not_served_and_can_revoke_its_key() {
+fn a_python_minion_gets_nothing_that_no_setting_allows_and_can_revoke_its_key() {
     let master = Master::new("timeout: 60");
     let _daemon = master.start();
     let minion = Minion::enrolled(&master, Python::Salt3008, "web1", "");
     minion.wait_until_ready();
     let push = format!("web1 cp.push {}", minion.path("minion").display());
     master.ask(&push).prints(r#"{"web1": false}"#);
-    master.ask("web1 publish.publish * test.ping").exits(1);
-    master.ask("web1 publish.runner manage.up").exits(1);
+    for line in ["publish.publish * test.ping", "publish.runner manage.up"] {
+        master
+            .ask(&format!("web1 {line}"))
+            .prints(r#"{"web1": {}}"#);
+    }
 
     master.ask("web1 saltutil.revoke_auth --async").exits(0);
     eventually(|| master.path("pki/minions/web1").exists().then_some("a key"));

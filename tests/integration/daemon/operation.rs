@@ -107,7 +107,7 @@ fn a_port_in_use_is_named_and_the_running_master_is_unharmed() {
 #[test]
 fn what_would_be_silently_wrong_stops_the_daemon() {
     let master = Master::new(
-        "reactor: [{x: y}]\nfileserver_backend: [roots, gitfs]\npeer: {}\nopen_mode: 'False'\nworker_threads: 9",
+        "reactor: [{x: y}]\nfileserver_backend: [roots, hgfs]\npeer: {}\nopen_mode: 'False'\nworker_threads: 9",
     );
     (master
         .run(&["master"])

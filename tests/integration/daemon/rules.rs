@@ -25,6 +25,7 @@ fn files_under(master: &Master, folder: &str) -> String {
     crate::support::Run::of(
         find.arg(master.path(folder))
             .args(["-path", "*/cache/salt-rs/masters", "-prune", "-o"])
+            .args(["-name", ".root_key", "-o"])
             .args(["-type", "f", "-printf", "%P "]),
     )
     .stdout

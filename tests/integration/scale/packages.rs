@@ -60,7 +60,7 @@ fn with_dpkg_the_packages_install_take_over_and_give_back() {
     };
 
     shell(&format!("{}\ndpkg -i salt-rs*.deb", salt(1))).exits(0);
-    assert_eq!(owners(), "1 1 1 1 1 1");
+    assert_eq!(owners(), "1 1 1 1 1 1 1");
     let listing =
         shell("cd root && find . -type f && zcat usr/share/man/man1/salt-rs-key.1.gz").exits(0);
     for part in [
@@ -79,7 +79,7 @@ fn with_dpkg_the_packages_install_take_over_and_give_back() {
     let takeover = |words: &str| shell(&format!("root/usr/sbin/salt-rs-takeover {words}"));
     for _ in 0..2 {
         takeover("master").exits(0);
-        assert_eq!(owners(), "salt-rs salt-rs salt-rs salt-rs 1 1");
+        assert_eq!(owners(), "salt-rs salt-rs salt-rs salt-rs salt-rs 1 1");
     }
     shell("root/usr/bin/salt-run --doc cache.summary")
         .exits(0)
@@ -91,11 +91,11 @@ fn with_dpkg_the_packages_install_take_over_and_give_back() {
     takeover("everything").exits(64);
     // Upgrading either side keeps the takeover, and the way back leads to the new Salt.
     shell(&format!("{}\ndpkg -i salt-rs*.deb", salt(2))).exits(0);
-    assert_eq!(owners(), "salt-rs salt-rs salt-rs salt-rs 2 2");
+    assert_eq!(owners(), "salt-rs salt-rs salt-rs salt-rs salt-rs 2 2");
     takeover("--undo master").exits(0);
-    assert_eq!(owners(), "2 2 2 2 2 2");
+    assert_eq!(owners(), "2 2 2 2 2 2 2");
 
     takeover("master minion").exits(0);
     shell("dpkg -r salt-rs-master salt-rs-minion salt-rs").exits(0);
-    assert_eq!(owners(), "2 2 2 2 2 2");
+    assert_eq!(owners(), "2 2 2 2 2 2 2");
 }

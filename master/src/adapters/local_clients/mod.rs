@@ -15,9 +15,8 @@ use tokio::net::TcpStream;
 use tracing::{info, warn};
 
 use keys::ClientKeys;
-use peer::Peer;
+use peer::{Owner, Peer};
 pub(crate) use retries::LastCommand;
-use retries::{LateAnswers, Unsent};
 
 use super::event_bus::{WaitingListeners, salt_sock_dir};
 use super::local_socket::{LocalSocket, OpenTo};
@@ -59,13 +58,12 @@ pub(crate) struct LocalClients {
     pub(crate) runners: Arc<HostedRunners>,
     pub(crate) listeners: WaitingListeners,
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) late_answers: Arc<LateAnswers>,
 }
 
 /// The answer to a command. Any job goes out only after it.
 pub(crate) struct Handled {
     pub(crate) answer: Vec<u8>,
-    job: Option<Unsent>,
+    job: Option<HeldJob>,
 }
 
 impl Handled {
@@ -77,7 +75,7 @@ impl Handled {
     /// Must be called once the client has been sent the answer.
     pub(crate) fn delivered(self) {
         if let Some(job) = self.job {
-            job.send();
+            job.release();
         }
     }
 }
@@ -89,6 +87,8 @@ enum Refusal {
     WrongKey,
     #[error("it has the key of {key}, and comes from the user {owner}")]
     ForeignKey { key: String, owner: String },
+    #[error("the kernel does not show whose socket it comes from")]
+    HiddenOwner,
     #[error("it has a token or a password, and salt-rs does not support external_auth")]
     ExternalAuth,
     #[error("its client has gone")]
@@ -142,10 +142,7 @@ impl LocalClients {
             }
         };
         let digest = retries::digest(&load);
-        if let Some(answer) = last
-            .answer_to(&digest)
-            .or_else(|| self.late_answers.get(&digest))
-        {
+        if let Some(answer) = last.answer_to(&digest) {
             return Handled { answer, job: None };
         }
         let handling = async {
@@ -156,7 +153,7 @@ impl LocalClients {
             }
             match kind {
                 Some(kind) => Ok(Handled::of(self.call(kind, &principal, load.view()).await?)),
-                None => self.publish(&principal, &load, &peer, &digest).await,
+                None => self.publish(&principal, &load, &peer).await,
             }
         };
         match handling.await {
@@ -178,7 +175,16 @@ impl LocalClients {
         let key = load.get("key").and_then(View::as_bytes);
         let mut user =
             (self.files.keys.user_of(key.unwrap_or_default())).ok_or(Refusal::WrongKey)?;
-        if let Some(uid) = peer.owner.filter(|uid| *uid != user.uid()) {
+        if peer.owner == Owner::Hidden {
+            return Err(if peer.has_gone() {
+                Refusal::Abandoned
+            } else {
+                Refusal::HiddenOwner
+            });
+        }
+        if let Owner::User(uid) = peer.owner
+            && uid != user.uid()
+        {
             let owner = blocking(move || LocalUser::look_up(uid)).await;
             if !owner.is_root_or_own() {
                 return Err(Refusal::ForeignKey {
@@ -204,7 +210,6 @@ impl LocalClients {
         principal: &Principal,
         load: &Packed,
         peer: &Peer<'_>,
-        digest: &str,
     ) -> Result<Handled, Refusal> {
         let request = commands::job_request(load)?;
         let no_match = format!(
@@ -223,6 +228,7 @@ impl LocalClients {
                 .with("error", no_match);
             return Ok(Handled::of(answer(nobody)));
         };
+        retries::wait_until_safe(peer.asked_at).await;
         // It has given up, or is asking again on another connection.
         if peer.has_gone() {
             return Err(Refusal::Abandoned);
@@ -238,7 +244,6 @@ impl LocalClients {
             .with("minions", minions)
             .with("missing", missing);
         let answer = answer(sent).to_msgpack();
-        let job = self.late_answers.watch(job, digest, &answer, peer.asked_at);
         Ok(Handled {
             answer,
             job: Some(job),

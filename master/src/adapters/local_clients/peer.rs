@@ -9,10 +9,19 @@ use tokio::time::Instant;
 
 pub(super) struct Peer<'a> {
     stream: &'a TcpStream,
-    /// The user whose socket it is, where the system tells.
-    pub(super) owner: Option<u32>,
+    pub(super) owner: Owner,
     /// When the command was sent. If the master was frozen, that is long before it was read.
     pub(super) asked_at: Instant,
+}
+
+/// Whose socket the client's is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Owner {
+    User(u32),
+    /// The system shows other sockets and not this one, which is closing or is bound to a device.
+    Hidden,
+    /// The system shows none.
+    Unknown,
 }
 
 /// The client's socket.
@@ -35,10 +44,15 @@ impl<'a> Peer<'a> {
         }
         let socket = look_up(theirs, ours);
         let waited = socket.as_ref().map(|socket| socket.since_last_sent);
+        let owner = match socket {
+            Some(socket) => Owner::User(socket.uid),
+            None if look_up(ours, theirs).is_some() => Owner::Hidden,
+            None => Owner::Unknown,
+        };
         let now = Instant::now();
         Some(Self {
             stream,
-            owner: socket.map(|socket| socket.uid),
+            owner,
             asked_at: waited
                 .and_then(|waited| now.checked_sub(waited))
                 .unwrap_or(now),
@@ -158,7 +172,7 @@ mod tests {
         client.write_all(b"unread").unwrap();
         std::thread::sleep(Duration::from_millis(100));
         let peer = Peer::on_this_host(&stream).unwrap();
-        assert_eq!(peer.owner, Some(nix::unistd::geteuid().as_raw()));
+        assert_eq!(peer.owner, Owner::User(nix::unistd::geteuid().as_raw()));
         assert!(peer.asked_at.elapsed() >= Duration::from_millis(80));
         assert!(!peer.has_gone());
 
@@ -166,6 +180,22 @@ mod tests {
         while !peer.has_gone() {
             tokio::task::yield_now().await;
         }
-        assert_eq!(Peer::on_this_host(&stream).unwrap().owner, None);
+        assert!(!matches!(
+            Peer::on_this_host(&stream).unwrap().owner,
+            Owner::User(_)
+        ));
+    }
+
+    #[tokio::test]
+    async fn a_socket_that_is_bound_to_a_device_is_hidden() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = tokio::net::TcpSocket::new_v4().unwrap();
+        client.bind_device(Some(b"lo")).unwrap();
+        let _client = client
+            .connect(listener.local_addr().unwrap())
+            .await
+            .unwrap();
+        let (stream, _) = listener.accept().await.unwrap();
+        assert_eq!(Peer::on_this_host(&stream).unwrap().owner, Owner::Hidden);
     }
 }

@@ -3,20 +3,13 @@
 //! A client that has no answer in time sends the same bytes again, with nothing to mark them. It opens
 //! a connection for each command. On TCP its tries share that, and on ZeroMQ it closes one for the next.
 
-use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use salt_rs_model::{HashType, Packed};
 use tokio::time::Instant;
 
-use crate::jobs::HeldJob;
-
-/// No client gives up sooner than a second after it asked.
-const LATE: Duration = Duration::from_millis(800);
-/// How long a client that gave up just as its answer came may take to ask again.
-const RETRY_TIME: Duration = Duration::from_secs(1);
+/// The part of each second of waiting in which an answer is safe, in milliseconds.
+const SAFE_TO_ANSWER: std::ops::Range<u32> = 400..700;
 
 /// It covers the key, so only whoever has that can be given the same answer.
 pub(super) fn digest(load: &Packed) -> String {
@@ -38,53 +31,30 @@ impl LastCommand {
     }
 }
 
-/// The answers that their clients may have missed, by the digest of the command.
-#[derive(Default)]
-pub(crate) struct LateAnswers(Mutex<HashMap<String, Vec<u8>>>);
-
-/// A job whose client is about to be answered.
-pub(super) struct Unsent {
-    job: HeldJob,
-    digest: String,
-    answer: Vec<u8>,
-    asked_at: Instant,
-    late_answers: Arc<LateAnswers>,
+/// Waits until no answer can cross with its client's giving up. Clients give up after whole seconds.
+/// Between two of those, one has either closed its connection or has time to read.
+pub(super) async fn wait_until_safe(asked_at: Instant) {
+    tokio::time::sleep(delay(asked_at.elapsed())).await;
 }
 
-impl LateAnswers {
-    pub(super) fn get(&self, digest: &str) -> Option<Vec<u8>> {
-        self.0.lock().get(digest).cloned()
+fn delay(waited: Duration) -> Duration {
+    let part = waited.subsec_millis();
+    if part < SAFE_TO_ANSWER.end && (waited.as_secs() == 0 || part >= SAFE_TO_ANSWER.start) {
+        return Duration::ZERO;
     }
-
-    pub(super) fn watch(
-        self: &Arc<Self>,
-        job: HeldJob,
-        digest: &str,
-        answer: &[u8],
-        asked_at: Instant,
-    ) -> Unsent {
-        Unsent {
-            job,
-            digest: digest.into(),
-            answer: answer.into(),
-            asked_at,
-            late_answers: self.clone(),
-        }
-    }
+    Duration::from_millis(((1000 + SAFE_TO_ANSWER.start - part) % 1000).into())
 }
 
-impl Unsent {
-    /// After a late answer the job is held back, and meanwhile the same command gets the same answer.
-    /// A client that did get its answer waits for returns, so it cannot be sending a second job.
-    pub(super) fn send(self) {
-        if self.asked_at.elapsed() < LATE {
-            return self.job.release();
-        }
-        (self.late_answers.0.lock()).insert(self.digest.clone(), self.answer);
-        tokio::spawn(async move {
-            tokio::time::sleep(RETRY_TIME).await;
-            self.late_answers.0.lock().remove(&self.digest);
-            self.job.release();
-        });
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_answer_comes_near_a_whole_second() {
+        let after = |waited| waited + delay(Duration::from_millis(waited)).as_millis() as u64;
+        assert_eq!(
+            [0, 699, 700, 2030, 4500, 4999].map(after),
+            [0, 699, 1400, 2400, 4500, 5400]
+        );
     }
 }

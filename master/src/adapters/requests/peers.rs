@@ -7,15 +7,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{Fields, Jid, Map, Pack, Value, args, python};
+use salt_rs_model::{Fields, Jid, Map, Pack, Packed, Value, args, python};
 use salt_rs_wire::request::Request;
 use tracing::warn;
 
 use super::reply::{Reply, RequestError};
-use crate::access::{Access, Principal};
+use crate::access::{Access, Action, Principal};
 use crate::auth::{VerifiedMinion, VerifiedRequest};
 use crate::jobs::{Call, Following, FunctionCall, JobRequest, Jobs, Selector};
 use crate::runners::{HostedRunners, Kind, RunnerCall};
+
+const MAX_NAMES_BYTES: usize = 4 << 10;
+/// They are read as YAML before any rule can judge them.
+const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Peers {
@@ -52,11 +56,21 @@ impl Peers {
         let function = request
             .text("fun")
             .ok_or(RequestError::Incomplete("a function"))?;
-        let answer = match request.command() {
-            "minion_pub" => self.publish(principal, function, request).await,
-            _ => self.call_runner(principal, function, request).await,
+        let answering = async {
+            self.access.authorize(principal, Action::ActAsPeer)?;
+            let arguments = request.get("arg").map(Packed::from);
+            if function.len() > MAX_NAMES_BYTES
+                || arguments.is_some_and(|given| given.as_bytes().len() > MAX_ARGUMENT_BYTES)
+            {
+                return Err(FleetErrorKind::Call
+                    .because("it is past the limit of 4 KiB of functions, or 1 MiB of arguments"));
+            }
+            match request.command() {
+                "minion_pub" => self.publish(principal, function, request).await,
+                _ => self.call_runner(principal, function, request).await,
+            }
         };
-        match answer {
+        match answering.await {
             Ok(answer) => Ok(answer.into()),
             Err(error) if error.kind() == FleetErrorKind::Forbidden => {
                 Ok(Fields::new().to_msgpack().into())
