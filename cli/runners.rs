@@ -3,6 +3,7 @@
 use salt_rs_fleet::{FleetError, Signature};
 use salt_rs_master::runners::{self, Kind, RunnerCall};
 use salt_rs_model::{Map, Value, args};
+use salt_rs_python::HOW_TO_SET_UP;
 use salt_rs_targeting::TargetKind;
 
 use crate::exit::{Exit, Failure};
@@ -51,7 +52,7 @@ pub(crate) fn find(name: &str) -> Result<Runner, Failure> {
     runners::signatures().find(is_named).ok_or_else(|| {
         let names = Vec::from_iter(runners::signatures().map(|(_, runner)| runner.name)).join(", ");
         Exit::Usage.because(format!(
-            "'{name}' is not available. The runners are {names}\nTo target a minion named 'run', use -L run"
+            "'{name}' is not available. Other runners than these need Python Salt ({HOW_TO_SET_UP}): {names}\nTo target a minion named 'run', use -L run"
         ))
     })
 }

@@ -84,6 +84,7 @@ fn call(
             .run(function, arguments, async { _ = stop.await })
             .await?)
     })?;
+    let is_state_run = !flags.metadata && printer.shows_states(reply.outputter.as_deref());
     let shown = if !flags.metadata {
         reply.value
     } else {
@@ -97,7 +98,11 @@ fn call(
     let document = Fields::new().with("local", shown).packed();
     let document = document
         .map_err(|error| Exit::Failed.because(format!("cannot print the result: {error}")))?;
-    printer.print_result(&Document::Whole(document), reply.retcode != 0)?;
+    if is_state_run {
+        printer.print_states(&Document::Whole(document))?;
+    } else {
+        printer.print_result(&Document::Whole(document), reply.retcode != 0)?;
+    }
     Ok(Exit::passing(if flags.retcode_passthrough {
         reply.retcode
     } else {

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use salt_rs_master::events::Event;
 use salt_rs_model::Document;
 
-use super::{COLUMNS, Columns, Indent, KeyListing, Outputter, Printer, Top, write_json, written};
+use super::{Columns, Indent, KeyListing, Outputter, Printer, Top, write_json, written};
 use crate::console::{Console, without_controls};
 use crate::exit::{Exit, Failure};
 
@@ -58,15 +58,6 @@ impl Printer {
                 .into_iter()
                 .try_for_each(|line| writeln!(sink, "{}", without_controls(line.trim_end())))
         })
-    }
-
-    /// Whether returns that ask for the outputter `name` are shown as state runs.
-    pub(crate) fn shows_states(&self, name: Option<&str>) -> bool {
-        self.outputter == Outputter::Highstate || !self.is_chosen && name == Some("highstate")
-    }
-
-    pub(crate) fn print_states(&self, document: &Document) -> Result<(), Failure> {
-        self.with_sink(|sink| self.write(Outputter::Highstate, document, false, COLUMNS, sink))
     }
 
     pub(crate) fn print_keys(&self, listing: &KeyListing) -> Result<(), Failure> {

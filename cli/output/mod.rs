@@ -91,7 +91,6 @@ enum Top<'a> {
 pub(crate) struct Printer {
     outputter: Outputter,
     /// If not, a minion may ask for `highstate`.
-    #[cfg(feature = "master-core")]
     is_chosen: bool,
     states: highstate::Options,
     indent: Indent,
@@ -140,7 +139,6 @@ impl Printer {
             && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Ok(Self {
             outputter,
-            #[cfg(feature = "master-core")]
             is_chosen: chosen.is_some(),
             states: highstate::Options::new(flags, config)?,
             indent,
@@ -159,6 +157,15 @@ impl Printer {
         has_failed: bool,
     ) -> Result<(), Failure> {
         self.with_sink(|sink| self.write(self.outputter, document, has_failed, COLUMNS, sink))
+    }
+
+    /// Whether returns that ask for the outputter `name` are shown as state runs.
+    pub(crate) fn shows_states(&self, name: Option<&str>) -> bool {
+        self.outputter == Outputter::Highstate || !self.is_chosen && name == Some("highstate")
+    }
+
+    pub(crate) fn print_states(&self, document: &Document) -> Result<(), Failure> {
+        self.with_sink(|sink| self.write(Outputter::Highstate, document, false, COLUMNS, sink))
     }
 
     /// Shows now, before a job is sent, whether its output has anywhere to go.

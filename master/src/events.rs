@@ -1,10 +1,12 @@
-//! Events, under Salt's tags. Nothing in the master listens to them, so none can cause a job.
+//! Events, under Salt's tags. Only a configured reactor makes one cause a job.
+
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use salt_rs_model::{Fields, MinionId, Pack, Packed};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{error, warn};
 
 use crate::outbox::{Inbox, Outbox, outbox};
 
@@ -40,6 +42,15 @@ pub(crate) struct Events {
 }
 
 impl Events {
+    /// Listens for as long as the master runs. If `listener` falls too far behind, that is logged.
+    pub(crate) fn follow(self: &Arc<Self>, listener: &'static str) -> Following {
+        Following {
+            inbox: self.listen(),
+            events: self.clone(),
+            listener,
+        }
+    }
+
     pub(crate) fn has_listeners(&self) -> bool {
         !self.listeners.lock().is_empty()
     }
@@ -75,5 +86,29 @@ impl Events {
         let (outbox, inbox) = outbox(BACKLOG_BYTES, CancellationToken::new());
         self.listeners.lock().push(outbox);
         inbox
+    }
+}
+
+/// A part of the master that listens to events.
+pub(crate) struct Following {
+    inbox: Inbox<Event>,
+    events: Arc<Events>,
+    listener: &'static str,
+}
+
+impl Following {
+    /// Nothing is lost if this is dropped before it is done.
+    pub(crate) async fn next(&mut self) -> Event {
+        loop {
+            if let Some(event) = self.inbox.next().await {
+                return event;
+            }
+            error!(
+                "{} has missed events: it fell {} MiB behind",
+                self.listener,
+                BACKLOG_BYTES >> 20
+            );
+            self.inbox = self.events.listen();
+        }
     }
 }

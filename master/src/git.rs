@@ -10,12 +10,12 @@ use salt_rs_model::{Config, ConfigError, Fields};
 use salt_rs_process::{Control, Signal};
 use salt_rs_roots::git::{Fetch, Remote};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, watch};
 use tracing::{error, info};
 
 use crate::events::{Events, Origin};
 use crate::metrics::{Fault, Metrics};
-use crate::tasks::Tasks;
+use crate::tasks::{Tasks, on_own_thread};
 
 /// More at once would run into `MaxStartups` of an SSH server.
 const FETCHES_AT_ONCE: usize = 8;
@@ -195,7 +195,17 @@ impl GitUpdater {
     async fn fetch_one(&self, position: usize, what: Fetch) -> Result<bool, String> {
         let (remote, _) = &self.remotes[position];
         let turn = self.turns.acquire().await;
-        let mut fetching = std::pin::pin!(self.on_own_thread(remote.clone(), what));
+        let fetch = {
+            let remote = remote.clone();
+            let control = self.control.clone();
+            move || remote.fetch(what, &control)
+        };
+        let mut fetching = std::pin::pin!(async {
+            let outcome = on_own_thread(fetch)
+                .await
+                .unwrap_or_else(|error| Err(error.into()));
+            outcome.map_err(|error| error.to_string())
+        });
         let outcome = match tokio::time::timeout(LONGEST_TURN, &mut fetching).await {
             Ok(outcome) => outcome,
             Err(_) => {
@@ -205,24 +215,6 @@ impl GitUpdater {
         };
         self.report(remote, &outcome);
         outcome
-    }
-
-    /// A fetch can hang for minutes, and the shared threads are needed for sign-ins.
-    async fn on_own_thread(&self, remote: Remote, what: Fetch) -> Result<bool, String> {
-        let (done, outcome) = oneshot::channel();
-        let control = self.control.clone();
-        let fetch = move || {
-            done.send(
-                remote
-                    .fetch(what, &control)
-                    .map_err(|error| error.to_string()),
-            )
-        };
-        let thread = std::thread::Builder::new().spawn(fetch);
-        thread.map_err(|error| format!("cannot start a thread: {error}"))?;
-        outcome
-            .await
-            .map_err(|_| "the fetch met a bug in salt-rs")?
     }
 
     fn report(&self, remote: &Remote, outcome: &Result<bool, String>) {

@@ -25,7 +25,9 @@
 pub mod access;
 mod adapters;
 mod auth;
+mod automation;
 mod check;
+mod command_python;
 pub mod control;
 mod daemon;
 mod delivery;
@@ -40,6 +42,7 @@ mod minion_data;
 mod outbox;
 mod pillar;
 mod presence;
+mod python;
 pub mod runners;
 mod sessions;
 mod tasks;
@@ -48,4 +51,5 @@ mod tests;
 mod timing;
 
 pub use check::check;
+pub use command_python::CommandPython;
 pub use daemon::Daemon;

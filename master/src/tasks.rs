@@ -1,7 +1,9 @@
 //! Running and ending the daemon's tasks.
 
+use std::io;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::{Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -26,4 +28,15 @@ pub(crate) fn every(period: Duration) -> Interval {
     let mut timer = tokio::time::interval(period);
     timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     timer
+}
+
+/// For work that may block for long. The shared threads are needed for sign-ins.
+pub(crate) async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let (done, outcome) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || _ = done.send(work()))?;
+    outcome
+        .await
+        .map_err(|_| io::Error::other("it met a bug in salt-rs"))
 }

@@ -13,6 +13,7 @@ use tracing::{debug, error, warn};
 use crate::blocking::blocking;
 use crate::functions::{self, Context, Failure, Reply};
 use crate::link::{MasterLink, Remote};
+use crate::python::PythonGrains;
 use crate::source::Source;
 use crate::state::Minion;
 use crate::{guards, refresh_request};
@@ -24,6 +25,15 @@ const POLL_PERIOD: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub(crate) async fn watch_grains(minion: Arc<Minion>) -> Infallible {
+    let starting = minion.clone();
+    blocking(move || {
+        let are_old = PythonGrains::are_saved(&starting);
+        starting.grains();
+        if are_old {
+            starting.grains.refresh(&starting);
+        }
+    })
+    .await;
     let mut refreshed = Instant::now();
     loop {
         let is_due = minion
@@ -116,15 +126,20 @@ fn unsupported_in(minion: &Minion, pillar: View<'_>) -> Vec<String> {
         |name| Unsupported::new(&minion.config).is_ok_and(|found| found.is_ignored(name));
     let message = |found: InPillar| {
         format!(
-            "'{}' in the pillar is ignored, because salt-rs does not support {}: {}",
+            "'{}' in the pillar is ignored, because salt-rs does not support {}{}: {}",
             found.key,
             found.feature,
+            if found.runs_in_python {
+                " without Python Salt"
+            } else {
+                ""
+            },
             found.entries.join(", ")
         )
     };
     let found = unsupported_in_pillar(pillar).into_iter();
     found
-        .filter(|found| !is_ignored(found.key))
+        .filter(|found| !(is_ignored(found.key) || found.runs_in_python && minion.python.is_some()))
         .map(message)
         .collect()
 }

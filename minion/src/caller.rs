@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use salt_rs_model::{Config, Fields, Jid, Map, Pack, Value};
 use salt_rs_process::{Control, Signal};
+use salt_rs_settings::Program;
 use tracing::warn;
 
 use crate::blocking::blocking;
@@ -31,7 +32,7 @@ pub struct Caller {
 impl Caller {
     /// Checks the config. Nothing is contacted yet.
     pub fn new(config: Config, options: CallOptions) -> Result<Self, MinionError> {
-        unsupported::for_calls(&config)?.refuse()?;
+        unsupported::refuse(&config, Program::Call)?;
         Ok(Self {
             minion: Minion::new(config)?.into(),
             is_reported: !options.is_unreported,
@@ -109,7 +110,7 @@ impl Caller {
         };
         let reply =
             functions::run(context, function, arguments).map_err(|failure| match failure {
-                Failure::Unknown => {
+                Failure::Unknown | Failure::Disabled | Failure::UnknownToPython(_) => {
                     MinionError::NoSuchFunction(failure.in_function(function).into())
                 }
                 Failure::Failed(why) => MinionError::Failed(why),
@@ -125,7 +126,8 @@ impl Caller {
                 .with("fun_args", arguments)
                 .with("return", &reply.value)
                 .with("retcode", reply.retcode)
-                .with("success", reply.retcode == 0);
+                .with("success", reply.retcode == 0)
+                .with_some("out", reply.outputter.as_ref());
             let sent = result
                 .packed()
                 .map_err(std::io::Error::other)

@@ -1,18 +1,23 @@
 //! `salt-rs minion`: starting and stopping.
 
+use std::convert::Infallible;
 use std::fs::{File, TryLockError};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_model::Config;
+use salt_rs_python::bus;
+use salt_rs_settings::Program;
 use tokio::task::JoinSet;
 use tracing::{error, info, warn};
 
+use crate::blocking::blocking;
 use crate::error::{Failed, Unavailable};
 use crate::jobs::{Dispatcher, Journal};
 use crate::link::{Authenticator, MasterLink};
+use crate::python::timers::Timers;
 use crate::state::Minion;
 use crate::{MinionError, background, private, refresh_request, unsupported};
 
@@ -20,13 +25,22 @@ use crate::{MinionError, background, private, refresh_request, unsupported};
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A minion whose config has been checked.
-pub struct Daemon(Arc<Minion>);
+pub struct Daemon {
+    minion: Arc<Minion>,
+    /// Whether the config cannot be carried out without Python Salt.
+    needs_python: bool,
+    /// Where the event sockets for Python Salt go.
+    bus_folder: Option<PathBuf>,
+}
 
 impl Daemon {
     /// Checks the config. Nothing is written or contacted yet.
     pub fn new(config: Config) -> Result<Self, MinionError> {
-        unsupported::for_daemons(&config)?.refuse()?;
-        let minion = Minion::new(config)?;
+        let needs_python = unsupported::refuse(&config, Program::Minion)?;
+        let mut minion = Minion::new(config)?;
+        if let Some(python) = &mut minion.python {
+            python.starts_on_saved_grains = true;
+        }
         if !minion.settings.has_master {
             let setting = if minion.config.text("master_type")?.as_deref() == Some("disable") {
                 "master_type"
@@ -37,20 +51,37 @@ impl Daemon {
                 "with no master a daemon has nothing to do, and 'salt-rs call' needs none";
             return Err(minion.config.error(setting, problem).into());
         }
-        Ok(Self(minion.into()))
+        let bus_folder = minion
+            .python
+            .as_ref()
+            .map(|_| bus::folder(&minion.config, "minion"));
+        let mut bus_folder = bus_folder.transpose()?;
+        if minion.settings.has_sockets_by_id {
+            bus_folder = bus_folder.map(|folder| folder.join(minion.settled_id().as_str()));
+        }
+        Ok(Self {
+            minion: minion.into(),
+            needs_python,
+            bus_folder,
+        })
     }
 
     /// The folders that the daemon writes to.
-    pub fn folders(&self) -> [PathBuf; 2] {
-        [&self.0.settings.pki_dir, &self.0.settings.cachedir].map(Clone::clone)
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let settings = &self.minion.settings;
+        [&settings.pki_dir, &settings.cachedir]
+            .into_iter()
+            .chain(&self.bus_folder)
+            .cloned()
+            .collect()
     }
 
     /// The path of the daemon's pid file, given the `configured` value of the setting `pidfile`.
     pub fn pid_file(&self, configured: PathBuf) -> PathBuf {
         match configured.file_name() {
-            Some(name) if self.0.settings.has_pid_file_by_id => configured
+            Some(name) if self.minion.settings.has_pid_file_by_id => configured
                 .with_file_name("salt")
-                .join(self.0.settled_id().as_str())
+                .join(self.minion.settled_id().as_str())
                 .join(name),
             _ => configured,
         }
@@ -63,9 +94,10 @@ impl Daemon {
         on_ready: impl FnOnce(),
         stop: impl Future<Output = T>,
     ) -> Result<T, MinionError> {
-        let minion = self.0;
+        let minion = self.minion;
         restrict_root_dir(&minion.config)?;
         let _lock = lock(&minion)?;
+        prepare_python(minion.clone(), self.needs_python).await?;
         let last_refresh_request = refresh_request::latest(&minion.settings);
         let authenticator = Authenticator::new(minion.clone())?;
         let (journal, undelivered) =
@@ -95,6 +127,9 @@ impl Daemon {
             links.clone(),
             last_refresh_request,
         ));
+        if let Some(folder) = &self.bus_folder {
+            start_python_tasks(&minion, &dispatcher, &links, folder, &mut tasks);
+        }
         dispatcher.resume(undelivered, &links);
 
         let outcome = tokio::select! {
@@ -109,6 +144,50 @@ impl Daemon {
             })
             .await;
         outcome
+    }
+}
+
+/// If `is_needed`, this fails unless a child can start.
+async fn prepare_python(minion: Arc<Minion>, is_needed: bool) -> Result<(), MinionError> {
+    blocking(move || {
+        let Some(python) = &minion.python else {
+            return Ok(());
+        };
+        let host = python.host(&minion).map_err(Unavailable::RootDir)?;
+        if is_needed {
+            info!(
+                "using Salt {}, in {}",
+                host.probe()?,
+                host.interpreter().path().display()
+            );
+        }
+        Ok(())
+    })
+    .await
+}
+
+fn start_python_tasks(
+    minion: &Arc<Minion>,
+    dispatcher: &Arc<Dispatcher>,
+    links: &[Arc<MasterLink>],
+    #[cfg_attr(windows, expect(unused_variables))] bus_folder: &Path,
+    tasks: &mut JoinSet<Infallible>,
+) {
+    let timers = Arc::new(Timers::new(
+        minion.clone(),
+        dispatcher.clone(),
+        links.into(),
+    ));
+    #[cfg(unix)]
+    match crate::python::bus::Bus::open(minion.clone(), links.into(), timers.clone(), bus_folder) {
+        Ok(serving) => _ = tasks.spawn(serving),
+        Err(error) => error!(
+            "Python Salt cannot fire events, or change the mine, schedule or beacons: {error}"
+        ),
+    }
+    tasks.spawn(timers.keep_running());
+    if let Some(link) = links.first() {
+        tokio::spawn(dispatcher.clone().apply_startup_states(link.clone()));
     }
 }
 

@@ -34,6 +34,7 @@ mod link;
 mod mine_definitions;
 mod pillar;
 mod private;
+mod python;
 mod refresh_request;
 mod settings;
 mod source;

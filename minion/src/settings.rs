@@ -19,6 +19,8 @@ pub(crate) struct Settings {
     pub(crate) cachedir: PathBuf,
     /// Whether the pid file is in a folder that is named by the id.
     pub(crate) has_pid_file_by_id: bool,
+    /// The same for the event sockets.
+    pub(crate) has_sockets_by_id: bool,
     pub(crate) hash: HashType,
     pub(crate) parser: Parser,
     pub(crate) modules: AllowedModules,
@@ -75,6 +77,7 @@ impl Settings {
             pki_dir: folder("pki_dir", pki_dir)?,
             cachedir: folder("cachedir", "/var/cache/salt/minion")?,
             has_pid_file_by_id: is_by_id("pidfile"),
+            has_sockets_by_id: is_by_id("sock_dir"),
             hash: HashType::from_config(config)?,
             parser: Parser::from_config(config)?,
             modules: AllowedModules::from_config(config)?,

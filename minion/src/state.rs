@@ -10,6 +10,7 @@ use crate::grains::{Grains, HostNames};
 use crate::id::Id;
 use crate::jobs::Running;
 use crate::pillar::PillarSlot;
+use crate::python::Python;
 use crate::settings::Settings;
 
 pub(crate) struct Minion {
@@ -18,6 +19,7 @@ pub(crate) struct Minion {
     pub(crate) names: HostNames,
     pub(crate) grains: Grains,
     pub(crate) extensions: Extensions,
+    pub(crate) python: Option<Python>,
     pub(crate) running: Arc<Running>,
     /// The pillar of a call that has no master.
     pub(crate) masterless_pillar: PillarSlot,
@@ -34,6 +36,7 @@ impl Minion {
         Ok(Self {
             grains: Grains::from_config(&config)?,
             extensions: Extensions::new(&config, &settings)?,
+            python: Python::from_config(&config, &settings)?,
             running: Arc::default(),
             masterless_pillar: PillarSlot::default(),
             id,

@@ -57,6 +57,18 @@ pub fn join(mut values: Vec<Value>, keywords: Map) -> Vec<Value> {
     values
 }
 
+/// What [`join`] was given.
+pub fn unjoin(given: &[Value]) -> (Vec<Value>, Map) {
+    match given.split_last() {
+        Some((Value::Map(map), values)) if map.at(KEYWORDS_MARK).is_some() => {
+            let mut keywords = map.clone();
+            keywords.remove(&KEYWORDS_MARK.into());
+            (values.into(), keywords)
+        }
+        _ => (given.into(), Map::default()),
+    }
+}
+
 /// Splits `name=value`. Any other word is a positional argument.
 pub fn split_keyword(word: &str) -> Option<(&str, &str)> {
     let (name, value) = word.split_once('=')?;

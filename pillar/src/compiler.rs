@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use salt_rs_model::{Config, ConfigError, Map, MinionId, Pack, Packed, Unsupported, Value};
+use salt_rs_python::Pool;
 use salt_rs_roots::git::Remote;
 
 use crate::error::{PillarError, Problem};
@@ -11,7 +12,7 @@ use crate::render::Files;
 use crate::scope::Scope;
 use crate::session::Session;
 use crate::settings::{self, Settings};
-use crate::{external, sls, top};
+use crate::{external, python, sls, top};
 
 const COMPILING: &str = "Compiling the pillar";
 /// Templates and data nest by recursion, within limits that this covers in any build.
@@ -38,6 +39,20 @@ pub struct PillarRequest {
     pub overrides: Map,
     /// The master's runners. With none, `saltutil.runner` is an error.
     pub runners: Option<Arc<dyn Runners>>,
+    /// Python Salt, for what salt-rs cannot compile. With none, that is an error.
+    pub python: Option<Arc<Pool>>,
+    /// What the minion sends along for the `ext_pillar` modules of Python Salt.
+    pub extra: Map,
+    /// One more entry of `ext_pillar`, which the minion asks for. It needs Python Salt.
+    pub on_demand: Option<Map>,
+}
+
+/// A pillar, and who compiled it.
+pub struct Compiled {
+    /// The same as from [`Compiler::compile`].
+    pub pillar: Result<Packed, PillarError>,
+    /// Why all of it was left to Python Salt, each with its place.
+    pub reasons_for_python: Vec<String>,
 }
 
 impl PillarRequest {
@@ -50,6 +65,9 @@ impl PillarRequest {
             pillarenv: None,
             overrides: Map::default(),
             runners: None,
+            python: None,
+            extra: Map::default(),
+            on_demand: None,
         }
     }
 }
@@ -76,8 +94,19 @@ impl Compiler {
 
     /// The remotes of git_pillar, which somebody must fetch.
     pub fn git_remotes(&self) -> Vec<Remote> {
-        let sources = self.0.external.iter();
-        sources.flat_map(|named| named.source.remotes()).collect()
+        let sources = self.0.external.iter().filter_map(external::Step::own);
+        sources.flat_map(|source| source.remotes()).collect()
+    }
+
+    /// The names in `ext_pillar` that only Python Salt has.
+    pub fn python_sources(config: &Config) -> Result<Vec<String>, ConfigError> {
+        Ok(external::from_config(config)?.not_in_rust)
+    }
+
+    /// Whether the settings alone make every pillar need Python Salt.
+    pub fn needs_python(&self) -> bool {
+        !self.0.reasons_for_python.is_empty()
+            || self.0.external.iter().any(|step| step.own().is_none())
     }
 
     /// Whether the request's environments give what naming none would.
@@ -92,8 +121,17 @@ impl Compiler {
     /// The whole pillar. After a failure the other sources are still compiled, and the error has
     /// [what they gave](PillarError::for_minion). This blocks.
     pub fn compile(&self, request: PillarRequest) -> Result<Packed, PillarError> {
-        self.in_session(request, |session| {
-            let tree = compile(session);
+        self.compile_explained(request).pillar
+    }
+
+    /// Like [`compile`](Self::compile), and says why Python Salt did it.
+    pub fn compile_explained(&self, request: PillarRequest) -> Compiled {
+        let mut reasons_for_python = Vec::new();
+        let pillar = self.in_session(request, |session| {
+            let tree = in_rust_or_python(session, compile, |session| {
+                python::whole(session).as_ref().map(Tree::of)
+            });
+            reasons_for_python = session.reasons_for_python();
             match tree.to_map() {
                 Some(pillar) if session.has_failed() => {
                     let error = session.error(pillar);
@@ -112,17 +150,25 @@ impl Compiler {
             session.report(Problem::failed(COMPILING, limits));
             session.keep_guards(tree);
             Err(session.error(Map::default()))
-        })
+        });
+        Compiled {
+            pillar,
+            reasons_for_python,
+        }
     }
 
     /// The top files, rendered for the minion and merged.
     pub fn top(&self, request: PillarRequest) -> Result<Map, PillarError> {
         self.in_session(request, |session| {
-            let top = top::read(&Files::new(session));
+            let top = in_rust_or_python(
+                session,
+                |session| top::read(&Files::new(session)).to_map(),
+                python::top,
+            );
             if session.has_failed() {
                 Err(session.error(Map::default()))
             } else {
-                Ok(top.to_map())
+                Ok(top)
             }
         })
     }
@@ -150,6 +196,37 @@ impl Compiler {
             }
         })
     }
+}
+
+/// If Python Salt fails too, what did render here is kept.
+fn in_rust_or_python<T: Default>(
+    session: &Arc<Session>,
+    in_rust: impl FnOnce(&Arc<Session>) -> T,
+    in_python: impl FnOnce(&Session) -> Option<T>,
+) -> T {
+    session
+        .settings
+        .reasons_for_python
+        .iter()
+        .for_each(|reason| session.try_in_python(reason));
+    if let Some(source) = &session.request.on_demand {
+        // Git would be fetched from wherever the minion says.
+        if session.request.python.is_none() || source.at("git").is_some() {
+            let why = "it needs Python Salt, and cannot be git";
+            session.report(Problem::failed("Loading an ext_pillar on demand", why));
+            return T::default();
+        }
+        session.try_in_python("the minion asks for an ext_pillar");
+    }
+    let own = if session.hand_over() {
+        T::default()
+    } else {
+        in_rust(session)
+    };
+    if !session.hand_over() {
+        return own;
+    }
+    in_python(session).unwrap_or(own)
 }
 
 fn compile(session: &Arc<Session>) -> Tree {

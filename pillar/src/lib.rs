@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to salt-rs and may change in any release.
 //!
+//! What only Python Salt can do is handed to that, if the request has one.
+//!
 //! Nothing is remembered between compilations, so an edited file takes effect at once.
 //!
 //! ```
@@ -31,6 +33,7 @@ mod guards;
 mod jinja;
 mod master_id;
 mod merge;
+mod python;
 mod render;
 mod scope;
 mod session;
@@ -38,7 +41,7 @@ mod settings;
 mod sls;
 mod top;
 
-pub use compiler::{Compiler, PillarRequest, Runners};
+pub use compiler::{Compiled, Compiler, PillarRequest, Runners};
 pub use error::PillarError;
 pub use jinja::has_default_in_salt;
 pub use master_id::of as master_id;

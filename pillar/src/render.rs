@@ -73,6 +73,23 @@ pub(crate) enum RenderError {
     NotAMap { file: Arc<str> },
 }
 
+impl RenderError {
+    /// What salt-rs lacks cannot always be told from a mistake: both look like an unknown name, or like
+    /// bad syntax. A mistake fails in Salt too.
+    fn may_work_in_salt(&self) -> bool {
+        match self {
+            Self::Template(error) => !error.is_final,
+            Self::Yaml { .. }
+            | Self::Json { .. }
+            | Self::UnsupportedRenderer { .. }
+            | Self::RendererAfterData { .. } => true,
+            Self::Undecrypted { .. } | Self::DecryptsToBinary { .. } | Self::NotAMap { .. } => {
+                false
+            }
+        }
+    }
+}
+
 /// A file that did not render.
 pub(crate) struct Failure {
     pub(crate) cause: Box<RenderError>,
@@ -185,6 +202,7 @@ impl Files {
         let mut decryption = Decryption::new(&self.session);
         let usual = &self.session.settings.renderers;
         let rendered = self.run_renderers(file, usual, sls, defaults, &mut decryption);
+        self.note_for_python(&rendered);
         let rendered = rendered.and_then(|stage| match stage {
             Stage::Data(Value::Map(map)) => Ok(map),
             Stage::Data(nothing) if !nothing.is_truthy() => Ok(Map::default()),
@@ -219,6 +237,7 @@ impl Files {
         }
         let mut decryption = Decryption::new(&self.session);
         let rendered = self.run_renderers(file, usual, None, variables, &mut decryption);
+        self.note_for_python(&rendered);
         if let Some(source) = decryption.failure() {
             let file = file.description.clone();
             return Err(RenderError::Undecrypted { file, source });
@@ -228,6 +247,14 @@ impl Files {
             Stage::Data(data) if data.is_truthy() => data,
             Stage::Data(_) => Map::default().into(),
         })
+    }
+
+    fn note_for_python(&self, rendered: &Result<Stage, RenderError>) {
+        if let Err(error) = rendered
+            && error.may_work_in_salt()
+        {
+            self.session.try_in_python(error);
+        }
     }
 
     fn run_renderers(

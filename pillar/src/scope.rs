@@ -5,6 +5,7 @@ use std::io;
 use salt_rs_roots::{ANY_ENVIRONMENT, FileSource};
 
 use crate::PillarRequest;
+use crate::external::Step;
 use crate::merge::Strategy;
 use crate::settings::Settings;
 
@@ -60,7 +61,8 @@ impl Scope {
         if environments.iter().any(|name| name == ANY_ENVIRONMENT) && !known.contains(&requested) {
             known.push(requested.clone());
         }
-        let is_followed = (settings.external.iter()).any(|named| named.source.follows_request());
+        let is_followed =
+            (settings.external.iter().filter_map(Step::own)).any(|source| source.follows_request());
         let only = match pillarenv {
             None if settings.strategy == Strategy::Separate => Some(saltenv.unwrap_or("base")),
             named => named,

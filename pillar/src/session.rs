@@ -37,6 +37,8 @@ pub(crate) struct Session {
     problems: Arc<Mutex<Vec<Problem>>>,
     /// The [guards] of sources that failed.
     guards: Arc<Mutex<Map>>,
+    /// What has failed here and may work in Python Salt, which then compiles the whole pillar.
+    reasons_for_python: Arc<Mutex<Vec<String>>>,
 }
 
 impl Session {
@@ -51,6 +53,7 @@ impl Session {
             depth: Arc::default(),
             problems: Arc::default(),
             guards: Arc::default(),
+            reasons_for_python: Arc::default(),
             settings,
             request,
         };
@@ -87,6 +90,7 @@ impl Session {
             depth: self.depth.clone(),
             problems: self.problems.clone(),
             guards: self.guards.clone(),
+            reasons_for_python: self.reasons_for_python.clone(),
         }
     }
 
@@ -116,6 +120,26 @@ impl Session {
         if problems.last() != Some(&problem) {
             problems.push(problem);
         }
+    }
+
+    /// Has the whole pillar compiled by Python Salt, if there is one.
+    pub(crate) fn try_in_python(&self, reason: impl ToString) {
+        if self.request.python.is_some() {
+            self.reasons_for_python.lock().push(reason.to_string());
+        }
+    }
+
+    pub(crate) fn reasons_for_python(&self) -> Vec<String> {
+        self.reasons_for_python.lock().clone()
+    }
+
+    /// Whether Python Salt is to start afresh. If so, only its verdict counts.
+    pub(crate) fn hand_over(&self) -> bool {
+        let is_for_python = !self.reasons_for_python.lock().is_empty();
+        if is_for_python {
+            self.problems.lock().clear();
+        }
+        is_for_python
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value};
+use salt_rs_python::{HOW_TO_SET_UP, Interpreter};
 use salt_rs_roots::{Backends, FileSource};
-use salt_rs_settings::{Program, refused};
+use salt_rs_settings::{Program, for_python, refused};
 use salt_rs_targeting::Parser;
 
-use crate::external::{self, NamedSource};
+use crate::external::{self, Step};
 use crate::jinja::Syntax;
 use crate::master_id;
 use crate::merge::Strategy;
@@ -36,7 +37,11 @@ pub(crate) struct Settings {
     /// `ssh_merge_pillar`: whether the setting `pillar` is used. Salt's default is on for a minion, and
     /// off for a master.
     pub(crate) uses_config: Option<bool>,
-    pub(crate) external: Vec<NamedSource>,
+    pub(crate) external: Vec<Step>,
+    /// The entries of `ext_pillar` that count, as Python Salt takes them.
+    pub(crate) entries_of_external: Vec<Value>,
+    /// The settings that make Python Salt compile every pillar.
+    pub(crate) reasons_for_python: Vec<String>,
     pub(crate) is_external_first: bool,
     pub(crate) timeout: Duration,
     /// `pillar_safe_render_error`.
@@ -55,6 +60,17 @@ impl Settings {
         let renderers = config
             .text("renderer")?
             .unwrap_or_else(|| "jinja|yaml".into());
+        let reason = |(name, _)| config.error(name, "only Python Salt has it").to_string();
+        let mut reasons_for_python =
+            Vec::from_iter(for_python(config, Program::Pillar).into_iter().map(reason));
+        let mut syntax = |setting| match Syntax::from_config(config, setting) {
+            Err(error) if Interpreter::is_in(config) => {
+                reasons_for_python.push(error.to_string());
+                Ok(Syntax::default())
+            }
+            read => read,
+        };
+        let external = external::from_config(config)?;
         Ok(Self {
             files: salt_rs_roots::pillar_roots(config)?,
             parser: Parser::from_config(config)?,
@@ -67,8 +83,8 @@ impl Settings {
             environment_order: config.texts("env_order")?,
 
             renderers: render::pipeline(&renderers),
-            top_syntax: Syntax::from_config(config, "jinja_env")?,
-            sls_syntax: Syntax::from_config(config, "jinja_sls_env")?,
+            top_syntax: syntax("jinja_env")?,
+            sls_syntax: syntax("jinja_sls_env")?,
             gpg_keydir: config.text("gpg_keydir")?.map_or_else(
                 || config.main_file().with_file_name("gpgkeys"),
                 PathBuf::from,
@@ -82,7 +98,9 @@ impl Settings {
                 Some(_) => return Err(config.error("pillar", "expected a map")),
             },
             uses_config: config.flag("ssh_merge_pillar")?,
-            external: external::from_config(config)?.sources,
+            external: external.sources,
+            entries_of_external: external.entries,
+            reasons_for_python,
             is_external_first: flag("ext_pillar_first", false)?,
             timeout: Duration::from_secs_f64(
                 config
@@ -116,13 +134,15 @@ pub(crate) fn check_support(
     for (name, refusal) in refused(config, Program::Pillar) {
         found.add(name, refusal);
     }
-    let unsupported = external::from_config(config)?.unsupported;
-    if !unsupported.is_empty() {
-        let supported = external::supported_names().join(", ");
+    let unsupported = external::from_config(config)?.not_in_rust;
+    if !unsupported.is_empty() && !Interpreter::is_in(config) {
         let others = unsupported.join(", ");
         found.add(
             "ext_pillar",
-            format!("salt-rs does not support {others}; it has {supported}"),
+            format!(
+                "salt-rs does not support {others} without Python Salt; {HOW_TO_SET_UP}. \
+                 To leave one source out, add ext_pillar.NAME to ignore_unsupported"
+            ),
         );
     }
     Ok(())

@@ -146,7 +146,13 @@ impl Top {
                         }
                     }
                     Ok(false) => {}
-                    Err(error) => report(files, format!("{}: {error}", entry.place)),
+                    Err(error) => {
+                        let detail = format!("{}: {error}", entry.place);
+                        if matches!(error, MatchError::UnsupportedKind(_)) {
+                            session.try_in_python(&detail);
+                        }
+                        report(files, detail);
+                    }
                 }
             }
             let optional = self

@@ -8,6 +8,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use super::platform;
+use super::tethered::Tether;
 
 /// A signal, by its number on Linux. On Windows, any signal ends a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,10 +40,12 @@ struct Child {
     pid: u32,
     /// The pipes that the program writes to.
     pipes: Vec<Arc<PipeReader>>,
+    /// Set if the program would be killed when this process ends.
+    tether: Option<Arc<Tether>>,
 }
 
 /// A program gets its job's signals until this is dropped.
-pub(super) struct Registration<'a> {
+pub struct Registration<'a> {
     control: &'a Control,
     pid: u32,
 }
@@ -94,8 +97,26 @@ impl Control {
             .map_or_else(std::process::id, |child| child.pid)
     }
 
-    /// Lets the job's programs outlive the minion.
+    /// Lets a [tethered](super::Tethered) program outlive the minion if it is running a command, which
+    /// may be the one that stops the minion.
+    pub fn spare_if_busy(&self) {
+        for child in &self.state.lock().children {
+            if let Some(tether) = &child.tether
+                && platform::has_children(child.pid)
+            {
+                tether.cut();
+            }
+        }
+    }
+
+    /// Makes a program that an earlier minion left running part of the job.
+    pub fn adopt(&self, pid: u32) -> Registration<'_> {
+        self.register(pid, Vec::new(), None)
+    }
+
+    /// Lets the job's commands outlive the minion.
     pub fn abandon(&self) {
+        self.spare_if_busy();
         for child in &self.state.lock().children {
             for pipe in &child.pipes {
                 platform::keep_draining(pipe);
@@ -104,9 +125,14 @@ impl Control {
     }
 
     /// Makes a program part of the job, and kills it if the job has been killed.
-    pub(super) fn register(&self, pid: u32, pipes: Vec<Arc<PipeReader>>) -> Registration<'_> {
+    pub(super) fn register(
+        &self,
+        pid: u32,
+        pipes: Vec<Arc<PipeReader>>,
+        tether: Option<Arc<Tether>>,
+    ) -> Registration<'_> {
         let mut state = self.state.lock();
-        state.children.push(Child { pid, pipes });
+        state.children.push(Child { pid, pipes, tether });
         if state.fatal.is_some() {
             platform::signal_tree(pid, Signal::KILL);
         }

@@ -6,6 +6,7 @@ mod control;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
+mod tethered;
 #[cfg(unix)]
 mod words;
 
@@ -18,12 +19,13 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-pub use control::{Control, Signal};
+pub use control::{Control, Registration, Signal};
 #[cfg(unix)]
 pub use platform::{RUN_AS, run_as};
 pub use platform::{
     as_user, default_shell, in_shell, is_script_or_program, of_extension, split_words,
 };
+pub use tethered::Tethered;
 #[cfg(unix)]
 pub use words::words;
 
@@ -91,7 +93,7 @@ pub fn run(mut command: Command, options: Options, control: &Control) -> io::Res
     let stdout = Arc::new(stdout);
     let pid = child.id();
     let pipes = stderr.iter().chain([&stdout]).cloned().collect();
-    let _registration = control.register(pid, pipes);
+    let _registration = control.register(pid, pipes, None);
 
     let (events, inbox) = mpsc::channel();
     let watch = |work: Box<dyn FnOnce() -> Event + Send>| {

@@ -166,6 +166,20 @@ pub(super) fn signal_tree(leader: u32, Signal(number): Signal) {
     }
 }
 
+/// A shell in the group of `leader`. It kills that if its stdin ends before a line has come.
+pub(super) fn killer_of_group(leader: u32) -> io::Result<Command> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", "trap '' HUP INT TERM; read _ || kill -KILL 0"])
+        .process_group(leader.cast_signed());
+    Ok(shell)
+}
+
+pub(super) fn has_children(pid: u32) -> bool {
+    let pid = pid.cast_signed();
+    processes().iter().any(|process| process.parent == pid)
+}
+
 struct Process {
     pid: i32,
     parent: i32,

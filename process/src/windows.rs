@@ -113,3 +113,11 @@ pub(super) fn signal_tree(leader: u32, _: Signal) {
 
 /// Does nothing: on Windows, a write to a pipe with no reader fails without killing the writer.
 pub(super) fn keep_draining(_: &PipeReader) {}
+
+pub(super) fn killer_of_group(_: u32) -> io::Result<Command> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(super) fn has_children(_: u32) -> bool {
+    false
+}

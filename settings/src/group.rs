@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use salt_rs_python::HOW_TO_SET_UP;
+
 use crate::table::TABLE;
 
 /// Whose config a setting is in.
@@ -32,11 +34,17 @@ pub struct Refusal {
     pub(crate) when: When,
     /// Whether the program stops. A warning is enough where what is missing fails loudly or is only absent.
     pub(crate) stops: bool,
+    /// Whether Python Salt carries the setting out, so that it is refused only without that.
+    pub(crate) runs_in_python: bool,
 }
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "salt-rs does not support {}", self.feature)
+        write!(f, "salt-rs does not support {}", self.feature)?;
+        if self.runs_in_python {
+            write!(f, " without Python Salt; {HOW_TO_SET_UP}")?;
+        }
+        Ok(())
     }
 }
 

@@ -5,13 +5,15 @@ use salt_rs_model::{Value, View};
 use crate::review::entries;
 use crate::table::IN_PILLAR;
 
-/// Something in a pillar that a Python minion would run, and ours does not.
+/// Something in a pillar that a Python minion would run, and ours by itself does not.
 #[derive(Debug, PartialEq, Eq)]
 pub struct InPillar {
     /// The key in the pillar, such as `schedule`.
     pub key: &'static str,
     /// The words that follow "salt-rs does not support".
     pub feature: &'static str,
+    /// Whether a minion of ours that has Python Salt does run it.
+    pub runs_in_python: bool,
     /// The names of the jobs, beacons or resources, without their values.
     pub entries: Vec<String>,
 }
@@ -19,7 +21,7 @@ pub struct InPillar {
 /// Each key of `pillar` that has something to run, and is not turned off.
 pub fn unsupported_in_pillar(pillar: View<'_>) -> Vec<InPillar> {
     let mut found = Vec::new();
-    for (key, feature) in IN_PILLAR {
+    for (key, feature, runs_in_python) in IN_PILLAR {
         let mut names = entries_under(pillar, key);
         // Salt also takes the beacons of the master's config, where `pillar_opts` shows them.
         if key == "beacons"
@@ -31,6 +33,7 @@ pub fn unsupported_in_pillar(pillar: View<'_>) -> Vec<InPillar> {
             found.push(InPillar {
                 key,
                 feature,
+                runs_in_python,
                 entries: names,
             });
         }

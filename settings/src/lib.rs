@@ -24,4 +24,4 @@ mod table;
 
 pub use group::{Class, Refusal, Role, class_of, names};
 pub use in_pillar::{InPillar, unsupported_in_pillar};
-pub use review::{Program, Review, refused};
+pub use review::{Program, Review, for_python, refused, value_for_python};

@@ -2,9 +2,12 @@
 
 use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value};
 
+use salt_rs_python::Interpreter;
+
 use crate::group::{Class, Refusal, Role, Scope, When, class_of, names};
 use crate::table::TABLE;
 
+const IGNORE: &str = "ignore_unsupported";
 /// Below this share of common letters, the nearest name is no help.
 const MIN_SIMILARITY: f64 = 0.6;
 
@@ -49,6 +52,12 @@ pub struct Review<'a> {
     pub stopping: Unsupported<'a>,
     /// The refused settings that the program carries on without.
     passed_over: Unsupported<'a>,
+    /// The settings that Python Salt carries out.
+    pub in_python: Unsupported<'a>,
+    /// Whether one of those would stop the program, so that Python Salt must work.
+    pub needs_python: bool,
+    /// For a daemon, what it runs without.
+    ignoring: Option<ConfigError>,
     /// For a daemon, the names that neither Salt nor salt-rs has.
     pub unknown: Vec<ConfigError>,
 }
@@ -65,6 +74,21 @@ impl<'a> Review<'a> {
                 passed_over.add(name, refusal);
             }
         }
+        let mut in_python = Unsupported::new(config)?;
+        let mut needs_python = false;
+        for (name, refusal) in for_python(config, program) {
+            in_python.add(
+                name,
+                format_args!("Python Salt sees to {}", refusal.feature),
+            );
+            needs_python |= refusal.stops;
+        }
+        let mut ignored = config.texts(IGNORE)?;
+        ignored.retain(|name| {
+            program.daemon().is_some() && (is_known(config, name) || config.value(name).is_none())
+        });
+        let ignoring = (!ignored.is_empty())
+            .then(|| config.error(IGNORE, format!("running without {}", ignored.join(", "))));
         let mut unknown = Vec::new();
         if let Some(role) = program.daemon() {
             for name in config.names() {
@@ -76,6 +100,9 @@ impl<'a> Review<'a> {
         Ok(Self {
             stopping,
             passed_over,
+            in_python,
+            needs_python,
+            ignoring,
             unknown,
         })
     }
@@ -87,12 +114,38 @@ impl<'a> Review<'a> {
 
     /// A line for the log about each finding that does not stop the program.
     pub fn warnings(&self) -> impl Iterator<Item = &ConfigError> {
-        self.passed_over.problems().chain(&self.unknown)
+        (self.passed_over.problems().chain(&self.ignoring)).chain(&self.unknown)
     }
 }
 
 /// Each refused setting that `config` has in use and that matters to `program`.
 pub fn refused(config: &Config, program: Program) -> Vec<(&'static str, Refusal)> {
+    let mut found = not_in_rust(config, program);
+    found.retain(|(_, refusal)| !(refusal.runs_in_python && Interpreter::is_in(config)));
+    found
+}
+
+/// Each setting that Python Salt is to carry out for `program`. One that is ignored stays off.
+pub fn for_python(config: &Config, program: Program) -> Vec<(&'static str, Refusal)> {
+    let ignored = config.texts(IGNORE).unwrap_or_default();
+    let mut found = not_in_rust(config, program);
+    found.retain(|(name, refusal)| {
+        refusal.runs_in_python
+            && Interpreter::is_in(config)
+            && !ignored.iter().any(|other| other == name)
+    });
+    found
+}
+
+/// The value of the setting `name`, if it is among those [`for_python`].
+pub fn value_for_python<'a>(config: &'a Config, program: Program, name: &str) -> Option<&'a Value> {
+    let is_on = for_python(config, program)
+        .iter()
+        .any(|(own, _)| *own == name);
+    config.value(name).filter(|_| is_on)
+}
+
+fn not_in_rust(config: &Config, program: Program) -> Vec<(&'static str, Refusal)> {
     let mut found = Vec::new();
     for group in TABLE
         .iter()

@@ -7,11 +7,12 @@ use crate::group::Scope::{Both, Master, Minion, MinionDaemon, Pillar};
 use crate::group::When::{Enabled, HasEntries, Off, On, Unless};
 use crate::group::{Class, Group, Refusal, Scope, When};
 
-/// The keys of a minion's pillar that set a Python minion to work, and what ours lacks for each.
-pub(crate) const IN_PILLAR: [(&str, &str); 3] = [
-    ("beacons", "beacons"),
-    ("resources", "managed resources"),
-    ("schedule", "the scheduler"),
+/// The keys of a minion's pillar that set a Python minion to work, what ours lacks for each, and whether
+/// Python Salt supplies that.
+pub(crate) const IN_PILLAR: [(&str, &str, bool); 3] = [
+    ("beacons", "beacons", true),
+    ("resources", "managed resources", false),
+    ("schedule", "the scheduler", true),
 ];
 
 const GITFS: &str = "
@@ -50,6 +51,11 @@ pub(crate) const TABLE: &[Group] = &[
         minionfs_whitelist salt_cp_chunk_size"),
     // Who may do what.
     obeyed(Master, "peer peer_run publisher_acl publisher_acl_blacklist sudo_acl"),
+    // What is handed to Python Salt, and when.
+    obeyed(Master, "
+        event_return_blacklist event_return_queue event_return_queue_max_seconds event_return_whitelist
+        permissive_acl reactor_worker_hwm reactor_worker_threads worker_threads"),
+    obeyed(Minion, "extension_modules sls_list sock_dir top_file"),
     // The daemon, and who gets in.
     obeyed(Master, "
         allow_minion_key_revoke auth_events auto_accept autoreject_file autosign_file autosign_grains_dir
@@ -94,7 +100,9 @@ pub(crate) const TABLE: &[Group] = &[
     // Flags of `salt-call`, which the config fills in.
     obeyed(Minion, "local no_parse no_return_event print_metadata retcode_passthrough"),
     // Our own, which Salt ignores.
-    obeyed(Both, "ignore_unsupported root_dir_from_config target_aliases"),
+    obeyed(Both, "
+        ignore_unsupported python_memory_mib python_salt python_timeout root_dir_from_config
+        target_aliases"),
     obeyed(Pillar, "git_fetch_timeout pillar_timeout"),
     obeyed(Master, "
         busy_minion_timeout event_bus_length_prefix local_clients max_pending_keys max_queued_write_mib
@@ -106,42 +114,58 @@ pub(crate) const TABLE: &[Group] = &[
         consul.cert consul.hosts consul.key consul.max_value_bytes consul.prefix"),
     obeyed(Minion, "grain_timeout module_timeout"),
 
+    // Carried out by Python Salt, and refused without it.
+
+    python(stops(Master, On, "running engines", "engines")),
+    python(stops(Master, On, "the reactor", "reactor")),
+    python(stops(Master, On, "external authentication", "external_auth")),
+    python(stops(Master, HasEntries, "the master's scheduler", "schedule")),
+    python(stops(Master, On, "external top data", "master_tops")),
+    python(stops(Master, On, "sending events to a returner", "event_return")),
+    python(stops(Master, On, "an external job cache", "ext_job_cache")),
+    python(stops(Master, Unless(&["local_cache"]), "another job cache than local_cache", "master_job_cache")),
+    python(stops(Pillar, On, "undefined variables in templates", "allow_undefined")),
+    python(stops(Pillar, On, "decrypting after the merge", "decrypt_pillar")),
+    python(stops(Pillar, On, "putting the master's config in pillar", "pillar_opts")),
+    python(stops(Pillar, Unless(&["smart", "recurse", "overwrite", "none"]), "that strategy", "
+        pillar_source_merging_strategy")),
+    python(stops(Pillar, On, "limiting renderers", "renderer_blacklist renderer_whitelist")),
+    python(stops(Pillar, On, "the old YAML loader", "use_yamlloader_old")),
+    python(stops(Minion, On, "returners", "return")),
+    python(stops(Minion, Unless(&["direct_call"]), "executors", "module_executors")),
+    python(stops(Minion, On, "running jobs through sudo", "sudo_user")),
+    python(stops(Minion, On, "grains written in Python", "grains_dirs")),
+    python(stops(MinionDaemon, HasEntries, "beacons", "beacons")),
+    python(stops(MinionDaemon, HasEntries, "the scheduler", "schedule")),
+    python(stops(MinionDaemon, On, "states on its own minion", "startup_states")),
+    python(warns(Both, On, "modules written in Python", "
+        executor_dirs matchers_dirs module_dirs outputter_dirs providers render_dirs")),
+    python(warns(Master, On, "salt-api", "netapi_enable_clients rest_cherrypy rest_tornado rest_wsgi")),
+    python(warns(Master, On, "modules written in Python", "
+        auth_dirs cache_dirs fileserver_dirs pillar_dirs runner_dirs wheel_dirs")),
+    python(warns(Master, Unless(&["/var/cache/salt/master/extmods"]), "modules written in Python", "
+        extension_modules")),
+
     // Refused, and the program stops.
 
     stops(Both, On, "restricting algorithms to FIPS", "fips_mode"),
     stops(Both, On, "TLS on the transport", "ssl"),
     stops(Both, On, "finding a master by broadcast", "discovery"),
-    stops(Master, On, "running engines", "engines"),
-    stops(Master, On, "the reactor", "reactor"),
 
     stops(Master, Unless(&["roots", "git", "gitfs", "minion", "minionfs"]),
         "another backend than roots, gitfs and minionfs", "fileserver_backend"),
     stops(Master, On, "this old name of publisher_acl", "client_acl client_acl_blacklist"),
     stops(Master, On, "this way of matching access rules", "auth.enable_expanded_auth_matching"),
-    stops(Master, On, "external authentication", "external_auth"),
     stops(Master, On, "letting in any key", "open_mode"),
     stops(Master, Unless(&["1"]), "another mode than 1", "auth_mode"),
     stops(Master, On, "checking a second signature on returns", "
         drop_messages_signature_fail require_minion_sign_messages"),
-    stops(Master, HasEntries, "the master's scheduler", "schedule"),
     stops(Master, On, "running Python classes beside the master", "ext_processes"),
-    stops(Master, On, "external top data", "master_tops"),
-    stops(Master, On, "sending events to a returner", "event_return"),
-    stops(Master, On, "an external job cache", "ext_job_cache"),
-    stops(Master, Unless(&["local_cache"]), "another job cache than local_cache", "master_job_cache"),
     stops(Master, On, "sending jobs to the hosts of a roster", "enable_ssh_minions"),
     stops(Master, On, "a master cluster", "cluster_id"),
     stops(Master, On, "a syndic", "order_masters"),
     stops(Master, Unless(&["masterofmasters"]), "a syndic", "syndic_master"),
     stops(Master, On, "a second transport", "transport_opts"),
-
-    stops(Pillar, On, "undefined variables in templates", "allow_undefined"),
-    stops(Pillar, On, "decrypting after the merge; start the files with #!yaml|gpg", "decrypt_pillar"),
-    stops(Pillar, On, "putting the master's config in pillar", "pillar_opts"),
-    stops(Pillar, Unless(&["smart", "recurse", "overwrite", "none"]), "that strategy", "
-        pillar_source_merging_strategy"),
-    stops(Pillar, On, "limiting renderers", "renderer_blacklist renderer_whitelist"),
-    stops(Pillar, On, "the old YAML loader", "use_yamlloader_old"),
 
     stops(Minion, Unless(&["roots"]), "another backend than roots", "fileserver_backend"),
     stops(Minion, On, "trusting any master", "open_mode"),
@@ -152,32 +176,18 @@ pub(crate) const TABLE: &[Group] = &[
     stops(Minion, On, "choosing the source address", "
         source_address source_interface_name source_publish_port source_ret_port"),
     stops(Minion, On, "locking the environment", "lock_saltenv"),
-    stops(Minion, On, "returners", "return"),
-    stops(Minion, Unless(&["direct_call"]), "executors", "module_executors"),
-    stops(Minion, On, "running jobs through sudo", "sudo_user"),
-    stops(Minion, On, "grains written in Python", "grains_dirs"),
     stops(Minion, On, "sending settings along for external pillar", "pass_to_ext_pillars"),
     stops(Minion, On, "running a call on something other than this machine", "proxyid resources_dispatch"),
-    stops(MinionDaemon, HasEntries, "beacons", "beacons"),
     stops(MinionDaemon, On, "running engines", "engines"),
     stops(MinionDaemon, On, "the reactor", "reactor"),
-    stops(MinionDaemon, HasEntries, "the scheduler", "schedule"),
-    stops(MinionDaemon, On, "states on its own minion", "startup_states"),
 
     // Refused, and named by `check` and in the log.
 
-    warns(Both, On, "modules written in Python", "
-        executor_dirs matchers_dirs module_dirs outputter_dirs providers render_dirs"),
     warns(Both, Enabled, "OpenTelemetry", "metrics tracing"),
     warns(Both, On, "sending the log elsewhere", "
         fluent_handler log4mongo_handler logstash_udp_handler logstash_zmq_handler sentry_handler"),
     warns(Both, On, "rotating its own log; use logrotate", "log_rotate_max_bytes"),
 
-    warns(Master, On, "salt-api", "netapi_enable_clients rest_cherrypy rest_tornado rest_wsgi"),
-    warns(Master, On, "modules written in Python", "
-        auth_dirs cache_dirs fileserver_dirs pillar_dirs runner_dirs wheel_dirs"),
-    warns(Master, Unless(&["/var/cache/salt/master/extmods"]), "modules written in Python", "
-        extension_modules"),
     warns(Master, Unless(&["ipc"]), "the event bus on TCP ports", "ipc_mode"),
     warns(Master, On, "these events", "master_stats"),
     warns(Master, On, "these events for another backend than gitfs", "fileserver_events"),
@@ -226,10 +236,10 @@ pub(crate) const TABLE: &[Group] = &[
         mworker_queue_niceness ping_on_rotate pub_hwm pub_server_niceness pub_server_write_queue_size
         publish_drain_timeout publish_timeout req_server_niceness tcp_master_pub_port
         tcp_master_publish_pull tcp_master_pull_port tcp_master_workers worker_pools worker_pools_enabled
-        worker_threads zmq_backlog zmq_filtering"),
+        zmq_backlog zmq_filtering"),
     harmless(Minion, "
-        extension_modules file_buffer_size grains_cache grains_cache_expiration ipc_mode loop_interval
-        minion_jid_queue_hwm modules_max_memory refresh_grains_cache sock_dir tcp_pub_port tcp_pull_port"),
+        file_buffer_size grains_cache grains_cache_expiration ipc_mode loop_interval
+        minion_jid_queue_hwm modules_max_memory refresh_grains_cache tcp_pub_port tcp_pull_port"),
     // Git has one provider, whole histories and a lock that ends with its process. It needs only the
     // private half of a key. minionfs is read afresh.
     harmless(Both, "
@@ -254,23 +264,22 @@ pub(crate) const TABLE: &[Group] = &[
     harmless(Master, "detect_remote_minions remote_minions_port sign_pub_messages"),
     harmless(Minion, "permissive_pki_access"),
 
-    // They matter only beside a setting that is refused.
+    // They matter only beside a setting that is refused, or that Python Salt carries out.
     harmless(Both, "
         azurefs azurefs_update_interval decrypt_pillar_default decrypt_pillar_delimiter
         decrypt_pillar_renderers disable_aes_with_tls hgfs_update_interval
         master_tops_first reactor_niceness reactor_refresh_interval
-        reactor_worker_hwm reactor_worker_threads s3fs_update_interval svnfs_update_interval
+        s3fs_update_interval svnfs_update_interval
         thorium_interval thorium_roots thorium_top thoriumenv"),
     harmless(Master, "
         auth.* client_acl_verify django_auth_path django_auth_settings eauth eauth_acl_module eauth_tokens
         eauth_tokens.cache_driver eauth_tokens.cluster_id keep_acl_in_token mktoken password
-        permissive_acl token token_dir token_expire token_expire_user_override token_file username
+        token token_dir token_expire token_expire_user_override token_file username
         cluster_auto_replace_voters cluster_demote_cooldown cluster_election_max cluster_election_min
         cluster_encryption_algorithm cluster_isolated_filesystem cluster_join_timeout cluster_key_pass
         cluster_max_log_size cluster_max_voters cluster_min_voters cluster_peers cluster_pool_port
         cluster_pub_fingerprint cluster_secret cluster_voter_health_check_interval cluster_voter_timeout
-        event_return_blacklist event_return_niceness event_return_queue event_return_queue_max_seconds
-        event_return_whitelist master_stats_event_iter netapi_allow_raw_shell netapi_disable_clients
+        event_return_niceness master_stats_event_iter netapi_allow_raw_shell netapi_disable_clients
         signing_algorithm
         hgfs_base hgfs_branch_method hgfs_mountpoint hgfs_remotes hgfs_root hgfs_saltenv_blacklist
         hgfs_saltenv_whitelist
@@ -284,10 +293,10 @@ pub(crate) const TABLE: &[Group] = &[
     harmless(Minion, GITFS),
     harmless(Minion, "
         beacons_before_connect disable_returners executor_opts file_recv_max_size minion_memory_max
-        resources_tgt resources_tgt_type returner_dirs scheduler_before_connect sls_list splaytime
-        syndic_finger syndic_retries top_file"),
+        resources_tgt resources_tgt_type returner_dirs scheduler_before_connect splaytime
+        reactor_worker_hwm reactor_worker_threads syndic_finger syndic_retries"),
 
-    // They are for states, modules, runners or renderers that salt-rs lacks. Using one is an error.
+    // They are for states, modules, runners or renderers, which only Python Salt has.
     harmless(Both, "
         ca_bundle ca_bundle_url docker.* http_connect_timeout http_max_body http_request_timeout mysql.*
         no_proxy on_demand_ext_pillar proxy_host proxy_password proxy_port proxy_username range_server redis.* s3.*
@@ -355,6 +364,7 @@ const fn stops(scope: Scope, when: When, feature: &'static str, names: &'static 
         feature,
         when,
         stops: true,
+        runs_in_python: false,
     };
     group(scope, Class::Refused(refusal), names)
 }
@@ -364,8 +374,17 @@ const fn warns(scope: Scope, when: When, feature: &'static str, names: &'static 
         feature,
         when,
         stops: false,
+        runs_in_python: false,
     };
     group(scope, Class::Refused(refusal), names)
+}
+
+/// A refusal that holds only where there is no Python Salt.
+const fn python(mut refused: Group) -> Group {
+    if let Class::Refused(refusal) = &mut refused.class {
+        refusal.runs_in_python = true;
+    }
+    refused
 }
 
 const fn group(scope: Scope, class: Class, names: &'static str) -> Group {

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use salt_rs_settings::{Class, Role, class_of, names};
 
-const SHARED: [&str; 6] = [
+const SHARED: [&str; 7] = [
     "cli",
+    "python/src",
     "model/src",
     "pillar/src",
     "roots/src",

@@ -28,3 +28,4 @@ mod runners;
 mod scale;
 mod selection;
 mod settings;
+mod site_python;

@@ -43,7 +43,8 @@ fn every_setting_of_salt_has_a_class_and_no_default_stops_a_daemon() {
         );
         assert_eq!(listed(&check, "unknown settings"), [""; 0]);
         master.set("ignore_unsupported: [runner_returns]");
-        master.start().stop().never_says("WARNING");
+        let log = master.start().stop().says("running without runner_returns");
+        assert_eq!(log.stderr.matches("WARNING").count(), 1, "{log:?}");
 
         fs::rename(minion.path("minion"), minion.path("minion.d/own.conf")).unwrap();
         minion.write("minion", &salt["defaults"]["minion"].to_string());
@@ -91,11 +92,8 @@ fn what_is_only_missing_is_named_and_the_master_starts() {
     );
     let check = master.ask("check").exits(1).never_says("hunter2");
     assert_eq!(
-        listed(&check, "unsupported settings"),
-        [
-            "rest_cherrypy: salt-rs does not support salt-api",
-            "runner_dirs: salt-rs does not support modules written in Python"
-        ]
+        names_in(listed(&check, "unsupported settings")),
+        ["rest_cherrypy", "runner_dirs"]
     );
     let unknown = [
         "auto_acept: not a known setting; the nearest is auto_accept",
@@ -184,7 +182,8 @@ fn check_names_a_schedule_or_beacons_in_pillar() {
         Layout::Salt3008,
         &minions.map(|(id, grains)| (id.into(), packed(grains), packed(pillar))),
     );
-    let finding = "the pillar has 'schedule', and salt-rs does not support the scheduler";
+    let finding =
+        "the pillar has 'schedule', and salt-rs does not support the scheduler without Python Salt";
     let report = master.ask("check").exits(1).json();
     assert_eq!(
         report["unsupported settings in pillar"],

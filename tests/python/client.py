@@ -17,7 +17,7 @@ folder, helpers = sys.argv[1:]
 sys.path += glob.glob(f"{helpers}/lib/*/site-packages")
 os.environ["SALT_MASTER_CONFIG"] = f"{folder}/master"
 
-import testinfra  # noqa: E402
+import testinfra
 
 opts = salt.config.client_config(f"{folder}/master")
 client = salt.client.LocalClient(mopts=opts)

@@ -260,6 +260,17 @@ impl Session {
         self.publish_port
     }
 
+    /// The session's keys, as a Python minion holds them. They are secrets.
+    pub fn keys_for_python(&self) -> Fields {
+        Fields::new()
+            .with("aes", self.shared.to_text())
+            .with(
+                "session",
+                self.own.as_ref().unwrap_or(&self.shared).to_text(),
+            )
+            .with("publish_port", u32::from(self.publish_port))
+    }
+
     /// Whether the session's answers can come only from the master. In version 2 any minion could
     /// seal one.
     pub fn is_private(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use salt_rs_fleet::counted;
 use salt_rs_fleet::{Outcome, Status};
-use salt_rs_master::runners;
+use salt_rs_master::{CommandPython, runners};
 use salt_rs_model::{Config, Fields};
+use salt_rs_python::Interpreter;
 use salt_rs_settings::{Program, Review};
 
 use super::Context;
@@ -19,7 +20,13 @@ pub(super) async fn master(context: &Context<'_>, target: &str) -> Result<Exit, 
         console,
         ..
     } = *context;
-    let own = runners::Context::new(config, open_cache, console);
+    let mut own = runners::Context::new(config, open_cache, console);
+    let python = CommandPython::new(config, open_cache);
+    own.python = python
+        .iter()
+        .flatten()
+        .next()
+        .map(|python| python.host.clone());
     let saltrc = user_files::saltrc()?;
     let of_saltrc = Review::of(&saltrc, Program::Master)?;
     for name in &of_saltrc.unknown {
@@ -31,6 +38,11 @@ pub(super) async fn master(context: &Context<'_>, target: &str) -> Result<Exit, 
     let mut of_commands = config.clone();
     of_commands.extend(saltrc.clone());
     problems.extend(flags::problems_for_master(&of_commands).map(|error| error.to_string()));
+    problems.extend(
+        Interpreter::from_config(config)
+            .err()
+            .map(|error| error.to_string()),
+    );
     let outcome = salt_rs_master::check(&own, target, problems).await?;
     console.clear_progress();
     print(context, &outcome)
@@ -57,6 +69,16 @@ pub(super) fn minion(context: &Context<'_>) -> Result<Exit, Failure> {
     let report = Fields::new()
         .with("summary", counted(unsupported.len(), "unsupported setting"))
         .with_some("unsupported settings", section(unsupported))
+        .with_some(
+            "runs in Python",
+            section(
+                review
+                    .in_python
+                    .problems()
+                    .map(ToString::to_string)
+                    .collect(),
+            ),
+        )
         .with_some("unknown settings", section(unknown));
     print(context, &Outcome::of(report, status)?)
 }

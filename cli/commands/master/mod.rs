@@ -10,6 +10,7 @@ mod heap;
 mod job;
 mod key;
 mod preview;
+mod python;
 mod run;
 
 use std::io::Write;
@@ -113,27 +114,29 @@ pub(crate) fn execute(
                 copy::run(context, &flags).await
             })
         }
-        Command::Run(RunFlags {
-            function,
-            doc: true,
-            ..
-        }) => {
-            let prefix = function.unwrap_or_default();
-            let text = help::describe_runners(&prefix);
-            if text.is_empty() {
-                runners::find(&prefix)?;
-            }
-            print(&text)
+        Command::Run(flags) if flags.doc && !our_runners(&flags).is_empty() => {
+            print(&our_runners(&flags))
         }
         Command::Run(mut flags) => {
-            let runner = runners::find(flags.function.as_deref().unwrap_or_default())?;
+            let runner = runners::find(flags.function.as_deref().unwrap_or_default());
             let config = client_config("salt-run", &common, console)?;
             flags.fill_from(&config)?;
+            let runner = match runner {
+                Ok(runner) => runner,
+                Err(unknown) => {
+                    return python::run(&config, &flags, common, backends, console, unknown);
+                }
+            };
             in_context(&config, common, backends, console, async |context| {
                 run::run(context, runner, &flags).await
             })
         }
     }
+}
+
+/// The help for those of our runners whose names start with the function of `flags`.
+fn our_runners(flags: &RunFlags) -> String {
+    help::describe_runners(flags.function.as_deref().unwrap_or_default())
 }
 
 /// The master's config under the user's own, for what Salt calls `program`.

@@ -3,7 +3,7 @@
 use salt_rs_fleet::{FleetError, Outcome, Shape, Status};
 use salt_rs_master::access::{Access, Principal};
 use salt_rs_master::events::Event;
-use salt_rs_master::runners;
+use salt_rs_master::{CommandPython, runners};
 
 use super::{Context, NO_MATCH};
 use crate::exit::{Exit, Failure};
@@ -80,5 +80,9 @@ async fn call(
     own.show_event = &show_event;
     own.timeout = context.timeout;
     own.comparisons = &flags.comparisons;
+    let compiles_pillar = runner.1.name.starts_with("pillar.show");
+    let python = compiles_pillar.then(|| CommandPython::new(context.config, context.open_cache));
+    let python = python.transpose()?.flatten();
+    own.python = python.as_ref().map(|python| python.host.clone());
     runners::run(permit, &own).await
 }

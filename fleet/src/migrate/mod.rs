@@ -99,7 +99,7 @@ pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
         (None, ..) => {
             let from = match from.chosen_layout()? {
                 Some(chosen) => chosen,
-                None => Layout::detect(&*source, None).await?,
+                None => Layout::detect(&*source, None, None).await?,
             };
             Some((from, to.chosen_layout()?.unwrap_or(from)))
         }

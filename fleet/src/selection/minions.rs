@@ -56,6 +56,7 @@ impl Minions {
     ) -> Result<Self, ConfigError> {
         let mut store = MinionStore::new(cache, Layout::from_config(config)?);
         store.keeps_pillar_apart = layout::keeps_pillar_apart(config)?;
+        store.layout_of_python = Layout::of_python(config).filter(|_| !store.keeps_pillar_apart);
         store.receipts = warm.as_ref().map(|warm| warm.receipts.clone());
         let store = Arc::new(store);
         Ok(Self {
@@ -116,6 +117,20 @@ impl Minions {
     /// Decides the layout and the format now, and describes the store.
     pub async fn settle(&self) -> Result<String, CacheError> {
         self.store.describe().await
+    }
+
+    /// Says so if the site's Python Salt looks for minions' data in another layout than the cache has.
+    pub async fn misfit_with_python(&self) -> Option<String> {
+        let wanted = self.store.layout_of_python?;
+        let found = self
+            .store
+            .layout(&[])
+            .await
+            .ok()
+            .filter(|found| *found != wanted)?;
+        Some(format!(
+            "the cache has the {found} layout, so Python Salt finds no grains, pillar or mine in it; run cache.migrate dst_layout={wanted}"
+        ))
     }
 
     /// Caches each snapshot. Returns those that the store will never take; their older records are

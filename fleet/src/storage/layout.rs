@@ -14,6 +14,7 @@ use futures_util::TryStreamExt;
 use salt_rs_cache::bulk::{self, Census};
 use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, ErrorKind, Key};
 use salt_rs_model::{Config, ConfigError, MinionId, Value};
+use salt_rs_python::Interpreter;
 use salt_rs_targeting::Source;
 
 use crate::storage::decode;
@@ -93,10 +94,22 @@ impl Layout {
         Ok(config.choice(SETTING, &Self::CHOICES)?.flatten())
     }
 
-    /// The layout that holds data, and 3008 if neither does. `likely` is a minion to try first.
+    /// The layout that the site's Python Salt reads, if there is one.
+    pub(crate) fn of_python(config: &Config) -> Option<Self> {
+        let release = Interpreter::from_config(config).ok()??.release()?;
+        Some(if release.as_str() < "3008" {
+            Self::Salt3006
+        } else {
+            Self::Salt3008
+        })
+    }
+
+    /// The layout that holds data. If neither does, it is `preferred` or else 3008. `likely` is a minion
+    /// to try first.
     pub(crate) async fn detect(
         cache: &dyn CacheBackend,
         likely: Option<&MinionId>,
+        preferred: Option<Self>,
     ) -> Result<Self, CacheError> {
         let old = Self::Salt3006;
         let new = Self::Salt3008;
@@ -111,7 +124,8 @@ impl Layout {
             (Ok(true), Err(error)) if is_denied(&error) => return Ok(old),
             (Err(error), Ok(true)) if is_denied(&error) => return Ok(new),
             (Err(error), _) | (_, Err(error)) => return Err(error),
-            (Ok(false), Ok(_)) => return Ok(new),
+            (Ok(false), Ok(false)) => return Ok(preferred.unwrap_or(new)),
+            (Ok(false), Ok(true)) => return Ok(new),
             (Ok(true), Ok(false)) => return Ok(old),
             (Ok(true), Ok(true)) => {}
         }

@@ -36,6 +36,8 @@ pub(crate) struct MinionStore {
     known_marks: KnownMarks,
     /// Whether pillar has a store of its own, which rules out the 3006 layout.
     pub(crate) keeps_pillar_apart: bool,
+    /// The layout that the site's Python Salt reads.
+    pub(crate) layout_of_python: Option<Layout>,
     /// Where a daemon notes what it has written.
     pub(crate) receipts: Option<Arc<Receipts>>,
 }
@@ -67,6 +69,7 @@ impl MinionStore {
             layout,
             known_marks: KnownMarks::default(),
             keeps_pillar_apart: false,
+            layout_of_python: None,
             receipts: None,
         }
     }
@@ -99,7 +102,7 @@ impl MinionStore {
 
     /// `ids` are minions that probably have data, which makes the answer cheaper to find.
     pub(crate) async fn layout(&self, ids: &[MinionId]) -> Result<Layout, CacheError> {
-        let detect = || Layout::detect(&*self.cache, ids.first());
+        let detect = || Layout::detect(&*self.cache, ids.first(), self.layout_of_python);
         match *self.layout.get_or_try_init(detect).await? {
             Layout::Salt3006 if self.keeps_pillar_apart => Err(self
                 .location()

@@ -1,6 +1,7 @@
 //! Who may do what. [`Access::authorize`] is the only source of [`Permit`]s, and no job or runner
 //! starts without one.
 
+mod external;
 mod policy;
 mod principal;
 mod rules;
@@ -17,7 +18,7 @@ use tracing::warn;
 use policy::Policy;
 pub(crate) use principal::sudo_user;
 pub use principal::{LocalUser, Principal};
-use rules::Rule;
+use rules::{EXTERNAL_AUTH, Place, Rule};
 
 /// The runners that only read, and that a render can wait for.
 const TEMPLATE_RUNNERS: [&str; 4] = [
@@ -218,7 +219,7 @@ impl From<Forbidden> for FleetError {
 pub struct Access(Policy);
 
 impl Access {
-    /// The rules of `publisher_acl`, its blacklist, `peer` and `peer_run`.
+    /// The rules of `publisher_acl`, its blacklist, `external_auth`, `peer` and `peer_run`.
     pub(crate) fn from_config(config: &Config) -> Result<Self, ConfigError> {
         Policy::from_config(config).map(Self)
     }
@@ -241,6 +242,11 @@ impl Access {
     /// Whether `publisher_acl` has an entry for the user called `name`.
     pub(crate) fn is_publisher(&self, name: &str) -> bool {
         self.0.publishers.iter().any(|entry| entry.is_for(name))
+    }
+
+    /// What `external_auth` lists for the user `name` of `backend`, who is in `groups`.
+    pub(crate) fn external_rules(&self, backend: &str, name: &str, groups: &[&str]) -> Value {
+        Value::List(self.0.external.configured(backend, name, groups))
     }
 
     /// Whether no rule limits `user`, the blacklist aside.
@@ -281,9 +287,14 @@ impl Access {
         }
         match (principal, action) {
             (Principal::LocalUser(user), _) => match self.name_in_rules(user) {
-                Some(name) => decide_for_publisher(&self.0.rules_of_publisher(name), action),
+                Some(name) => {
+                    decide_on_jobs(&self.0.rules_of_publisher(name), action, "publisher_acl")
+                }
                 None => Ok(Bounds::new()),
             },
+            (Principal::External { rules, .. }, _) => {
+                decide_for_external(&self.0.external.read(rules), action)
+            }
             (Principal::Minion(id), _) => self.decide_for_minion(id.as_str(), action),
             (Principal::RunnerFor(_), _) => Ok(Bounds::new()),
             (Principal::PillarTemplate, Action::CallRunner(call))
@@ -320,14 +331,31 @@ impl Access {
     }
 }
 
-fn decide_for_publisher(rules: &[&Rule], action: &Action<'_>) -> Result<Bounds, Reason> {
-    const NO_RULE: Reason = Reason::NoRule("publisher_acl");
+fn decide_for_external(rules: &[Rule], action: &Action<'_>) -> Result<Bounds, Reason> {
+    let (kind, call) = match action {
+        Action::CallRunner(call) => ("runner", call),
+        Action::CallWheel(call) => ("wheel", call),
+        _ => return decide_on_jobs(&Vec::from_iter(rules), action, EXTERNAL_AUTH),
+    };
+    if !rules.iter().any(|rule| rule.allows_on_master(kind, *call)) {
+        return Err(Reason::NoRule(EXTERNAL_AUTH));
+    }
+    Ok(Bounds::new())
+}
+
+/// `setting` is where the `rules` come from.
+fn decide_on_jobs(
+    rules: &[&Rule],
+    action: &Action<'_>,
+    setting: &'static str,
+) -> Result<Bounds, Reason> {
+    let no_rule = Reason::NoRule(setting);
     match action {
         Action::CallRunner(_)
         | Action::CallWheel(_)
         | Action::ActAsPeer
         | Action::Administer(_) => Err(Reason::NotAdministrator),
-        _ if rules.is_empty() => Err(NO_RULE),
+        _ if rules.is_empty() => Err(no_rule),
         Action::FollowOwnJobs => Ok(Bounds::new()),
         Action::Select(_) => Ok(targets_of(rules.iter().copied()).into_iter().collect()),
         Action::SendJob {
@@ -337,7 +365,7 @@ fn decide_for_publisher(rules: &[&Rule], action: &Action<'_>) -> Result<Bounds, 
         } => {
             let mut calls = calls.clone();
             calls.retain(|call| call.function != FIND_JOB);
-            let mut bounds = bounds_of(rules, &calls).ok_or(NO_RULE)?;
+            let mut bounds = bounds_of(rules, &calls).ok_or(no_rule)?;
             if *has_powerful_options {
                 bounds.extend(bounds_of(rules, &[ANY_COMMAND]).ok_or(Reason::PowerfulOptions)?);
             }
@@ -360,9 +388,14 @@ fn bounds_of(rules: &[&Rule], calls: &[Invocation<'_>]) -> Option<Bounds> {
 
 /// The targets that `rules` are under, or `None` if one of them holds for every minion.
 fn targets_of<'a>(rules: impl Iterator<Item = &'a Rule>) -> Option<Vec<Arc<str>>> {
-    let targets: Option<Vec<_>> = rules.map(|rule| rule.target.clone()).collect();
-    targets.map(|mut targets| {
-        targets.dedup();
-        targets
-    })
+    let mut targets = Vec::new();
+    for rule in rules {
+        match &rule.place {
+            Place::EveryMinion => return None,
+            Place::Minions(target) => targets.push(target.clone()),
+            Place::Master(_) => {}
+        }
+    }
+    targets.dedup();
+    Some(targets)
 }

@@ -3,6 +3,7 @@
 use salt_rs_model::{Config, ConfigError, Map, Value};
 use salt_rs_targeting::{NameFilter, NamePattern, Parser};
 
+use super::external::ExternalRules;
 use super::rules::{Findings, Rule, RuleReader};
 use super::{Invocation, Principal};
 
@@ -16,6 +17,7 @@ pub(super) struct Policy {
     pub(super) blacklist: Blacklist,
     peers: Vec<Entry<Rule>>,
     peer_runners: Vec<Entry<NamePattern>>,
+    pub(super) external: ExternalRules,
     pub(super) findings: Findings,
 }
 
@@ -82,6 +84,7 @@ impl Policy {
                 });
             }
         }
+        policy.external = ExternalRules::from_config(config, &mut policy.findings)?;
         Ok(policy)
     }
 
@@ -149,7 +152,10 @@ impl Blacklist {
     }
 
     pub(super) fn forbids(&self, principal: &Principal, calls: &[Invocation<'_>]) -> bool {
-        let is_user = matches!(principal, Principal::LocalUser(_));
+        let is_user = matches!(
+            principal,
+            Principal::LocalUser(_) | Principal::External { .. }
+        );
         is_user && !self.users.admits(&principal.name())
             || calls
                 .iter()

@@ -3,13 +3,20 @@
 use std::fmt;
 
 use nix::unistd::{Uid, User};
-use salt_rs_model::MinionId;
+use salt_rs_model::{MinionId, Value};
 
 /// Who asks, as the adapter that took the request has established it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Principal {
     /// A user of this host.
     LocalUser(LocalUser),
+    /// A user whose password or token a backend of `external_auth` has accepted.
+    External {
+        /// The name that the backend knows.
+        name: String,
+        /// The list of the user's rules.
+        rules: Value,
+    },
     /// A minion that has proved its id.
     Minion(MinionId),
     /// A runner inside the master, which the caller of this [name](Self::name) was allowed to call.
@@ -82,7 +89,7 @@ impl Principal {
                 None => user.account.clone(),
             },
             Self::Minion(id) => format!("minion:{id}"),
-            Self::RunnerFor(name) => name.clone(),
+            Self::External { name, .. } | Self::RunnerFor(name) => name.clone(),
             Self::PillarTemplate => "salt-rs".into(),
         }
     }
@@ -99,6 +106,7 @@ impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::LocalUser(_) => write!(f, "the user {}", self.name()),
+            Self::External { name, .. } => write!(f, "the user {name:.100} of external_auth"),
             Self::Minion(id) => write!(f, "the minion {id}"),
             Self::RunnerFor(name) => write!(f, "a runner for {name}"),
             Self::PillarTemplate => f.write_str("a template"),

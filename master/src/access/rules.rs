@@ -7,7 +7,9 @@ use std::sync::Arc;
 use salt_rs_model::{Config, ConfigError, Map, Value, args, python};
 use salt_rs_targeting::{NamePattern, Parser, Source, TargetKind};
 
-use super::Invocation;
+use super::{Invocation, MasterCall};
+
+pub(super) const EXTERNAL_AUTH: &str = "external_auth";
 
 const FREE_KEYWORDS_RUN_CODE: [&str; 6] = [
     "cmd.run",
@@ -21,11 +23,20 @@ const FREE_KEYWORDS_RUN_CODE: [&str; 6] = [
 /// Allows the functions that one regex matches.
 #[derive(Debug)]
 pub(super) struct Rule {
-    /// A compound target. `None` stands for every minion.
-    pub(super) target: Option<Arc<str>>,
+    pub(super) place: Place,
     function: NamePattern,
     /// The arguments must meet one of these. `None` allows any.
     conditions: Option<Vec<Condition>>,
+}
+
+/// Where the functions of a rule may run.
+#[derive(Clone, Debug)]
+pub(super) enum Place {
+    EveryMinion,
+    /// The minions of a compound target.
+    Minions(Arc<str>),
+    /// The master. This is what follows `@`: `runner`, `wheel`, or a module of either.
+    Master(Arc<str>),
 }
 
 /// Arguments that must be there, each with the regex for its text unless any will do.
@@ -46,7 +57,25 @@ impl Rule {
             let (positional, keywords) = args::split(&given);
             (conditions.iter()).any(|condition| condition.is_met(&positional, &keywords))
         };
-        self.function.matches(call.function) && self.conditions.as_ref().is_none_or(is_met)
+        !matches!(self.place, Place::Master(_))
+            && self.function.matches(call.function)
+            && self.conditions.as_ref().is_none_or(is_met)
+    }
+
+    /// `kind` is `runner` or `wheel`.
+    pub(super) fn allows_on_master(&self, kind: &str, call: MasterCall<'_>) -> bool {
+        let (Place::Master(named), Some((module, short_name))) =
+            (&self.place, call.name.split_once('.'))
+        else {
+            return false;
+        };
+        let is_of_kind = named.strip_suffix('s').unwrap_or(named) == kind;
+        let is_met = |conditions: &Vec<Condition>| {
+            (conditions.iter()).any(|condition| condition.is_met(call.positional, call.keywords))
+        };
+        (is_of_kind && self.function.matches(call.name)
+            || **named == *module && self.function.matches(short_name))
+            && self.conditions.as_ref().is_none_or(is_met)
     }
 }
 
@@ -94,7 +123,7 @@ impl RuleReader<'_> {
         (self.config).error(self.setting, format!("under '{}', {text}", self.owner))
     }
 
-    fn note_loose(&mut self, text: impl Display) {
+    pub(super) fn note_loose(&mut self, text: impl Display) {
         self.findings.loose.push(self.finding(text));
     }
 
@@ -170,7 +199,11 @@ impl RuleReader<'_> {
         for rule in self.list(rules) {
             match rule {
                 Value::Map(map) => read.extend(self.under_target(map).into_iter().flatten()),
-                function => read.extend(self.rule(None, function)),
+                Value::Str(text) if text.starts_with('@') => {
+                    let place = self.on_master(text);
+                    read.extend(place.and_then(|place| self.rule(place, &".*".into())));
+                }
+                function => read.extend(self.rule(Place::EveryMinion, function)),
             }
         }
         read
@@ -186,27 +219,46 @@ impl RuleReader<'_> {
         })
     }
 
-    fn under_target(&mut self, map: &Map) -> Option<Vec<Rule>> {
-        let (target, functions) = self.only_entry(map)?;
-        let text = target.scalar_text().unwrap_or_default();
-        if text.starts_with('@') {
-            return self.note_void(format!("'{text}'"), "names with @ are for external_auth");
+    fn on_master(&mut self, text: &str) -> Option<Place> {
+        match text
+            .strip_prefix('@')
+            .filter(|_| self.setting == EXTERNAL_AUTH)
+        {
+            Some(name) => Some(Place::Master(name.into())),
+            None => self.note_void(format!("'{text}'"), "names with @ are for external_auth"),
         }
-        match self.parser.parse(TargetKind::Compound, &text) {
+    }
+
+    fn on_minions(&mut self, text: &str) -> Option<Place> {
+        match self.parser.parse(TargetKind::Compound, text) {
             Ok(target) if target.needs(Source::Grains) => self.note_loose(format!(
                 "the target '{text}' rests on grains, which each minion chooses for itself"
             )),
             Ok(_) => {}
             Err(error) => return self.note_void(format!("the target '{text}'"), error.cause()),
         }
-        let target = (text != "*").then(|| Arc::from(text));
+        Some(if text == "*" {
+            Place::EveryMinion
+        } else {
+            Place::Minions(text.into())
+        })
+    }
+
+    fn under_target(&mut self, map: &Map) -> Option<Vec<Rule>> {
+        let (target, functions) = self.only_entry(map)?;
+        let text = target.scalar_text().unwrap_or_default();
+        let place = if text.starts_with('@') {
+            self.on_master(&text)?
+        } else {
+            self.on_minions(&text)?
+        };
         let functions = functions.members().iter();
         Some(Vec::from_iter(
-            functions.filter_map(|function| self.rule(target.clone(), function)),
+            functions.filter_map(|function| self.rule(place.clone(), function)),
         ))
     }
 
-    fn rule(&mut self, target: Option<Arc<str>>, rule: &Value) -> Option<Rule> {
+    fn rule(&mut self, place: Place, rule: &Value) -> Option<Rule> {
         let (function, conditions) = match rule {
             Value::Map(map) => {
                 let (function, conditions) = self.only_entry(map)?;
@@ -228,7 +280,7 @@ impl RuleReader<'_> {
             ));
         }
         Some(Rule {
-            target,
+            place,
             function,
             conditions,
         })

@@ -348,3 +348,72 @@ fn rules_that_allow_more_than_they_seem_to_are_named() {
         ""
     );
 }
+
+fn external(access: &Access, name: &str, groups: &[&str]) -> Principal {
+    Principal::External {
+        name: name.into(),
+        rules: access.external_rules("pam", name, groups),
+    }
+}
+
+#[test]
+fn an_external_user_has_the_rules_of_their_name_and_groups_or_else_those_of_everyone() {
+    let rules = "external_auth: {pam: {^option: x, al: [a.a], 'ops%': [b.b], '*': [c.c]}, ldap: {bo: [a.a]}}";
+    let allowed = |settings: &str, name, groups| {
+        let access = access(settings).unwrap();
+        let user = external(&access, name, groups);
+        let may = |function: &&str| decide(&access, &user, &format!("[[{function}]]")).is_ok();
+        Vec::from_iter(["a.a", "b.b", "c.c"].into_iter().filter(may)).join(" ")
+    };
+    assert_eq!(allowed(rules, "al", &["ops"]), "a.a b.b");
+    assert_eq!(allowed(rules, "bo", &["ops"]), "b.b c.c");
+    assert_eq!(
+        allowed(&format!("{{{rules}, permissive_acl: true}}"), "al", &[]),
+        "a.a c.c"
+    );
+    for name in ["a*", ".*", "ops%", "^option"] {
+        assert_eq!(allowed(rules, name, &[]), "c.c", "{name}");
+    }
+}
+
+#[test]
+fn only_a_name_with_an_at_sign_allows_runners_and_wheel_functions() {
+    let keywords = yaml::load("{match: web1}").unwrap();
+    let accept = MasterCall {
+        keywords: keywords.as_map().unwrap(),
+        ..bare("key.accept")
+    };
+    let actions = [
+        Action::CallRunner(bare("jobs.list_jobs")),
+        Action::CallRunner(bare("manage.up")),
+        Action::CallWheel(bare("key.accept")),
+        Action::CallWheel(accept),
+    ];
+    for (rule, expected) in [
+        ("'.*'", [false, false, false, false]),
+        ("'@runner'", [true, true, false, false]),
+        ("'@wheels'", [false, false, true, true]),
+        ("'@jobs'", [true, false, false, false]),
+        ("'@runner': [manage.up]", [false, true, false, false]),
+        ("'@jobs': [list_jobs]", [true, false, false, false]),
+        (
+            "'@key': [accept: {kwargs: {match: 'web.$'}}]",
+            [false, false, false, true],
+        ),
+    ] {
+        let access = access(&format!("external_auth: {{pam: {{al: [{rule}]}}}}")).unwrap();
+        let user = external(&access, "al", &[]);
+        assert_eq!(
+            actions
+                .each_ref()
+                .map(|action| access.decide(&user, action).is_ok()),
+            expected,
+            "{rule}"
+        );
+        assert_eq!(
+            decide(&access, &user, "[[jobs.list_jobs]]").is_ok(),
+            rule == "'.*'",
+            "{rule}"
+        );
+    }
+}

@@ -2,28 +2,23 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::{Buf, BytesMut};
 use salt_rs_fleet::{FleetError, blocking};
-use salt_rs_model::{Binary, Config, ConfigError, Fields, Pack, Packed, Scanner};
+use salt_rs_model::Config;
+use salt_rs_python::bus;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::UCred;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, error, warn};
 
-use super::event_framing;
 use super::local_socket::{LocalSocket, OpenTo};
 use crate::access::{Access, Action, LocalUser, Principal};
-use crate::control;
 use crate::events::{Event, Events, Origin};
 use crate::outbox::Inbox;
 use crate::tasks::Tasks;
 
-/// The first byte of a map of two entries. A length prefix within the size limit never starts with it.
-const MESSAGE_START: u8 = 0x82;
 /// How many of a user's latest jobs a listener hears of, if it may hear of no others.
 const MOST_FOLLOWED: usize = 1000;
 
@@ -49,27 +44,12 @@ impl WaitingListeners {
     }
 }
 
-/// Where Salt's programs look for its sockets. They move them when that makes the path much shorter.
-pub(super) fn salt_sock_dir(config: &Config) -> Result<PathBuf, ConfigError> {
-    let length = |name, default: &str| {
-        config
-            .text(name)
-            .map(|text| text.map_or(default.len(), |t| t.len()))
-    };
-    let is_long = length("sock_dir", control::DEFAULT_SOCK_DIR)?
-        > length("cachedir", "/var/cache/salt/master")? + 10;
-    if is_long {
-        return Ok(config.cachedir()?.join(".salt-unix"));
-    }
-    control::sock_dir(config)
-}
-
 impl EventBus {
     pub(crate) fn bind(
         config: &Config,
         access: &Access,
     ) -> Result<(Self, WaitingListeners), FleetError> {
-        let dir = salt_sock_dir(config)?;
+        let dir = bus::folder(config, "master")?;
         let (ask, asks) = mpsc::channel(1);
         let bus = Self {
             has_length_prefix: config.flag("event_bus_length_prefix")?,
@@ -152,7 +132,7 @@ async fn serve_listener(
         .map_err(io::Error::other)?;
     let has_prefix = match has_prefix {
         Some(setting) => setting,
-        None => blocking(move || event_framing::expects_length(peer.pid())).await,
+        None => blocking(move || bus::expects_length(peer.pid())).await,
     };
     loop {
         let event = tokio::select! {
@@ -166,16 +146,9 @@ async fn serve_listener(
         if own_jobs.as_mut().is_some_and(|own| !own.concerns(&event)) {
             continue;
         }
-        let data = event.data.portable().map_err(io::Error::other)?;
-        let body = Binary([event.tag.as_bytes(), b"\n\n", data.as_bytes()].concat());
-        let message = Fields::new()
-            .with("head", Fields::new())
-            .with("body", body)
-            .to_msgpack();
-        if has_prefix {
-            stream.write_u32(message.len() as u32).await?;
-        }
-        stream.write_all(&message).await?;
+        stream
+            .write_all(&bus::encode(&event.tag, &event.data, has_prefix)?)
+            .await?;
     }
 }
 
@@ -188,34 +161,16 @@ async fn serve_writer(
     let uid = peer.uid();
     let user = Principal::LocalUser(blocking(move || LocalUser::look_up(uid)).await);
     (access.authorize(&user, Action::Administer("fire an event"))).map_err(io::Error::other)?;
-    let mut received = BytesMut::new();
-    let mut scanner = Scanner::default();
-    while stream.read_buf(&mut received).await? > 0 {
-        while let Some(&first) = received.first() {
-            let prefix = if first == MESSAGE_START { 0 } else { 4 };
-            let rest = received.get(prefix..).unwrap_or_default();
-            let Some(length) = scanner.scan(rest).map_err(io::Error::other)? else {
-                break;
-            };
-            received.advance(prefix);
-            let message = Packed::new(received.split_to(length)).map_err(io::Error::other)?;
-            let (tag, data) = unpack(&message).ok_or(io::ErrorKind::InvalidData)?;
+    let mut decoder = bus::Decoder::default();
+    while stream.read_buf(&mut decoder.received).await? > 0 {
+        while let Some((tag, data)) = decoder.next_event()? {
             if tag.starts_with("salt/batch/") && data.view().text("driver") == Some("master") {
                 error!(
                     "{tag}: salt-rs does not support --async with --batch, so only the first batch runs"
                 );
             }
-            events.relay(Origin::LocalUser(uid), tag, data);
+            events.relay(Origin::LocalUser(uid), &tag, data);
         }
     }
     Ok(())
-}
-
-fn unpack(message: &Packed) -> Option<(&str, Packed)> {
-    let body = message.view().get("body")?.as_bytes()?;
-    let end = body.windows(2).position(|pair| pair == b"\n\n")?;
-    Some((
-        str::from_utf8(&body[..end]).ok()?,
-        Packed::new(body[end + 2..].to_vec()).ok()?,
-    ))
 }

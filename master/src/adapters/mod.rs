@@ -1,9 +1,9 @@
 //! The adapters. Each turns one kind of connection into calls on the services, and decides nothing
 //! that another adapter would have to decide too.
 
+pub(crate) mod bridge;
 pub(crate) mod control_socket;
 pub(crate) mod event_bus;
-mod event_framing;
 mod listen;
 pub(crate) mod local_clients;
 mod local_socket;

@@ -18,7 +18,7 @@ pub(crate) use messages::{Item, Message, MineQuestion, Question, Reply, Request}
 pub use shortcut::preview;
 pub(crate) use shortcut::{read_mine, settings_digest};
 
-pub(crate) const DEFAULT_SOCK_DIR: &str = "/var/run/salt/master";
+const DEFAULT_SOCK_DIR: &str = "/var/run/salt/master";
 
 pub(crate) fn sock_dir(config: &Config) -> Result<PathBuf, ConfigError> {
     config.under_root_dir("sock_dir", DEFAULT_SOCK_DIR)

@@ -1,5 +1,6 @@
 //! Starting and stopping the master.
 
+mod python;
 mod services;
 mod settings;
 
@@ -18,12 +19,13 @@ use salt_rs_wire::Transport;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+use python::DaemonPython;
 pub(crate) use services::{Parts, Services};
 pub(crate) use settings::Settings;
 
 use crate::adapters::control_socket::{Commands, ControlSocket};
 use crate::adapters::event_bus::EventBus;
-use crate::adapters::local_clients::{ClientFiles, LocalClients};
+use crate::adapters::local_clients::{ClientFiles, ExternalAuth, LocalClients};
 use crate::adapters::metrics_endpoint::{MetricsEndpoint, MetricsPort};
 use crate::adapters::ports::{BoundPorts, ConnectionLimiter, MinionPorts, PortSettings};
 use crate::files::{FileServer, FileSettings};
@@ -47,6 +49,9 @@ pub struct Daemon {
     minions: Arc<Minions>,
     renderer: CompilerPool,
     backends: Backends,
+    python: Option<DaemonPython>,
+    /// Whether the config cannot be carried out without Python Salt.
+    needs_python: bool,
     metrics: Arc<Metrics>,
     network: Network,
 }
@@ -63,14 +68,16 @@ impl Daemon {
     /// Refuses unsupported settings, raises the limit on open files, and takes the ports.
     pub fn bind(config: Config, cache: Arc<dyn CacheBackend>) -> Result<Self, FleetError> {
         let settings = Settings::from_config(&config)?;
-        refuse_unsupported(&config)?;
+        let has_settings_for_python = refuse_unsupported(&config)?;
         let metrics = Arc::new(Metrics::new());
         let cache = Arc::new(Measured {
             inner: cache,
             metrics: metrics.clone(),
         });
+        let python = DaemonPython::new(&config, cache.clone())?;
+        let host = python.as_ref().map(|python| python.host.clone());
         let minions = Arc::new(Minions::warmed(&config, cache, keys::open(&config)?)?);
-        let renderer = CompilerPool::new(&config, minions.clone(), metrics.clone())?;
+        let renderer = CompilerPool::new(&config, minions.clone(), host, metrics.clone())?;
         let backends = Backends::from_config(&config)?;
         git::require_program(
             &config,
@@ -96,8 +103,10 @@ impl Daemon {
             config,
             settings,
             minions,
+            needs_python: has_settings_for_python || renderer.needs_python(),
             renderer,
             backends,
+            python,
             metrics,
             network,
         })
@@ -133,6 +142,10 @@ impl Daemon {
             transport,
             ..
         } = network.settings;
+        if let Some(python) = self.python.as_ref().filter(|_| self.needs_python) {
+            python.require().await?;
+        }
+        let host = self.python.as_ref().map(|python| python.host.clone());
         let job_store = jobs::store::open(&config)?;
         let files = FileServer::new(FileSettings::from_config(&config)?, self.backends.source());
         minions.keys().prepare().await?;
@@ -145,6 +158,7 @@ impl Daemon {
             minions: minions.clone(),
             git_remotes: [self.backends.remotes(), &self.renderer.git_remotes()].concat(),
             renderer: Arc::new(self.renderer),
+            python: host.clone(),
             metrics: metrics.clone(),
             job_store,
             files,
@@ -159,8 +173,10 @@ impl Daemon {
         let client_files = client_files.transpose()?;
 
         let tasks = Tasks::default();
-        let services = Services::start(self.settings, parts, &tasks)
-            .map_err(|error| FleetErrorKind::Config.because(error))?;
+        let services = Services::start(self.settings, parts, &tasks)?;
+        if let Some(python) = self.python {
+            python.serve(&config, services.runners.clone(), &tasks)?;
+        }
         let writer = tokio::spawn(services.data.clone().keep_writing());
         services.git.start(&tasks).await;
         let commands = Commands {
@@ -179,6 +195,8 @@ impl Daemon {
             access: access.clone(),
             jobs: services.jobs.clone(),
             runners: services.runners.clone(),
+            external: ExternalAuth::new(&config, host.as_ref(), access.clone()),
+            job_caches: services.job_caches.clone(),
             listeners,
             metrics: metrics.clone(),
         });
@@ -186,6 +204,7 @@ impl Daemon {
         tasks.until_stopped(event_bus.serve(services.events.clone(), access, tasks.clone()));
         let mut listeners = network.serve(&services, local_clients, metrics, &tasks)?;
         info!("listening on {interface}, ports {publish_port} and {request_port}");
+        services.starting.cancel();
         on_ready();
 
         stop.await;
@@ -240,21 +259,28 @@ impl Network {
     }
 }
 
-/// Fails on the settings that stop the daemon, and logs those that it carries on without.
-fn refuse_unsupported(config: &Config) -> Result<(), ConfigError> {
+/// Fails on the settings that stop the daemon, and logs those that it carries on without. Returns
+/// whether any needs Python Salt.
+fn refuse_unsupported(config: &Config) -> Result<bool, ConfigError> {
     let mut review = Review::of(config, Program::Master)?;
     for warning in review.warnings() {
         warn!("{warning}");
     }
     Compiler::check_support(config, &mut review.stopping)?;
-    review.stopping.refuse()
+    review.stopping.refuse()?;
+    Ok(review.needs_python)
 }
 
 /// Only a cache that contradicts the config keeps the master from starting.
 async fn settle_cache(minions: &Minions) -> Result<(), FleetError> {
     if minions.caches_minion_data() {
         match minions.settle().await {
-            Ok(description) => info!("using the {description}"),
+            Ok(description) => {
+                info!("using the {description}");
+                if let Some(misfit) = minions.misfit_with_python().await {
+                    warn!("{misfit}");
+                }
+            }
             Err(error) if error.kind() == ErrorKind::Misconfigured => return Err(error.into()),
             Err(error) => warn!("{error}; starting all the same, and trying again"),
         }

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use salt_rs_fleet::Minions;
+use salt_rs_fleet::{FleetError, FleetErrorKind, Minions};
 use salt_rs_model::Config;
+use salt_rs_python::Host;
 use salt_rs_roots::git::Remote;
-use salt_rs_wire::WireError;
 use salt_rs_wire::sign_in::MasterIdentity;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use super::Settings;
-use crate::adapters::requests::{FILE_REQUESTS_AT_ONCE, Peers, Requests};
+use crate::adapters::requests::{FILE_REQUESTS_AT_ONCE, Peers, Requests, Tops};
 use crate::auth::{Admission, Revocation, SignIns, Verifier};
+use crate::automation::{Automation, JobCaches};
 use crate::delivery::Publisher;
 use crate::events::Events;
 use crate::files::FileServer;
@@ -23,7 +25,7 @@ use crate::metrics::Metrics;
 use crate::minion_data::MinionData;
 use crate::pillar::{Pillars, Renderer};
 use crate::presence::Presence;
-use crate::runners::HostedRunners;
+use crate::runners::{History, HostedRunners};
 use crate::sessions::Sessions;
 use crate::tasks::Tasks;
 
@@ -38,6 +40,7 @@ pub(crate) struct Parts {
     pub(crate) files: FileServer,
     pub(crate) git_remotes: Vec<Remote>,
     pub(crate) renderer: Arc<dyn Renderer>,
+    pub(crate) python: Option<Arc<Host>>,
     pub(crate) metrics: Arc<Metrics>,
 }
 
@@ -53,6 +56,9 @@ pub(crate) struct Services {
     pub(crate) git: Arc<GitUpdater>,
     pub(crate) runners: Arc<HostedRunners>,
     pub(crate) requests: Arc<Requests>,
+    pub(crate) job_caches: Option<JobCaches>,
+    /// Must be cancelled once the ports are served.
+    pub(crate) starting: CancellationToken,
 }
 
 impl Services {
@@ -63,13 +69,14 @@ impl Services {
         settings: Settings,
         parts: Parts,
         tasks: &Tasks,
-    ) -> Result<Self, WireError> {
+    ) -> Result<Self, FleetError> {
         let minions = parts.minions;
         let metrics = parts.metrics;
         let keys = minions.keys();
         let events = Arc::new(Events::default());
         let presence = Arc::new(Presence::new(settings.timing));
-        let sessions = Arc::new(Sessions::new(settings.sessions, parts.identity)?);
+        let sessions = Sessions::new(settings.sessions, parts.identity);
+        let sessions = Arc::new(sessions.map_err(|error| FleetErrorKind::Config.because(error))?);
         let publisher = Arc::new(Publisher::new(
             settings.delivery,
             sessions.clone(),
@@ -113,7 +120,7 @@ impl Services {
             revocation.clone(),
         ));
         let for_jobs = JobDependencies {
-            store: parts.job_store,
+            store: parts.job_store.clone(),
             publisher: publisher.clone(),
             data: data.clone(),
             revocation: revocation.clone(),
@@ -134,11 +141,31 @@ impl Services {
             events.clone(),
             metrics.clone(),
         );
+        let python = parts.python.as_ref();
+        let tops = Tops::new(&parts.config, python)?;
+        let history = History::from_config(&parts.config, parts.job_store.clone())?;
         let runners = Arc::new(HostedRunners::new(
             parts.config,
             minions.clone(),
             events.clone(),
+            python,
+            history,
         ));
+        let starting = CancellationToken::new();
+        let job_caches = parts.python.and_then(|host| {
+            let automation = Automation {
+                host,
+                access: settings.access.clone(),
+                events: events.clone(),
+                runners: runners.clone(),
+                job_store: parts.job_store,
+            };
+            automation.start(
+                settings.automation,
+                starting.clone().cancelled_owned(),
+                tasks,
+            )
+        });
         let requests = Arc::new(Requests {
             settings: settings.requests,
             sign_ins: sign_ins.clone(),
@@ -162,6 +189,7 @@ impl Services {
                 jobs: jobs.clone(),
                 runners: runners.clone(),
             },
+            tops,
             file_turns: Semaphore::new(FILE_REQUESTS_AT_ONCE),
             metrics: metrics.clone(),
         });
@@ -185,6 +213,8 @@ impl Services {
             git: git.into(),
             runners,
             requests,
+            job_caches,
+            starting,
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::adapters::ports::PortSettings;
 use crate::adapters::requests::RequestSettings;
 use crate::adapters::{local_clients, metrics_endpoint};
 use crate::auth::{AdmissionSettings, RevocationSettings, VerifierSettings};
+use crate::automation::AutomationSettings;
 use crate::delivery::DeliverySettings;
 use crate::files::Uploads;
 use crate::git::GitSettings;
@@ -36,6 +37,7 @@ pub(crate) struct Settings {
     pub(super) serves_local_clients: bool,
     pub(super) uploads: Uploads,
     pub(super) git: GitSettings,
+    pub(crate) automation: AutomationSettings,
 }
 
 impl Settings {
@@ -57,6 +59,7 @@ impl Settings {
             serves_local_clients: local_clients::are_served(config)?,
             uploads: Uploads::from_config(config)?,
             git: GitSettings::from_config(config)?,
+            automation: AutomationSettings::from_config(config)?,
         })
     }
 }

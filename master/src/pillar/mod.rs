@@ -137,7 +137,7 @@ impl Pillars {
 /// The grains to cache, with the minion's true id. A pillar made to order says nothing about the usual one.
 fn reported_grains(id: &MinionId, inputs: &RenderInputs) -> Option<Packed> {
     let grains = inputs.grains.as_ref()?.view();
-    if grains.as_map().is_none() || inputs.overrides.is_some() {
+    if grains.as_map().is_none() || inputs.overrides.is_some() || inputs.on_demand.is_some() {
         return None;
     }
     Fields::copy(grains, &["id"]).with("id", id).packed().ok()

@@ -7,6 +7,7 @@ use salt_rs_cache::async_trait;
 use salt_rs_fleet::Minions;
 use salt_rs_model::{Config, ConfigError, Fields, Map, MinionId, Pack, Packed, Value};
 use salt_rs_pillar::PillarRequest;
+use salt_rs_python::Host;
 use salt_rs_roots::git::Remote;
 use tokio::time::Instant;
 use tracing::error;
@@ -40,6 +41,10 @@ pub(crate) struct RenderInputs {
     pub(crate) pillarenv: Option<String>,
     /// The values that outrank every source.
     pub(crate) overrides: Option<Packed>,
+    /// What the minion sends along for `ext_pillar`.
+    pub(crate) extra: Option<Packed>,
+    /// An entry of `ext_pillar` that the minion asks for.
+    pub(crate) on_demand: Option<Packed>,
 }
 
 #[derive(Clone)]
@@ -62,10 +67,11 @@ impl CompilerPool {
     pub(crate) fn new(
         config: &Config,
         minions: Arc<Minions>,
+        python: Option<Arc<Host>>,
         metrics: Arc<Metrics>,
     ) -> Result<Self, ConfigError> {
         Ok(Self {
-            host: TemplateHost::new(config, minions)?,
+            host: TemplateHost::new(config, minions, python)?,
             queue: RenderQueue::new(config.number("pillar_workers", 1..=1024)?.unwrap_or(16)),
             hasher: RandomState::new(),
             metrics,
@@ -77,9 +83,18 @@ impl CompilerPool {
         self.host.compiler.git_remotes()
     }
 
+    pub(crate) fn needs_python(&self) -> bool {
+        self.host.compiler.needs_python()
+    }
+
     fn digest(&self, inputs: &RenderInputs, is_last: bool) -> u64 {
-        let documents =
-            [&inputs.grains, &inputs.overrides].map(|one| one.as_ref().map(Packed::as_bytes));
+        let documents = [
+            &inputs.grains,
+            &inputs.overrides,
+            &inputs.extra,
+            &inputs.on_demand,
+        ]
+        .map(|one| one.as_ref().map(Packed::as_bytes));
         self.hasher
             .hash_one((documents, &inputs.saltenv, &inputs.pillarenv, is_last))
     }
@@ -109,6 +124,11 @@ impl Renderer for CompilerPool {
         let request = self.host.request(id, as_map(&inputs.grains), pass.clone());
         let mut request = in_environments(request, inputs);
         request.overrides = as_map(&inputs.overrides);
+        request.extra = as_map(&inputs.extra);
+        request.on_demand = inputs
+            .on_demand
+            .is_some()
+            .then(|| as_map(&inputs.on_demand));
         let compiler = self.host.compiler.clone();
         let metrics = self.metrics.clone();
         let work = move || {

@@ -9,6 +9,7 @@ use salt_rs_cache::async_trait;
 use salt_rs_fleet::keys::{self, KeyStore};
 use salt_rs_fleet::{Cleared, ClearingListener, Fleet, FleetError, Minions, OpenCache, Reporter};
 use salt_rs_model::{Config, ConfigError, MinionId};
+use salt_rs_python::Host;
 
 use super::{TemplateData, TemplateHost};
 use crate::control::{Client, Request};
@@ -28,6 +29,8 @@ pub struct Context<'a> {
     pub timeout: Option<Duration>,
     /// The comparisons that [narrow](salt_rs_targeting::Target::narrowed) the runner's target.
     pub comparisons: &'a [String],
+    /// For the pillar that salt-rs cannot compile.
+    pub python: Option<Arc<Host>>,
     /// Set if a template makes the call.
     pub(super) template: Option<InTemplate<'a>>,
     /// Set if the daemon runs the call for somebody.
@@ -61,6 +64,7 @@ impl<'a> Context<'a> {
             show_event: &|_, _| false,
             timeout: None,
             comparisons: &[],
+            python: None,
             template: None,
             daemon: None,
         }
@@ -107,7 +111,7 @@ impl<'a> Context<'a> {
 
     /// What a command renders pillar with.
     pub(crate) fn template_host(&self) -> Result<TemplateHost, ConfigError> {
-        TemplateHost::new(self.config, self.minions()?)
+        TemplateHost::new(self.config, self.minions()?, self.python.clone())
     }
 
     /// Who is present, each with the address that it connects from.

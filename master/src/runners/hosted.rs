@@ -1,19 +1,23 @@
-//! Runners and wheel functions that the daemon runs for a minion or for one of Salt's clients.
+//! Runners and wheel functions that the daemon runs for a minion, for one of Salt's clients, or by itself.
+//! Those that salt-rs lacks run in Python Salt.
 
 use std::sync::Arc;
 
 use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, Outcome, Reporter, Status};
-use salt_rs_model::{Config, Document, Fields, Jid, Pack, Packed, Value};
+use salt_rs_model::{Config, Document, Fields, Jid, Pack, Packed, Value, View};
+use salt_rs_python::{Call, Host};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use super::context::InDaemon;
 use super::masking::{is_secret, mask, masked};
-use super::{Context, Kind, RunnerCall};
+use super::{Context, History, Kind, RunnerCall};
 use crate::access::Permit;
 use crate::events::{Events, Origin};
+use crate::python::Workers;
+use crate::tasks::on_own_thread;
 
 /// Each has a thread, and may wait long for minions.
 const RUNS_AT_ONCE: usize = 32;
@@ -29,6 +33,8 @@ pub(crate) struct HostedRunners {
     config: Config,
     minions: Arc<Minions>,
     events: Arc<Events>,
+    python: Option<Workers>,
+    history: Option<History>,
     turns: Semaphore,
 }
 
@@ -43,7 +49,7 @@ pub(crate) struct Run {
 pub(crate) struct Finished {
     /// What the function returned. As in Salt, that is text if it failed.
     pub(crate) value: Packed,
-    is_success: bool,
+    pub(crate) is_success: bool,
     /// The call, its `return` and its `success`, under Salt's names.
     pub(crate) report: Fields,
 }
@@ -106,11 +112,19 @@ impl Finished {
 }
 
 impl HostedRunners {
-    pub(crate) fn new(config: Config, minions: Arc<Minions>, events: Arc<Events>) -> Self {
+    pub(crate) fn new(
+        config: Config,
+        minions: Arc<Minions>,
+        events: Arc<Events>,
+        python: Option<&Arc<Host>>,
+        history: Option<History>,
+    ) -> Self {
         Self {
             config,
             minions,
             events,
+            python: python.map(|host| Workers::new(host, RUNS_AT_ONCE)),
+            history,
             turns: Semaphore::new(RUNS_AT_ONCE),
         }
     }
@@ -139,40 +153,49 @@ impl HostedRunners {
         self.events
             .fire(Origin::Master, &format!("{tag}/new"), call.clone());
         let this = self.clone();
+        let run = Fields::new()
+            .with("jid", &jid)
+            .with("tag", &tag)
+            .with("user", permit.principal().name());
         let last_tag = format!("{tag}/ret");
+        // Python Salt keeps its own. Each listing of jobs would hold all the earlier ones.
+        let is_kept =
+            request.kind == Kind::Runner && request.is_ours() && !request.name.starts_with("jobs.");
+        let kept_as = is_kept.then(|| jid.clone());
         let task = tokio::spawn(async move {
-            let finished = Finished::of(
-                call.clone(),
-                &name,
-                this.clone().on_own_thread(permit).await,
-            );
+            let outcome = match &this.python {
+                Some(python) if !permit.request().is_ours() => in_python(python, permit, run).await,
+                _ => this.clone().in_rust(permit).await,
+            };
+            let finished = Finished::of(call.clone(), &name, outcome);
             let report = match hiding.apply(&finished.value) {
                 Some(shown) => call
+                    .clone()
                     .with("return", shown)
                     .with("success", finished.is_success),
                 None => finished.report.clone(),
             };
+            if let Some((history, jid)) = this.history.as_ref().zip(kept_as) {
+                history.keep(&jid, call, &report).await;
+            }
             this.events.fire(Origin::Master, &last_tag, report);
             finished
         });
         Run { jid, tag, task }
     }
 
+    /// Calls one of our own, with no events. Gives its result, and whether it succeeded.
+    ///
     /// Runners are written for a command's single thread, and their futures cannot move between several.
-    async fn on_own_thread(
+    pub(crate) async fn in_rust(
         self: Arc<Self>,
         permit: Permit<RunnerCall>,
     ) -> Result<(Packed, bool), FleetError> {
         let _turn = self.turns.acquire().await;
-        let (done, outcome) = oneshot::channel();
         let runtime = Handle::current();
         let this = self.clone();
-        let work = move || _ = done.send(runtime.block_on(this.run(permit)));
-        let thread = std::thread::Builder::new().spawn(work);
-        thread.map_err(|error| FleetErrorKind::Outage.because(error))?;
-        outcome
-            .await
-            .map_err(|error| FleetErrorKind::Operation.because(error))?
+        let outcome = on_own_thread(move || runtime.block_on(this.run(permit))).await;
+        outcome.map_err(|error| FleetErrorKind::Operation.because(error))?
     }
 
     async fn run(&self, permit: Permit<RunnerCall>) -> Result<(Packed, bool), FleetError> {
@@ -182,6 +205,7 @@ impl HostedRunners {
         let refuse = |config: &Config| Err(config.error("cache", "the daemon cannot open another"));
         let caller = permit.principal().name();
         let mut context = Context::new(&self.config, &refuse, &Logged);
+        context.python = self.python.as_ref().map(|python| python.host.clone());
         context.daemon = Some(InDaemon {
             minions: &self.minions,
             caller: &caller,
@@ -199,6 +223,31 @@ impl HostedRunners {
             matches!(status, Status::Success | Status::NothingMatched),
         ))
     }
+}
+
+/// There is no limit on its time, since an orchestration can run for hours.
+async fn in_python(
+    python: &Workers,
+    permit: Permit<RunnerCall>,
+    run: Fields,
+) -> Result<(Packed, bool), FleetError> {
+    let call = permit.into_request();
+    let arguments = Fields::new()
+        .with("is_wheel", call.kind == Kind::Wheel)
+        .with("name", call.name)
+        .with("arguments", call.positional)
+        .with("keywords", call.keywords)
+        .with("run", run);
+    let answer = python.call(Call::new("runners.call", arguments)).await;
+    let answer = answer.map_err(|error| FleetErrorKind::Operation.because(error))?;
+    let value = answer
+        .view()
+        .get("return")
+        .map_or(Packed::empty_map(), Packed::from);
+    Ok((
+        value,
+        answer.view().get("success").is_some_and(View::is_truthy),
+    ))
 }
 
 struct Logged;

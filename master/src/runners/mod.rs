@@ -7,6 +7,7 @@ mod context;
 mod events;
 mod fileserver;
 mod git;
+mod history;
 mod hosted;
 mod jobs;
 mod manage;
@@ -19,11 +20,12 @@ mod templates;
 mod wheel;
 
 use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Signature};
-use salt_rs_model::{Map, Value};
+use salt_rs_model::{Map, Value, View};
 
 pub use context::{Context, ShowEvent};
 pub(crate) use git::git_remotes;
-pub(crate) use hosted::HostedRunners;
+pub(crate) use history::History;
+pub(crate) use hosted::{HostedRunners, Run};
 pub(crate) use templates::{TemplateData, TemplateHost};
 
 use crate::access::{Action, Guarded, MasterCall, Permit};
@@ -59,6 +61,32 @@ pub struct RunnerCall {
     pub keywords: Map,
 }
 
+impl RunnerCall {
+    /// A call that Python Salt has described, with `is_wheel`, `name`, `arguments` and `keywords`.
+    pub(crate) fn from_python(call: View<'_>) -> Self {
+        let is_wheel = call.get("is_wheel").is_some_and(View::is_truthy);
+        Self {
+            kind: if is_wheel { Kind::Wheel } else { Kind::Runner },
+            name: call.text("name").unwrap_or_default().into(),
+            positional: Value::from(call.get("arguments")).members().into(),
+            keywords: call
+                .get("keywords")
+                .and_then(View::as_map)
+                .into_iter()
+                .flatten()
+                .collect(),
+        }
+    }
+
+    fn runner(&self) -> Option<&'static registry::Runner> {
+        (self.kind.functions().iter()).find(|runner| runner.signature.name == self.name)
+    }
+
+    fn is_ours(&self) -> bool {
+        self.runner().is_some()
+    }
+}
+
 impl Guarded for RunnerCall {
     fn action(&self) -> Action<'_> {
         let call = MasterCall {
@@ -87,10 +115,12 @@ pub fn signatures() -> impl Iterator<Item = (Kind, &'static Signature)> {
 /// Calls a runner or a wheel function.
 pub async fn run(permit: Permit<RunnerCall>, context: &Context<'_>) -> Result<Outcome, FleetError> {
     let call = permit.into_request();
-    let name = call.name;
-    let runner = (call.kind.functions().iter()).find(|runner| runner.signature.name == name);
-    let runner =
-        runner.ok_or_else(|| FleetErrorKind::Call.because(format!("'{name}' is not available")))?;
+    let Some(runner) = call.runner() else {
+        let name = call.name;
+        return Err(
+            FleetErrorKind::Call.because(format!("'{name}' is not available without Python Salt"))
+        );
+    };
     let arguments = Arguments::bind(&runner.signature, call.positional, call.keywords)?;
     (runner.function)(context, &arguments).await
 }

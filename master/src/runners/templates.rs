@@ -8,12 +8,14 @@ use salt_rs_cache::async_trait;
 use salt_rs_fleet::{FleetError, MineQuery, Minions, Reporter};
 use salt_rs_model::{Config, ConfigError, Document, Map, MinionId, Packed, Value};
 use salt_rs_pillar::{Compiler, PillarRequest, Runners};
+use salt_rs_python::{Host, Pool};
 use tokio::runtime::Handle;
 
 use super::context::InTemplate;
 use super::{Context, Kind, RunnerCall};
 use crate::access::{Access, Principal};
 use crate::control::Client;
+use crate::python;
 
 /// What a template's runners know beside the cache. As their [`Reporter`], it hears what they lacked.
 #[async_trait]
@@ -31,11 +33,18 @@ pub(crate) struct TemplateHost {
     pub(crate) compiler: Compiler,
     pub(crate) minions: Arc<Minions>,
     config: Arc<Config>,
+    python: Option<Arc<Pool>>,
 }
 
 impl TemplateHost {
-    pub(crate) fn new(config: &Config, minions: Arc<Minions>) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        config: &Config,
+        minions: Arc<Minions>,
+        python: Option<Arc<Host>>,
+    ) -> Result<Self, ConfigError> {
+        let workers = python::worker_count(config)?;
         Ok(Self {
+            python: python.map(|host| Pool::new(host, workers)),
             compiler: Compiler::new(config)?,
             config: config.clone().into(),
             minions,
@@ -51,6 +60,7 @@ impl TemplateHost {
         data: Arc<dyn TemplateData>,
     ) -> PillarRequest {
         let mut request = PillarRequest::new(id.clone(), grains.with("id", id.as_str()));
+        request.python = self.python.clone();
         request.runners = Some(Arc::new(TemplateRunners {
             host: self.clone(),
             data,

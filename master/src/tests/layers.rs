@@ -3,11 +3,12 @@
 use std::path::Path;
 
 /// Each module may use only those before it.
-const ORDER: [&str; 22] = [
+const ORDER: [&str; 25] = [
     "outbox",
     "tasks",
     "timing",
     "metrics",
+    "python",
     "access",
     "events",
     "presence",
@@ -23,7 +24,9 @@ const ORDER: [&str; 22] = [
     "control",
     "runners",
     "pillar",
+    "automation",
     "adapters",
+    "command_python",
     "daemon",
     "check",
 ];

@@ -45,6 +45,8 @@ pub(crate) struct Choice<'a> {
     pub(crate) kinds: &'a [&'static str],
     /// The environments to sync from. A later environment outranks an earlier one.
     pub(crate) environments: Vec<String>,
+    /// Whether Python Salt sees to the modules that are written in Python.
+    pub(crate) has_python: bool,
     /// Says whether to sync a program, given its kind and its name.
     pub(crate) is_wanted: &'a dyn Fn(&str, &str) -> bool,
 }
@@ -100,9 +102,9 @@ impl Extensions {
             }
             changes.push((*kind, changed));
         }
-        if !python.is_empty() {
+        if !python.is_empty() && !choice.has_python {
             warn!(
-                "skipped Python modules, which a salt-rs minion cannot load: {}",
+                "skipped Python modules, which need Python Salt (python_salt): {}",
                 python.join(", ")
             );
         }

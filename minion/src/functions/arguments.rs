@@ -181,7 +181,7 @@ fn refuse_keywords(keywords: &[(Value, Value)]) -> Result<(), Failure> {
     if unknown.is_empty() {
         return Ok(());
     }
-    Err(Failure::invalid(format!(
+    Err(Failure::NeedsPython(format!(
         "The following keyword arguments are not valid: {}",
         unknown.join(", ")
     )))
@@ -218,10 +218,9 @@ mod tests {
             "Passed invalid arguments to f: 'key' is given twice\n"
         );
         assert!(problem("a b c").contains("at most 2 without a name, and was given 3"));
-        assert_eq!(
-            problem("a password=x"),
-            "ERROR executing 'f': The following keyword arguments are not valid: password"
-        );
+        assert!(problem("a password=x").starts_with(
+            "ERROR executing 'f': The following keyword arguments are not valid: password."
+        ));
     }
 
     proptest! {

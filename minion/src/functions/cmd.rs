@@ -150,6 +150,7 @@ fn run(call: &Call<'_>, merges_stderr: bool, shape: fn(CommandResult) -> Value) 
     Ok(Reply {
         retcode,
         value: shape(ran),
+        outputter: None,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use salt_rs_model::{Value, files, text};
 use salt_rs_process::MAX_OUTPUT_BYTES;
@@ -15,6 +15,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "path dest saltenv? makedirs? * gzip?",
         "Copies a salt:// file, and returns where to, or nothing if there is none.",
         get_file,
+    ),
+    function(
+        "cp.get_dir",
+        "path dest saltenv? * gzip?",
+        "Copies a salt:// folder into another, and returns what it wrote.",
+        get_folder,
     ),
     function(
         "cp.get_file_str",
@@ -35,12 +41,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-/// The environment and the name that a call means.
-fn locate(call: &Call<'_>) -> Result<(String, String), Failure> {
-    let url = call.args.required_text("path")?;
+/// The environment and the name that the argument `parameter` means.
+pub(super) fn locate(call: &Call<'_>, parameter: &str) -> Result<(String, String), Failure> {
+    let url = call.args.required_text(parameter)?;
     let name = url
         .strip_prefix("salt://")
-        .ok_or_else(|| Arguments::invalid("path", "a salt:// URL"))?;
+        .ok_or_else(|| Failure::NeedsPython(format!("'{parameter}' must be a salt:// URL")))?;
     // After a leading `|`, a `?` is part of the name.
     if let Some(name) = name.strip_prefix('|') {
         return Ok((environment(call)?, name.into()));
@@ -51,7 +57,7 @@ fn locate(call: &Call<'_>) -> Result<(String, String), Failure> {
             Some("") => Ok((environment(call)?, name.into())),
             Some(named) if !named.contains('&') => Ok((named.into(), name.into())),
             _ => Err(Arguments::invalid(
-                "path",
+                parameter,
                 "a URL with nothing but saltenv=NAME after its '?'",
             )),
         },
@@ -64,21 +70,82 @@ fn environment(call: &Call<'_>) -> Result<String, Failure> {
 }
 
 fn get_file(call: &Call<'_>) -> Outcome {
-    let (environment, name) = locate(call)?;
+    let (environment, name) = locate(call, "path")?;
     let given = call.args.required_text("dest")?;
-    let Some(checksum) = call.source.checksum(&environment, &name)? else {
-        return reply("");
-    };
     let mut destination = PathBuf::from(&given);
     if destination.is_dir() || given.ends_with(std::path::is_separator) {
         destination.push(Path::new(&name).file_name().unwrap_or_default());
     }
+    if !copy(
+        call,
+        &environment,
+        &name,
+        &destination,
+        call.args.flag("makedirs", false)?,
+    )? {
+        return reply("");
+    }
+    reply(destination.to_string_lossy().into_owned())
+}
+
+fn get_folder(call: &Call<'_>) -> Outcome {
+    let (environment, folder) = locate(call, "path")?;
+    let folder = folder.trim_matches('/');
+    let inside = format!("{folder}/");
+    let parent = folder.rfind('/').map_or(0, |slash| slash + 1);
+    let given = call.args.required_text("dest")?;
+    // Only a plain name is ever joined to a path here, whatever the master lists.
+    let place = |name: String| {
+        let is_plain = Path::new(&name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
+        (is_plain && name.starts_with(&inside))
+            .then(|| (format!("{given}/{}", &name[parent..]), name))
+    };
+    let mut written = Vec::new();
+    for (path, name) in call
+        .source
+        .list(&environment, folder)?
+        .into_iter()
+        .filter_map(place)
+    {
+        if !copy(call, &environment, &name, path.as_ref(), true)? {
+            return Err(Failure::failed(format!(
+                "salt://{name} is listed, and cannot be fetched"
+            )));
+        }
+        written.push(path);
+    }
+    for (path, _) in call
+        .source
+        .list_empty_folders(&environment, folder)?
+        .into_iter()
+        .filter_map(place)
+    {
+        fs_err::create_dir_all(&path)?;
+        written.push(path);
+    }
+    written.sort_unstable();
+    reply(Value::from_iter(written))
+}
+
+/// Returns whether there is such a file.
+fn copy(
+    call: &Call<'_>,
+    environment: &str,
+    name: &str,
+    destination: &Path,
+    makes_folders: bool,
+) -> Result<bool, Failure> {
+    let Some(checksum) = call.source.checksum(environment, name)? else {
+        return Ok(false);
+    };
     // A link is written through.
     let real = destination
         .canonicalize()
-        .or_else(|_| std::path::absolute(&destination))?;
+        .or_else(|_| std::path::absolute(destination))?;
     let dir = real.parent().unwrap_or(&real);
-    if call.args.flag("makedirs", false)? {
+    if makes_folders {
         fs_err::create_dir_all(dir)?;
     } else if !dir.is_dir() {
         return Err(Failure::failed(format!(
@@ -93,14 +160,14 @@ fn get_file(call: &Call<'_>) -> Outcome {
         )));
     }
     if !File::open(&real).is_ok_and(|file| checksum.is_of(&file)) {
-        let fill = |file: &File| call.source.download(&environment, &name, &checksum, file);
+        let fill = |file: &File| call.source.download(environment, name, &checksum, file);
         files::replace_contents(&real, fill)?;
     }
-    reply(destination.to_string_lossy().into_owned())
+    Ok(true)
 }
 
 fn get_text(call: &Call<'_>) -> Outcome {
-    let (environment, name) = locate(call)?;
+    let (environment, name) = locate(call, "path")?;
     let Some(checksum) = call.source.checksum(&environment, &name)? else {
         return reply(false);
     };

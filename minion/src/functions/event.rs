@@ -24,7 +24,9 @@ fn send(call: &Call<'_>) -> Outcome {
     let settings = &call.minion.settings;
     let mut data = Map::default();
     if args.get("preload").is_some() {
-        return Err(Failure::invalid("salt-rs does not support 'preload'"));
+        return Err(Failure::NeedsPython(
+            "salt-rs does not support 'preload'".into(),
+        ));
     }
     for (flag, name) in [
         ("with_env", "environ"),

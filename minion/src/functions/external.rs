@@ -63,7 +63,7 @@ fn run(call: &Call<'_>) -> Outcome {
         .call(&program, &words, &input.into(), call.control)
     {
         Ok((value, 0)) => reply(value),
-        Ok((value, retcode)) => Ok(Reply { value, retcode }),
+        Ok((value, retcode)) => Ok(Reply::new(value, retcode)),
         Err(source) => {
             let module = module.into();
             Err(Failure::failed(ModuleError::Program { module, source }))

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use salt_rs_python::HOW_TO_SET_UP;
+
 use super::{Function, built_in};
 use crate::error::BoxedError;
 
@@ -10,6 +12,15 @@ use crate::error::BoxedError;
 pub(crate) enum Failure {
     #[error("there is no such function")]
     Unknown,
+    /// The config turns the function off.
+    #[error("it is disabled")]
+    Disabled,
+    /// Python Salt lacks the function too, and says so in these words.
+    #[error("{0}")]
+    UnknownToPython(String),
+    /// Only Python Salt's version of the function can do what was asked. Nothing has been done.
+    #[error("{0}")]
+    NeedsPython(String),
     /// There are too many arguments, or too few.
     #[error("{0}")]
     Arity(String),
@@ -55,7 +66,23 @@ impl fmt::Display for FunctionError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let function = &self.function;
         match &self.source {
-            Failure::Unknown => write!(f, "'{function}' is not available."),
+            Failure::Unknown => write!(
+                f,
+                "'{function}' is not available. It needs Python Salt: {HOW_TO_SET_UP}."
+            ),
+            Failure::Disabled => write!(f, "'{function}' is not available."),
+            Failure::UnknownToPython(why) => f.write_str(why),
+            Failure::NeedsPython(why)
+                if built_in(function).is_some_and(|function| function.is_instant) =>
+            {
+                write!(f, "ERROR executing '{function}': {why}")
+            }
+            Failure::NeedsPython(why) => {
+                write!(
+                    f,
+                    "ERROR executing '{function}': {why}. For more it needs Python Salt: {HOW_TO_SET_UP}."
+                )
+            }
             Failure::Arity(why) => {
                 let help = built_in(function).map(Function::help).unwrap_or_default();
                 write!(f, "Passed invalid arguments to {function}: {why}\n{help}")

@@ -161,6 +161,7 @@ fn update(call: &Call<'_>) -> Outcome {
     Ok(Reply {
         value: format!("The mine is updated in part. {}", problems.join("\n")).into(),
         retcode: 1,
+        outputter: None,
     })
 }
 
@@ -234,5 +235,6 @@ fn get(call: &Call<'_>) -> Outcome {
     Ok(Reply {
         value: found.into(),
         retcode: 0,
+        outputter: None,
     })
 }

@@ -2,17 +2,21 @@
 
 mod arguments;
 mod cmd;
+mod config;
 mod cp;
 mod event;
 mod external;
 mod failure;
 mod grains;
+mod host;
 mod key;
 mod mine;
 mod network;
+mod packages;
 mod pillar;
 mod publish;
 mod saltutil;
+mod script;
 mod sync;
 mod sys;
 mod test;
@@ -29,17 +33,21 @@ pub(crate) use failure::Failure;
 use crate::source::Source;
 use crate::state::Minion;
 
-const TABLES: [&[Function]; 14] = [
+const TABLES: [&[Function]; 18] = [
     cmd::FUNCTIONS,
+    config::FUNCTIONS,
     cp::FUNCTIONS,
     event::FUNCTIONS,
     grains::FUNCTIONS,
+    host::FUNCTIONS,
     key::FUNCTIONS,
     mine::FUNCTIONS,
     network::FUNCTIONS,
+    packages::FUNCTIONS,
     pillar::FUNCTIONS,
     publish::FUNCTIONS,
     saltutil::FUNCTIONS,
+    script::FUNCTIONS,
     sync::FUNCTIONS,
     sys::FUNCTIONS,
     test::FUNCTIONS,
@@ -99,6 +107,18 @@ pub struct Reply {
     pub value: Value,
     /// The return code, which is zero for success.
     pub retcode: i64,
+    /// How the function wants its result shown, such as `highstate`.
+    pub outputter: Option<String>,
+}
+
+impl Reply {
+    pub(crate) fn new(value: Value, retcode: i64) -> Self {
+        Self {
+            value,
+            retcode,
+            outputter: None,
+        }
+    }
 }
 
 /// Makes a reply of `value`. As in Salt, a map with a false `result` or `success` is a failure.
@@ -111,7 +131,7 @@ fn reply(value: impl Into<Value>) -> Outcome {
             .is_some_and(|flag| !flag.is_truthy())
     };
     let retcode = (is_false("result") || is_false("success")).into();
-    Ok(Reply { value, retcode })
+    Ok(Reply::new(value, retcode))
 }
 
 /// What any function of one job works with.
@@ -151,7 +171,7 @@ fn built_in(name: &str) -> Option<&'static Function> {
 fn exists(minion: &Minion, name: &str) -> Result<bool, Failure> {
     let is_there = match name.split_once('.') {
         _ if built_in(name).is_some() => true,
-        Some((module, _)) => minion.extensions.module(module)?.is_some(),
+        Some((module, _)) => minion.python.is_some() || minion.extensions.module(module)?.is_some(),
         None => false,
     };
     Ok(is_there && minion.settings.modules.allows(name))
@@ -169,7 +189,11 @@ pub(crate) fn is_instant(name: &str) -> bool {
 
 /// `arguments` is a job's `arg`.
 pub(crate) fn run(context: Context<'_>, name: &str, arguments: &[Value]) -> Outcome {
-    let (values, keywords) = args::split(arguments);
+    // As in Salt, a schedule's `args` are values even if they look like `name=value`.
+    let (values, keywords) = match context.job.at("schedule") {
+        Some(_) => args::unjoin(arguments),
+        None => args::split(arguments),
+    };
     dispatch(context, name, values, keywords, false)
 }
 
@@ -187,15 +211,34 @@ fn dispatch(
     keywords: Map,
     is_nested: bool,
 ) -> Outcome {
-    if !context.minion.settings.modules.allows(name) {
-        return Err(Failure::Unknown);
+    let minion = context.minion;
+    if !minion.settings.modules.allows(name) {
+        return Err(Failure::Disabled);
     }
     let function = built_in(name).unwrap_or(&external::FUNCTION);
-    let args = Arguments::bind(function.parameters, values, keywords)?;
-    (function.run)(&Call {
-        context,
-        name,
-        args,
-        is_nested,
-    })
+    let in_rust = |values, keywords| {
+        let args = Arguments::bind(function.parameters, values, keywords)?;
+        (function.run)(&Call {
+            context,
+            name,
+            args,
+            is_nested,
+        })
+    };
+    // An instant job has no entry in the journal, and must not wait.
+    let Some(python) = minion.python.as_ref().filter(|_| !function.is_instant) else {
+        return in_rust(values, keywords);
+    };
+    if is_about_minion(name) || !python.takes_over(context, name) {
+        match in_rust(values.clone(), keywords.clone()) {
+            Err(Failure::Unknown | Failure::NeedsPython(_) | Failure::Arity(_)) => {}
+            outcome => return outcome,
+        }
+    }
+    python.run(context, name, args::join(values, keywords), is_nested)
+}
+
+/// Whether the function works on this minion's own state, so that Python's version cannot stand in.
+fn is_about_minion(name: &str) -> bool {
+    name.starts_with("saltutil.") && built_in(name).is_some()
 }

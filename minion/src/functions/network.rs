@@ -7,12 +7,18 @@ use salt_rs_model::Value;
 use salt_rs_targeting::{NamePattern, in_subnet, is_private};
 
 use super::{Arguments, Call, Function, Outcome, function, reply};
-use crate::grains::interface_name;
+use crate::grains::{describe_interfaces, interface_name};
 
 const V4: &str = "interface? include_loopback? cidr? type?";
 const V6: &str = "interface? include_loopback? cidr?";
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    function(
+        "network.interfaces",
+        "",
+        "Each interface, with its state and addresses.",
+        |_| reply(describe_interfaces()?),
+    ),
     function(
         "network.ip_addrs",
         V4,

@@ -192,5 +192,5 @@ fn signal_all(call: &Call<'_>, signal: Signal) -> Outcome {
         }
     }
     let value = Value::from_iter(lines);
-    Ok(Reply { value, retcode })
+    Ok(Reply::new(value, retcode))
 }

@@ -1,6 +1,6 @@
 //! `saltutil.sync_*`.
 
-use salt_rs_model::{Map, Value};
+use salt_rs_model::{Map, Value, args};
 
 use super::{Call, Failure, Function, Outcome, function, reply, saltutil};
 use crate::extensions::{Choice, GRAINS, KINDS};
@@ -13,7 +13,7 @@ macro_rules! table {
         function("saltutil.sync_all", PARAMETERS, "Syncs the programs in _grains/ and _modules/, and refreshes grains and pillar.", sync_all),
         function("saltutil.sync_grains", PARAMETERS, "Syncs _grains/, and refreshes grains and pillar.", sync_one),
         function("saltutil.sync_modules", PARAMETERS, "Syncs _modules/.", sync_one),
-        $(function(concat!("saltutil.sync_", $python), PARAMETERS, "Names the Python modules of this kind in the log. None can be loaded.", sync_one),)*
+        $(function(concat!("saltutil.sync_", $python), PARAMETERS, "Syncs the Python modules of this kind, if there is a Python Salt.", sync_one),)*
     ]};
 }
 
@@ -65,13 +65,25 @@ fn sync(call: &Call<'_>, kinds: &[&'static str]) -> Result<Vec<(&'static str, Va
     let choice = Choice {
         kinds,
         environments,
+        has_python: call.minion.python.is_some(),
         is_wanted: &|kind, name| {
             lists("extmod_whitelist", kind, name) != Some(false)
                 && lists("extmod_blacklist", kind, name) != Some(true)
         },
     };
     call.minion.settings.create_own_dir()?;
-    let changes = call.minion.extensions.sync(call.source, &choice)?;
+    let mut changes = call.minion.extensions.sync(call.source, &choice)?;
+    let in_python = sync_python(call)?;
+    for (kind, changed) in &mut changes {
+        let more = in_python
+            .as_map()
+            .map_or(Some(&in_python), |by_kind| by_kind.at(kind));
+        changed.extend(
+            more.into_iter()
+                .flat_map(Value::members)
+                .filter_map(Value::scalar_text),
+        );
+    }
     if refreshes && kinds.contains(&GRAINS) {
         saltutil::refresh(call, true)?;
     }
@@ -79,4 +91,22 @@ fn sync(call: &Call<'_>, kinds: &[&'static str]) -> Result<Vec<(&'static str, Va
         .into_iter()
         .map(|(kind, changed)| (kind, Value::from_iter(changed)))
         .collect())
+}
+
+/// What Python Salt's function of the same name has synced: a list, or one for each kind.
+fn sync_python(call: &Call<'_>) -> Result<Value, Failure> {
+    let Some(python) = &call.minion.python else {
+        return Ok(Value::Null);
+    };
+    let passed_on = ["saltenv", "extmod_whitelist", "extmod_blacklist"].into_iter();
+    let keywords = Map::from_iter(passed_on.filter_map(|name| Some((name, call.args.get(name)?))));
+    let arguments = args::join(Vec::new(), keywords.with("refresh", false));
+    match python.run(call.context, call.name, arguments, true) {
+        // Each release has other kinds.
+        Err(Failure::UnknownToPython(_)) => Ok(Value::Null),
+        Ok(reply) if reply.retcode != 0 => Err(Failure::failed(
+            reply.value.scalar_text().unwrap_or_default(),
+        )),
+        outcome => Ok(outcome?.value),
+    }
 }

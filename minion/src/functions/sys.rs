@@ -55,10 +55,29 @@ fn chosen(call: &Call<'_>) -> Result<BTreeMap<String, String>, Failure> {
                 "A program from _modules/. Its first argument is the function's name.".into(),
             )
         });
-    Ok(super::all()
-        .map(|function| (function.name.to_owned(), function.help()))
+    Ok(in_python(call)?
+        .into_iter()
+        .chain(super::all().map(|function| (function.name.to_owned(), function.help())))
         .chain(synced)
         .filter(|(name, _)| call.minion.settings.modules.allows(name))
         .filter(|(name, _)| globs.is_empty() || globs.iter().any(|glob| glob.matches(name)))
+        .collect())
+}
+
+/// The functions of Python Salt, with their help.
+fn in_python(call: &Call<'_>) -> Result<Vec<(String, String)>, Failure> {
+    let Some(python) = &call.minion.python else {
+        return Ok(Vec::new());
+    };
+    let Value::Map(found) = python
+        .run(call.context, "sys.doc", call.args.rest.clone(), true)?
+        .value
+    else {
+        return Err(Failure::failed("Python Salt could not list its functions"));
+    };
+    let text = |value: Value| value.scalar_text().unwrap_or_default();
+    Ok(found
+        .into_iter()
+        .map(|(name, help)| (text(name), text(help)))
         .collect())
 }

@@ -64,7 +64,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |call| {
             let value = true.into();
             let retcode = call.args.number("code")?.unwrap_or(42);
-            Ok(Reply { value, retcode })
+            Ok(Reply::new(value, retcode))
         },
     )
     .instant(),

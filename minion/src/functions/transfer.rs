@@ -35,7 +35,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 fn failed_with(value: impl Into<Value>) -> Outcome {
     let value = value.into();
-    Ok(Reply { value, retcode: 1 })
+    Ok(Reply::new(value, 1))
 }
 
 fn receive(call: &Call<'_>) -> Outcome {

@@ -1,5 +1,5 @@
-//! The minion's grains. Each layer outranks those before it: what the host shows, the programs from
-//! `_grains/`, the `grains` file, and `grains` in the config.
+//! The minion's grains. Each layer outranks those before it: those that only Python Salt finds, what the
+//! host shows, the modules and programs from `_grains/`, the `grains` file, and `grains` in the config.
 
 mod names;
 mod network;
@@ -16,11 +16,12 @@ use salt_rs_targeting::NamePattern;
 use tracing::error;
 
 pub(crate) use names::HostNames;
-pub(crate) use network::interface_name;
+pub(crate) use network::{describe_interfaces, interface_name};
 use static_grains::{StaticGrains, StaticGrainsError};
 
 use crate::MinionError;
 use crate::extensions::ProgramGrains;
+use crate::python::{PythonGrains, Wanted};
 use crate::state::Minion;
 
 pub(crate) struct Grains {
@@ -44,6 +45,7 @@ struct Collected {
     host: Map,
     network: Map,
     programs: ProgramGrains,
+    python: Option<PythonGrains>,
 }
 
 /// What can change under a running minion, and is cheap to watch.
@@ -82,7 +84,7 @@ impl Grains {
 
     pub(crate) fn get(&self, minion: &Minion) -> Packed {
         if self.current.lock().is_none() {
-            self.collect(minion, false);
+            self.collect(minion, Wanted::Any);
         }
         self.current.lock().clone().unwrap_or(Packed::empty_map())
     }
@@ -97,13 +99,31 @@ impl Grains {
 
     /// Finds everything out again.
     pub(crate) fn refresh(&self, minion: &Minion) {
-        self.collect(minion, true);
+        self.collect(minion, Wanted::Fresh);
     }
 
-    fn collect(&self, minion: &Minion, is_forced: bool) {
+    /// Adds the grains of Python Salt, which its modules count on. They stay from now on.
+    pub(crate) fn include_python(&self, minion: &Minion) {
+        self.get(minion);
+        if !self.has_python() {
+            self.collect(minion, Wanted::OfPython);
+        }
+    }
+
+    fn has_python(&self) -> bool {
+        let layers = self.layers.lock();
+        layers
+            .collected
+            .as_ref()
+            .is_some_and(|collected| collected.python.is_some())
+    }
+
+    fn collect(&self, minion: &Minion, wanted: Wanted) {
         let _lock = self.refreshing.lock();
-        if !is_forced && self.current.lock().is_some() {
-            return;
+        match wanted {
+            Wanted::Any if self.current.lock().is_some() => return,
+            Wanted::OfPython if self.has_python() => return,
+            _ => {}
         }
         minion.names.look_up_again();
         let identity = Identity::now();
@@ -122,7 +142,12 @@ impl Grains {
         given.extend(network.iter());
         given.extend(minion.names.after_short_wait().grains());
         let programs = minion.extensions.grains(&given, earlier_programs);
+        let python = minion
+            .python
+            .as_ref()
+            .and_then(|python| python.grains(minion, &given, wanted));
         self.layers.lock().collected = Some(Collected {
+            python,
             identity,
             host,
             network,
@@ -152,7 +177,14 @@ impl Grains {
         grains.extend(collected.network.iter());
         grains.extend(minion.names.latest().grains());
         static_grains.reread();
-        for layer in collected.programs.values().chain([static_grains.of_file()]) {
+        if let Some(python) = &collected.python {
+            python.fill_in(&mut grains);
+        }
+        let custom = collected.python.iter().flat_map(PythonGrains::custom);
+        for layer in custom
+            .chain(collected.programs.values())
+            .chain([static_grains.of_file()])
+        {
             if self.merges_deeply {
                 grains.merge(layer.clone(), false)
             } else {

@@ -128,6 +128,32 @@ pub(crate) fn check_command(
     Ok(())
 }
 
+/// The lists that Python Salt must enforce, where it cannot find them in a pillar that has errors.
+pub(crate) fn command_lists_for_python(
+    minion: &Minion,
+    source: &Source<'_>,
+) -> Result<Map, Failure> {
+    let mut settings = Map::default();
+    if !source.kept_pillar().map_err(unknown)?.has_errors() {
+        return Ok(settings);
+    }
+    let lists = |name| command_lists(minion, source, name).map_err(unknown);
+    settings.insert(
+        COMMAND_BLACKLIST,
+        Value::from_iter(lists(COMMAND_BLACKLIST)?.iter().flat_map(Value::members)),
+    );
+    let mut whitelists = lists(COMMAND_WHITELIST)?;
+    whitelists.retain(Value::is_truthy);
+    whitelists.dedup();
+    match &whitelists[..] {
+        [] => None,
+        [only] => settings.insert(COMMAND_WHITELIST, only),
+        // No one list can say that a command must be in several, so this allows none.
+        _ => settings.insert(COMMAND_WHITELIST, Value::from_iter([""])),
+    };
+    Ok(settings)
+}
+
 /// The setting from the first of the config, grains and pillar that has it. A pillar with errors
 /// may stand for several.
 fn command_lists(minion: &Minion, source: &Source<'_>, name: &str) -> io::Result<Vec<Value>> {

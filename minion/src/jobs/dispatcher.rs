@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use salt_rs_model::{Fields, Map, Packed};
+use salt_rs_model::{Fields, Jid, Map, Pack, Packed};
 use salt_rs_process::Control;
-use tokio::sync::{Semaphore, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, warn};
 
-use super::job::Job;
+use super::job::{Job, Origin};
 use super::journal::{Journal, Undelivered};
 use super::start_order::{StartOrder, StartPosition};
-use crate::blocking::blocking;
+use crate::blocking::{blocking, on_own_thread};
 use crate::link::MasterLink;
+use crate::python::Orphan;
 use crate::source::Source;
 use crate::state::Minion;
 
@@ -23,8 +24,11 @@ const INTERRUPTED: &str = "The minion stopped before this job ended. The job may
 const NEVER_STARTED: &str =
     "The minion stopped while this job waited for its turn. The job was not run.";
 
+/// A schedule goes on while the master is down, and its returns must not pile up without end.
+const LONGEST_WAIT_FOR_MASTER: Duration = Duration::from_hours(1);
+
 pub(crate) struct Dispatcher {
-    minion: Arc<Minion>,
+    pub(super) minion: Arc<Minion>,
     journal: Journal,
     slots: Semaphore,
     is_stopping: AtomicBool,
@@ -48,7 +52,13 @@ impl Dispatcher {
         may_be_stale: bool,
         link: &Arc<MasterLink>,
     ) {
-        if let Some(job) = self.admit(fields, may_be_stale) {
+        if let Some(job) = read(fields) {
+            self.start(job, may_be_stale, link);
+        }
+    }
+
+    pub(super) fn start(self: &Arc<Self>, job: Job, may_be_stale: bool, link: &Arc<MasterLink>) {
+        if let Some(job) = self.admit(job, may_be_stale) {
             tokio::spawn(
                 self.clone()
                     .run_and_return(job, StartPosition::default(), link.clone()),
@@ -64,7 +74,7 @@ impl Dispatcher {
     ) -> bool {
         let mut start_order = StartOrder::default();
         let mut is_any_new = false;
-        for job in jobs.filter_map(|fields| self.admit(fields, false)) {
+        for job in jobs.filter_map(|fields| self.admit(read(fields)?, false)) {
             let position = if job.is_instant() {
                 StartPosition::default()
             } else {
@@ -76,14 +86,7 @@ impl Dispatcher {
         is_any_new
     }
 
-    fn admit(&self, fields: Packed, may_be_stale: bool) -> Option<Arc<Job>> {
-        let job = match Job::read(fields) {
-            Ok(job) => job,
-            Err(problem) => {
-                warn!("dropped a job: {problem}");
-                return None;
-            }
-        };
+    fn admit(&self, job: Job, may_be_stale: bool) -> Option<Arc<Job>> {
         // A job that is left alone now can be asked for after the restart, so long as it is not denied.
         let is_stopping = self.is_stopping.load(Ordering::Relaxed);
         let is_wanted = if job.is_instant() {
@@ -149,8 +152,8 @@ impl Dispatcher {
             );
         }
         if job.is_instant() {
-            link.deliver(&self.on_own_thread(&job, run).await, &master)
-                .await;
+            let result = self.on_own_thread(&job, run).await;
+            self.deliver(&job, &result, &master, &link).await;
             return self.journal.finish_unsaved(job.jid.clone());
         }
 
@@ -192,14 +195,49 @@ impl Dispatcher {
         drop(slot);
         drop(position);
         self.save(&job, &master, result.clone()).await;
-        link.deliver(&result, &master).await;
+        self.deliver(&job, &result, &master, &link).await;
         self.blocking(&job, |this, job| {
             this.journal.finish_delivered(job.jid.clone())
         })
         .await;
     }
 
+    /// Sends a return to the master, and to any returners.
+    async fn deliver(
+        self: &Arc<Self>,
+        job: &Arc<Job>,
+        result: &Packed,
+        master: &str,
+        link: &MasterLink,
+    ) {
+        if !job.returners(&self.minion).is_empty() {
+            let minion = self.minion.clone();
+            let job = job.clone();
+            let result = result.clone();
+            let remote = link.remote();
+            tokio::spawn(on_own_thread(move || {
+                job.send_to_returners(&minion, &Source::new(&minion, remote), &result)
+            }));
+        }
+        let delivery = link.deliver(result, master);
+        match job.origin {
+            Origin::Master => delivery.await,
+            Origin::Own(_) => {
+                if timeout(LONGEST_WAIT_FOR_MASTER, delivery).await.is_err() {
+                    warn!(
+                        "gave up the return of job {}: no master has taken it",
+                        job.jid
+                    );
+                }
+            }
+            Origin::Unreported => {}
+        }
+    }
+
     async fn save(self: &Arc<Self>, job: &Arc<Job>, master: &str, result: Packed) -> bool {
+        if job.origin == Origin::Unreported {
+            return true;
+        }
         let master = master.to_owned();
         let saved = self
             .blocking(job, move |this, job| {
@@ -225,34 +263,15 @@ impl Dispatcher {
         blocking(move || work(&this, &job)).await
     }
 
-    /// A job that never ends must not use up the threads that the others share.
     async fn on_own_thread(
         self: &Arc<Self>,
         job: &Arc<Job>,
         run: impl FnOnce(&Self, &Job) -> Packed + Send + 'static,
     ) -> Packed {
-        let (done, result) = oneshot::channel();
-        let runtime = tokio::runtime::Handle::current();
         let this = self.clone();
         let its_job = job.clone();
-        let thread = std::thread::Builder::new()
-            .stack_size(8 << 20)
-            .spawn(move || {
-                let _runtime = runtime.enter();
-                let _ = done.send(run(&this, &its_job));
-            });
-        match thread {
-            Ok(_) => result.await.unwrap_or_else(|_| {
-                job.failure(
-                    "The job met a bug in salt-rs. The minion's stderr has the details.",
-                    1,
-                )
-            }),
-            Err(error) => job.failure(
-                &format!("The job was not run: cannot start a thread: {error}"),
-                1,
-            ),
-        }
+        let result = on_own_thread(move || run(&this, &its_job)).await;
+        result.unwrap_or_else(|error| job.failure(&format!("The job has failed: {error}."), 1))
     }
 
     /// Sends the returns that were left over when the minion last stopped.
@@ -279,8 +298,13 @@ impl Dispatcher {
                 .with("jid", jid.as_str())
                 .with("fun", result.view().get("fun"));
             let this = self.clone();
-            let running = self.minion.running.add(&jid, summary, Arc::default());
+            let control = Arc::<Control>::default();
+            let running = self.minion.running.add(&jid, summary, control.clone());
             tokio::spawn(async move {
+                let result = this
+                    .clone()
+                    .final_result(&jid, &master, result, control)
+                    .await;
                 link.deliver(&result, &master).await;
                 blocking(move || this.journal.finish_delivered(jid)).await;
                 drop(running);
@@ -288,17 +312,58 @@ impl Dispatcher {
         }
     }
 
+    /// The return of a Python job that has outlived the last daemon, or else the `saved` one.
+    async fn final_result(
+        self: Arc<Self>,
+        jid: &Jid,
+        master: &str,
+        saved: Packed,
+        control: Arc<Control>,
+    ) -> Packed {
+        let Some(orphan) = Orphan::find(&self.minion, jid) else {
+            return saved;
+        };
+        let outline = Fields::copy(saved.view(), &["return", "retcode", "success", "out"]);
+        let jid = jid.clone();
+        let master = master.to_owned();
+        let waiting = on_own_thread(move || {
+            let reply = orphan.wait(&control)?;
+            let result = (outline
+                .with("return", reply.value)
+                .with("retcode", reply.retcode))
+            .with("success", reply.retcode == 0)
+            .with_some("out", reply.outputter);
+            let result = result.packed().ok()?;
+            if let Err(error) = self.journal.save(&jid, &master, &result) {
+                error!("the return of job {jid} would not outlive a restart: {error}");
+            }
+            Some(result)
+        });
+        waiting.await.ok().flatten().unwrap_or(saved)
+    }
+
     /// Takes no more jobs, and waits a while for the others. Their commands are left running,
     /// because one may be the upgrade that is restarting the minion.
     pub(crate) async fn shut_down(&self, time_limit: Duration) {
         self.is_stopping.store(true, Ordering::Relaxed);
         let running = &self.minion.running;
+        let controls = || {
+            running
+                .jids()
+                .into_iter()
+                .filter_map(|jid| running.control(&jid))
+        };
+        controls().for_each(|control| control.spare_if_busy());
         let deadline = Instant::now() + time_limit;
         while !running.jids().is_empty() && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;
         }
-        for control in running.jids().iter().filter_map(|jid| running.control(jid)) {
-            control.abandon();
-        }
+        controls().for_each(|control| control.abandon());
     }
+}
+
+fn read(fields: Packed) -> Option<Job> {
+    Job::read(fields)
+        .inspect_err(|problem| warn!("dropped a job: {problem}"))
+        .ok()
 }

@@ -4,12 +4,14 @@ use std::io;
 
 use salt_rs_model::{Fields, InvalidJid, Jid, Map, Pack, Packed, Value, View, python};
 use salt_rs_process::Control;
+use salt_rs_python::HOW_TO_SET_UP;
 use salt_rs_targeting::{Source as Record, TargetError, TargetKind, Verdict};
 use tracing::{info, warn};
 
 use super::listing;
 use crate::functions::{self, Context, Failure, Reply};
 use crate::guards;
+use crate::python::has_executors;
 use crate::source::Source;
 use crate::state::Minion;
 
@@ -45,6 +47,17 @@ pub(super) struct Job {
     fields: Packed,
     /// Each function with its arguments.
     calls: Vec<(String, Vec<Value>)>,
+    pub(super) origin: Origin,
+}
+
+/// Who wants a job, and what becomes of its return.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Master,
+    /// The minion itself. The master is sent the return under this jid, which is `req` or `nocache`.
+    Own(&'static str),
+    /// The minion itself, and the master is not told.
+    Unreported,
 }
 
 impl Job {
@@ -67,7 +80,12 @@ impl Job {
             }
             _ => return Err(MalformedJob::UnevenLists),
         };
-        Ok(Self { jid, fields, calls })
+        Ok(Self {
+            jid,
+            fields,
+            calls,
+            origin: Origin::Master,
+        })
     }
 
     fn get(&self, name: &str) -> Option<View<'_>> {
@@ -143,21 +161,19 @@ impl Job {
 
     /// Runs the job's functions, and gives its return. This blocks.
     pub(super) fn run(&self, minion: &Minion, source: &Source<'_>, control: &Control) -> Packed {
-        let given = |name| self.get(name).is_some_and(View::is_truthy);
-        let has_executors = given("module_executors")
-            && self.get("module_executors").map(Value::from)
-                != Some(Value::from_iter(["direct_call"]));
-        if given("ret") || has_executors {
-            return self.failure(
-                "The job was not run: a salt-rs minion has no returners and no executors.",
-                1,
+        let summary = self.summary();
+        let has_returners = self.get("ret").is_some_and(View::is_truthy);
+        if minion.python.is_none() && (has_returners || has_executors(&summary)) {
+            let why = format!(
+                "The job was not run: returners and executors need Python Salt; {HOW_TO_SET_UP}."
             );
+            return self.failure(&why, 1);
         }
         let context = Context {
             minion,
             source,
             control,
-            job: &self.summary(),
+            job: &summary,
         };
         let _listed = (!self.is_instant()).then(|| listing::add(minion, &self.jid, context.job));
         let run = |(function, arguments): &(String, Vec<Value>)| {
@@ -168,12 +184,15 @@ impl Job {
             };
             outcome
                 .and_then(|()| functions::run(context, function, arguments))
-                .unwrap_or_else(|failure| Reply {
-                    value: failure.in_function(function).to_string().into(),
-                    retcode: 1,
+                .unwrap_or_else(|failure| {
+                    Reply::new(failure.in_function(function).to_string().into(), 1)
                 })
         };
         let replies = Vec::from_iter(self.calls.iter().map(run));
+        let outputter = match &replies[..] {
+            [only] if self.get("fun").and_then(View::as_list).is_none() => only.outputter.as_ref(),
+            _ => None,
+        };
         let column = |cell: fn(&Reply) -> Value| -> Value {
             let names = self.calls.iter().map(|(function, _)| function.as_str());
             match &replies[..] {
@@ -186,7 +205,8 @@ impl Job {
             .outline()
             .with("return", column(|reply| reply.value.clone()))
             .with("retcode", column(|reply| Value::Int(reply.retcode.into())))
-            .with("success", column(|reply| (reply.retcode == 0).into()));
+            .with("success", column(|reply| (reply.retcode == 0).into()))
+            .with_some("out", outputter);
         match result.packed() {
             Ok(result) if result.as_bytes().len() <= MAX_RETURN_BYTES => result,
             Ok(_) => self.failure(
@@ -215,19 +235,49 @@ impl Job {
         };
         // The arguments alone may be too large to repeat.
         let briefly = Fields::new()
-            .with("jid", &self.jid)
+            .with("jid", self.reported_jid())
             .with_some("fun", self.get("fun"));
         with_reason(self.outline())
             .or_else(|_| with_reason(briefly))
             .unwrap_or(Packed::empty_map())
     }
 
+    /// Sends `result` to the returners of the job and of the config, if there are any. This blocks.
+    pub(super) fn send_to_returners(&self, minion: &Minion, source: &Source<'_>, result: &Packed) {
+        let mut load = Fields::copy(result.view(), &["jid"]).with("jid", &self.jid);
+        load.extend(
+            ["ret_config", "ret_kwargs"]
+                .into_iter()
+                .filter_map(|name| Some((name, self.get(name)?))),
+        );
+        if let Some(python) = &minion.python {
+            python.send_return(minion, source, &self.returners(minion), load);
+        }
+    }
+
+    pub(super) fn returners(&self, minion: &Minion) -> Vec<String> {
+        // A master sends these by itself, and often.
+        let is_probe =
+            self.queried_jid().is_some() || self.jid.as_str().len() > 20 && self.is_instant();
+        let python = minion.python.as_ref().filter(|_| !is_probe);
+        python.map_or_else(Vec::new, |python| {
+            python.returners(self.fields.view().text("ret").unwrap_or_default())
+        })
+    }
+
+    fn reported_jid(&self) -> &str {
+        match self.origin {
+            Origin::Own(jid) => jid,
+            Origin::Master | Origin::Unreported => self.jid.as_str(),
+        }
+    }
+
     pub(super) fn outline(&self) -> Fields {
         let mut fields = Fields::new()
-            .with("jid", &self.jid)
+            .with("jid", self.reported_jid())
             .with_some("fun_args", self.get("arg"));
         fields.extend(
-            ["fun", "user", "master_id", "metadata"]
+            ["fun", "user", "master_id", "metadata", "schedule"]
                 .into_iter()
                 .filter_map(|name| Some((name, self.get(name)?))),
         );

@@ -4,6 +4,7 @@ mod dispatcher;
 mod job;
 mod journal;
 pub(crate) mod listing;
+mod own;
 mod running;
 mod start_order;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
+use salt_rs_model::Fields;
 use salt_rs_wire::request::Session;
 
 use super::LinkError;
@@ -58,6 +59,18 @@ impl Remote {
             Some(remote) => Ok(remote),
             None => self.authenticator.reach(master).await,
         }
+    }
+
+    /// The `settings` and the `keys` with which Python Salt can use this session. They are secrets.
+    pub(crate) fn for_python(&self) -> Fields {
+        let settings = Fields::new()
+            .with("master", &self.master.host)
+            .with("master_ip", self.address.ip().to_string())
+            .with("master_port", u32::from(self.address.port()))
+            .with("master_uri", format!("tcp://{}", self.address));
+        Fields::new()
+            .with("settings", settings)
+            .with("keys", self.session().keys_for_python())
     }
 
     pub(super) fn session(&self) -> Arc<Session> {

@@ -1,10 +1,11 @@
 //! Listing and copying the files under `salt://`.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 
 use salt_rs_model::{Fields, HashType, View};
-use salt_rs_roots::{Contents, FileSource};
+use salt_rs_roots::{Contents, FileSource, Listing};
 
 use super::Source;
 
@@ -25,14 +26,38 @@ impl Checksum {
 impl Source<'_> {
     /// The names of the files that start with `prefix`, as the master gave them.
     pub(crate) fn list(&self, environment: &str, prefix: &str) -> io::Result<Vec<String>> {
+        self.names("_file_list", |listing| listing.files, environment, prefix)
+    }
+
+    /// Like [`list`](Self::list), for the folders with nothing inside.
+    pub(crate) fn list_empty_folders(
+        &self,
+        environment: &str,
+        prefix: &str,
+    ) -> io::Result<Vec<String>> {
+        self.names(
+            "_file_list_emptydirs",
+            |listing| listing.empty_folders,
+            environment,
+            prefix,
+        )
+    }
+
+    fn names(
+        &self,
+        command: &str,
+        part: fn(Listing) -> BTreeSet<String>,
+        environment: &str,
+        prefix: &str,
+    ) -> io::Result<Vec<String>> {
         if let Some(roots) = self.roots() {
             let Some(snapshot) = roots.snapshot(environment)? else {
                 return Ok(Vec::new());
             };
-            return Ok(snapshot.list(prefix)?.files.into_iter().collect());
+            return Ok(part(snapshot.list(prefix)?).into_iter().collect());
         }
         let answer = self.ask(
-            "_file_list",
+            command,
             Fields::new()
                 .with("saltenv", environment)
                 .with("prefix", prefix),

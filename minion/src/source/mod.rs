@@ -49,6 +49,11 @@ impl<'a> Source<'a> {
         self.remote.is_some()
     }
 
+    /// How Python Salt reaches the same master, if there is one.
+    pub(crate) fn master_for_python(&self) -> Option<Fields> {
+        self.remote.as_ref().map(|remote| remote.for_python())
+    }
+
     pub(crate) fn ask(&self, command: &str, load: Fields) -> io::Result<Packed> {
         let mut channel = self.channel.lock();
         let channel = channel

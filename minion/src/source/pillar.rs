@@ -132,6 +132,12 @@ impl Source<'_> {
         request.saltenv = self.minion.settings.saltenv.clone();
         request.pillarenv = options.pillarenv;
         request.overrides = options.overrides;
+        request.python = self
+            .minion
+            .python
+            .as_ref()
+            .map(|python| python.pool(self.minion))
+            .transpose()?;
         let compiler = compiler.map_err(io::Error::other)?;
         for remote in compiler.git_remotes() {
             if let Err(error) = remote.fetch(Fetch::Changes, &Control::default()) {

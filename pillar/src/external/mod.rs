@@ -11,12 +11,13 @@ mod tests;
 
 use std::io;
 
-use salt_rs_model::{Config, ConfigError, Map, Value, binding};
+use salt_rs_model::{Config, ConfigError, Map, Unsupported, Value, binding};
 use salt_rs_roots::git::Remote;
 
 use crate::deadline::OutOfTime;
 use crate::error::Problem;
 use crate::merge::Tree;
+use crate::python;
 use crate::session::Session;
 
 const SETTING: &str = "ext_pillar";
@@ -120,27 +121,51 @@ fn bind(config: &Config, parameters: &[&str], given: &Value) -> Result<Config, C
     Ok(options)
 }
 
-/// A source, with the name of its kind.
-pub(crate) struct NamedSource {
-    name: &'static str,
-    pub(crate) source: Box<dyn ExtPillar>,
+/// What is asked for data at one place of `ext_pillar`.
+pub(crate) enum Step {
+    /// A source of our own, with the name of its kind.
+    Own(&'static str, Box<dyn ExtPillar>),
+    /// Entries in a row that only Python Salt has.
+    Python(Vec<Value>),
 }
 
-/// The entries of `ext_pillar`, less those in `exclude_ext_pillar`.
+impl Step {
+    pub(crate) fn own(&self) -> Option<&dyn ExtPillar> {
+        match self {
+            Self::Own(_, source) => Some(&**source),
+            Self::Python(_) => None,
+        }
+    }
+}
+
+/// The entries of `ext_pillar`, less those that are excluded or ignored.
 #[derive(Default)]
 pub(crate) struct Configured {
     /// In the order that they are merged.
-    pub(crate) sources: Vec<NamedSource>,
+    pub(crate) sources: Vec<Step>,
+    /// Each as a map of one name.
+    pub(crate) entries: Vec<Value>,
     /// The names that salt-rs has no source for.
-    pub(crate) unsupported: Vec<String>,
+    pub(crate) not_in_rust: Vec<String>,
 }
 
-pub(crate) fn supported_names() -> Vec<&'static str> {
-    CONSTRUCTORS.iter().map(|(name, _)| *name).collect()
+fn constructor(name: &str) -> Option<(&'static str, Constructor)> {
+    CONSTRUCTORS.into_iter().find(|(known, _)| *known == name)
 }
 
 pub(crate) fn from_config(config: &Config) -> Result<Configured, ConfigError> {
     let excluded = config.texts("exclude_ext_pillar")?;
+    let ignoring = Unsupported::new(config)?;
+    let is_ignored = |name: &str| {
+        [
+            SETTING,
+            name,
+            &format!("{SETTING}.{name}"),
+            &format!("{SETTING}:{name}"),
+        ]
+        .iter()
+        .any(|listed| ignoring.is_ignored(listed))
+    };
     let mut configured = Configured::default();
     for entry in config.value("ext_pillar").map_or(&[][..], Value::members) {
         let Some(entry) = entry.as_map() else {
@@ -148,44 +173,91 @@ pub(crate) fn from_config(config: &Config) -> Result<Configured, ConfigError> {
         };
         for (name, arguments) in entry.iter() {
             let name = name.scalar_text().unwrap_or_default();
-            if excluded.contains(&name) {
+            let own = constructor(&name);
+            if excluded.contains(&name) || own.is_none() && is_ignored(&name) {
                 continue;
             }
-            match CONSTRUCTORS.into_iter().find(|(known, _)| *known == name) {
-                Some((name, construct)) => {
-                    let source = construct(config, arguments)?;
-                    configured.sources.push(NamedSource { name, source });
-                }
-                None => configured.unsupported.push(name),
+            let entry = Value::from(Map::default().with(&name, arguments));
+            configured.entries.push(entry.clone());
+            if let Some((name, construct)) = own {
+                configured
+                    .sources
+                    .push(Step::Own(name, construct(config, arguments)?));
+                continue;
+            }
+            configured.not_in_rust.push(name);
+            match configured.sources.last_mut() {
+                Some(Step::Python(entries)) => entries.push(entry),
+                _ => configured.sources.push(Step::Python(vec![entry])),
             }
         }
     }
     Ok(configured)
 }
 
+/// The data of one entry, for a pillar that Python Salt compiles.
+pub(crate) fn load_one(session: &Session, name: &str, arguments: &Value) -> Result<Map, String> {
+    let (_, construct) = constructor(name).ok_or("salt-rs has no such source")?;
+    let source =
+        construct(&session.settings.config, arguments).map_err(|error| error.to_string())?;
+    session.deadline.start_source();
+    source
+        .load(session)
+        .map_err(|failure| failure.error.to_string())
+}
+
 /// Merges each source over `pillar`, in turn. One that fails is reported, and the rest still count.
 pub(crate) fn add_to(mut pillar: Tree, session: &Session) -> Tree {
-    let settings = &session.settings;
-    for (position, NamedSource { name, source }) in settings.external.iter().enumerate() {
-        session.deadline.start_source();
-        let failure = match source.load(session) {
-            Ok(data) => {
-                pillar = settings.strategy.merge(pillar, Tree::of(&data));
-                continue;
+    let mut position = 0;
+    for step in &session.settings.external {
+        // Python Salt is about to ask every source itself.
+        if !session.reasons_for_python().is_empty() {
+            break;
+        }
+        match step {
+            Step::Own(name, source) => {
+                position += 1;
+                pillar = add_one(pillar, session, position, name, source.as_ref());
             }
-            Err(failure) => failure,
-        };
-        let detail = format!("source {} ({name}): {}", position + 1, failure.error);
-        let detail = settings.config.error(SETTING, detail);
-        session.report(Problem::failed(
-            &format!("Loading ext_pillar {name}"),
-            detail,
-        ));
-        match failure.data {
-            PartialData::None => {}
-            PartialData::Usable(data) => pillar = settings.strategy.merge(pillar, Tree::of(&data)),
-            PartialData::Truncated(data) => session.keep_guards(Tree::of(&data)),
+            Step::Python(entries) => {
+                position += entries.len();
+                let so_far = pillar.to_map();
+                if let Some(all) =
+                    so_far.and_then(|so_far| python::external(session, entries, so_far))
+                {
+                    pillar = Tree::of(&all);
+                }
+            }
         }
     }
     pillar
+}
+
+fn add_one(
+    pillar: Tree,
+    session: &Session,
+    position: usize,
+    name: &str,
+    source: &dyn ExtPillar,
+) -> Tree {
+    let settings = &session.settings;
+    session.deadline.start_source();
+    let failure = match source.load(session) {
+        Ok(data) => return settings.strategy.merge(pillar, Tree::of(&data)),
+        Err(failure) => failure,
+    };
+    let detail = format!("source {position} ({name}): {}", failure.error);
+    let detail = settings.config.error(SETTING, detail);
+    session.report(Problem::failed(
+        &format!("Loading ext_pillar {name}"),
+        detail,
+    ));
+    match failure.data {
+        PartialData::None => pillar,
+        PartialData::Usable(data) => settings.strategy.merge(pillar, Tree::of(&data)),
+        PartialData::Truncated(data) => {
+            session.keep_guards(Tree::of(&data));
+            pillar
+        }
+    }
 }

@@ -55,11 +55,9 @@ fn compile(settings: &str, sources: Vec<InMemory>) -> Result<Value, PillarError>
     let mut settings = Settings::from_config(&config(settings)).unwrap();
     settings.files = Arc::new(files);
     for source in sources {
-        let source = Box::new(source);
-        settings.external.push(NamedSource {
-            name: "memory",
-            source,
-        });
+        settings
+            .external
+            .push(Step::Own("memory", Box::new(source)));
     }
     let request = PillarRequest::new(MinionId::new("web1").unwrap(), Map::default());
     let pillar = Compiler::with_settings(settings).compile(request)?;
@@ -109,13 +107,18 @@ fn a_failure_is_named_and_loses_neither_other_sources_nor_guards() {
 }
 
 #[test]
-fn a_name_is_constructed_excluded_or_unsupported() {
-    let entries = "[cmd_yaml: a, mysql: [], cmd_json: {command: b}, vault: c]";
-    let settings = format!("{{ext_pillar: {entries}, exclude_ext_pillar: [vault]}}");
+fn a_name_is_constructed_excluded_ignored_or_left_to_python() {
+    let entries = "[cmd_yaml: a, mysql: [], s3: b, ldap: c, vault: d, cmd_json: {command: e}]";
+    let settings = format!(
+        "{{ext_pillar: {entries}, exclude_ext_pillar: [vault], ignore_unsupported: [ext_pillar.s3]}}"
+    );
     let configured = from_config(&config(&settings)).unwrap();
-    let names = Vec::from_iter(configured.sources.iter().map(|source| source.name));
-    assert_eq!(names, ["cmd_yaml", "cmd_json"]);
-    assert_eq!(configured.unsupported, ["mysql"]);
+    assert!(matches!(
+        &configured.sources[..],
+        [Step::Own("cmd_yaml", _), Step::Python(both), Step::Own("cmd_json", _)] if both.len() == 2
+    ));
+    assert_eq!(configured.not_in_rust, ["mysql", "ldap"]);
+    assert_eq!(configured.entries.len(), 4);
 
     assert!(from_config(&config("ext_pillar: [cmd_json: [a, b]]")).is_err());
 }

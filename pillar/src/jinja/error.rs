@@ -14,6 +14,8 @@ pub(crate) struct Error {
     cause: Option<String>,
     line: Option<usize>,
     file: Option<String>,
+    /// Whether trying the template in Python Salt would be wrong, or of no use.
+    pub(crate) is_final: bool,
 }
 
 /// An error with no place yet. `why` must quote no value.
@@ -21,6 +23,14 @@ pub(super) fn problem(why: impl Into<String>) -> Error {
     Error {
         cause: Some(why.into()),
         ..Error::undefined()
+    }
+}
+
+/// An error that the template itself has asked for, or that guards a limit.
+pub(super) fn final_problem(why: impl ToString) -> Error {
+    Error {
+        is_final: true,
+        ..problem(why.to_string())
     }
 }
 
@@ -35,6 +45,7 @@ impl Error {
             cause: None,
             line: None,
             file: None,
+            is_final: false,
         }
     }
 
@@ -62,7 +73,7 @@ impl std::error::Error for Error {}
 
 impl From<OutOfTime> for Error {
     fn from(error: OutOfTime) -> Self {
-        problem(error.to_string())
+        final_problem(error)
     }
 }
 

@@ -26,7 +26,7 @@ const FUNCTIONS: &[Builtin] = &[
         )))
     }),
     ("raise", "message", |call| {
-        Err(problem(call.text("message")?))
+        Err(super::error::final_problem(call.text("message")?))
     }),
     ("range", "first second step", range),
     // They are here so that `is defined` finds them.

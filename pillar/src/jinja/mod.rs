@@ -86,7 +86,7 @@ impl Globals {
             return Ok(Some(template.clone()));
         }
         let file = File::open(&self.session, environment, name);
-        let Some(file) = file.map_err(|error| problem(error.to_string()))? else {
+        let Some(file) = file.map_err(error::final_problem)? else {
             return Ok(None);
         };
         let template = Arc::new(Template::parse(&file, &file.text, syntax)?);

@@ -33,6 +33,8 @@ pub struct PillarTree {
     pub files: Arc<dyn Snapshot>,
     /// Whether they are under a mountpoint, and so only there for other remotes to include.
     pub is_mounted: bool,
+    /// Two trees with the same revision have the same files.
+    pub revision: String,
 }
 
 impl PillarRemote {
@@ -129,6 +131,12 @@ impl PillarRemote {
                 break;
             }
             return Ok(Some(PillarTree {
+                revision: format!(
+                    "{}:{:?}:{:?}",
+                    tree.commit.as_str(),
+                    self.root,
+                    self.mountpoint
+                ),
                 files: mounted(Arc::new(tree), &self.mountpoint),
                 is_mounted: !self.mountpoint.is_empty(),
             }));

@@ -38,6 +38,12 @@ fn cve_2020_11651_and_2021_25281_every_command_needs_the_key() {
             format!("key: '{key}', kwargs: {{eauth: pam, username: al, password: hunter2}}"),
         ] {
             let answer = master.clear(&format!("{command}, {credentials}"));
+            let is_external = credentials.contains("hunter2");
+            let error = if is_external {
+                "AuthenticationError'"
+            } else {
+                error
+            };
             assert!(
                 answer.starts_with("{'error'") && answer.contains(error),
                 "{answer}"

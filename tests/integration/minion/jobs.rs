@@ -34,7 +34,7 @@ fn everyday(settings: &str) {
     master
         .ask("web1 no.such")
         .exits(1)
-        .prints(r#"{"web1": "'no.such' is not available."}"#);
+        .shows(r#"{"web1": "'no.such' is not available."#);
     master
         .ask("web1 test.ping --return mysql")
         .exits(1)

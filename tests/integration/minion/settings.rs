@@ -63,13 +63,13 @@ fn what_the_pillar_asks_for_in_vain_is_named_in_the_log() {
     let _daemon = master.start();
     let minion = Minion::ours(&master, "web1", "");
     minion.process().comes_to_say(
-        "'schedule' in the pillar is ignored, because salt-rs does not support the scheduler: backup",
+        "'schedule' in the pillar is ignored, because salt-rs does not support the scheduler without Python Salt: backup",
     );
     master.write("pillars/extras.sls", "beacons: {inotify: []}");
     master.ask("web1 saltutil.refresh_pillar").answers(ANSWERS);
     minion
         .process()
-        .comes_to_say("does not support beacons: inotify");
+        .comes_to_say("does not support beacons without Python Salt: inotify");
     assert!(!minion.process().stderr().contains("secret"));
 }
 

@@ -40,6 +40,16 @@ impl Python {
         command
     }
 
+    /// What has a master or a minion of ours use this Salt.
+    pub(crate) fn as_child(self) -> String {
+        let interpreter = self.venv().join("bin/python");
+        format!(
+            "python_salt: {}\nenable_gpu_grains: False\n{}",
+            interpreter.display(),
+            own_user()
+        )
+    }
+
     /// Runs a script of `tests/python`.
     pub(crate) fn script(self, name: &str, arguments: &[&str]) -> Run {
         let script = repo_path("tests/python").join(name);

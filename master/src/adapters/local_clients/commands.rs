@@ -32,11 +32,20 @@ fn invalid(problem: &str) -> FleetError {
 
 /// The command, its function and who it says it is from, for the log.
 pub(super) fn describe(load: View<'_>) -> String {
-    let [command, function, user] =
-        ["cmd", "fun", "user"].map(|field| load.get(field).map(python::str).unwrap_or_default());
-    format!(
-        "the command {command:.40} of {function:.200} from a client that says it is '{user:.100}'"
-    )
+    let text = |field| load.get(field).map(python::str);
+    let command = text("cmd").unwrap_or_default();
+    let function = text("fun")
+        .map(|name| format!(" of {name:.200}"))
+        .unwrap_or_default();
+    let login = load
+        .get("kwargs")
+        .and_then(|more| more.get("username"))
+        .map(python::str);
+    let user = login
+        .or(text("username"))
+        .or(text("user"))
+        .unwrap_or_default();
+    format!("the command {command:.40}{function} from a client that says it is '{user:.100}'")
 }
 
 pub(super) fn job_request(load: &Packed) -> Result<JobRequest, FleetError> {

@@ -1,7 +1,9 @@
 //! Salt's own clients, which send commands in the clear to the request port: `LocalClient`, `salt`,
-//! `salt-cp` and orchestration. They are served only from this host, and only with a key.
+//! `salt-cp` and orchestration. They are served only from this host, and only with a key, a token or a
+//! password.
 
 mod commands;
+mod external;
 mod keys;
 mod peer;
 mod retries;
@@ -10,17 +12,21 @@ use std::sync::Arc;
 
 use salt_rs_fleet::{FleetError, FleetErrorKind, blocking};
 use salt_rs_model::{Config, ConfigError, Fields, Pack, Packed, View};
+use salt_rs_python::PythonError;
 use salt_rs_wire::request::Envelope;
 use tokio::net::TcpStream;
 use tracing::{info, warn};
 
+use external::Credentials;
+pub(crate) use external::ExternalAuth;
 use keys::ClientKeys;
 use peer::{Owner, Peer};
 pub(crate) use retries::LastCommand;
 
-use super::event_bus::{WaitingListeners, salt_sock_dir};
+use super::event_bus::WaitingListeners;
 use super::local_socket::{LocalSocket, OpenTo};
 use crate::access::{Access, LocalUser, Principal};
+use crate::automation::JobCaches;
 use crate::jobs::{HeldJob, Jobs};
 use crate::metrics::{Fault, Metrics};
 use crate::runners::{HostedRunners, Kind};
@@ -42,7 +48,7 @@ pub(crate) struct ClientFiles {
 
 impl ClientFiles {
     pub(crate) fn create(config: &Config, access: &Access) -> Result<Self, FleetError> {
-        let dir = salt_sock_dir(config)?;
+        let dir = salt_rs_python::bus::folder(config, "master")?;
         let markers = MARKERS.map(|name| LocalSocket::bind(dir.join(name), OpenTo::Administrators));
         Ok(Self {
             keys: ClientKeys::prepare(config, access)?,
@@ -56,6 +62,8 @@ pub(crate) struct LocalClients {
     pub(crate) access: Arc<Access>,
     pub(crate) jobs: Arc<Jobs>,
     pub(crate) runners: Arc<HostedRunners>,
+    pub(crate) external: Option<ExternalAuth>,
+    pub(crate) job_caches: Option<JobCaches>,
     pub(crate) listeners: WaitingListeners,
     pub(crate) metrics: Arc<Metrics>,
 }
@@ -89,8 +97,12 @@ enum Refusal {
     ForeignKey { key: String, owner: String },
     #[error("the kernel does not show whose socket it comes from")]
     HiddenOwner,
-    #[error("it has a token or a password, and salt-rs does not support external_auth")]
-    ExternalAuth,
+    #[error("it has a token or a password, and external_auth is off")]
+    NoExternalAuth,
+    #[error("its token or its password is wrong, or has expired")]
+    WrongPassword,
+    #[error("its token or its password cannot be checked: {0}")]
+    Unchecked(#[from] PythonError),
     #[error("its client has gone")]
     Abandoned,
     #[error(transparent)]
@@ -133,6 +145,7 @@ impl LocalClients {
             "publish" => None,
             "runner" => Some(Kind::Runner),
             "wheel" => Some(Kind::Wheel),
+            "mk_token" | "get_token" => return self.token(load.view()).await,
             _ => {
                 return unserved(
                     stream,
@@ -165,12 +178,43 @@ impl LocalClients {
         }
     }
 
-    /// The identity comes from the key alone. The load's `user` only tells who ran `sudo`.
+    fn external(&self) -> Result<&ExternalAuth, Refusal> {
+        self.external.as_ref().ok_or(Refusal::NoExternalAuth)
+    }
+
+    /// `mk_token` or `get_token`. A client takes an empty answer for a refusal.
+    async fn token(&self, load: View<'_>) -> Handled {
+        let credentials = match load
+            .get("token")
+            .filter(|_| load.text("cmd") == Some("get_token"))
+        {
+            Some(token) => Credentials::token(token),
+            None if load.text("cmd") == Some("mk_token") => Credentials::password(load),
+            None => Credentials::Malformed,
+        };
+        let asking = async {
+            self.external()?
+                .token(credentials)
+                .await?
+                .ok_or(Refusal::WrongPassword)
+        };
+        asking.await.map(Handled::of).unwrap_or_else(|refusal| {
+            warn!("refused {}: {refusal}", commands::describe(load));
+            self.metrics.fail(Fault::Request);
+            Handled::of(Fields::new())
+        })
+    }
+
+    /// The identity comes from the credential alone. The load's `user` only tells who ran `sudo`.
     async fn authenticate(&self, load: View<'_>, peer: &Peer<'_>) -> Result<Principal, Refusal> {
-        let mut with_credentials = [Some(load), load.get("kwargs")].into_iter().flatten();
+        let mut places = [Some(load), load.get("kwargs")].into_iter().flatten();
         // These outrank a key, since `salt-api` sends its own with every user's token.
-        if with_credentials.any(|fields| fields.get("token").or(fields.get("eauth")).is_some()) {
-            return Err(Refusal::ExternalAuth);
+        if let Some(credentials) = places.find_map(Credentials::in_fields) {
+            return self
+                .external()?
+                .identify(credentials)
+                .await?
+                .ok_or(Refusal::WrongPassword);
         }
         let key = load.get("key").and_then(View::as_bytes);
         let mut user =
@@ -228,6 +272,9 @@ impl LocalClients {
                 .with("error", no_match);
             return Ok(Handled::of(answer(nobody)));
         };
+        if let Some(job_caches) = &self.job_caches {
+            job_caches.wait_for(&job.jid).await;
+        }
         retries::wait_until_safe(peer.asked_at).await;
         // It has given up, or is asking again on another connection.
         if peer.has_gone() {
@@ -271,6 +318,11 @@ impl LocalClients {
     /// The client picks its exception by the error's name.
     fn refuse(&self, load: View<'_>, kind: Option<Kind>, refusal: &Refusal) -> Handled {
         let what = commands::describe(load);
+        let unauthenticated = match Credentials::in_fields(load) {
+            Some(Credentials::Password(_)) => "EauthAuthenticationError",
+            Some(_) => "TokenAuthenticationError",
+            None => "UserAuthenticationError",
+        };
         let name = match (refusal, kind) {
             (Refusal::Abandoned, _) => {
                 info!("dropped {what}: {refusal}");
@@ -281,7 +333,7 @@ impl LocalClients {
                 "AuthorizationError"
             }
             (Refusal::Failed(error), _) if error.kind() == FleetErrorKind::Forbidden => {
-                "UserAuthenticationError"
+                unauthenticated
             }
             (Refusal::Failed(_), _) => {
                 warn!("cannot carry out {what}: {refusal}");
@@ -290,7 +342,7 @@ impl LocalClients {
             (_, kind) => {
                 warn!("refused {what}: {refusal}");
                 self.metrics.fail(Fault::Request);
-                kind.map_or("AuthenticationError", |_| "UserAuthenticationError")
+                kind.map_or("AuthenticationError", |_| unauthenticated)
             }
         };
         let message = match refusal {

@@ -10,7 +10,7 @@ use crate::events::{Events, Origin};
 const MAX_TAG_BYTES: usize = 4 << 10;
 const MAX_EVENTS: usize = 10_000;
 /// What may follow `salt/` only in the master's own tags.
-const MASTERS: [&str; 11] = [
+const MASTERS: [&str; 13] = [
     "auth",
     "batch",
     "cloud",
@@ -18,7 +18,9 @@ const MASTERS: [&str; 11] = [
     "fileserver",
     "key",
     "master",
+    "netapi",
     "presence",
+    "reactors",
     "run",
     "syndic",
     "wheel",
@@ -46,7 +48,8 @@ pub(super) fn fire(bus: &Events, minion: &VerifiedMinion, request: &Request) {
             .get("data")
             .filter(|data| data.as_map().is_some())
             .unwrap_or(event);
-        let data = Fields::copy(data, &["_stamp"]);
+        // Reactions go by this `id`.
+        let data = Fields::copy(data, &["id", "_stamp"]).with("id", id);
         if let Some(pretag) = request.text("pretag").filter(|pretag| !pretag.is_empty()) {
             fire(&format!("{pretag:.MAX_TAG_BYTES$}/{tag}"), data.clone());
         }
@@ -58,7 +61,10 @@ fn is_allowed(tag: &str, id: &MinionId) -> bool {
     let parts = Vec::from_iter(tag.splitn(6, '/'));
     tag.len() <= MAX_TAG_BYTES
         && match parts[..] {
-            ["salt", "job", _, "prog" | "start", sender, ..] => sender == id.as_str(),
+            // A longer tail could fit a reactor's glob for returns.
+            ["salt", "job", _, "prog" | "start", sender, ref rest @ ..] => {
+                sender == id.as_str() && !rest.iter().any(|rest| rest.contains('/'))
+            }
             ["salt", "minion" | "beacon", sender, ..] => sender == id.as_str(),
             ["salt", "job", ..] | ["minion", "refresh", ..] | ["cluster" | "syndic", _, ..] => {
                 false

@@ -1,14 +1,13 @@
 //! Salt's requests for files, as calls on the [`FileServer`].
 
 use bytes::Bytes;
-use salt_rs_model::{Binary, Fields, Pack, Value, python};
+use salt_rs_model::{Binary, Fields, Pack, Value, View, python};
 use salt_rs_roots::FileInfo;
-use salt_rs_wire::request::Request;
 
 use crate::files::{FileError, FileServer, HashedFile};
 
 #[derive(Clone, Copy)]
-pub(super) enum Command {
+pub(crate) enum Command {
     Settings,
     Environments,
     Files,
@@ -22,7 +21,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub(super) fn named(name: &str) -> Option<Self> {
+    pub(crate) fn named(name: &str) -> Option<Self> {
         Some(match name {
             "_master_opts" => Self::Settings,
             "_file_envs" => Self::Environments,
@@ -39,15 +38,17 @@ impl Command {
     }
 }
 
-/// The answer to `request`, as msgpack that is not sealed yet. This blocks.
-pub(super) fn answer(
+/// The answer to a request that has each `field`, as msgpack that is not sealed yet. This blocks.
+pub(crate) fn answer<'a>(
     files: &FileServer,
     command: Command,
-    request: &Request,
+    field: impl Fn(&str) -> Option<View<'a>>,
 ) -> Result<Bytes, FileError> {
-    let environment = &environment(request);
-    let prefix = request.text("prefix").unwrap_or_default();
-    let (name, file_environment) = split_path(request.text("path").unwrap_or_default());
+    // YAML makes a number of an environment called `2024`.
+    let environment = &*field("saltenv").map_or("base".into(), python::str);
+    let prefix = field("prefix").and_then(View::as_str).unwrap_or_default();
+    let (name, file_environment) =
+        split_path(field("path").and_then(View::as_str).unwrap_or_default());
     let file_environment = file_environment.unwrap_or(environment);
     let listing = || files.list(environment, prefix);
     let answer = match command {
@@ -76,7 +77,7 @@ pub(super) fn answer(
             None => pair(&"", &()),
         },
         Command::Chunk => {
-            let chunk = match request.get("loc").and_then(|offset| offset.as_int::<u64>()) {
+            let chunk = match field("loc").and_then(|offset| offset.as_int::<u64>()) {
                 Some(offset) => files.chunk(file_environment, name, offset)?,
                 None => None,
             };
@@ -90,13 +91,6 @@ pub(super) fn answer(
         }
     };
     Ok(answer.into())
-}
-
-/// YAML makes a number of an environment called `2024`.
-fn environment(request: &Request) -> String {
-    request
-        .get("saltenv")
-        .map_or("base".into(), |name| python::str(name).into())
 }
 
 /// The name in a path, and the environment in its `?saltenv=NAME`. After a leading `|`, all is name.

@@ -3,13 +3,14 @@
 //! [`Requests::handle`] is all that another host can reach.
 
 mod events;
-mod files;
+pub(crate) mod files;
 mod mine;
 mod peers;
 mod pillar;
 mod reply;
 mod returns;
 mod screen;
+mod tops;
 mod uploads;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use tokio::sync::Semaphore;
 pub(crate) use peers::Peers;
 use reply::{Reply, RequestError};
 pub(crate) use screen::{Overloaded, Screened};
+pub(crate) use tops::Tops;
 
 use crate::auth::{Revocation, SignIns, VerifiedMinion, VerifiedRequest, Verifier};
 use crate::delivery::{Publisher, Secret};
@@ -67,6 +69,7 @@ pub(crate) struct Requests {
     pub(crate) files: Arc<FileServer>,
     pub(crate) uploads: Uploads,
     pub(crate) peers: Peers,
+    pub(crate) tops: Tops,
     /// With [`FILE_REQUESTS_AT_ONCE`] permits.
     pub(crate) file_turns: Semaphore,
     pub(crate) metrics: Arc<Metrics>,
@@ -76,7 +79,7 @@ pub(crate) struct Requests {
 pub(crate) fn may_wait(verified: &VerifiedRequest) -> bool {
     matches!(
         verified.request.command(),
-        "_pillar" | "_mine_get" | "minion_pub" | "minion_runner"
+        "_pillar" | "_master_tops" | "_mine_get" | "minion_pub" | "minion_runner"
     )
 }
 
@@ -133,14 +136,16 @@ impl Requests {
                 let _turn = self.file_turns.acquire().await;
                 uploads::take(&self.uploads, minion, verified).await
             }
-            ("_master_tops", _) => Ok(Reply::of(Fields::new())),
+            ("_master_tops", minion) => self.tops.get(minion, request).await,
             ("_register_resources", _) if !is_set("resources") => Ok(Reply::of(true)),
             (command, _) => {
                 let command = files::Command::named(command).ok_or(RequestError::NotServed)?;
                 let _turn = self.file_turns.acquire().await;
                 let server = self.files.clone();
                 let verified = verified.clone();
-                let answer = blocking(move || files::answer(&server, command, &verified.request));
+                let answer = blocking(move || {
+                    files::answer(&server, command, |name| verified.request.get(name))
+                });
                 Ok(Reply::Msgpack(answer.await?))
             }
         }

@@ -101,6 +101,7 @@ impl TestMaster {
                 Arc::new(MemorySource::default()),
             ),
             renderer: Arc::new(TimedRenderer),
+            python: None,
             metrics: Metrics::new().into(),
         };
         let services = Services::start(

@@ -2,7 +2,11 @@
 
 use salt_rs_model::Fields;
 
+use tracing::warn;
+
 use super::MasterLink;
+
+pub(super) const MOST_QUEUED_EVENTS: usize = 10_000;
 
 impl MasterLink {
     pub(super) fn announce_start(&self) {
@@ -28,7 +32,22 @@ impl MasterLink {
 
     /// Queues an event. `fields` has its `data`.
     pub(crate) fn fire(&self, tag: &str, fields: Fields) {
-        let event = fields.with("tag", tag).with("pretag", ());
-        drop(self.ask("_minion_event", move |_| event.clone()));
+        self.queue_request("_minion_event", fields.with("tag", tag).with("pretag", ()));
+    }
+
+    /// Queues an event from Python Salt, unless so many wait that the master must be down.
+    pub(crate) fn queue_event(&self, load: Fields) {
+        let Ok(place) = self.room_for_events.clone().try_acquire_owned() else {
+            return warn!("dropped an event: {MOST_QUEUED_EVENTS} are waiting for the master");
+        };
+        drop(self.ask("_minion_event", move |_| {
+            let _until_sent = &place;
+            load.clone()
+        }));
+    }
+
+    /// Queues a request whose answer nobody waits for.
+    pub(crate) fn queue_request(&self, command: &'static str, load: Fields) {
+        drop(self.ask(command, move |_| load.clone()));
     }
 }

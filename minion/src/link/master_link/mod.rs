@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use salt_rs_wire::publish::Serials;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tracing::{debug, error, info, warn};
 
@@ -37,6 +37,7 @@ pub(crate) struct MasterLink {
     /// queued requests still go out.
     current: watch::Sender<Option<Arc<Remote>>>,
     queue: mpsc::UnboundedSender<QueuedRequest>,
+    room_for_events: Arc<Semaphore>,
     /// Asks for a heartbeat ahead of time.
     heartbeat_now: Notify,
     /// Why the subscription is presumed dead.
@@ -63,6 +64,7 @@ impl MasterLink {
             dispatcher,
             current: watch::Sender::default(),
             queue,
+            room_for_events: Semaphore::new(events::MOST_QUEUED_EVENTS).into(),
             heartbeat_now: Notify::new(),
             subscription_failure: watch::Sender::default(),
             has_received_a_job: AtomicBool::new(false),
@@ -84,6 +86,11 @@ impl MasterLink {
 
     pub(crate) fn remote(&self) -> Option<Arc<Remote>> {
         self.current.borrow().clone()
+    }
+
+    /// The master that was reached last, once there is one.
+    pub(crate) async fn wait_for_remote(&self) -> Arc<Remote> {
+        request_queue::wait_for_master(&mut self.current.subscribe()).await
     }
 
     /// Makes the next job or background task fetch the pillar anew.

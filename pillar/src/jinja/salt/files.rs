@@ -125,7 +125,7 @@ fn fetch(session: &Session, url: &str, environment: &str) -> Result<Option<RawFi
         return Err(unsupported("a salt:// URL with any of ? & | % #"));
     }
     refuse_climbing(name)?;
-    RawFile::open(session, environment, name).map_err(failed)
+    RawFile::open(session, environment, name).map_err(crate::jinja::error::final_problem)
 }
 
 /// `slsutil.renderer`. Its other keywords, and those in `context`, are variables of the template.

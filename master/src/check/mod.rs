@@ -1,13 +1,15 @@
 //! `salt-rs check`: what would change if salt-rs took this master's place. It prints no pillar value.
 
+mod python;
+
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroUsize;
 
 use futures_util::{StreamExt, stream};
 use salt_rs_fleet::{FleetError, FleetErrorKind, Snapshot, Unknowns, counted};
 use salt_rs_fleet::{Outcome, Status};
-use salt_rs_model::{Config, ConfigError, Fields, Map, MinionId, Packed, Unsupported, Value};
-use salt_rs_pillar::{Compiler, PillarError};
+use salt_rs_model::{Config, ConfigError, Fields, Map, MinionId, Unsupported, Value};
+use salt_rs_pillar::{Compiled, Compiler};
 use salt_rs_settings::{InPillar, Program, Review, unsupported_in_pillar};
 use salt_rs_targeting::TargetKind;
 
@@ -25,6 +27,9 @@ const BATCH: usize = 256;
 /// Only our own minions have this grain.
 const OWN_GRAIN: &str = "saltrsversion";
 
+/// A Python minion has this, and so has one of ours that has used its Python Salt.
+const PYTHON_GRAIN: &str = "pythonversion";
+
 /// Each finding, with the minions that have it.
 type ByFinding = BTreeMap<String, Vec<MinionId>>;
 
@@ -39,6 +44,8 @@ struct Findings {
     not_run: ByFinding,
     /// What Python minions have in their pillar, and ours would not act on.
     needs_python: ByFinding,
+    /// Why Python Salt compiles a whole pillar.
+    in_python: ByFinding,
 }
 
 /// Lists the settings that salt-rs does not support, the caller's `other_problems` among them, and the unknown ones.
@@ -62,6 +69,16 @@ pub async fn check(
     {
         unsupported.push(error.to_string());
     }
+    let mut survey = python::survey(context).await;
+    unsupported.append(&mut survey.problems);
+    survey
+        .uses
+        .splice(..0, review.in_python.problems().map(ToString::to_string));
+    if let Ok(host) = context.template_host()
+        && !survey.uses.is_empty()
+    {
+        unsupported.extend(host.minions.misfit_with_python().await);
+    }
     let findings = match compare_pillars(context, target).await {
         Ok(findings) => Some(findings),
         Err(error) if error.kind() == FleetErrorKind::Config => {
@@ -79,7 +96,7 @@ pub async fn check(
             return Err(error);
         }
     };
-    report(unsupported, unknown, &access, findings)
+    report(unsupported, unknown, &access, survey, findings)
 }
 
 /// What the parts of a daemon would say of their settings as it started.
@@ -112,6 +129,7 @@ fn report(
     unsupported: Vec<String>,
     unknown: Vec<String>,
     access: &Access,
+    survey: python::Survey,
     findings: Option<Findings>,
 ) -> Result<Outcome, FleetError> {
     let compared = findings.as_ref().map_or_else(
@@ -133,7 +151,18 @@ fn report(
     let rules = |found: &[ConfigError]| list(found.iter().map(ToString::to_string).collect());
     let section = |findings: ByFinding| (!findings.is_empty()).then(|| Fields::from_iter(findings));
     let summary = format!("{}; {compared}", counted(count, "unsupported setting"));
+    let in_python = if survey.release.is_some() {
+        "runs in Python"
+    } else {
+        "needs Python Salt, which is not set up"
+    };
     let report = (Fields::new().with("summary", summary))
+        .with_some("Python", survey.release)
+        .with_some(in_python, list(survey.uses))
+        .with_some(
+            "pillar that is compiled in Python",
+            section(found.in_python),
+        )
         .with_some("unsupported settings", list(unsupported))
         .with_some("unsupported settings in pillar", section(found.not_run))
         .with_some("unknown settings", list(unknown))
@@ -172,8 +201,9 @@ async fn compare_pillars(context: &Context<'_>, target: &str) -> Result<Findings
         let id = id.clone();
         let compiler = host.compiler.clone();
         tokio::task::spawn_blocking(move || {
-            let result =
-                work.map(|(pillar_request, snapshot)| (compiler.compile(pillar_request), snapshot));
+            let result = work.map(|(pillar_request, snapshot)| {
+                (compiler.compile_explained(pillar_request), snapshot)
+            });
             (id, result)
         })
     };
@@ -200,21 +230,37 @@ impl Findings {
     fn add(
         &mut self,
         id: &MinionId,
-        ours: Result<Packed, PillarError>,
+        compiled: Compiled,
         cached: &Snapshot,
         refused: &Unsupported<'_>,
     ) {
+        let ours = compiled.pillar;
+        for reason in compiled.reasons_for_python {
+            note(&mut self.in_python, reason, id);
+        }
         if let Some(pillar) = ours.as_ref().ok().or(cached.pillar.as_ref()) {
             let findings = match cached.grains.view().get(OWN_GRAIN) {
                 Some(_) => &mut self.not_run,
                 None => &mut self.needs_python,
             };
-            for InPillar { key, feature, .. } in unsupported_in_pillar(pillar.view()) {
-                if refused.is_ignored(key) {
+            let has_python = cached.grains.view().get(PYTHON_GRAIN).is_some();
+            for InPillar {
+                key,
+                feature,
+                runs_in_python,
+                ..
+            } in unsupported_in_pillar(pillar.view())
+            {
+                if refused.is_ignored(key) || runs_in_python && has_python {
                     continue;
                 }
+                let lack = if runs_in_python {
+                    " without Python Salt"
+                } else {
+                    ""
+                };
                 let line =
-                    format!("the pillar has '{key}', and salt-rs does not support {feature}");
+                    format!("the pillar has '{key}', and salt-rs does not support {feature}{lack}");
                 note(findings, line, id);
             }
         }
