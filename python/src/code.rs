@@ -13,7 +13,8 @@ const PACKAGE: &[(&str, &str)] = embedded!(
     "main.py" "salt_rs/__init__.py" "salt_rs/auth.py" "salt_rs/bridge.py" "salt_rs/engines.py"
     "salt_rs/frames.py" "salt_rs/grains.py" "salt_rs/host.py" "salt_rs/job.py" "salt_rs/logs.py"
     "salt_rs/minion.py" "salt_rs/pillar.py" "salt_rs/reactor.py" "salt_rs/returners.py"
-    "salt_rs/runners.py" "salt_rs/schedule.py" "salt_rs/survey.py" "salt_rs/timers.py"
+    "salt_rs/runners.py" "salt_rs/schedule.py" "salt_rs/survey.py" "salt_rs/templates.py"
+    "salt_rs/timers.py"
 );
 const PREFIX: &str = "code-";
 const SOCKET_FILE: &str = "socket";

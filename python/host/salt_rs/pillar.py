@@ -8,11 +8,13 @@ import salt.loader
 import salt.pillar
 import salt.utils.dictupdate
 
-from salt_rs import logs
+from salt_rs import logs, templates
 from salt_rs.host import CallError, Data, Host
 
 # salt-rs keeps a minion's id from the shell, and takes a failed command for an error.
 _RUN_BY_SALT_RS = ("cmd_json", "cmd_yaml")
+
+templates.compile_once()
 
 
 @contextlib.contextmanager

@@ -38,7 +38,7 @@ fn everyday(settings: &str) {
     master
         .ask("web1 test.ping --return mysql")
         .exits(1)
-        .shows("has no returners");
+        .shows("returners and executors need Python Salt");
     master
         .ask("web1 event.send site/up version=3")
         .answers(ANSWERS);

@@ -21,7 +21,8 @@ fn shape(value: &Value) -> Value {
 #[ignore = "needs Python Salt"]
 fn the_host_is_described_as_salt_describes_it() {
     let master = Master::new("");
-    master.write("files/script", "echo \"$2\"\nexit 3\n");
+    master.write("files/script", "#!/bin/sh\necho \"$2\"\nexit 3\n");
+    master.write("files/bare", "echo no interpreter\n");
     master.write("files/tree/deep/leaf", "green");
     let _daemon = master.start();
     let settings = "python_salt: False\nsite: {rack: r1}";
@@ -55,9 +56,15 @@ fn the_host_is_described_as_salt_describes_it() {
     }
     let (ours, salts) = both(&["network.interfaces"]);
     assert_eq!(ours["lo"], salts["lo"]);
-    let (ours, salts) = both(&["cmd.script", "salt://script", "a 'b c'"]);
-    for key in ["stdout", "stderr", "retcode"] {
-        assert_eq!(ours[key], salts[key], "{key}");
+    let scripts: [&[&str]; 2] = [
+        &["cmd.script", "salt://script", "a 'b c'"],
+        &["cmd.script", "salt://bare"],
+    ];
+    for words in scripts {
+        let (ours, salts) = both(words);
+        for key in ["stdout", "stderr", "retcode"] {
+            assert_eq!(ours[key], salts[key], "{words:?}, {key}");
+        }
     }
 
     let copy = master.path("copy");

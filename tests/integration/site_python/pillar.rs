@@ -110,3 +110,28 @@ fn git_pillar_may_need_python_too() {
     master.run(&["run", "git_pillar.update"]).exits(0);
     assert_eq!(pillar_of(&master, "web1"), json!({"from": "git"}));
 }
+
+#[test]
+#[ignore = "needs Python Salt"]
+fn a_template_that_is_compiled_once_is_still_fresh_for_each_minion() {
+    let master = master_with(Python::Salt3008, "worker_threads: 1");
+    master.write("pillars/top.sls", "base: {'*': [secret, own]}\n");
+    master.write(
+        "pillars/secret.sls",
+        "password: x{{ 32 | random_str | md5 }}\n",
+    );
+    master.write("pillars/own.sls", "id: {{ grains.id }}\n");
+    let _daemon = master.start();
+    let pillar_of = |id| {
+        Minion::accepted(&master, None, id, "")
+            .call("pillar.items")
+            .json()["local"]
+            .take()
+    };
+
+    let (first, second) = (pillar_of("web1"), pillar_of("web2"));
+    assert_ne!(first["password"], second["password"]);
+    assert_eq!([&first["id"], &second["id"]], ["web1", "web2"]);
+    master.write("pillars/own.sls", "id: new-{{ grains.id }}\n");
+    assert_eq!(pillar_of("web3")["id"], "new-web3");
+}
