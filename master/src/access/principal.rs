@@ -19,7 +19,7 @@ pub enum Principal {
     },
     /// A minion that has proved its id.
     Minion(MinionId),
-    /// A runner inside the master, which the caller of this [name](Self::name) was allowed to call.
+    /// A runner inside the master, which the caller of this name was allowed to call.
     RunnerFor(String),
     /// A template in the master's own pillar.
     PillarTemplate,
