@@ -106,6 +106,8 @@ impl Site {
     /// Uses all of the site, under whichever master is running.
     fn results(&self) -> Value {
         let (python, master) = (self.python, &self.master);
+        // The last one's children may still have the port.
+        eventually(|| TcpStream::connect(("127.0.0.1", self.api_port)).ok());
         let _api = Process::start(python.program("salt-api").arg("-c").arg(master.path("")));
         eventually(|| TcpStream::connect(("127.0.0.1", self.api_port)).err());
         let ping = || python.run("salt", master, "web1 test.ping");
@@ -156,6 +158,10 @@ fn a_site_goes_across_and_back_with_the_same_results() {
     minion.start();
     assert_eq!(site.results(), expected());
     drop(salts);
+    // Its workers hold the ports for a moment after its first process has ended.
+    for port in [site.master.publish_port, site.master.request_port] {
+        eventually(|| TcpStream::connect(("127.0.0.1", port)).ok());
+    }
 
     let ours = site.master.start();
     assert_eq!(site.results(), expected());
