@@ -126,14 +126,9 @@ fn unsupported_in(minion: &Minion, pillar: View<'_>) -> Vec<String> {
         |name| Unsupported::new(&minion.config).is_ok_and(|found| found.is_ignored(name));
     let message = |found: InPillar| {
         format!(
-            "'{}' in the pillar is ignored, because salt-rs does not support {}{}: {}",
+            "'{}' in the pillar is ignored, because salt-rs does not support {}: {}",
             found.key,
             found.feature,
-            if found.runs_in_python {
-                " without Python Salt"
-            } else {
-                ""
-            },
             found.entries.join(", ")
         )
     };

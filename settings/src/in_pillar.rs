@@ -11,7 +11,7 @@ pub struct InPillar {
     /// The key in the pillar, such as `schedule`.
     pub key: &'static str,
     /// The words that follow "salt-rs does not support".
-    pub feature: &'static str,
+    pub feature: String,
     /// Whether a minion of ours that has Python Salt does run it.
     pub runs_in_python: bool,
     /// The names of the jobs, beacons or resources, without their values.
@@ -30,9 +30,14 @@ pub fn unsupported_in_pillar(pillar: View<'_>) -> Vec<InPillar> {
             names.extend(entries_under(master, key));
         }
         if !names.is_empty() {
+            let unless = if runs_in_python {
+                " without Python Salt"
+            } else {
+                ""
+            };
             found.push(InPillar {
                 key,
-                feature,
+                feature: format!("{feature}{unless}"),
                 runs_in_python,
                 entries: names,
             });

@@ -112,15 +112,7 @@ fn a_request_that_is_sent_again_publishes_once() {
     let answer = web.send(&request, nonce);
     assert!(answer.contains("'minions': ['web1']"), "{answer}");
     assert_eq!(web.send(&request, nonce), answer);
-    assert_eq!(
-        master
-            .ask("run jobs.list_jobs")
-            .json()
-            .as_object()
-            .unwrap()
-            .len(),
-        1
-    );
+    assert_eq!(master.jobs().len(), 1);
 }
 
 #[test]

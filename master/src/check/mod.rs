@@ -254,13 +254,8 @@ impl Findings {
                 if refused.is_ignored(key) || runs_in_python && has_python {
                     continue;
                 }
-                let lack = if runs_in_python {
-                    " without Python Salt"
-                } else {
-                    ""
-                };
                 let line =
-                    format!("the pillar has '{key}', and salt-rs does not support {feature}{lack}");
+                    format!("the pillar has '{key}', and salt-rs does not support {feature}");
                 note(findings, line, id);
             }
         }

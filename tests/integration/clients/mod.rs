@@ -21,15 +21,6 @@ impl Master {
         let answer = Connection::open(self, Role::Requester).exchange(envelope(load).as_bytes());
         repr(answer.unwrap().view())
     }
-
-    /// The function of each job in the job cache, with its user.
-    fn jobs(&self) -> Vec<String> {
-        let jobs = self.ask("run jobs.list_jobs").exits(0).json();
-        let describe = |job: &serde_json::Value| {
-            format!("{} {}", job["User"], job["Function"]).replace('"', "")
-        };
-        jobs.as_object().unwrap().values().map(describe).collect()
-    }
 }
 
 /// `load` is the entries of a map, in YAML.

@@ -300,15 +300,7 @@ fn cve_2024_38823_a_replayed_request_changes_nothing() {
     );
     master.ask("run manage.alived").answers("[]");
     master.ask("-G os:New").exits(0).prints(r#"["web1"]"#);
-    assert_eq!(
-        master
-            .ask("run jobs.list_jobs")
-            .json()
-            .as_object()
-            .unwrap()
-            .len(),
-        1
-    );
+    assert_eq!(master.jobs().len(), 1);
     web.ask("_minion_event", "{tag: last, data: {}}");
     events.comes_to_say("last\t");
     assert_eq!(events.stdout().matches("once\t").count(), 1);

@@ -239,6 +239,15 @@ impl Master {
         Run::of(&mut self.command(arguments))
     }
 
+    /// The function of each job in the job cache, with its user.
+    pub(crate) fn jobs(&self) -> Vec<String> {
+        let jobs = self.ask("run jobs.list_jobs").exits(0).json();
+        let describe = |job: &serde_json::Value| {
+            format!("{} {}", job["User"], job["Function"]).replace('"', "")
+        };
+        jobs.as_object().unwrap().values().map(describe).collect()
+    }
+
     /// Waits until [`ask`](Self::ask) prints `expected`.
     #[track_caller]
     pub(crate) fn comes_to(&self, line: &str, expected: &str) {
