@@ -31,6 +31,8 @@ pub struct Capabilities {
     pub keeps_timestamps: bool,
     /// Whether the store is the master's `cachedir`, where its other files can pass for entries.
     pub is_cachedir: bool,
+    /// Whether the store is a server, which other hosts can reach.
+    pub is_on_network: bool,
     /// Whether other programs may keep entries under the names of Salt's banks. Theirs have no write time.
     pub has_foreign_entries: bool,
     /// Whether a listing may leave out, with no error, entries that the credentials may not read.

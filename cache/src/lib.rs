@@ -1,7 +1,7 @@
 //! A store of bytes under (bank, key), as Salt's cache is.
 //!
 //! [`CacheBackend`], the types in its signatures and [`conformance::check`] are stable; the rest
-//! ([`bulk`] and [`layers`]) is internal to salt-rs, and may change in any release.
+//! ([`bulk`], [`group`], [`layers`] and [`seal`]) is internal to salt-rs, and may change in any release.
 //!
 //! [`CacheBackend`] states what every backend promises, [`conformance`] checks those promises, and
 //! [`layers`] add behaviour around any backend. Nothing here knows what a minion is.
@@ -26,10 +26,12 @@ mod backend;
 pub mod bulk;
 pub mod conformance;
 mod error;
+pub mod group;
 pub mod layers;
 mod listing;
 mod name;
 mod record;
+pub mod seal;
 mod swap;
 mod watch;
 

@@ -115,6 +115,7 @@ impl CacheBackend for Routed {
         both.keeps_timestamps &= apart.keeps_timestamps;
         both.swaps_atomically &= apart.swaps_atomically;
         both.signals_changes &= apart.signals_changes;
+        both.is_on_network |= apart.is_on_network;
         both.may_hide_entries |= apart.may_hide_entries;
         both.has_foreign_entries |= apart.has_foreign_entries;
         both
