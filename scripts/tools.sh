@@ -89,9 +89,15 @@ need_cargo_deny() {
 need_servers() {
   need_program redis-server redis-server
   need_program consul
+  # Debian keeps these servers off the PATH of an ordinary user.
+  PATH=$PATH:/usr/sbin
+  have initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql >&2 || true
+  for folder in /usr/lib/postgresql/*/bin; do PATH=$folder:$PATH; done
+  need_program initdb postgresql postgresql
+  need_program mariadbd mariadb-server mariadb
 }
 
 need_salt_3008() {
-  need_venv salt-3008 salt==3008.4 redis python-consul
+  need_venv salt-3008 salt==3008.4 redis python-consul pymysql python-etcd
   export SALT_3008_VENV=$tools_dir/salt-3008
 }

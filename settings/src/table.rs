@@ -84,7 +84,10 @@ pub(crate) const TABLE: &[Group] = &[
         cache.redis.key_prefix cache.redis.keys_prefix cache.redis.password cache.redis.port
         cache.redis.separator cache.redis.timestamp_prefix cache.redis.unix_socket_path
         consul.consistency consul.dc consul.host consul.port consul.scheme consul.timestamp_suffix
-        consul.token consul.verify"),
+        consul.token consul.verify
+        mysql.database mysql.db mysql.host mysql.passwd mysql.password mysql.port mysql.ssl mysql.ssl_ca
+        mysql.ssl_cert mysql.ssl_disabled mysql.ssl_key mysql.ssl_mode mysql.ssl_verify_cert
+        mysql.ssl_verify_identity mysql.table_name mysql.unix_socket mysql.user"),
     obeyed(Minion, "
         acceptance_wait_time acceptance_wait_time_max always_verify_signature append_minionid_config_dirs
         auth_timeout autosign_grains clean_dynamic_modules cmd_blacklist_glob cmd_safe
@@ -107,6 +110,8 @@ pub(crate) const TABLE: &[Group] = &[
     obeyed(Master, "
         busy_minion_timeout event_bus_length_prefix local_clients max_pending_keys max_queued_write_mib
         metrics_interface metrics_port missed_job_timeout pillar_workers presence_timeout
+        master_group master_group_store
+        cache.encryption_key_file cache.postgres.password cache.postgres.url
         cache.layout cache.python_masters cache.retries cache.sqlite.path cache.timeout cache.warm_mib
         cache.redis.format cache.redis.sentinel.nodes cache.redis.sentinel.password
         cache.redis.sentinel.service cache.redis.sentinel.username cache.redis.ssl

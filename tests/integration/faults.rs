@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use salt_rs_cache::Address;
 
-use crate::support::{Layout, Master, Relay, packed};
+use crate::support::{Layout, Master, Relay, Server, packed};
 
 const CALLS: [&str; 6] = [
     "-G os:Debian",
@@ -30,6 +30,18 @@ macro_rules! on_each_server {
             #[ignore = "needs consul"]
             fn consul() {
                 super::$test(super::Master::on_consul(""));
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL"]
+            fn postgres() {
+                super::$test(super::Master::on(super::Server::postgres(&[]), ""));
+            }
+
+            #[test]
+            #[ignore = "needs MariaDB"]
+            fn mysql() {
+                super::$test(super::Master::on(super::Server::mariadb(&[]), ""));
             }
         }
     };

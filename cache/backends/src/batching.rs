@@ -1,6 +1,6 @@
-//! Cutting a bulk read into batches of about the same number of bytes.
+//! Cutting a bulk operation into batches of about the same number of bytes.
 //!
-//! No store tells the sizes beforehand, so each batch is sized by the values in the one before.
+//! No store tells the sizes beforehand, so each batch of a read is sized by the values in the one before.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,6 +42,20 @@ impl Batching {
         let next = fitting.unwrap_or(self.most).clamp(1, self.most);
         self.next.store(next, Ordering::Relaxed);
     }
+}
+
+/// Cuts a bulk write into batches. An item that is larger than a batch has one to itself.
+pub(crate) fn by_bytes<T>(items: &[T], size: fn(&T) -> usize) -> Vec<&[T]> {
+    let mut rest = items;
+    let next = || {
+        let mut bytes = 0;
+        let fitting = rest.iter().take_while(|item| {
+            bytes += size(item);
+            bytes <= BATCH_BYTES
+        });
+        rest.split_off(..fitting.count().max(1))
+    };
+    std::iter::from_fn(next).collect()
 }
 
 #[cfg(test)]

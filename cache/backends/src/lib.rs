@@ -1,9 +1,9 @@
-//! The caches that a master config can name: `localfs`, `consul`, `redis` and `sqlite`.
+//! The caches that a master config can name: `localfs`, `consul`, `redis`, `sqlite`, `postgres` and `mysql`.
 //!
 //! [`Registry`] is stable; the backends are internal to salt-rs, and are reached only through it.
 //!
-//! `localfs`, `consul` and `redis` store exactly what Python Salt's drivers store, so both can use
-//! one cache. Each backend has a Cargo feature of its name, which is on by default.
+//! `localfs`, `consul`, `redis` and `mysql` store exactly what Python Salt's drivers store, so both can
+//! use one cache. Each backend has a Cargo feature of its name, which is on by default.
 //!
 //! ```
 //! use salt_rs_backends::Registry;
@@ -21,6 +21,8 @@
     not(all(
         feature = "consul",
         feature = "localfs",
+        feature = "mysql",
+        feature = "postgres",
         feature = "redis",
         feature = "sqlite"
     )),
@@ -32,7 +34,6 @@ mod batching;
 mod blocking;
 #[cfg(feature = "consul")]
 mod consul;
-#[cfg(any(feature = "consul", feature = "redis"))]
 mod endpoint;
 #[cfg(any(feature = "localfs", feature = "sqlite"))]
 mod file_lock;
@@ -40,10 +41,17 @@ mod file_lock;
 mod flat_key;
 #[cfg(any(feature = "consul", feature = "redis"))]
 mod forget;
+mod key_file;
 #[cfg(any(feature = "localfs", feature = "sqlite"))]
 mod links;
 #[cfg(feature = "localfs")]
 mod localfs;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
 mod registry;
@@ -51,7 +59,12 @@ mod registry;
 mod sqlite;
 #[cfg(any(feature = "consul", feature = "redis"))]
 mod stamp;
-#[cfg(any(feature = "consul", feature = "redis"))]
+#[cfg(any(
+    feature = "consul",
+    feature = "mysql",
+    feature = "postgres",
+    feature = "redis"
+))]
 mod tls;
 
 pub use registry::Registry;

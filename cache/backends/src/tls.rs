@@ -2,18 +2,22 @@
 
 use std::path::Path;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use salt_rs_model::{Config, ConfigError, text};
 
-/// Sets the process's crypto provider, which the Consul and Redis clients use, unless one is set
-/// already.
+/// Sets the process's crypto provider, which most stores' clients use, unless one is set already.
+pub(crate) fn install_provider() {
+    let _ = provider().install_default();
+}
+
 #[expect(
     deprecated,
     reason = "ring has no post-quantum key exchange, but the alternative has to build AWS-LC"
 )]
-pub(crate) fn install_provider() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+pub(crate) fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// A file, and the setting or variable that names it.

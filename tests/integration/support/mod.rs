@@ -12,6 +12,7 @@ mod python;
 mod relay;
 mod repository;
 mod servers;
+mod sql_servers;
 mod tls;
 
 pub(crate) use bad_network::BadNetwork;
@@ -47,6 +48,18 @@ macro_rules! on_every_backend {
             #[ignore = "needs consul"]
             fn consul() {
                 super::$test(&Master::on_consul(""));
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL"]
+            fn postgres() {
+                super::$test(&Master::on($crate::support::Server::postgres(&[]), ""));
+            }
+
+            #[test]
+            #[ignore = "needs MariaDB"]
+            fn mysql() {
+                super::$test(&Master::on($crate::support::Server::mariadb(&[]), ""));
             }
 
             #[test]

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
@@ -28,8 +29,8 @@ pub(crate) fn free_port() -> u16 {
 pub(crate) struct Server {
     pub(crate) name: &'static str,
     pub(crate) port: u16,
-    process: Child,
-    dir: TempDir,
+    pub(super) process: Child,
+    pub(super) dir: Arc<TempDir>,
 }
 
 impl Server {
@@ -42,8 +43,7 @@ impl Server {
 
     /// It comes back empty.
     pub(crate) fn restart_redis(&mut self) {
-        self.signal(Signal::KILL);
-        self.process.wait().unwrap();
+        self.crash();
         *self = Self::redis_on(self.port, &[]);
     }
 
@@ -87,9 +87,17 @@ impl Server {
     }
 
     pub(super) fn start(name: &'static str, port: u16, command: &mut Command) -> Self {
-        let dir = tempfile::tempdir().unwrap();
+        Self::start_in(tempfile::tempdir().unwrap().into(), name, port, command)
+    }
+
+    pub(super) fn start_in(
+        dir: Arc<TempDir>,
+        name: &'static str,
+        port: u16,
+        command: &mut Command,
+    ) -> Self {
         let log = std::fs::File::create(dir.path().join("log")).unwrap();
-        command.current_dir(&dir).stdin(Stdio::null());
+        command.current_dir(dir.path()).stdin(Stdio::null());
         let process = command.stderr(log.try_clone().unwrap()).stdout(log).spawn();
         let process =
             process.unwrap_or_else(|error| panic!("no {name} ({error}); run scripts/test"));
@@ -122,17 +130,44 @@ impl Server {
 
     /// The lines that look for this kind of server on `port`.
     pub(crate) fn address_settings(&self, port: u16) -> String {
-        let prefix = if self.name == "redis" {
-            "cache.redis"
-        } else {
-            "consul"
+        let prefix = match self.name {
+            "postgres" => return format!("cache.postgres.url: {}\n", Self::postgres_url(&[port])),
+            "mysql" => "mysql.user: salt\nmysql.password: hunter2\nmysql",
+            "redis" => "cache.redis",
+            other => other,
         };
-        format!("{prefix}.host: 127.0.0.1\n{prefix}.port: {port}\n")
+        let host = format!("{prefix}.host: 127.0.0.1");
+        let prefix = prefix.lines().last().unwrap();
+        format!("{host}\n{prefix}.port: {port}\n")
     }
 
+    /// The signal also goes to the server's children, which in PostgreSQL serve the connections.
     pub(crate) fn signal(&self, signal: Signal) {
+        let id = self.process.id();
+        let children = || std::fs::read_to_string(format!("/proc/{id}/task/{id}/children"));
+        let before = children().unwrap_or_default();
         kill_process(Pid::from_child(&self.process), signal).unwrap();
         await_effect(signal, &self.process);
+        let after = children().unwrap_or_default();
+        for child in before.split_whitespace().chain(after.split_whitespace()) {
+            let _ = kill_process(Pid::from_raw(child.parse().unwrap()).unwrap(), signal);
+        }
+    }
+
+    /// Ends the server with no chance to save anything.
+    pub(crate) fn crash(&mut self) {
+        if self.process.try_wait().unwrap().is_none() {
+            // A PostgreSQL that is killed leaves shared memory behind.
+            let is_postgres = self.dir.path().join("data/PG_VERSION").exists();
+            let signal = if is_postgres {
+                Signal::QUIT
+            } else {
+                Signal::KILL
+            };
+            kill_process(Pid::from_child(&self.process), signal).unwrap();
+            self.signal(Signal::CONT);
+            self.process.wait().unwrap();
+        }
     }
 
     /// Calls Consul's API directly, and returns the body of the answer.
@@ -163,7 +198,6 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.crash();
     }
 }

@@ -154,6 +154,7 @@ impl CacheBackend for Consul {
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
         capabilities.max_value_bytes = Some(self.max_value_bytes);
+        capabilities.is_on_network = true;
         capabilities.keeps_timestamps = true;
         capabilities.may_hide_entries = true;
         capabilities.has_foreign_entries = true;

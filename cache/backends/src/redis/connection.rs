@@ -84,6 +84,17 @@ impl Connection {
         }
     }
 
+    /// Sends `pipeline` to the primary that holds `key`, which is the only key that it may touch.
+    pub(super) async fn pipeline_for<T: FromRedisValue>(
+        &self,
+        key: &str,
+        pipeline: &Pipeline,
+    ) -> Result<T, CacheError> {
+        let topology = self.topology().await?;
+        let primary = topology.primary_of(key.as_bytes());
+        self.answered(self.pool.pipeline(primary, pipeline)).await
+    }
+
     pub(super) async fn any_exists(
         &self,
         keys: impl IntoIterator<Item = String>,

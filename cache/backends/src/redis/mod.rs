@@ -2,6 +2,7 @@
 
 mod connection;
 mod format;
+mod group;
 mod hashes;
 mod pool;
 mod router;
@@ -27,6 +28,7 @@ use tokio::sync::OnceCell;
 use crate::stamp;
 use connection::Connection;
 use format::{BATCH, Format, Part};
+pub(crate) use group::RedisGroup;
 use hashes::Hashes;
 use strings::Strings;
 use swap::Swapper;
@@ -189,6 +191,7 @@ impl CacheBackend for Redis {
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = Capabilities::default();
+        capabilities.is_on_network = true;
         capabilities.keeps_timestamps = true;
         capabilities.swaps_atomically = true;
         capabilities.signals_changes = true;

@@ -1,0 +1,3 @@
+//! Groups of masters.
+
+pub(crate) mod stores;
