@@ -9,8 +9,9 @@ from pathlib import Path
 
 import raw
 import salt.payload
-from cache import make_caches, servers
+from cache import make_caches
 from rig import arguments
+from servers import servers
 
 READS = 5
 
@@ -38,7 +39,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch, servers(Path(scratch)) as addresses:
         root = Path(scratch)
-        consul = next(cache for cache in make_caches(root, addresses, args) if cache.driver == "consul")
+        consul = make_caches(root, addresses, args, ["localfs", "consul"])[1]
         server = consul_in(root)
         command = [args.salt_rs, "-c", consul.config_dir]
         for record in (root / "cache/pillar").iterdir():

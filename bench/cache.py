@@ -5,25 +5,26 @@ Every command must give the same answer, or the benchmark fails.
 """
 
 import argparse
-import contextlib
 import getpass
 import hashlib
 import json
-import socket
+import secrets
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import raw
+from servers import servers
 
 FLEET_SCRIPT = Path(__file__).resolve().parent.parent / "tests/python/fleet.py"
 PREVIEW = ["--preview-target", "-G", "os:Ubuntu"]
+DRIVERS = ["localfs", "redis", "consul", "sqlite", "postgres", "mysql"]
+SEALED = "3008, sealed"
 GRAINS = ["cache.grains", "*", "--out=json"]
 
 
@@ -35,7 +36,7 @@ class Cache:
 
     @property
     def salt_can_read(self) -> bool:
-        return self.driver != "sqlite" and self.layout == "3008"
+        return self.driver not in ("sqlite", "postgres") and self.layout == "3008"
 
 
 @dataclass
@@ -45,73 +46,56 @@ class Sample:
     answer: str
 
 
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in sockets]
-
-
-@contextlib.contextmanager
-def running(command: list[str], directory: Path) -> Iterator[None]:
-    with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-@contextlib.contextmanager
-def servers(directory: Path) -> Iterator[str]:
-    """Start Redis and Consul, and give the config lines that reach them."""
-    redis, http, lan, rpc = free_ports(4)
-    ports = f"http = {http}, serf_lan = {lan}, server = {rpc}, serf_wan = -1, dns = -1, grpc = -1"
-    # Not -dev, which indents every answer and so takes several times as long as a real server.
-    consul = ["consul", "agent", "-server", "-bootstrap", "-data-dir=consul", "-bind=127.0.0.1"]
-    with (
-        running(["redis-server", "--bind", "127.0.0.1", "--port", str(redis), "--save", ""], directory),
-        running([*consul, "-hcl", f"disable_update_check = true ports {{ {ports} }}"], directory),
-    ):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        for _ in range(120):
-            with contextlib.suppress(OSError), opener.open(f"http://127.0.0.1:{http}/v1/kv/?keys"):
-                break
-            time.sleep(0.5)
-        yield f"cache.redis.host: 127.0.0.1\ncache.redis.port: {redis}\nconsul.port: {http}\n"
-
-
-def make_caches(root: Path, addresses: str, args: argparse.Namespace) -> list[Cache]:
+def make_caches(root: Path, addresses: str, args: argparse.Namespace, drivers: Sequence[str] = DRIVERS) -> list[Cache]:
+    """The first of `drivers` must be localfs."""
     salt_rs, salt_venv, minions = args.salt_rs, args.salt_venv, args.minions
     subprocess.run([salt_venv / "bin/python", FLEET_SCRIPT, root, "--minions", str(minions)], check=True)
     common = f"root_dir: {root}\nuser: {getpass.getuser()}\npki_dir: pki\nsock_dir: run\ninterface: 127.0.0.1\n"
-    apart = {"3008": "cachedir: cache\n"}
+    forms = {"3008": f"{addresses}cachedir: cache\n"}
     if not args.without_3006:
-        apart["3006"] = "cachedir: old\ncache.redis.db: 1\nconsul.prefix: old\n"
+        forms["3006"] = apart(addresses, "old", 1)
+    if getattr(args, "sealed", False):
+        (root / "keys").write_text(secrets.token_hex(32))
+        forms[SEALED] = apart(addresses, "sealed", 2) + f"cache.encryption_key_file: {root}/keys\n"
+    source = f"src_options={{cachedir: {root}/cache, cache.encryption_key_file: null}}"
     caches: list[Cache] = []
-    for layout, settings in apart.items():
-        for driver in ("localfs", "redis", "consul", "sqlite"):
-            cache = Cache(driver, layout, root / f"{driver}-{layout}")
+    for form, settings in forms.items():
+        for driver in drivers:
+            cache = Cache(driver, form, root / f"config-{len(caches)}")
             cache.config_dir.mkdir()
-            (cache.config_dir / "master").write_text(f"{common}{addresses}{settings}cache: {driver}\n")
+            (cache.config_dir / "master").write_text(f"{common}{settings}cache: {driver}\n")
             if caches:
-                print(f"Copying to {driver} in the {layout} layout", file=sys.stderr)
-                copy = [f"dst_driver={driver}", f"dst_layout={layout}", f"src_options={{cachedir: {root}/cache}}"]
+                print(f"Copying to {driver}, {form}", file=sys.stderr)
+                copy = [f"dst_driver={driver}", f"dst_layout={form[:4]}", source]
                 subprocess.run([salt_rs, "-c", cache.config_dir, "run", "cache.migrate", "--quiet", *copy], check=True)
             caches.append(cache)
     return caches
 
 
-def measure(command: list[str | Path], runs: int) -> Sample:
-    """One run for the answer and the peak memory, which also warms up, then `runs` timed ones."""
-    with tempfile.NamedTemporaryFile("r") as usage:
-        start = time.perf_counter()
-        first = subprocess.run(["time", "-f", "%M", "-o", usage.name, *command], capture_output=True, check=True)
-        times = [] if runs else [time.perf_counter() - start]
-        peak_mb = int(usage.read()) * 1024 / 1e6
-    for _ in range(runs):
-        start = time.perf_counter()
-        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-        times.append(time.perf_counter() - start)
-    return Sample(statistics.median(times), peak_mb, digest(first.stdout))
+def apart(addresses: str, name: str, number: int) -> str:
+    """The settings for another cache on the same servers."""
+    addresses = addresses.replace("/\n", f"/{name}\n")
+    return f"{addresses}cachedir: {name}\ncache.redis.db: {number}\nconsul.prefix: {name}\nmysql.table_name: {name}\n"
+
+
+def measure(commands: list[list[str | Path]], runs: int) -> list[Sample]:
+    """One run of each for the answer and the peak memory, then `runs` timed ones. They take turns, to share any noise."""
+    samples = []
+    for command in commands:
+        with tempfile.NamedTemporaryFile("r") as usage:
+            start = time.perf_counter()
+            first = subprocess.run(["time", "-f", "%M", "-o", usage.name, *command], capture_output=True, check=True)
+            samples.append(Sample(time.perf_counter() - start, int(usage.read()) * 1024 / 1e6, digest(first.stdout)))
+    rounds = [[seconds_for(command) for command in commands] for _ in range(runs)]
+    for sample, times in zip(samples, zip(*rounds, strict=True), strict=False):
+        sample.seconds = statistics.median(times)
+    return samples
+
+
+def seconds_for(command: list[str | Path]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
 
 
 def digest(output: bytes) -> str:
@@ -136,7 +120,7 @@ def print_table(title: str, rows: list[tuple[Cache, Sample, Sample | None]]) -> 
 def print_limits(rows: list[tuple[Cache, Sample, Sample | None]], runs: int) -> None:
     print("\n| Backend | Reading the bytes | The preview takes |\n|---|--:|--:|")
     for cache, ours, _ in rows:
-        if cache.layout == "3008":
+        if cache.layout == "3008" and cache.driver not in ("postgres", "mysql"):
             least = statistics.median(raw.seconds(cache.driver, cache.config_dir) for _ in range(runs))
             print(f"| {cache.driver} | {least:.3f} s | {ours.seconds / least:.1f}x |")
 
@@ -149,6 +133,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=11, help="timed runs of each salt-rs command")
     parser.add_argument("--without-salt", action="store_true", help="time salt-rs alone")
     parser.add_argument("--without-3006", action="store_true", help="time the 3008 layout alone")
+    parser.add_argument("--sealed", action="store_true", help="also time caches that are encrypted")
+    parser.add_argument("--without-dump", action="store_true", help="time the preview alone")
     args = parser.parse_args()
 
     # Salt's program, the words for salt-rs, the words for both, and how many timed runs Salt gets.
@@ -156,13 +142,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, servers(Path(scratch)) as addresses:
         caches = make_caches(Path(scratch), addresses, args)
         subprocess.run(["sync"], check=True)
-        for program, lead, words, salt_runs in commands:
+        for program, lead, words, salt_runs in commands[: 1 if args.without_dump else None]:
             rows = []
-            for cache in caches:
-                ours = measure([args.salt_rs, "-c", cache.config_dir, *lead, *words], args.runs)
+            samples = measure([[args.salt_rs, "-c", cache.config_dir, *lead, *words] for cache in caches], args.runs)
+            for cache, ours in zip(caches, samples, strict=True):
                 salts = None
                 if cache.salt_can_read and not args.without_salt:
-                    salts = measure([args.salt_venv / "bin" / program, "-c", cache.config_dir, *words], salt_runs)
+                    (salts,) = measure([[args.salt_venv / "bin" / program, "-c", cache.config_dir, *words]], salt_runs)
                 rows.append((cache, ours, salts))
             print_table(f"`{' '.join(words)}` on {args.minions:,} minions", rows)
             if words == PREVIEW:

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from daemons import Command, daemon, memory_mib, ping_seconds, write_configs
-from rig import arguments, bytes_read, cpu_seconds, wait_until
+from rig import arguments, bytes_read, cpu_seconds
+from servers import wait_until
 
 LARGE_FILE_MIB = 200
 GITFS = "fileserver_backend: [gitfs]\ngitfs_remotes: ['file://{root}/git']\n"

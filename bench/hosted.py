@@ -13,7 +13,8 @@ from pathlib import Path
 import files
 import pillar
 from daemons import Command, daemon, memory_mib, ping_seconds, write_configs
-from rig import arguments, wait_until
+from rig import arguments
+from servers import wait_until
 
 CALLS, AT_ONCE = 12, 4
 INVENTORY = "def ext_pillar(minion_id, pillar):\n    return {'fib': 8}\n"

@@ -13,9 +13,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from cache import Cache, free_ports, make_caches, servers
+from cache import Cache, make_caches
 from daemons import daemon
-from rig import arguments, bytes_read, loopback_bytes, scrape, wait_until
+from rig import arguments, bytes_read, loopback_bytes, scrape
+from servers import free_ports, servers, wait_until
 
 WRITER = Path(__file__).with_name("writer.py")
 SELECTION = "salt_selection_seconds_sum"
@@ -98,7 +99,7 @@ def main() -> None:
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch, servers(Path(scratch)) as addresses:
-        caches = make_caches(Path(scratch), addresses, args)
+        caches = make_caches(Path(scratch), addresses, args, ["localfs", "redis", "consul", "sqlite"])
         columns = [measure(args.salt_rs, cache, args.minions, args.rate, args.seconds) for cache in caches]
     print("| |", " | ".join(cache.driver for cache in caches), "|\n|---|" + "--:|" * len(caches))
     for row in columns[0]:

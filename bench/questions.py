@@ -7,7 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cache import make_caches, servers
+from cache import make_caches
+from servers import servers
 
 TARGET = ["-G", "os:Ubuntu"]
 FIELDS = ["run", "cache.grains", "*", "fields=os,osrelease,ipv4"]

@@ -8,12 +8,11 @@ import os
 import resource
 import subprocess
 import sys
-import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from cache import free_ports
+from servers import free_ports
 
 # A master keeps 1,024 open files back from connections, and a few more leave room for reconnecting.
 SPARE_FILES = 1100
@@ -29,16 +28,6 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--salt-rs", type=Path, required=True)
     parser.add_argument("--salt-venv", type=Path, required=True)
     return parser
-
-
-def wait_until(is_so: Callable[[], bool], what: str, seconds: float = 600) -> float:
-    """How long it took."""
-    start = time.monotonic()
-    while not is_so():
-        if time.monotonic() > start + seconds:
-            raise TimeoutError(f"{what} took over {seconds:.0f} s")
-        time.sleep(0.2)
-    return time.monotonic() - start
 
 
 def cpu_seconds(group: int) -> float:

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from daemons import Command, daemon, memory_mib
-from rig import Site, Swarm, arguments, cpu_seconds, loopback_bytes, swarm, wait_until
+from rig import Site, Swarm, arguments, cpu_seconds, loopback_bytes, swarm
+from servers import wait_until
 
 # Rounds are repeated until there have been this many sign-ins or returns.
 LEAST_SAMPLE = 5000

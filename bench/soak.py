@@ -15,9 +15,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from cache import free_ports, running
 from daemons import daemon, memory_mib
-from rig import Site, arguments, swarm, wait_until
+from rig import Site, arguments, swarm
+from servers import free_ports, running, wait_until
 
 JOBS = [["*", "test.ping"], ["-G", "os:Ubuntu", "saltutil.refresh_pillar"], ["-G", "roles:db", "grains.items"]]
 PARTS = 5

@@ -10,9 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from cache import Cache, free_ports, make_caches, servers
+from cache import Cache, make_caches
 from daemons import daemon, memory_mib
-from rig import arguments, scrape, wait_until
+from rig import arguments, scrape
+from servers import free_ports, servers, wait_until
 
 TARGETS = [
     "G@os:Ubuntu",

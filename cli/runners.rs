@@ -10,11 +10,12 @@ use crate::exit::{Exit, Failure};
 
 /// The parameters whose words are text as typed. Salt reads all others as YAML, which would make a
 /// number of `007`, a date of `2026-12-25` and nothing of `#`.
-const VERBATIM: [&str; 12] = [
+const VERBATIM: [&str; 13] = [
     "delimiter",
     "end_time",
     "file",
     "jid",
+    "master",
     "max_age",
     "minion",
     "older_than",

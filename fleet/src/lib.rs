@@ -5,6 +5,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
+//! | [`group`] | The link to the store of a group of masters |
 //! | [`keys`] | The minions' keys, behind [`KeyStore`](keys::KeyStore) |
 //! | `storage` | Grains, pillar and mine by minion, in either layout, and a daemon's copy of them |
 //! | `register` | The other masters that share the cache |
@@ -25,7 +26,9 @@
 
 mod blocking;
 mod command;
+mod drivers;
 mod error;
+pub mod group;
 pub mod keys;
 mod migrate;
 mod register;
@@ -36,9 +39,9 @@ mod storage;
 
 pub use blocking::blocking;
 pub use command::{
-    Arguments, Cleared, ClearingListener, Count, Fleet, OpenCache, Outcome, Reasons, Shape,
-    Signature, Status,
+    Arguments, Cleared, ClearingListener, Count, Fleet, Outcome, Reasons, Shape, Signature, Status,
 };
+pub use drivers::{Drivers, NoDrivers};
 pub use error::{FleetError, FleetErrorKind};
 pub use register::Masters;
 pub use report::{Notes, Reporter, counted, first_few};

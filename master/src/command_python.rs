@@ -4,12 +4,13 @@ use std::os::unix::fs::{PermissionsExt, lchown};
 use std::sync::Arc;
 
 use nix::unistd::{Uid, User};
-use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, OpenCache};
+use salt_rs_fleet::{Drivers, FleetError, FleetErrorKind, Minions, keys};
 use salt_rs_model::{Config, Fields, Map};
 use salt_rs_python::{Call, Host, Interpreter};
 use tempfile::TempDir;
 
-use crate::adapters::bridge::{Bridge, BridgeSocket};
+use crate::adapters::bridge::{Bridge, BridgeSocket, BridgedStores};
+use crate::jobs::store;
 use crate::python;
 use crate::runners::HostedRunners;
 use crate::tasks::{Tasks, on_own_thread};
@@ -24,7 +25,7 @@ pub struct CommandPython {
 
 impl CommandPython {
     /// `None` if `config` has no Python Salt. No child starts yet. This must be called inside a runtime.
-    pub fn new(config: &Config, open_cache: &OpenCache<'_>) -> Result<Option<Self>, FleetError> {
+    pub fn new(config: &Config, drivers: &dyn Drivers) -> Result<Option<Self>, FleetError> {
         if Interpreter::from_config(config)?.is_none() {
             return Ok(None);
         }
@@ -47,12 +48,24 @@ impl CommandPython {
         let Some(host) = python::host(config, folder.path(), path.clone(), user.is_some())? else {
             return Ok(None);
         };
-        let cache = open_cache(config)?;
-        let minions = Minions::new(config, cache.clone())?.into();
-        let runners = HostedRunners::new(config.clone(), minions, Arc::default(), None, None);
+        let group = drivers.group(config)?;
+        let stores = BridgedStores {
+            cache: drivers.cache(config)?,
+            jobs: store::open(config, group.clone())?,
+            group: group.clone(),
+        };
+        let minions = Minions::new(config, stores.cache.clone(), keys::open(config, group)?)?;
+        let runners = HostedRunners::new(
+            config.clone(),
+            minions.into(),
+            stores.jobs.clone(),
+            Arc::default(),
+            None,
+            None,
+        );
         let bridge = Bridge::new(
             config,
-            cache,
+            stores,
             runners.into(),
             folder.path().join("git_pillar"),
         )?;

@@ -38,21 +38,48 @@ pub enum Origin {
 /// Passes each event to all who listen.
 #[derive(Default)]
 pub(crate) struct Events {
-    listeners: Mutex<Vec<Outbox<Event>>>,
+    listeners: Mutex<Vec<(Scope, Outbox<Event>)>>,
+    share: Option<Box<Share>>,
+}
+
+/// Passes one of this master's events on to the others of its group.
+type Share = dyn Fn(&Event) + Send + Sync;
+
+/// Whose events a listener hears.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    ThisMaster,
+    Group,
+}
+
+impl Event {
+    /// About how much memory it takes.
+    pub(crate) fn bytes(&self) -> usize {
+        self.tag.len() + self.data.as_bytes().len()
+    }
 }
 
 impl Events {
+    pub(crate) fn shared_through(share: Box<Share>) -> Self {
+        Self {
+            listeners: Mutex::default(),
+            share: Some(share),
+        }
+    }
+
     /// Listens for as long as the master runs. If `listener` falls too far behind, that is logged.
+    ///
+    /// It hears only this master's events, so that a group acts on each one once.
     pub(crate) fn follow(self: &Arc<Self>, listener: &'static str) -> Following {
         Following {
-            inbox: self.listen(),
+            inbox: self.listen_to(Scope::ThisMaster),
             events: self.clone(),
             listener,
         }
     }
 
     pub(crate) fn has_listeners(&self) -> bool {
-        !self.listeners.lock().is_empty()
+        self.share.is_some() || !self.listeners.lock().is_empty()
     }
 
     /// Adds the time to `data`, which must have no `_stamp`.
@@ -71,20 +98,34 @@ impl Events {
 
     /// Passes on `data` as it is.
     pub(crate) fn relay(&self, origin: Origin, tag: &str, data: Packed) {
-        let bytes = tag.len() + data.as_bytes().len();
         let event = Event {
             // On the bus, a blank line ends the tag.
             tag: tag.replace('\n', "?"),
             data,
             origin,
         };
+        if let Some(share) = &self.share {
+            share(&event);
+        }
         let mut listeners = self.listeners.lock();
-        listeners.retain(|listener| listener.send(event.clone(), bytes));
+        listeners.retain(|(_, listener)| listener.send(event.clone(), event.bytes()));
     }
 
+    /// Passes on an event from another master of the group.
+    pub(crate) fn take_in(&self, event: &Event) {
+        self.listeners.lock().retain(|(scope, listener)| {
+            *scope == Scope::ThisMaster || listener.send(event.clone(), event.bytes())
+        });
+    }
+
+    /// Listens to the events of the whole group.
     pub(crate) fn listen(&self) -> Inbox<Event> {
+        self.listen_to(Scope::Group)
+    }
+
+    fn listen_to(&self, scope: Scope) -> Inbox<Event> {
         let (outbox, inbox) = outbox(BACKLOG_BYTES, CancellationToken::new());
-        self.listeners.lock().push(outbox);
+        self.listeners.lock().push((scope, outbox));
         inbox
     }
 }
@@ -108,7 +149,7 @@ impl Following {
                 self.listener,
                 BACKLOG_BYTES >> 20
             );
-            self.inbox = self.events.listen();
+            self.inbox = self.events.listen_to(Scope::ThisMaster);
         }
     }
 }

@@ -34,6 +34,7 @@ mod delivery;
 pub mod events;
 mod files;
 mod git;
+mod group;
 pub mod jobs;
 pub mod keys;
 mod liveness;

@@ -30,17 +30,30 @@ pub(crate) fn host(
     Ok(Some(Host::new(interpreter, config, role, folder)?.into()))
 }
 
-/// Python Salt can read localfs and folders by itself. It lacks other drivers, and nothing fetches its
-/// own copies of git remotes.
+/// Whether the config gives the cache a key.
+pub(crate) fn seals_cache(config: &Config) -> Result<bool, ConfigError> {
+    Ok(config.nonempty_text("cache.encryption_key_file")?.is_some())
+}
+
+/// Python Salt can read localfs in clear, and folders, by itself. It lacks other drivers, and nothing
+/// fetches its own copies of git remotes.
 fn modules(config: &Config) -> Result<Vec<Module>, ConfigError> {
-    let mut modules = Vec::new();
-    for setting in ["cache", "pillar.cache_driver"] {
-        let driver = config
-            .nonempty_text(setting)?
-            .filter(|name| name != "localfs");
-        modules.extend(driver.map(Module::Cache));
+    let main = config
+        .nonempty_text("cache")?
+        .unwrap_or_else(|| "localfs".into());
+    let mut drivers = Vec::from_iter(
+        [main]
+            .into_iter()
+            .chain(config.nonempty_text("pillar.cache_driver")?),
+    );
+    drivers.dedup();
+    if !seals_cache(config)? {
+        drivers.retain(|name| name != "localfs");
     }
-    modules.dedup();
+    let mut modules = Vec::from_iter(drivers.into_iter().map(Module::Cache));
+    if salt_rs_fleet::group::name(config)?.is_some() {
+        modules.push(Module::JobCache);
+    }
     if Backend::configured(config).contains(&Backend::Gitfs) {
         modules.push(Module::Gitfs);
     }

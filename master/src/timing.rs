@@ -21,6 +21,11 @@ impl Timing {
         })
     }
 
+    /// A live minion is heard from once in each heartbeat, give or take.
+    pub(crate) fn longest_quiet(self) -> Duration {
+        self.heartbeat().mul_f32(1.2)
+    }
+
     /// Three heartbeats fit in the time that a connection may be silent.
     pub(crate) fn heartbeat(self) -> Duration {
         self.presence_timeout / 3

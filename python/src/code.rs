@@ -10,7 +10,8 @@ macro_rules! embedded {
 }
 
 const PACKAGE: &[(&str, &str)] = embedded!(
-    "main.py" "salt_rs/__init__.py" "salt_rs/auth.py" "salt_rs/bridge.py" "salt_rs/engines.py"
+    "main.py" "salt_rs/__init__.py" "salt_rs/auth.py" "salt_rs/bridge.py" "salt_rs/drivers.py"
+    "salt_rs/engines.py"
     "salt_rs/frames.py" "salt_rs/grains.py" "salt_rs/host.py" "salt_rs/job.py" "salt_rs/logs.py"
     "salt_rs/minion.py" "salt_rs/pillar.py" "salt_rs/reactor.py" "salt_rs/returners.py"
     "salt_rs/runners.py" "salt_rs/schedule.py" "salt_rs/survey.py" "salt_rs/templates.py"
@@ -30,6 +31,8 @@ pub enum Module {
     GitPillar,
     /// The runner `git_pillar`.
     GitPillarRunner,
+    /// The returner `local_cache`.
+    JobCache,
 }
 
 impl Module {
@@ -40,6 +43,7 @@ impl Module {
             Self::Gitfs => "fileserver/gitfs.py".into(),
             Self::GitPillar => "pillar/git.py".into(),
             Self::GitPillarRunner => "runners/git_pillar.py".into(),
+            Self::JobCache => "returners/local_cache.py".into(),
         }
     }
 
@@ -49,6 +53,7 @@ impl Module {
             Self::Gitfs => include_str!("../host/modules/fileserver/gitfs.py"),
             Self::GitPillar => include_str!("../host/modules/pillar/git.py"),
             Self::GitPillarRunner => include_str!("../host/modules/runners/git_pillar.py"),
+            Self::JobCache => include_str!("../host/modules/returners/local_cache.py"),
         }
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use clap::Parser;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit, setrlimit};
-use salt_rs_model::files;
+use salt_rs_model::{files, text};
 use salt_rs_wire::{PrivateKey, Transport};
 use serde::Serialize;
 use tokio::runtime::Runtime;
@@ -63,6 +63,12 @@ pub struct Options {
     /// Write the job and the minion of each return that the master acknowledges to this file
     #[arg(long, value_name = "FILE")]
     receipts: Option<PathBuf>,
+    /// Write the text and the minion of each `test.echo` that is run to this file
+    #[arg(long, value_name = "FILE")]
+    echoes: Option<PathBuf>,
+    /// Their private key, so that two swarms can be the same minions [default: a new one]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
 }
 
 const COMMANDS: &str = "\
@@ -102,7 +108,11 @@ impl Swarm {
         let _ = setrlimit(Resource::Nofile, limit);
 
         // Making 10,000 would take an hour. A master does the same work for each id either way.
-        let key = PrivateKey::generate(2048).map_err(io::Error::other)?;
+        let key = match &options.key {
+            Some(path) => PrivateKey::from_pem(&text::read(path)?),
+            None => PrivateKey::generate(2048),
+        };
+        let key = key.map_err(io::Error::other)?;
         let runtime = Runtime::new()?;
         let count = options.minions.get();
         let transport = if options.tcp {
@@ -111,9 +121,11 @@ impl Swarm {
             Transport::ZeroMq
         };
         let receipts = options.receipts.as_ref().map(fs_err::File::create);
+        let echoes = options.echoes.as_ref().map(fs_err::File::create);
         let shared = Arc::new(Shared {
             starting: Semaphore::new(options.at_once.map_or(count, NonZero::get).min(count)),
             receipts: receipts.transpose()?,
+            echoes: echoes.transpose()?,
             counts: Mutex::default(),
             transport,
             key,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fs_err::File;
 use parking_lot::Mutex;
-use salt_rs_model::{Fields, MinionId, Pack, Packed, SALT_VERSION, View};
+use salt_rs_model::{Fields, MinionId, Pack, Packed, SALT_VERSION, View, python};
 use salt_rs_targeting::{Parser, TargetKind, Verdict};
 use salt_rs_wire::request::Session;
 use salt_rs_wire::sign_in::{Attempt, MinionIdentity, Outcome, Refusal};
@@ -31,6 +31,7 @@ pub(crate) struct Shared {
     pub(crate) starting: Semaphore,
     pub(crate) counts: Mutex<Counts>,
     pub(crate) receipts: Option<File>,
+    pub(crate) echoes: Option<File>,
 }
 
 pub(crate) enum Instruction {
@@ -341,7 +342,12 @@ impl Minion {
     ) -> io::Result<Option<Vec<u8>>> {
         match (function, arguments) {
             ("test.ping", []) => {}
-            ("test.echo", [text]) => return Ok(Some(text.to_msgpack())),
+            ("test.echo", [text]) => {
+                if let Some(mut file) = self.shared.echoes.as_ref() {
+                    file.write_all(format!("{} {}\n", python::str(*text), self.id).as_bytes())?;
+                }
+                return Ok(Some(text.to_msgpack()));
+            }
             ("test.version", []) => return Ok(Some(SALT_VERSION.to_msgpack())),
             ("grains.items", []) => return Ok(Some(self.grains.to_msgpack())),
             // It returns each job before it reads the next.

@@ -29,6 +29,7 @@ mod redis;
 mod reference;
 mod runners;
 mod scale;
+mod sealing;
 mod selection;
 mod settings;
 mod site_python;

@@ -5,7 +5,7 @@ use salt_rs::Registry;
 use salt_rs_cache::{Address, Bank, CacheBackend, Changes, Watch};
 
 use crate::conformance::keeps_every_promise;
-use crate::support::{Certificates, Layout, Master, Server, eventually};
+use crate::support::{Certificates, Layout, Master, Server, eventually, free_port};
 
 const DEBIAN: &str = r#"["web1", "web10"]"#;
 
@@ -74,7 +74,7 @@ fn every_promise_holds_behind_pgbouncer() {
 #[ignore = "needs PostgreSQL"]
 fn one_handle_follows_a_failover_and_never_reads_a_standby() {
     let primary = Server::postgres(&[]);
-    let standby = primary.standby();
+    let standby = primary.standby(free_port());
     let url = Server::postgres_url(&[standby.port, primary.port]);
     let master = Master::new(&format!(
         "cache: postgres\ncache.timeout: 30\ncache.postgres.url: {url}?connect_timeout=3"

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use salt_rs::Registry;
-use salt_rs_fleet::{FleetError, Minions, Unknowns};
+use salt_rs_fleet::{FleetError, Minions, Unknowns, keys};
 use salt_rs_model::{MinionId, Node, Packed};
 use salt_rs_targeting::TargetKind;
 
@@ -58,7 +58,12 @@ fn load(dir: &Path, master: &Master, layout: Layout) -> Vec<Case> {
 fn assert_agreement(master: &Master, cases: &[Case]) {
     let config = master.config();
     assert_agreement_of(
-        &Minions::new(&config, Registry::builtin().open(&config).unwrap()).unwrap(),
+        &Minions::new(
+            &config,
+            Registry::builtin().open(&config).unwrap(),
+            keys::open(&config, None).unwrap(),
+        )
+        .unwrap(),
         cases,
     );
 }
@@ -109,7 +114,7 @@ fn all_reference_cases_pass_in_the_daemons_index() {
     let cases = load(&repo_path(DATA), &master, Layout::Salt3008);
     let config = master.config();
     let cache = Registry::builtin().open(&config).unwrap();
-    let keys = salt_rs_fleet::keys::open(&config).unwrap();
+    let keys = keys::open(&config, None).unwrap();
     assert_agreement_of(&Minions::warmed(&config, cache, keys).unwrap(), &cases);
 }
 

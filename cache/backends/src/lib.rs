@@ -67,4 +67,4 @@ mod stamp;
 ))]
 mod tls;
 
-pub use registry::Registry;
+pub use registry::{Registry, timeout};

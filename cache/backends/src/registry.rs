@@ -143,7 +143,8 @@ fn memoized(config: &Config, store: Arc<Sealed>) -> Opened {
 }
 
 /// How long a backend may stay silent.
-pub(crate) fn timeout(config: &Config) -> Result<Duration, ConfigError> {
+#[doc(hidden)]
+pub fn timeout(config: &Config) -> Result<Duration, ConfigError> {
     let seconds = config.number("cache.timeout", 0.1..=3600.0)?;
     Ok(Duration::from_secs_f64(seconds.unwrap_or(5.0)))
 }

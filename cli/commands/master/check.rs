@@ -16,12 +16,12 @@ use crate::logging::Log;
 pub(super) async fn master(context: &Context<'_>, target: &str) -> Result<Exit, Failure> {
     let Context {
         config,
-        open_cache,
+        drivers,
         console,
         ..
     } = *context;
-    let mut own = runners::Context::new(config, open_cache, console);
-    let python = CommandPython::new(config, open_cache);
+    let mut own = runners::Context::new(config, drivers, console);
+    let python = CommandPython::new(config, drivers);
     own.python = python
         .iter()
         .flatten()

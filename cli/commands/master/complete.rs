@@ -36,8 +36,8 @@ pub(super) fn run(line: &str, backends: &Registry) -> Result<Exit, Failure> {
         .rev()
         .find_map(|word| word.strip_prefix("--config-dir=")));
     let config = Config::load_master(&config_file(Role::Master, dir.map(PathBuf::from))?)?;
-    let open_cache = |config: &Config| backends.open(config);
-    let fleet = Fleet::new(&config, &open_cache, &())?;
+    let drivers = super::Registered(backends);
+    let fleet = Fleet::new(&config, &drivers, &())?;
     let found = block_on(tokio::runtime::Builder::new_current_thread(), async {
         Ok(candidates(&fleet, &words, &typed).await?)
     })?;

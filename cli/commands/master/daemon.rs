@@ -21,8 +21,7 @@ pub(super) fn run(
         return process::detach();
     }
     let service = Service::start(Role::Master, flags, &config)?;
-    let cache = backends.open(&config)?;
-    let daemon = Daemon::bind(config, cache)?;
+    let daemon = Daemon::bind(config, &super::Registered(backends))?;
     let _pid_file = service.settle_in(&daemon.folders()?)?;
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();

@@ -46,7 +46,10 @@ pub(super) async fn run(context: &Context<'_>, flags: &KeyFlags) -> Result<Exit,
         context,
         flags,
         config: &config,
-        keys: Keys::new(&config)?,
+        keys: Keys::new(
+            &config,
+            salt_rs_fleet::keys::open(&config, context.drivers.group(&config)?)?,
+        )?,
     };
     let given = &flags.action;
     let changes = [
@@ -58,7 +61,7 @@ pub(super) async fn run(context: &Context<'_>, flags: &KeyFlags) -> Result<Exit,
         (Detail::Text, &given.print, given.print_all),
         (Detail::Fingerprint, &given.finger, given.finger_all),
     ];
-    if let Some((action, glob, _)) = changes
+    let outcome = if let Some((action, glob, _)) = changes
         .into_iter()
         .find(|(_, glob, all)| glob.is_some() || *all)
     {
@@ -74,7 +77,11 @@ pub(super) async fn run(context: &Context<'_>, flags: &KeyFlags) -> Result<Exit,
         command.generate(name)
     } else {
         command.list().await
+    };
+    if let Some(caveat) = command.keys.caveat() {
+        context.console.note(&caveat);
     }
+    outcome
 }
 
 /// `None` matches every name.
@@ -235,7 +242,7 @@ impl KeyCommand<'_> {
         let Context {
             printer,
             console,
-            open_cache,
+            drivers,
             ..
         } = *self.context;
         let is_wanted = |state| match (action, state) {
@@ -315,7 +322,7 @@ impl KeyCommand<'_> {
                 }
             })
             .await;
-        changed.and(announce_key_changes(changes, self.config, open_cache, console).await)?;
+        changed.and(announce_key_changes(changes, self.config, drivers, console).await)?;
         told.map(|()| Exit::Success)
     }
 

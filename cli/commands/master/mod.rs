@@ -4,6 +4,7 @@ mod check;
 mod complete;
 mod copy;
 mod daemon;
+mod drivers;
 mod explain;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod heap;
@@ -17,8 +18,10 @@ use std::io::Write;
 use std::time::Duration;
 
 use salt_rs_backends::Registry;
-use salt_rs_fleet::OpenCache;
+use salt_rs_fleet::Drivers;
 use salt_rs_model::Config;
+
+use drivers::Registered;
 
 use super::{Role, block_on, load_config, user_files};
 use crate::console::Console;
@@ -35,7 +38,7 @@ const NO_RETURN: &str = "ERROR: No return received";
 /// What a command on a master's config works with.
 struct Context<'a> {
     config: &'a Config,
-    open_cache: &'a OpenCache<'a>,
+    drivers: &'a dyn Drivers,
     console: &'a Console,
     printer: &'a Printer,
     timeout: Option<Duration>,
@@ -156,10 +159,9 @@ fn in_context(
 ) -> Result<Exit, Failure> {
     flags.output.fill_from(config)?;
     let printer = &Printer::new(&flags.output, config, console)?;
-    let open_cache = &|config: &Config| backends.open(config);
     let context = Context {
         config,
-        open_cache,
+        drivers: &Registered(backends),
         console,
         printer,
         timeout: flags.timeout,

@@ -15,7 +15,7 @@ pub(super) async fn run(
     text: &str,
     flags: &TargetFlags,
 ) -> Result<Exit, Failure> {
-    let fleet = Fleet::new(context.config, context.open_cache, context.console)?;
+    let fleet = Fleet::new(context.config, context.drivers, context.console)?;
     let (kind, text) = read_target(context, text, flags);
     let target = fleet
         .parser()

@@ -21,7 +21,7 @@ pub(super) fn run(
 ) -> Result<Exit, Failure> {
     let settings = as_settings(flags, &common);
     in_context(config, common, backends, console, async |context| {
-        let python = CommandPython::new(config, context.open_cache)?.ok_or(unknown)?;
+        let python = CommandPython::new(config, context.drivers)?.ok_or(unknown)?;
         let name = flags.function.as_deref().unwrap_or_default();
         if !flags.comparisons.is_empty() {
             return Err(

@@ -76,12 +76,12 @@ async fn call(
     let call = read_call(runner, &flags.arguments)?;
     let permit = Access::default().authorize(&Principal::this_process(), call)?;
     let show_event = |event: &Event, is_pretty| output::print_event(event, is_pretty).is_ok();
-    let mut own = runners::Context::new(context.config, context.open_cache, context.console);
+    let mut own = runners::Context::new(context.config, context.drivers, context.console);
     own.show_event = &show_event;
     own.timeout = context.timeout;
     own.comparisons = &flags.comparisons;
     let compiles_pillar = runner.1.name.starts_with("pillar.show");
-    let python = compiles_pillar.then(|| CommandPython::new(context.config, context.open_cache));
+    let python = compiles_pillar.then(|| CommandPython::new(context.config, context.drivers));
     let python = python.transpose()?.flatten();
     own.python = python.as_ref().map(|python| python.host.clone());
     runners::run(permit, &own).await

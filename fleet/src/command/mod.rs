@@ -19,10 +19,7 @@ pub use outcome::{Outcome, Shape, Status};
 
 use crate::keys::KeyState;
 use crate::selection::Lookup;
-use crate::{FleetError, Minions, Reporter, Selection, Unknowns};
-
-/// Turns a config into its backend. This crate never picks one itself.
-pub type OpenCache<'a> = dyn Fn(&Config) -> Result<Arc<dyn CacheBackend>, ConfigError> + Sync + 'a;
+use crate::{Drivers, FleetError, Minions, Reporter, Selection, Unknowns};
 
 /// Is told whose data an operator is about to clear, so that a daemon does not ask for it again.
 #[async_trait]
@@ -43,7 +40,7 @@ pub enum Cleared {
 /// The minions of one master, for the length of one command.
 pub struct Fleet<'a> {
     pub(crate) config: &'a Config,
-    pub(crate) open_cache: &'a OpenCache<'a>,
+    pub(crate) drivers: &'a dyn Drivers,
     pub(crate) reporter: &'a dyn Reporter,
     pub(crate) clearing_listener: Option<&'a dyn ClearingListener>,
     pub(crate) minions: Arc<Minions>,
@@ -55,23 +52,23 @@ impl<'a> Fleet<'a> {
     /// Checks the settings. Neither the keys nor the cache are read yet.
     pub fn new(
         config: &'a Config,
-        open_cache: &'a OpenCache<'a>,
+        drivers: &'a dyn Drivers,
         reporter: &'a dyn Reporter,
     ) -> Result<Self, ConfigError> {
-        let minions = Minions::new(config, open_cache(config)?)?;
-        Ok(Self::of(minions.into(), config, open_cache, reporter))
+        let minions = Minions::open(config, drivers)?;
+        Ok(Self::of(minions.into(), config, drivers, reporter))
     }
 
     /// Like [`new`](Self::new), for `minions` that were made from `config` already.
     pub fn of(
         minions: Arc<Minions>,
         config: &'a Config,
-        open_cache: &'a OpenCache<'a>,
+        drivers: &'a dyn Drivers,
         reporter: &'a dyn Reporter,
     ) -> Self {
         Self {
             config,
-            open_cache,
+            drivers,
             reporter,
             clearing_listener: None,
             minions,

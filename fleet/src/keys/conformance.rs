@@ -13,6 +13,11 @@ type Keys = Arc<dyn KeyStore>;
 /// `keys` must be new and empty.
 async fn check(keys: Keys) {
     a_new_store_differs_from_an_empty_one(&keys).await;
+    check_prepared(keys).await;
+}
+
+/// For a store that is always there. `keys` must be empty.
+pub(super) async fn check_prepared(keys: Keys) {
     states_and_ids_are_kept_apart(&keys).await;
     a_pending_or_rejected_key_overrules_an_accepted_one(&keys).await;
     a_transition_needs_all_that_it_expects(&keys).await;

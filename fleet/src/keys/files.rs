@@ -28,7 +28,7 @@ const DECIDING: [KeyState; 3] = [KeyState::Accepted, KeyState::Pending, KeyState
 pub(super) struct FileKeys(Arc<Folders>);
 
 /// The work on the files. Every method blocks.
-struct Folders {
+pub(super) struct Folders {
     pki_dir: PathBuf,
     /// The last answer, and the stamps of the [`DECIDING`] folders that it was read under.
     remembered: Mutex<Option<(Vec<Option<Stamp>>, Accepted)>>,
@@ -36,7 +36,7 @@ struct Folders {
 
 /// Identifies a file or a folder as of its last change.
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+pub(super) struct Stamp {
     device: u64,
     inode: u64,
     seconds: i64,
@@ -52,10 +52,7 @@ struct Listing {
 
 impl FileKeys {
     pub(super) fn new(pki_dir: PathBuf) -> Self {
-        Self(Arc::new(Folders {
-            pki_dir,
-            remembered: Mutex::default(),
-        }))
+        Self(Folders::new(pki_dir).into())
     }
 
     async fn with_folders<T: Send + 'static>(
@@ -114,7 +111,19 @@ impl KeyStore for FileKeys {
 }
 
 impl Folders {
-    fn folder(&self, state: KeyState) -> PathBuf {
+    pub(super) fn new(pki_dir: PathBuf) -> Self {
+        Self {
+            pki_dir,
+            remembered: Mutex::default(),
+        }
+    }
+
+    /// The ids in one state, sorted, or `None` if it has no folder.
+    pub(super) fn ids(&self, state: KeyState) -> Result<Option<Vec<MinionId>>, KeyError> {
+        Ok(self.list(state)?.map(|listing| listing.ids))
+    }
+
+    pub(super) fn folder(&self, state: KeyState) -> PathBuf {
         self.pki_dir.join(state.folder())
     }
 
@@ -123,12 +132,12 @@ impl Folders {
     }
 
     /// `None` if there is no such key. A link is none.
-    fn metadata(&self, state: KeyState, id: &MinionId) -> io::Result<Option<Metadata>> {
+    pub(super) fn metadata(&self, state: KeyState, id: &MinionId) -> io::Result<Option<Metadata>> {
         let metadata = files::if_present(fs_err::symlink_metadata(self.path(state, id)))?;
         Ok(metadata.filter(|metadata| can_hold(id) && metadata.is_file()))
     }
 
-    fn read(&self, state: KeyState, id: &MinionId) -> io::Result<Option<String>> {
+    pub(super) fn read(&self, state: KeyState, id: &MinionId) -> io::Result<Option<String>> {
         match self.metadata(state, id)? {
             Some(_) => read_text(&self.path(state, id)),
             None => Ok(None),
@@ -239,7 +248,7 @@ impl Folders {
         Ok(lock)
     }
 
-    fn apply(&self, transition: &Transition) -> io::Result<bool> {
+    pub(super) fn apply(&self, transition: &Transition) -> io::Result<bool> {
         let id = &transition.id;
         let _lock = self.lock()?;
         for (state, text) in &transition.expected {
@@ -263,7 +272,7 @@ impl Folders {
         Ok(true)
     }
 
-    fn sync(&self) -> io::Result<()> {
+    pub(super) fn sync(&self) -> io::Result<()> {
         for state in KeyState::ALL {
             if let Some(folder) = files::if_present(File::open(self.folder(state)))? {
                 folder.sync_all()?;
@@ -274,7 +283,7 @@ impl Folders {
 }
 
 impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
+    pub(super) fn of(metadata: &Metadata) -> Self {
         Self {
             device: metadata.dev(),
             inode: metadata.ino(),
@@ -284,7 +293,7 @@ impl Stamp {
     }
 
     /// Whether any later change would give another stamp.
-    fn has_settled(&self) -> bool {
+    pub(super) fn has_settled(&self) -> bool {
         self.seconds < Timestamp::now().unix_seconds() - COARSEST_CLOCK_SECONDS
     }
 
@@ -293,7 +302,7 @@ impl Stamp {
     }
 }
 
-fn inaccessible(error: io::Error) -> KeyError {
+pub(super) fn inaccessible(error: io::Error) -> KeyError {
     KeyError::Access(error.into())
 }
 

@@ -3,28 +3,40 @@
 #[cfg(test)]
 mod conformance;
 mod files;
+mod group;
 #[cfg(any(test, feature = "testing"))]
 mod memory;
 mod transition;
 
 use std::error::Error;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use salt_rs_model::{Config, ConfigError, MinionId};
 
 use files::FileKeys;
+pub use group::{GroupKeys, Joined};
 #[cfg(any(test, feature = "testing"))]
 pub use memory::MemoryKeys;
 pub use transition::{KeyEdit, Transition};
 
+use crate::group::Group;
 use crate::{FleetError, FleetErrorKind, Reporter};
 
-/// The key store that the config names. Nothing is read yet.
-pub fn open(config: &Config) -> Result<Arc<dyn KeyStore>, ConfigError> {
+/// The key store of a master with this config, which is in `group` or alone. Nothing is read yet.
+pub fn open(config: &Config, group: Option<Arc<Group>>) -> Result<Arc<dyn KeyStore>, ConfigError> {
+    Ok(match group {
+        Some(group) => GroupKeys::new(config, group)?,
+        None => Arc::new(FileKeys::new(folder(config)?)),
+    })
+}
+
+/// The folder that has one for each state.
+fn folder(config: &Config) -> Result<PathBuf, ConfigError> {
     // Any other driver keeps the keys elsewhere, and what is left in the folder is stale.
     config.choice("keys.cache_driver", &[("localfs_key", ())])?;
-    Ok(Arc::new(FileKeys::new(config.pki_dir()?)))
+    config.pki_dir()
 }
 
 /// Holds the text of at most one key for each id in each [`KeyState`].
@@ -50,6 +62,8 @@ pub trait KeyStore: Send + Sync {
 
     /// Reads the key in force of each id whose accepted key may no longer be at the given version,
     /// and of each that is given with none. An id is left out only if that key has not been touched.
+    ///
+    /// Each request of a minion calls this. So a store on a network may answer as of its last other call.
     async fn changes(&self, known: Vec<(MinionId, Option<KeyVersion>)>) -> Vec<KeyInForce>;
 
     /// Makes the transition's edits if its expectations hold, and tells whether they did. No other
@@ -58,6 +72,11 @@ pub trait KeyStore: Send + Sync {
 
     /// Makes the transitions so far outlive a power cut, which must not bring back a key.
     async fn sync(&self) -> Result<(), KeyError>;
+
+    /// Why the last answer may have been out of date, if it may.
+    fn caveat(&self) -> Option<String> {
+        None
+    }
 }
 
 impl dyn KeyStore {
@@ -172,10 +191,16 @@ pub enum KeyError {
     /// One key cannot be read or written. The cause says which.
     #[error("{0}")]
     Access(#[source] Box<dyn Error + Send + Sync>),
+    /// The master's own files do not fit its group.
+    #[error("{0}")]
+    Misfit(String),
 }
 
 impl From<KeyError> for FleetError {
     fn from(error: KeyError) -> Self {
-        FleetErrorKind::Outage.because(error)
+        match error {
+            KeyError::Misfit(_) => FleetErrorKind::Config.because(error),
+            _ => FleetErrorKind::Outage.because(error),
+        }
     }
 }

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use futures_util::TryStreamExt;
 use salt_rs_cache::Timestamp;
+use salt_rs_cache::seal::Keyring;
 use salt_rs_model::Fields;
 use serde::Serialize;
 
-use super::archive::{Header, Line, Trailer, VERSION};
+use super::archive::{Header, Line, PLAIN, SEALED, Trailer};
 use super::plan::Plan;
 use super::unnamed::UnnamedFile;
 use crate::command::{Arguments, Outcome, Shape, Status};
@@ -18,11 +19,20 @@ use crate::{Fleet, FleetError, FleetErrorKind, storage};
 /// `cache.export`: backs the cache up.
 pub async fn export(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let file = arguments.text("file")?;
+    let keyring = super::keyring(fleet)?;
+    let wants_seal = arguments
+        .given("sealed")
+        .map(|_| arguments.flag("sealed"))
+        .transpose()?;
+    if wants_seal == Some(true) && keyring.is_none() {
+        return Err(arguments.error("sealed=True needs cache.encryption_key_file"));
+    }
+    let keyring = keyring.as_deref().filter(|_| wants_seal != Some(false));
     let Some(path) = file.as_deref().filter(|name| *name != "-").map(Path::new) else {
         if io::stdout().is_terminal() {
             return Err(arguments.error("name a file, or redirect the output"));
         }
-        let (mut outcome, _) = write(fleet, io::stdout(), "the output").await?;
+        let (mut outcome, _) = write(fleet, keyring, io::stdout(), "the output").await?;
         outcome.shape = Shape::Written;
         return Ok(outcome);
     };
@@ -34,7 +44,7 @@ pub async fn export(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
     }
     // An older export stays until this one is whole.
     let file = UnnamedFile::beside(path).map_err(failed(&name))?;
-    let (mut outcome, records) = write(fleet, file.as_file(), &name).await?;
+    let (mut outcome, records) = write(fleet, keyring, file.as_file(), &name).await?;
     let partial = path.with_added_extension("partial");
     let mut destination = path;
     if (records == 0 || outcome.status != Status::Success)
@@ -63,6 +73,7 @@ fn put(out: &mut impl Write, line: &impl Serialize) -> io::Result<()> {
 /// Writes the export, and counts its records.
 async fn write(
     fleet: &Fleet<'_>,
+    keyring: Option<&Keyring>,
     sink: impl Write,
     name: &str,
 ) -> Result<(Outcome, usize), FleetError> {
@@ -80,7 +91,7 @@ async fn write(
     put(
         &mut out,
         &Header {
-            version: VERSION,
+            version: keyring.map_or(PLAIN, |_| SEALED),
             layout: layout.to_string(),
         },
     )
@@ -93,9 +104,12 @@ async fn write(
             let address = &plan.sources[index];
             let time = plan.times[index].unwrap_or_else(Timestamp::now);
             match storage::decode(stored) {
-                Ok(value) => put(&mut out, &Line::of(address, time, value.as_bytes()))
-                    .map(|()| records += 1)
-                    .map_err(&failed)?,
+                Ok(value) => put(
+                    &mut out,
+                    &Line::of(address, time, value.as_bytes(), keyring),
+                )
+                .map(|()| records += 1)
+                .map_err(&failed)?,
                 Err(cause) => {
                     unreadable.push(format!("left out {address}, which is unreadable: {cause}"))
                 }

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use salt_rs_cache::Timestamp;
+use salt_rs_cache::seal::Keyring;
+use salt_rs_cache::{Location, Timestamp};
 use salt_rs_model::{Map, text};
 
-use super::archive::{Header, Line, MARK, Trailer, VERSION};
+use super::archive::{Header, Line, MARK, PLAIN, SEALED, Trailer};
 use super::copy::{Copier, CopyOutcome};
 use super::grains::GrainsImport;
 use super::plan::Plan;
@@ -41,7 +42,8 @@ pub async fn import(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
         .run(returns)
         .await;
     }
-    let (spool, from) = read_export(input, name).map_err(damaged)?;
+    let keyring = super::keyring(fleet)?;
+    let (spool, from) = read_export(input, name, keyring.as_deref()).map_err(damaged)?;
 
     let mut config = fleet.config.clone();
     let configured = Layout::from_config(&config)?;
@@ -55,7 +57,7 @@ pub async fn import(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
     let to = if is_settled { current } else { from };
     // An empty Redis takes its format from the layout.
     config.set(layout::SETTING, to.to_string());
-    let destination = (fleet.open_cache)(&config)?;
+    let destination = fleet.drivers.cache(&config)?;
     let plan = Plan::survey(&spool, None, Some((from, to)), &[]).await?;
     let mut copier = Copier {
         source: &spool,
@@ -77,7 +79,7 @@ pub async fn import(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
     let mut report = Map::default()
         .with("destination", destination.location().to_string())
         .with("layout", to.to_string());
-    let status = super::tally(&mut report, fleet, plan, &results, dry_run);
+    let status = super::tally(&mut report, fleet.reporter, plan, &results, dry_run);
     Outcome::new(report, status)
 }
 
@@ -99,9 +101,13 @@ fn open(file: Option<&str>) -> io::Result<(bool, impl BufRead + use<>)> {
     ))
 }
 
-fn read_export(mut input: impl BufRead, name: &str) -> Result<(Spool, Layout), String> {
+fn read_export(
+    mut input: impl BufRead,
+    name: &str,
+    mut keyring: Option<&Keyring>,
+) -> Result<(Spool, Layout), String> {
     let spooling = |error| format!("cannot hold it in the temporary folder: {error}");
-    let mut spool = Spool::new(name).map_err(spooling)?;
+    let mut spool = Spool::new(Location::new("exported", name)).map_err(spooling)?;
     let mut text = Vec::new();
     let mut layout = None;
     let mut expected = None;
@@ -123,15 +129,21 @@ fn read_export(mut input: impl BufRead, name: &str) -> Result<(Spool, Layout), S
             }
             _ if text.trim_ascii().is_empty() => {}
             _ if expected.is_some() => return Err(at("there is more after the last line")),
-            _ if layout.is_none() => layout = Some(read_header(&text).map_err(|why| at(&why))?),
+            _ if layout.is_none() => {
+                let (named, is_sealed) = read_header(&text).map_err(|why| at(&why))?;
+                if is_sealed && keyring.is_none() {
+                    return Err("it is sealed, and cache.encryption_key_file is not set".into());
+                }
+                keyring = keyring.filter(|_| is_sealed);
+                layout = Some(named);
+            }
             _ => match serde_json::from_slice::<Line>(&text) {
                 Ok(line) => {
                     let named =
                         |why: &str| at(&format!("'{}' in '{}': {why}", line.key, line.bank));
-                    if !spool
-                        .add(line.record().map_err(|why| named(&why))?)
-                        .map_err(spooling)?
-                    {
+                    let record = line.record(keyring).map_err(|why| named(&why))?;
+                    let adding = spool.add(record.address, &record.value, Some(record.updated));
+                    if !adding.map_err(spooling)? {
                         return Err(named("it is there twice"));
                     }
                 }
@@ -170,11 +182,12 @@ fn names_in(line: &[u8]) -> String {
         })
 }
 
-fn read_header(text: &[u8]) -> Result<Layout, String> {
+/// The layout, and whether the values are sealed.
+fn read_header(text: &[u8]) -> Result<(Layout, bool), String> {
     let header: Header = serde_json::from_slice(text).map_err(|_| "the header is damaged")?;
-    if header.version != VERSION {
+    if ![PLAIN, SEALED].contains(&header.version) {
         return Err(format!(
-            "it is in format {}, and this salt-rs reads format {VERSION}",
+            "it is in format {}, and this salt-rs reads formats {PLAIN} and {SEALED}",
             header.version
         ));
     }
@@ -182,6 +195,6 @@ fn read_header(text: &[u8]) -> Result<Layout, String> {
         .into_iter()
         .find(|(name, _)| *name == header.layout);
     named
-        .and_then(|(_, layout)| layout)
+        .and_then(|(_, layout)| Some((layout?, header.version == SEALED)))
         .ok_or_else(|| "the header names no layout".into())
 }

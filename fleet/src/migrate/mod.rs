@@ -9,23 +9,28 @@ mod export;
 mod grains;
 mod import;
 mod plan;
+mod python;
 mod returns;
 mod spool;
 mod unnamed;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use salt_rs_cache::seal::Keyring;
 use salt_rs_cache::{Bank, CacheBackend, CacheError};
 use salt_rs_model::{Config, Map, Value};
 
 use crate::command::{Arguments, Outcome, Status};
+use crate::keys::KeyStore;
 use crate::report::{counted, first_few};
 use crate::storage::layout::{self, Layout};
-use crate::{Fleet, FleetError};
+use crate::{Drivers, Fleet, FleetError, Reporter};
 use copy::{Copier, CopyOutcome};
 pub use export::export;
 pub use import::import;
 use plan::Plan;
+pub(crate) use plan::salts_entries;
 
 /// The settings of the source or of the destination.
 struct Side {
@@ -65,11 +70,18 @@ impl Side {
     }
 }
 
-/// `cache.migrate`: copies the cache to another backend or layout.
-pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
+/// `cache.migrate`: copies the cache to another backend or layout. It does not open the cache that `config`
+/// names, which may be one that only Python Salt can.
+pub async fn migrate(
+    config: &Config,
+    drivers: &dyn Drivers,
+    keys: &dyn KeyStore,
+    reporter: &dyn Reporter,
+    arguments: &Arguments,
+) -> Result<Outcome, FleetError> {
     arguments.required_text("dst_driver")?;
-    let from = Side::new(fleet.config, arguments, "src")?;
-    let mut to = Side::new(fleet.config, arguments, "dst")?;
+    let from = Side::new(config, arguments, "src")?;
+    let mut to = Side::new(config, arguments, "dst")?;
     let dry_run = arguments.flag("dry_run")?;
     let overwrite = arguments.flag("overwrite")?;
     let bank = arguments
@@ -81,7 +93,7 @@ pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
         return Err(arguments.error("one bank is copied as it is, so it takes no layout"));
     }
     let open = |side: &Side| {
-        (fleet.open_cache)(&side.config).map_err(|error| {
+        drivers.cache(&side.config).map_err(|error| {
             if error.is_about_override() {
                 arguments.error(error)
             } else {
@@ -89,8 +101,19 @@ pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
             }
         })
     };
-    let source = open(&from)?;
-    let is_in_place = is_same_cache(&*source, &*open(&to)?).await?;
+    let unsettled_destination = open(&to)?;
+    let accepted = async || Ok::<_, FleetError>(keys.accepted().await?.ids.unwrap_or_default());
+    let mut unreadable = Vec::new();
+    let source = match from.config.text("cache")?.filter(|name| !drivers.has(name)) {
+        None => open(&from)?,
+        Some(name) => {
+            let contents =
+                python::read(&from.config, &name, bank.as_ref(), &accepted().await?).await?;
+            unreadable = contents.unreadable;
+            Arc::new(contents.spool)
+        }
+    };
+    let is_in_place = is_same_cache(&*source, &*unsettled_destination).await?;
 
     let layouts = match (&bank, from.layout, to.layout) {
         (Some(_), ..) => None,
@@ -121,25 +144,24 @@ pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
     let destination = open(&to)?;
 
     if keeps_pillar_apart {
-        fleet.reporter.note(
+        reporter.note(
             "pillar stays with pillar.cache_driver; 'dst_options={pillar.cache_driver: null}' copies it to dst_driver too",
         );
     }
 
-    let plan = Plan::survey(
-        &*source,
-        bank.as_ref(),
-        layouts,
-        &fleet.may_be_hidden_in(&*source).await?,
-    )
-    .await?;
+    let mut may_be_hidden = Arc::default();
+    if source.capabilities().may_hide_entries {
+        may_be_hidden = accepted().await?;
+    }
+    let mut plan = Plan::survey(&*source, bank.as_ref(), layouts, &may_be_hidden).await?;
+    plan.unreadable = unreadable;
     if plan.entries.is_empty() {
-        (fleet.reporter).note(&format!("the {} holds nothing to copy", source.location()));
+        reporter.note(&format!("the {} holds nothing to copy", source.location()));
     }
     let copier = Copier {
         source: &*source,
         destination: &*destination,
-        reporter: fleet.reporter,
+        reporter,
         dry_run,
         overwrite,
     };
@@ -157,15 +179,25 @@ pub async fn migrate(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome
         report.insert("src_layout", from.to_string());
         report.insert("dst_layout", to.to_string());
         if !dry_run && to.other().seems_used(&*destination).await.unwrap_or(false) {
-            fleet.reporter.note(&format!(
+            reporter.note(&format!(
                 "the destination also holds the {} layout; to use the copy, set '{}: {to}'",
                 to.other(),
                 layout::SETTING
             ));
         }
     }
-    let status = tally(&mut report, fleet, plan, &results, dry_run);
+    let status = tally(&mut report, reporter, plan, &results, dry_run);
     Outcome::new(report, status)
+}
+
+/// The keys that seal the cache, if it has any.
+fn keyring(fleet: &Fleet<'_>) -> Result<Option<Arc<Keyring>>, FleetError> {
+    let stores = fleet.drivers.stores(fleet.config)?;
+    Ok(stores
+        .first()
+        .map(|store| store.keyring())
+        .transpose()?
+        .flatten())
 }
 
 async fn is_same_cache(a: &dyn CacheBackend, b: &dyn CacheBackend) -> Result<bool, CacheError> {
@@ -175,7 +207,7 @@ async fn is_same_cache(a: &dyn CacheBackend, b: &dyn CacheBackend) -> Result<boo
 /// Adds the counts to `report`, and names on the side whatever the operator should look at.
 fn tally(
     report: &mut Map,
-    fleet: &Fleet<'_>,
+    reporter: &dyn Reporter,
     plan: Plan,
     results: &[CopyOutcome],
     dry_run: bool,
@@ -185,7 +217,7 @@ fn tally(
     let mut newer = Vec::new();
     let mut banks = BTreeMap::new();
     let mut left = plan.left;
-    let mut failed = Map::default();
+    let mut failed = Map::from_iter(plan.unreadable);
     let mut foreign = Vec::new();
     for (entry, result) in plan.entries.iter().zip(results) {
         let top_bank = plan::top_bank(&entry.to);
@@ -205,14 +237,14 @@ fn tally(
         }
     }
     if !newer.is_empty() {
-        fleet.reporter.note(&format!(
+        reporter.note(&format!(
             "kept {} that the destination has newer (overwrite=True replaces them): {}",
             counted(newer.len(), "record"),
             first_few(&newer)
         ));
     }
     if !foreign.is_empty() {
-        (fleet.reporter).note(&format!(
+        reporter.note(&format!(
             "not msgpack, so not copied: {}",
             first_few(&foreign)
         ));

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, Timestamp, bulk};
+use salt_rs_cache::{Address, Bank, CacheBackend, CacheError, ErrorKind, Timestamp, bulk};
 use salt_rs_model::MinionId;
 
 use crate::storage::layout::{self, Kind, Layout};
 use crate::{register, storage};
 
 /// Folders that a master keeps in its cache directory without going through the cache.
-const NOT_BANKS: [&str; 17] = [
+const NOT_BANKS: [&str; 18] = [
+    "context",
     "extmods",
     "file_lists",
     "files",
@@ -37,6 +38,8 @@ pub(super) struct Plan {
     pub(super) entries: Vec<Entry>,
     /// How many entries of each top-level bank stay behind.
     pub(super) left: BTreeMap<String, usize>,
+    /// The entries that failed before the plan was made, each with the cause.
+    pub(super) unreadable: Vec<(String, String)>,
 }
 
 /// One entry of the destination.
@@ -174,6 +177,27 @@ impl Plan {
         });
         self.entries.len() - 1
     }
+}
+
+/// Every entry that Salt or salt-rs has written, in either layout. `expected` is as for a plan.
+pub(crate) async fn salts_entries(
+    cache: &dyn CacheBackend,
+    expected: &[MinionId],
+) -> Result<Vec<Address>, CacheError> {
+    let mut entries = BTreeSet::new();
+    for layout in [Layout::Salt3006, Layout::Salt3008] {
+        entries.extend(
+            Plan::survey(cache, None, Some((layout, layout)), expected)
+                .await?
+                .sources,
+        );
+    }
+    let own = Bank::new(register::TOP_BANK).expect("this is a valid name");
+    match bulk::addresses(cache, &own).await {
+        Err(error) if error.kind() == ErrorKind::Denied => {}
+        found => entries.extend(found?),
+    }
+    Ok(entries.into_iter().collect())
 }
 
 pub(super) fn top_bank(address: &Address) -> &str {

@@ -1,4 +1,4 @@
-//! An export that has been checked, held in a nameless file, so that it can be copied like any cache.
+//! Records that were read once, held in a nameless file, so that they can be copied like any cache.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use async_trait::async_trait;
 use futures_util::stream;
 use salt_rs_cache::{
-    Address, Bank, Batches, Bytes, CacheBackend, CacheError, ErrorKind, Listing, Location, Record,
+    Address, Bank, Batches, Bytes, CacheBackend, CacheError, ErrorKind, Listing, Location,
     Timestamp,
 };
 
@@ -16,13 +16,13 @@ pub(super) struct Spool {
     location: Location,
     file: Mutex<File>,
     length: u64,
-    entries: BTreeMap<Address, (u64, usize, Timestamp)>,
+    entries: BTreeMap<Address, (u64, usize, Option<Timestamp>)>,
 }
 
 impl Spool {
-    pub(super) fn new(name: &str) -> io::Result<Self> {
+    pub(super) fn new(location: Location) -> io::Result<Self> {
         Ok(Self {
-            location: Location::new("exported", name),
+            location,
             file: tempfile::tempfile()?.into(),
             length: 0,
             entries: BTreeMap::new(),
@@ -32,17 +32,14 @@ impl Spool {
     /// Says whether its address is new.
     pub(super) fn add(
         &mut self,
-        Record {
-            address,
-            value,
-            updated,
-            ..
-        }: Record,
+        address: Address,
+        value: &[u8],
+        updated: Option<Timestamp>,
     ) -> io::Result<bool> {
         self.file
             .get_mut()
             .unwrap_or_else(PoisonError::into_inner)
-            .write_all(&value)?;
+            .write_all(value)?;
         let start = self.length;
         self.length += value.len() as u64;
         Ok(self
@@ -75,7 +72,7 @@ impl CacheBackend for Spool {
     }
 
     async fn fetch(&self, address: &Address) -> Result<Option<Bytes>, CacheError> {
-        let read = |&(start, length, _): &(u64, usize, Timestamp)| {
+        let read = |&(start, length, _): &(u64, usize, Option<Timestamp>)| {
             let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
             let mut value = vec![0; length];
             file.seek(SeekFrom::Start(start))
@@ -90,7 +87,7 @@ impl CacheBackend for Spool {
     }
 
     async fn updated(&self, address: &Address) -> Result<Option<Timestamp>, CacheError> {
-        Ok(self.entries.get(address).map(|(_, _, time)| *time))
+        Ok(self.entries.get(address).and_then(|(_, _, time)| *time))
     }
 
     async fn list(&self, bank: Option<&Bank>) -> Result<Listing, CacheError> {

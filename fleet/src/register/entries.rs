@@ -1,7 +1,8 @@
 //! The register's stored form, version 1.
 //!
 //! A master has the bank `salt-rs/masters/<token>`. Its key `about` is `{version, name, seen}`, with
-//! the time in Unix seconds. Keys `0` to `f` are `{version, minions: {id: is connected}}`. An id is
+//! the time in Unix seconds, and a `group` if it is in one.
+//! Keys `0` to `f` are `{version, minions: {id: is connected}}`. An id is
 //! always under the same key, so no reader misses it between two writes, and no value outgrows Consul.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,6 +35,7 @@ pub(super) struct Register {
 #[derive(Default)]
 pub(super) struct Entry {
     pub(super) name: String,
+    pub(super) group: Option<String>,
     pub(super) seen: Option<i64>,
     /// Its accepted minions, and whether each is connected.
     pub(super) minions: BTreeMap<MinionId, bool>,
@@ -41,12 +43,13 @@ pub(super) struct Entry {
     pub(super) lists: BTreeMap<String, Packed>,
 }
 
-pub(super) fn about(name: &str) -> Vec<u8> {
+pub(super) fn about(name: &str, group: Option<&str>) -> Vec<u8> {
     let now = Timestamp::now().unix_seconds();
     Fields::new()
         .with("version", VERSION)
         .with("name", name)
         .with("seen", now)
+        .with_some("group", group)
         .to_msgpack()
 }
 
@@ -88,6 +91,7 @@ impl Entry {
         }
         if key == ABOUT {
             self.name = view.text("name").unwrap_or_default().into();
+            self.group = view.text("group").map(String::from);
             self.seen = view.get("seen").and_then(View::as_int);
             return true;
         }

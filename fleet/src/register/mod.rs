@@ -40,6 +40,7 @@ pub struct Masters {
     last_entry_file: PathBuf,
     caches_minion_data: bool,
     name: String,
+    group: Option<String>,
     own: Bank,
     pub(crate) include_python: bool,
     register: Followed<Register>,
@@ -68,6 +69,7 @@ impl Masters {
                 .child(&token[..16])
                 .expect("hex digits are a valid name"),
             name: format!("{host}:{port}"),
+            group: crate::group::name(config)?,
             include_python: config.flag(PYTHON_MASTERS)?.unwrap_or(false),
             register: Followed::new(entries::bank(), Register::default(), is_watched),
             mine_owners: OnceCell::new(),
@@ -75,13 +77,15 @@ impl Masters {
         })
     }
 
+    /// The masters with keys of their own. Those of this master's group have the same as it.
     fn others<'a>(
         &'a self,
         register: &'a Register,
         lifetime: i64,
     ) -> impl Iterator<Item = (&'a Bank, &'a Entry)> {
         (register.entries.iter()).filter(move |(bank, entry)| {
-            **bank != self.own && entry.silence().is_some_and(|silence| silence < lifetime)
+            let is_ours = **bank == self.own || self.group.is_some() && entry.group == self.group;
+            !is_ours && entry.silence().is_some_and(|silence| silence < lifetime)
         })
     }
 
@@ -315,12 +319,14 @@ impl Masters {
         });
         if !accepted.is_empty()
             && pulse.is_some_and(|pulse| {
-                stored
-                    .silence()
-                    .is_none_or(|silence| !(0..pulse).contains(&silence))
+                let is_recent = stored.silence().is_some_and(|it| (0..pulse).contains(&it));
+                !is_recent || stored.group != self.group
             })
         {
-            wanted.insert(entries::ABOUT.into(), entries::about(&self.name));
+            wanted.insert(
+                entries::ABOUT.into(),
+                entries::about(&self.name, self.group.as_deref()),
+            );
         }
         let records = wanted
             .into_iter()

@@ -66,7 +66,7 @@ pub async fn flush(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, 
 fn cache(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Arc<dyn CacheBackend>, FleetError> {
     // As in Salt, these runners take no notice of `pillar.cache_driver`.
     let config = layout::main_store_only(arguments.config(fleet.config)?);
-    Ok((fleet.open_cache)(&config)?)
+    Ok(fleet.drivers.cache(&config)?)
 }
 
 fn address(arguments: &Arguments) -> Result<Address, FleetError> {

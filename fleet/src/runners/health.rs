@@ -39,7 +39,9 @@ async fn misplaced_pillars(fleet: &Fleet<'_>) -> Result<Vec<MinionId>, FleetErro
     if !fleet.minions.store.keeps_pillar_apart {
         return Ok(Vec::new());
     }
-    let main = (fleet.open_cache)(&layout::main_store_only(fleet.config.clone()))?;
+    let main = fleet
+        .drivers
+        .cache(&layout::main_store_only(fleet.config.clone()))?;
     let layout = Layout::Salt3008;
     let bank = &layout.banks()[layout.position_of_bank(Kind::Pillar)];
     let addresses = match bulk::addresses(&*main, bank).await {
@@ -285,6 +287,12 @@ pub async fn status(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
             .note("there is no key directory, so the records were not compared with keys");
     }
 
+    let (encryption, needs_sealing) = super::sealing::describe(fleet).await?;
+    if needs_sealing {
+        let finding = Fields::new().with("mend", "salt-rs run cache.seal");
+        findings.0.push(("not sealed", finding));
+    }
+
     let names = Vec::from_iter(findings.0.iter().map(|(name, _)| *name));
     let (summary, status) = if names.is_empty() {
         ("OK".into(), Status::Success)
@@ -299,6 +307,7 @@ pub async fn status(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome,
         .with("latency_ms", salt_rs_model::Value::Float(latency))
         .with("layout", inventory.describe_layout())
         .with_some("format", cache.format().await?)
+        .with("encryption", encryption)
         .with("accepted", accepted.len() as u64)
         .with("records", records)
         .with("ages", histogram(&ages))

@@ -14,7 +14,7 @@ use crate::selection::Lookup;
 use crate::storage::MinionStore;
 use crate::storage::layout::{self, Kind, Layout};
 use crate::storage::warm::{Audit, Warm};
-use crate::{FleetError, Reporter, Selection, Snapshot, Unknowns};
+use crate::{Drivers, FleetError, Reporter, Selection, Snapshot, Unknowns};
 
 /// Who is accepted, and what is cached about them. The layout is decided once, when first needed.
 pub struct Minions {
@@ -30,8 +30,18 @@ pub struct Minions {
 
 impl Minions {
     /// Checks the settings. Neither the keys nor the cache are read yet.
-    pub fn new(config: &Config, cache: Arc<dyn CacheBackend>) -> Result<Self, ConfigError> {
-        Self::with(config, cache, keys::open(config)?, None)
+    pub fn open(config: &Config, drivers: &dyn Drivers) -> Result<Self, ConfigError> {
+        let keys = keys::open(config, drivers.group(config)?)?;
+        Self::new(config, drivers.cache(config)?, keys)
+    }
+
+    /// Like [`open`](Self::open), on stores that are open already.
+    pub fn new(
+        config: &Config,
+        cache: Arc<dyn CacheBackend>,
+        keys: Arc<dyn KeyStore>,
+    ) -> Result<Self, ConfigError> {
+        Self::with(config, cache, keys, None)
     }
 
     /// Like [`new`](Self::new), for a daemon. It keeps the minions' data in memory, and reads only what the backend

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use salt_rs_fleet::keys::KeyStore;
 use salt_rs_fleet::{FleetError, FleetErrorKind, Notes, blocking};
 use salt_rs_model::{Config, Fields};
@@ -13,9 +14,12 @@ use tokio::sync::Semaphore;
 use super::local_socket::{LocalSocket, OpenTo};
 use crate::access::{Access, Action, LocalUser, Permit, Principal};
 use crate::auth::Revocation;
-use crate::control::{self, Channel, Item, Message, Question, Reply, Request, VERSION};
+use crate::control::{
+    self, Channel, DaemonStatus, Item, Message, Question, Reply, Request, VERSION,
+};
 use crate::events::{self, Events, Origin};
 use crate::git::GitUpdater;
+use crate::group::{self, Membership};
 use crate::jobs::{self, JobRequest, JobUpdate, Jobs};
 use crate::liveness::Liveness;
 use crate::minion_data::MinionData;
@@ -40,6 +44,8 @@ pub(crate) struct Commands {
     pub(crate) liveness: Arc<Liveness>,
     pub(crate) events: Arc<Events>,
     pub(crate) git: Arc<GitUpdater>,
+    pub(crate) group: Option<Arc<Membership>>,
+    pub(crate) seals_cache: bool,
 }
 
 /// Why the exchange with a command ends early.
@@ -150,7 +156,17 @@ impl Commands {
             }
             Request::Presence => {
                 require("ask who is present")?;
-                Ok(Some(Item::Present(self.liveness.confirmed().await)))
+                Ok(Some(Item::Present(self.liveness.present().await)))
+            }
+            Request::Status => {
+                require("ask for the master's status")?;
+                Ok(Some(Item::Status(DaemonStatus {
+                    seals_cache: self.seals_cache,
+                    group: OptionFuture::from(
+                        self.group.as_ref().map(|it| it.confirmed_overview()),
+                    )
+                    .await,
+                })))
             }
             Request::KeysChanged {
                 action,
@@ -164,6 +180,9 @@ impl Commands {
             Request::Clearing(what, ids) => {
                 require("clear the cache")?;
                 self.data.expect_clearing(what, &ids);
+                if let Some(group) = &self.group {
+                    group.post(group::Message::Clearing(what, ids));
+                }
                 Ok(None)
             }
             Request::Shortcut {

@@ -19,6 +19,7 @@ use tracing::debug;
 use super::listen::{BoundPort, Listener, address_setting};
 use super::ports::ConnectionLimiter;
 use crate::delivery::Publisher;
+use crate::group::Membership;
 use crate::metrics::{Metrics, Readings};
 use crate::minion_data::MinionData;
 use crate::presence::Presence;
@@ -54,6 +55,7 @@ pub(crate) struct MetricsEndpoint {
     pub(crate) publisher: Arc<Publisher>,
     pub(crate) data: Arc<MinionData>,
     pub(crate) limiter: Arc<ConnectionLimiter>,
+    pub(crate) group: Option<Arc<Membership>>,
 }
 
 impl MetricsEndpoint {
@@ -140,6 +142,9 @@ impl MetricsEndpoint {
         let data = self.data.health();
         if self.metrics.is_cache_down() || data.cannot_read {
             return Some("the cache or the keys cannot be read");
+        }
+        if self.group.as_ref().is_some_and(|group| group.is_cut_off()) {
+            return Some("the group's store cannot be used");
         }
         data.cannot_write.then_some("the cache cannot be written")
     }

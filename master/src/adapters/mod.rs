@@ -4,6 +4,7 @@
 pub(crate) mod bridge;
 pub(crate) mod control_socket;
 pub(crate) mod event_bus;
+pub(crate) mod group_messages;
 mod listen;
 pub(crate) mod local_clients;
 mod local_socket;

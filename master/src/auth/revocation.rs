@@ -192,6 +192,8 @@ impl Revocation {
                 .with("id", id);
             self.events.fire(Origin::Master, "salt/key", data);
         }
+        // This brings a group's keys up to date. A failure shows again below.
+        let _ = self.keys.accepted().await;
         self.review(ids).await;
     }
 

@@ -50,7 +50,7 @@ impl Settings {
             let event = events.next().await;
             let is_in = |globs: &[NamePattern]| globs.iter().any(|glob| glob.matches(&event.tag));
             if (self.wanted.is_empty() || is_in(&self.wanted)) && !is_in(&self.unwanted) {
-                let bytes = event.tag.len() + event.data.as_bytes().len();
+                let bytes = event.bytes();
                 return (
                     Fields::new()
                         .with("tag", event.tag)

@@ -17,6 +17,7 @@ pub(crate) use job_caches::JobCaches;
 
 use crate::access::{Access, Principal};
 use crate::events::Events;
+use crate::group::Membership;
 use crate::jobs::store::JobStore;
 use crate::python;
 use crate::runners::{HostedRunners, Run, RunnerCall};
@@ -85,6 +86,7 @@ pub(crate) struct Automation {
     pub(crate) events: Arc<Events>,
     pub(crate) runners: Arc<HostedRunners>,
     pub(crate) job_store: Arc<dyn JobStore>,
+    pub(crate) group: Option<Arc<Membership>>,
 }
 
 impl Automation {

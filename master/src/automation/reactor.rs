@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use salt_rs_model::{Config, ConfigError, Fields, Map, Value, View, text, yaml};
+use salt_rs_model::{Config, ConfigError, Fields, HashType, Map, Pack, Value, View, text, yaml};
 use salt_rs_targeting::NamePattern;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -219,7 +219,7 @@ impl Reactor {
                 );
                 continue;
             }
-            let bytes = event.tag.len() + event.data.as_bytes().len();
+            let bytes = event.bytes();
             matches.send((event, files), bytes);
         }
     }
@@ -227,6 +227,9 @@ impl Reactor {
     /// A reaction that fails is not tried again, since part of it may have run.
     async fn react(self: Arc<Self>, mut waiting: Inbox<Match>) {
         while let Some((event, files)) = waiting.next().await {
+            if self.is_taken_by_another_master(&event).await {
+                continue;
+            }
             let arguments = Fields::new()
                 .with("tag", &event.tag)
                 .with("data", &event.data)
@@ -244,6 +247,21 @@ impl Reactor {
                 error!("the reaction to {} has failed: {error}", event.tag);
             }
         }
+    }
+
+    /// A minion with several masters sends an event to each. A return is told from its repeats as it is stored.
+    async fn is_taken_by_another_master(&self, event: &Event) -> bool {
+        let (Some(group), Origin::Minion(id)) = (&self.uses.group, &event.origin) else {
+            return false;
+        };
+        if event.tag.starts_with("salt/job/") {
+            return false;
+        }
+        let mut content = format!("{id}/{}\n", event.tag).into_bytes();
+        content.extend(Fields::copy(event.data.view(), &["_stamp"]).to_msgpack());
+        let task = format!("reaction/{:.32}", HashType::SHA256.hex(content));
+        // A master that is cut off goes on serving its own minions.
+        !group.claim(&task).await.unwrap_or(true)
     }
 
     async fn run(self: Arc<Self>, call: RunnerCall) {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use salt_rs_model::{Fields, Packed, Value, View, python};
 use salt_rs_python::Call;
 use tokio::runtime::Handle;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::{Automation, keep_calling};
 use crate::python::Workers;
@@ -54,6 +54,17 @@ impl Schedule {
             .map(python::str)
             .unwrap_or_default()
             .into_owned();
+        if let Some(group) = &self.uses.group {
+            match group.lead(&format!("schedule/{name}")).await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(error) => {
+                    return warn!(
+                        "skipped the scheduled job {name}, which another master may run: {error}"
+                    );
+                }
+            }
+        }
         let at_most = job
             .get("at_most")
             .and_then(View::as_int)

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroUsize;
 
 use futures_util::{StreamExt, stream};
-use salt_rs_fleet::{FleetError, FleetErrorKind, Snapshot, Unknowns, counted};
+use salt_rs_fleet::{Drivers, FleetError, FleetErrorKind, Snapshot, Unknowns, counted};
 use salt_rs_fleet::{Outcome, Status};
 use salt_rs_model::{Config, ConfigError, Fields, Map, MinionId, Unsupported, Value};
 use salt_rs_pillar::{Compiled, Compiler};
@@ -57,7 +57,7 @@ pub async fn check(
     other_problems: Vec<String>,
 ) -> Result<Outcome, FleetError> {
     let mut review = Review::of(context.config, Program::Master)?;
-    let invalid = invalid_settings(context.config, &mut review);
+    let invalid = invalid_settings(context.config, context.drivers, &mut review);
     let mut unsupported = Vec::from_iter(review.unsupported().map(ToString::to_string));
     unsupported.extend(invalid.into_iter().chain(other_problems));
     let unknown = Vec::from_iter(review.unknown.iter().map(ToString::to_string));
@@ -100,7 +100,11 @@ pub async fn check(
 }
 
 /// What the parts of a daemon would say of their settings as it started.
-fn invalid_settings(config: &Config, review: &mut Review<'_>) -> Vec<String> {
+fn invalid_settings(
+    config: &Config,
+    drivers: &dyn Drivers,
+    review: &mut Review<'_>,
+) -> Vec<String> {
     let own_keys = || OwnKeys::find(config, &config.pki_dir()?)?.check();
     let problems = [
         Compiler::check_support(config, &mut review.stopping).err(),
@@ -109,7 +113,8 @@ fn invalid_settings(config: &Config, review: &mut Review<'_>) -> Vec<String> {
         AdmissionSettings::from_config(config).err(),
         JobSettings::from_config(config).err(),
         problem_in_reject_list(config),
-        store::open(config).err(),
+        store::open(config, None).err(),
+        drivers.group(config).err(),
         FileSettings::from_config(config).err(),
         git_remotes(config)
             .and_then(|remotes| git::require_program(config, &remotes))

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 /// The daemon's first message. It changes whenever an older end could misread a newer one.
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 /// The largest return, and room for what goes with it.
 const MAX_BYTES: usize = salt_rs_model::Packed::MAX_BYTES + (1 << 20);
 

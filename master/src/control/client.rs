@@ -1,8 +1,6 @@
 //! The command's end of the control socket.
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,9 +13,10 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::channel::{Channel, VERSION};
-use super::messages::{Item, Message, Reply, Request};
+use super::messages::{DaemonStatus, Item, Message, Reply, Request};
 use crate::access;
 use crate::jobs::{Definitions, JobRequest, JobUpdate, Selector};
+use crate::liveness::Present;
 
 /// How long a daemon may take to greet. A request is sent only after that, so one that was given up
 /// on never runs when a frozen daemon wakes.
@@ -99,18 +98,26 @@ impl Client {
         }
     }
 
-    /// Who is present, each with the address that it connects from.
-    pub(crate) async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+    pub(crate) async fn present(&self) -> Result<Present, FleetError> {
         self.ask(Request::Presence).await?.present().await
     }
 
-    /// Like [`connected`](Self::connected), but with no daemon nobody is present.
-    pub(crate) async fn connected_if_running(
-        &self,
-    ) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+    /// Like [`present`](Self::present), but with no daemon nobody is.
+    pub(crate) async fn present_if_running(&self) -> Result<Present, FleetError> {
         match self.ask_if_running(Request::Presence).await? {
             Some(replies) => replies.present().await,
-            None => Ok(BTreeMap::new()),
+            None => Ok(Present::default()),
+        }
+    }
+
+    /// `None` if there is no daemon.
+    pub(crate) async fn status(&self) -> Result<Option<DaemonStatus>, FleetError> {
+        let Some(replies) = self.ask_if_running(Request::Status).await? else {
+            return Ok(None);
+        };
+        match replies.finish(&()).await? {
+            Some(Item::Status(status)) => Ok(Some(status)),
+            _ => Err(unexpected()),
         }
     }
 
@@ -203,9 +210,9 @@ impl Replies {
         Ok(answer)
     }
 
-    async fn present(self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+    async fn present(self) -> Result<Present, FleetError> {
         match self.finish(&()).await? {
-            Some(Item::Present(present)) => Ok(present.into_iter().collect()),
+            Some(Item::Present(present)) => Ok(present),
             _ => Err(unexpected()),
         }
     }

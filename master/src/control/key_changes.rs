@@ -1,6 +1,6 @@
 //! Passing on that an operator has changed keys.
 
-use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, OpenCache, Reporter};
+use salt_rs_fleet::{Drivers, FleetError, FleetErrorKind, Minions, Reporter};
 use salt_rs_model::Config;
 
 use super::{Client, Request};
@@ -11,7 +11,7 @@ use crate::keys::Changes;
 pub async fn announce_key_changes(
     changes: Changes,
     config: &Config,
-    open_cache: &OpenCache<'_>,
+    drivers: &dyn Drivers,
     reporter: &dyn Reporter,
 ) -> Result<(), FleetError> {
     let mut to_purge = Vec::from_iter(changes.to_purge);
@@ -31,7 +31,7 @@ pub async fn announce_key_changes(
     if to_purge.is_empty() {
         return Ok(());
     }
-    let minions = Minions::new(config, open_cache(config)?)?;
+    let minions = Minions::open(config, drivers)?;
     let notes = minions
         .masters()
         .release(&to_purge)

@@ -1,6 +1,5 @@
 //! What passes between a command and the daemon.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use salt_rs_fleet::{Cleared, FleetErrorKind, MineQuery};
@@ -9,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::events::Event;
 use crate::git::{FetchReport, FetchRequest};
+use crate::group::Overview;
 use crate::jobs::{JobRequest, JobUpdate, Selector};
 use crate::keys::KeyAction;
+use crate::liveness::Present;
 
 /// A connection carries one of these, and then replies until [`Reply::Done`] or [`Reply::Failed`].
 #[derive(Serialize, Deserialize)]
@@ -31,6 +32,7 @@ pub(crate) enum Request {
         timeout: Option<Duration>,
     },
     Presence,
+    Status,
     Events,
     /// Puts an event on the bus.
     Fire {
@@ -92,10 +94,17 @@ pub(crate) enum Item {
     Job(JobUpdate),
     /// Whom a target selects, sorted.
     Selected(Vec<MinionId>),
-    /// Who is present, sorted, and where each connects from.
-    Present(Vec<(MinionId, IpAddr)>),
+    Present(Present),
+    Status(DaemonStatus),
     Event(Event),
     Fetched(Vec<FetchReport>),
     /// What `mine.get` found.
     Mine(Packed),
+}
+
+/// What a running daemon was started with, and what it sees.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DaemonStatus {
+    pub(crate) seals_cache: bool,
+    pub(crate) group: Option<Overview>,
 }

@@ -14,7 +14,7 @@ use salt_rs_model::{Config, ConfigError};
 pub(crate) use channel::{Channel, VERSION};
 pub use client::Client;
 pub use key_changes::announce_key_changes;
-pub(crate) use messages::{Item, Message, MineQuestion, Question, Reply, Request};
+pub(crate) use messages::{DaemonStatus, Item, Message, MineQuestion, Question, Reply, Request};
 pub use shortcut::preview;
 pub(crate) use shortcut::{read_mine, settings_digest};
 

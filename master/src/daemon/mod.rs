@@ -3,13 +3,14 @@
 mod python;
 mod services;
 mod settings;
+mod stores;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_cache::{CacheBackend, ErrorKind};
-use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, keys};
+use salt_rs_fleet::{Drivers, FleetError, FleetErrorKind, Minions};
 use salt_rs_model::files::create_dirs;
 use salt_rs_model::{Config, ConfigError};
 use salt_rs_pillar::Compiler;
@@ -22,7 +23,9 @@ use tracing::{info, warn};
 use python::DaemonPython;
 pub(crate) use services::{Parts, Services};
 pub(crate) use settings::Settings;
+pub(crate) use stores::Stores;
 
+use crate::adapters::bridge::BridgedStores;
 use crate::adapters::control_socket::{Commands, ControlSocket};
 use crate::adapters::event_bus::EventBus;
 use crate::adapters::local_clients::{ClientFiles, ExternalAuth, LocalClients};
@@ -33,7 +36,7 @@ use crate::keys::OwnKeys;
 use crate::metrics::{Measured, Metrics};
 use crate::pillar::CompilerPool;
 use crate::tasks::Tasks;
-use crate::{control, git, jobs};
+use crate::{control, git};
 
 /// How long requests under way, and then queued cache writes, get to finish.
 const GRACE: Duration = Duration::from_secs(3);
@@ -47,6 +50,8 @@ pub struct Daemon {
     config: Config,
     settings: Settings,
     minions: Arc<Minions>,
+    cache: Arc<dyn CacheBackend>,
+    stores: Stores,
     renderer: CompilerPool,
     backends: Backends,
     python: Option<DaemonPython>,
@@ -66,7 +71,8 @@ struct Network {
 
 impl Daemon {
     /// Refuses unsupported settings, raises the limit on open files, and takes the ports.
-    pub fn bind(config: Config, cache: Arc<dyn CacheBackend>) -> Result<Self, FleetError> {
+    pub fn bind(config: Config, drivers: &dyn Drivers) -> Result<Self, FleetError> {
+        let cache = drivers.cache(&config)?;
         let settings = Settings::from_config(&config)?;
         let has_settings_for_python = refuse_unsupported(&config)?;
         let metrics = Arc::new(Metrics::new());
@@ -74,9 +80,14 @@ impl Daemon {
             inner: cache,
             metrics: metrics.clone(),
         });
-        let python = DaemonPython::new(&config, cache.clone())?;
+        let python = DaemonPython::new(&config)?;
         let host = python.as_ref().map(|python| python.host.clone());
-        let minions = Arc::new(Minions::warmed(&config, cache, keys::open(&config)?)?);
+        let stores = Stores::open(&config, drivers.group(&config)?)?;
+        let minions = Arc::new(Minions::warmed(
+            &config,
+            cache.clone(),
+            stores.keys.clone(),
+        )?);
         let renderer = CompilerPool::new(&config, minions.clone(), host, metrics.clone())?;
         let backends = Backends::from_config(&config)?;
         git::require_program(
@@ -103,6 +114,8 @@ impl Daemon {
             config,
             settings,
             minions,
+            cache,
+            stores,
             needs_python: has_settings_for_python || renderer.needs_python(),
             renderer,
             backends,
@@ -146,21 +159,28 @@ impl Daemon {
             python.require().await?;
         }
         let host = self.python.as_ref().map(|python| python.host.clone());
-        let job_store = jobs::store::open(&config)?;
         let files = FileServer::new(FileSettings::from_config(&config)?, self.backends.source());
+        // A group's keys can be read only with the master's own.
+        let identity = OwnKeys::find(&config, &config.pki_dir()?)?.load(publish_port)?;
         minions.keys().prepare().await?;
         // Python's runners note their jobs there, and fail without it.
         create_dirs(&config.cachedir()?.join("proc"))
             .map_err(|error| FleetErrorKind::Outage.because(error))?;
+        let bridged = BridgedStores {
+            cache: self.cache,
+            jobs: self.stores.jobs.clone(),
+            group: self.stores.shared.as_ref().map(|it| it.group.clone()),
+        };
         let parts = Parts {
-            identity: OwnKeys::find(&config, &config.pki_dir()?)?.load(publish_port)?,
+            identity,
             config: config.clone(),
             minions: minions.clone(),
             git_remotes: [self.backends.remotes(), &self.renderer.git_remotes()].concat(),
             renderer: Arc::new(self.renderer),
             python: host.clone(),
             metrics: metrics.clone(),
-            job_store,
+            job_store: self.stores.jobs,
+            shared: self.stores.shared,
             files,
         };
         settle_cache(&minions).await?;
@@ -175,10 +195,13 @@ impl Daemon {
         let tasks = Tasks::default();
         let services = Services::start(self.settings, parts, &tasks)?;
         if let Some(python) = self.python {
-            python.serve(&config, services.runners.clone(), &tasks)?;
+            python.serve(&config, bridged, services.runners.clone(), &tasks)?;
         }
         let writer = tokio::spawn(services.data.clone().keep_writing());
         services.git.start(&tasks).await;
+        if let Some(group) = &services.group {
+            group.wait_for_the_others().await;
+        }
         let commands = Commands {
             settings_digest: control::settings_digest(&config, minions.location()),
             access: access.clone(),
@@ -189,6 +212,8 @@ impl Daemon {
             liveness: services.liveness.clone(),
             events: services.events.clone(),
             git: services.git.clone(),
+            group: services.group.clone(),
+            seals_cache: crate::python::seals_cache(&config)?,
         };
         let local_clients = client_files.map(|files| LocalClients {
             files,
@@ -223,6 +248,9 @@ impl Daemon {
             warn!("stopping with the newest data of {unwritten} minions not in the cache");
         }
         writer.abort();
+        if let Some(group) = &services.group {
+            let _ = tokio::time::timeout(GRACE, group.say_goodbye()).await;
+        }
         downtime.await;
         Ok(())
     }
@@ -244,6 +272,7 @@ impl Network {
                 publisher: services.publisher.clone(),
                 data: services.data.clone(),
                 limiter: self.limiter.clone(),
+                group: services.group.clone(),
             };
             endpoint.serve(port, tasks)?;
         }

@@ -4,13 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nix::unistd::Uid;
-use salt_rs_cache::CacheBackend;
 use salt_rs_fleet::{FleetError, FleetErrorKind, blocking};
 use salt_rs_model::{Config, ConfigError};
 use salt_rs_python::Host;
 use tracing::info;
 
-use crate::adapters::bridge::{Bridge, BridgeSocket, Links};
+use crate::adapters::bridge::{Bridge, BridgeSocket, BridgedStores, Links};
 use crate::runners::HostedRunners;
 use crate::tasks::Tasks;
 use crate::{control, python};
@@ -19,15 +18,11 @@ pub(super) struct DaemonPython {
     pub(super) host: Arc<Host>,
     folder: PathBuf,
     socket: PathBuf,
-    cache: Arc<dyn CacheBackend>,
 }
 
 impl DaemonPython {
     /// `None` if the config has no Python Salt. Nothing is written or started yet.
-    pub(super) fn new(
-        config: &Config,
-        cache: Arc<dyn CacheBackend>,
-    ) -> Result<Option<Self>, ConfigError> {
+    pub(super) fn new(config: &Config) -> Result<Option<Self>, ConfigError> {
         let folder = config.cachedir()?.join(".salt-rs/python");
         let socket = control::sock_dir(config)?.join("salt-rs-python.sock");
         let host = python::host(config, &folder, socket.clone(), false)?;
@@ -35,7 +30,6 @@ impl DaemonPython {
             host,
             folder,
             socket,
-            cache,
         }))
     }
 
@@ -54,10 +48,11 @@ impl DaemonPython {
     pub(super) fn serve(
         self,
         config: &Config,
+        stores: BridgedStores,
         runners: Arc<HostedRunners>,
         tasks: &Tasks,
     ) -> Result<(), FleetError> {
-        let bridge = Bridge::new(config, self.cache, runners, self.folder.join("git_pillar"))?;
+        let bridge = Bridge::new(config, stores, runners, self.folder.join("git_pillar"))?;
         let socket = BridgeSocket::bind(self.socket, Uid::effective().as_raw())?;
         tasks.until_stopped(socket.serve(bridge, tasks.clone()));
         let links = self.host.tidy().and_then(|()| Links::create(&self.host));

@@ -11,6 +11,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::Settings;
+use super::stores::Shared;
+use crate::adapters::group_messages::GroupMessages;
 use crate::adapters::requests::{FILE_REQUESTS_AT_ONCE, Peers, Requests, Tops};
 use crate::auth::{Admission, Revocation, SignIns, Verifier};
 use crate::automation::{Automation, JobCaches};
@@ -18,6 +20,7 @@ use crate::delivery::Publisher;
 use crate::events::Events;
 use crate::files::FileServer;
 use crate::git::GitUpdater;
+use crate::group::{GroupDependencies, Membership, Message};
 use crate::jobs::store::JobStore;
 use crate::jobs::{JobDependencies, Jobs};
 use crate::liveness::{self, Liveness};
@@ -28,6 +31,7 @@ use crate::presence::Presence;
 use crate::runners::{History, HostedRunners};
 use crate::sessions::Sessions;
 use crate::tasks::Tasks;
+use crate::timing::Timing;
 
 /// All that the services reach the outside through. Tests give them parts that live in memory.
 pub(crate) struct Parts {
@@ -37,6 +41,7 @@ pub(crate) struct Parts {
     /// The key store and the cache.
     pub(crate) minions: Arc<Minions>,
     pub(crate) job_store: Arc<dyn JobStore>,
+    pub(crate) shared: Option<Shared>,
     pub(crate) files: FileServer,
     pub(crate) git_remotes: Vec<Remote>,
     pub(crate) renderer: Arc<dyn Renderer>,
@@ -56,6 +61,7 @@ pub(crate) struct Services {
     pub(crate) git: Arc<GitUpdater>,
     pub(crate) runners: Arc<HostedRunners>,
     pub(crate) requests: Arc<Requests>,
+    pub(crate) group: Option<Arc<Membership>>,
     pub(crate) job_caches: Option<JobCaches>,
     /// Must be cancelled once the ports are served.
     pub(crate) starting: CancellationToken,
@@ -73,7 +79,6 @@ impl Services {
         let minions = parts.minions;
         let metrics = parts.metrics;
         let keys = minions.keys();
-        let events = Arc::new(Events::default());
         let presence = Arc::new(Presence::new(settings.timing));
         let sessions = Sessions::new(settings.sessions, parts.identity);
         let sessions = Arc::new(sessions.map_err(|error| FleetErrorKind::Config.because(error))?);
@@ -82,6 +87,14 @@ impl Services {
             sessions.clone(),
             metrics.clone(),
         ));
+        let group = parts
+            .shared
+            .map(|shared| join(shared, settings.timing, &presence, &publisher, tasks));
+        let events = Arc::new(group.clone().map_or_else(Events::default, |group| {
+            Events::shared_through(Box::new(move |event| {
+                group.post(Message::Event(event.clone()))
+            }))
+        }));
         let data = Arc::new(MinionData::new(
             settings.data,
             minions.clone(),
@@ -127,6 +140,7 @@ impl Services {
             presence: presence.clone(),
             events: events.clone(),
             metrics: metrics.clone(),
+            group: group.clone(),
         };
         let jobs = Arc::new(Jobs::new(settings.jobs, for_jobs));
         let liveness = Arc::new(Liveness::new(
@@ -134,6 +148,7 @@ impl Services {
             presence.clone(),
             jobs.clone(),
             events.clone(),
+            group.clone(),
         ));
         let git = GitUpdater::new(
             settings.git,
@@ -147,6 +162,7 @@ impl Services {
         let runners = Arc::new(HostedRunners::new(
             parts.config,
             minions.clone(),
+            parts.job_store.clone(),
             events.clone(),
             python,
             history,
@@ -159,6 +175,7 @@ impl Services {
                 events: events.clone(),
                 runners: runners.clone(),
                 job_store: parts.job_store,
+                group: group.clone(),
             };
             automation.start(
                 settings.automation,
@@ -202,6 +219,15 @@ impl Services {
         tasks.until_stopped(jobs.clone().keep_delivering());
         tasks.until_stopped(liveness::keep_probing(publisher.clone(), sign_ins));
         tasks.until_stopped(liveness::keep_register(minions.clone(), presence.clone()));
+        if let Some(membership) = group.clone() {
+            let messages = GroupMessages {
+                membership,
+                jobs: jobs.clone(),
+                data: data.clone(),
+                events: events.clone(),
+            };
+            tasks.until_stopped(messages.serve());
+        }
         Ok(Self {
             events,
             presence,
@@ -213,8 +239,40 @@ impl Services {
             git: git.into(),
             runners,
             requests,
+            group,
             job_caches,
             starting,
         })
     }
+}
+
+/// Starts this master's part in its group.
+fn join(
+    shared: Shared,
+    timing: Timing,
+    presence: &Arc<Presence>,
+    publisher: &Arc<Publisher>,
+    tasks: &Tasks,
+) -> Arc<Membership> {
+    let Shared {
+        group,
+        own_name,
+        keys,
+        jobs,
+    } = shared;
+    tasks.until_stopped(group.clone().keep_checking());
+    tasks.until_stopped(keys.clone().keep_in_step());
+    tasks.until_stopped(jobs.clone().keep_catching_up());
+    let uses = GroupDependencies {
+        group,
+        keys,
+        presence: presence.clone(),
+        publisher: publisher.clone(),
+        has_backlog: Box::new(move || jobs.has_backlog()),
+    };
+    let membership = Arc::new(Membership::new(own_name, timing, uses));
+    tasks.until_stopped(membership.clone().keep_sending());
+    tasks.until_stopped(membership.clone().keep_watching());
+    tasks.until_stopped(membership.clone().keep_house());
+    membership
 }

@@ -136,7 +136,7 @@ impl Publisher {
         arguments: &[&str],
         ids: &[MinionId],
     ) {
-        let call = as_own(Fields::new().with("fun", function).with("arg", arguments));
+        let call = own_call(function, arguments);
         for part in parts(ids) {
             let job = self.job(jid, call.clone(), &Published::ids(part));
             let sealed = match self.seal(job).await {
@@ -180,6 +180,11 @@ pub(crate) fn parts(ids: &[MinionId]) -> impl Iterator<Item = &[MinionId]> {
         });
         rest.split_off(..fitting.count().max(1))
     })
+}
+
+/// The call of a job of the master's own.
+pub(crate) fn own_call(function: &str, arguments: &[&str]) -> Fields {
+    as_own(Fields::new().with("fun", function).with("arg", arguments))
 }
 
 fn as_own(call: Fields) -> Fields {

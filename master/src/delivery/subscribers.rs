@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use salt_rs_model::MinionId;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -19,8 +20,8 @@ use crate::outbox::{Outbox, outbox};
 /// How far a subscriber may fall behind. All that do share the same bytes.
 const BACKLOG_BYTES: usize = 32 << 20;
 
-/// A point in the order in which subscriptions are opened and named.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// A point in the order in which subscriptions are opened, named and closed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Moment(u64);
 
 /// One subscription that is known to be a certain minion's.
@@ -76,6 +77,7 @@ impl State {
         let Some(subscriber) = self.open.remove(&secret) else {
             return;
         };
+        self.advance();
         subscriber.close.cancel();
         if subscriber.names.is_empty() {
             self.unnamed -= 1;

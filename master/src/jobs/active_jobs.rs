@@ -25,6 +25,8 @@ pub(super) struct ActiveJobs(Mutex<HashMap<Jid, Entry>>);
 pub(super) struct Entry {
     /// `None` for the master's own jobs, which are not stored.
     pub(super) recipients: Option<Arc<Recipients>>,
+    /// Whether another master may be waiting for its returns.
+    pub(super) may_be_foreign: bool,
     watcher: Option<Outbox<Answer>>,
     used: Instant,
 }
@@ -89,6 +91,7 @@ impl ActiveJobs {
         let mut entries = self.0.lock();
         let entry = Entry {
             recipients: Some(recipients),
+            may_be_foreign: false,
             watcher: entries.remove(jid).and_then(|earlier| earlier.watcher),
             used: Instant::now(),
         };
@@ -112,14 +115,20 @@ impl ActiveJobs {
         Some(entry.clone())
     }
 
-    /// Keeps a job that was read from the store, for its next returns.
-    pub(super) fn remember(&self, jid: &Jid, recipients: Recipients) -> Entry {
+    /// Keeps a job for its next returns. It has no `recipients` if it is another master's own.
+    pub(super) fn remember(&self, jid: &Jid, recipients: Option<Recipients>) -> Entry {
         let entry = Entry {
-            recipients: Some(recipients.into()),
+            recipients: recipients.map(Arc::new),
+            may_be_foreign: true,
             watcher: None,
             used: Instant::now(),
         };
-        self.0.lock().entry(jid.clone()).or_insert(entry).clone()
+        let mut entries = self.0.lock();
+        let known = entries.entry(jid.clone()).or_insert(entry.clone());
+        if known.may_be_foreign && known.watcher.is_none() {
+            *known = entry;
+        }
+        known.clone()
     }
 
     pub(super) fn forget_idle(&self) {
@@ -133,6 +142,7 @@ impl Watch<'_> {
         let jid = Jid::generate();
         let entry = Entry {
             recipients: None,
+            may_be_foreign: false,
             watcher: Some(self.outbox.clone()),
             used: Instant::now(),
         };

@@ -114,19 +114,21 @@ impl Jobs {
         reporter: &dyn Reporter,
     ) -> Result<Choice, FleetError> {
         let mut refresh = self.uses.data.refresh(timeout);
+        let mut asked_elsewhere = None;
         loop {
             let notes = Notes::default();
             let choice = self.choose_now(selector, &notes).await;
             if let Ok(choice) = &choice
-                && refresh.wait_for(&choice.undecided).await
+                && (refresh.wait_for(&choice.undecided).await
+                    || self
+                        .wait_for_data_elsewhere(&choice.undecided, timeout, &mut asked_elsewhere)
+                        .await)
             {
                 continue;
             }
             notes.pass_to(reporter);
             let mut choice = choice?;
-            choice
-                .undecided
-                .retain(|id| self.uses.presence.contains(id));
+            choice.undecided.retain(|id| self.is_connected(id));
             return Ok(choice);
         }
     }

@@ -7,10 +7,13 @@ mod active_jobs;
 mod batch;
 mod choice;
 mod definitions;
+mod delivery;
 mod held;
 mod offers;
 mod outgoing;
 mod record;
+mod relaying;
+mod remote;
 mod request;
 mod returns;
 mod running_job;
@@ -39,7 +42,7 @@ use outgoing::Outgoing;
 pub use request::{
     Call, CallOptions, Following, FunctionCall, JobRequest, Selector, TargetText, Waiting,
 };
-pub(crate) use returns::{Return, ReturnedJob};
+pub(crate) use returns::{Return, ReturnedJob, overall_retcode};
 use store::{JobStore, JobStoreError};
 pub use update::{Answer, JobUpdate, NoReturnReason, Standing};
 
@@ -47,6 +50,7 @@ use crate::access::Principal;
 use crate::auth::Revocation;
 use crate::delivery::{PING, Publisher};
 use crate::events::Events;
+use crate::group::Membership;
 use crate::metrics::Metrics;
 use crate::minion_data::MinionData;
 use crate::presence::Presence;
@@ -104,6 +108,7 @@ pub(crate) struct JobDependencies {
     pub(crate) presence: Arc<Presence>,
     pub(crate) events: Arc<Events>,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) group: Option<Arc<Membership>>,
 }
 
 pub(crate) struct Jobs {
@@ -153,10 +158,7 @@ impl Jobs {
     /// Pings `ids`, and returns those that do not answer within the `timeout` setting.
     pub(crate) async fn ping(&self, ids: Vec<MinionId>) -> HashSet<MinionId> {
         let mut watch = self.active.watch();
-        self.uses
-            .publisher
-            .publish_own(&watch.own_job(), PING, &[], &ids)
-            .await;
+        self.publish_own(&watch.own_job(), PING, &[], &ids).await;
         let mut silent = HashSet::from_iter(ids);
         let gather = async {
             while !silent.is_empty()

@@ -12,8 +12,10 @@ use salt_rs_model::{Jid, MinionId, Pack};
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::delivery::{Delivery, Terms};
 use super::outgoing::Outgoing;
 use crate::delivery::{Moment, Route, SealedJob};
+use crate::group::{MemberId, RemoteRoute};
 
 /// The room for jobs that no command waits for. Past it, the oldest go.
 const MAX_KEPT_BYTES: usize = 256 << 20;
@@ -46,43 +48,6 @@ impl Entries {
 
 fn key_of(job: &Outgoing) -> Key {
     (job.jid.clone(), job.recipients.expected.first().cloned())
-}
-
-/// How far a job has got on its way to one minion.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Delivery {
-    Unsent,
-    Sent {
-        at: Instant,
-        /// When the last subscription that was sent the job got its name.
-        last_named: Moment,
-        key_number: u64,
-        /// Whether this is a second copy, after a first that the minion may have run.
-        is_repeat: bool,
-    },
-    /// The minion may have been unable to open the first copy, and is owed a second.
-    Lost,
-    /// The minion has started the job, or is no longer waited for.
-    Over,
-}
-
-impl Delivery {
-    /// A minion keeps only the newest key, and drops a job that an earlier one sealed.
-    pub(super) fn predates_key(self, number: u64) -> bool {
-        matches!(self, Self::Sent { key_number, .. } if key_number < number)
-    }
-
-    /// Whether a minion that answers over `routes` must have read the job first, and only once.
-    pub(super) fn is_certain(self, routes: &[Route]) -> bool {
-        match self {
-            Self::Sent {
-                last_named,
-                is_repeat: false,
-                ..
-            } => routes.last().is_some_and(|route| route.named <= last_named),
-            _ => false,
-        }
-    }
 }
 
 struct Entry {
@@ -150,7 +115,9 @@ impl Offers {
         let found = entries.open_to(jid, id);
         found.is_some_and(|(entry, position)| {
             let delivery = entry.deliveries[position];
-            routes.iter().any(|route| entry.owes(delivery, route))
+            routes
+                .iter()
+                .any(|route| delivery.owes(route, entry.terms()))
         })
     }
 
@@ -162,7 +129,7 @@ impl Offers {
         };
         let before = entry.deliveries[position];
         for route in routes {
-            if entry.owes(before, route) && job.send(route) {
+            if before.owes(route, entry.terms()) && job.send(route) {
                 entry.deliveries[position] = Delivery::Sent {
                     at: Instant::now(),
                     last_named: route.named,
@@ -171,10 +138,42 @@ impl Offers {
                         Delivery::Sent { is_repeat, .. } => {
                             is_repeat || route.opened > entry.published
                         }
-                        other => other == Delivery::Lost,
+                        other => other != Delivery::Unsent,
                     },
                 };
             }
+        }
+    }
+
+    /// Counts the job as sent to `id` over `route`, if that is owed it, and says whether it was.
+    pub(super) fn relay(&self, jid: &Jid, id: &MinionId, route: RemoteRoute) -> bool {
+        let mut entries = self.0.lock();
+        let Some((entry, position)) = entries.open_to(jid, id) else {
+            return false;
+        };
+        let before = entry.deliveries[position];
+        let is_owed = before.owes_remote(route, entry.terms());
+        if is_owed {
+            entry.deliveries[position] = Delivery::Relayed {
+                at: Instant::now(),
+                route,
+                is_repeat: before != Delivery::Unsent,
+            };
+        }
+        is_owed
+    }
+
+    /// The master `member` has said that it did not send the job to `id`, and never will.
+    pub(super) fn note_not_sent(&self, jid: &Jid, id: &MinionId, member: MemberId) {
+        if let Some((entry, position)) = self.0.lock().open_to(jid, id)
+            && let Delivery::Relayed {
+                route,
+                is_repeat: false,
+                ..
+            } = entry.deliveries[position]
+            && route.member == member
+        {
+            entry.deliveries[position] = Delivery::Unsent;
         }
     }
 
@@ -182,9 +181,7 @@ impl Offers {
     pub(super) fn note_lost(&self, jid: &Jid, id: &MinionId) {
         if let Some((entry, position)) = self.0.lock().open_to(jid, id)
             && entry.job.is_repeatable
-            && let Delivery::Sent {
-                is_repeat: false, ..
-            } = entry.deliveries[position]
+            && entry.deliveries[position].is_first_copy()
         {
             entry.deliveries[position] = Delivery::Lost;
         }
@@ -200,9 +197,7 @@ impl Offers {
         let mut jobs = Vec::new();
         let mut bytes = 0;
         for entry in self.0.lock().0.values_mut() {
-            let is_on_request = entry
-                .kept
-                .is_none_or(|kept| Instant::now() < kept.on_request_until);
+            let is_on_request = entry.terms().is_on_request;
             let position = entry.position_of(id);
             let Some(position) = position.filter(|_| is_on_request && bytes < MAX_ANSWER_BYTES)
             else {
@@ -234,11 +229,9 @@ impl Offers {
         id: &MinionId,
         time: Instant,
     ) -> bool {
-        self.withdraw_if(
-            jid,
-            id,
-            |delivery| !matches!(delivery, Delivery::Sent { at, .. } if at >= time),
-        )
+        self.withdraw_if(jid, id, |delivery| {
+            delivery.sent_at().is_none_or(|at| at < time)
+        })
     }
 
     fn withdraw_if(&self, jid: &Jid, id: &MinionId, agrees: impl Fn(Delivery) -> bool) -> bool {
@@ -282,20 +275,14 @@ impl Entry {
         is_open.then_some(position)
     }
 
-    /// A subscription that was open when the job was published is owed it. A later one may follow a
-    /// connection on which the job arrived, and Salt's minions forget their jobs when they restart. So
-    /// that one is owed only a job that was never sent, or one more ping, and only while a command waits.
-    fn owes(&self, delivery: Delivery, route: &Route) -> bool {
-        let was_open = route.opened <= self.published;
-        let is_awaited = self.kept.is_none();
-        match delivery {
-            Delivery::Unsent => was_open || is_awaited,
-            Delivery::Sent { last_named, .. } if route.named <= last_named => false,
-            Delivery::Sent { is_repeat, .. } => {
-                was_open || is_awaited && self.job.is_repeatable && !is_repeat
-            }
-            Delivery::Lost => true,
-            Delivery::Over => false,
+    fn terms(&self) -> Terms {
+        Terms {
+            published: self.published,
+            is_awaited: self.kept.is_none(),
+            is_on_request: self
+                .kept
+                .is_none_or(|kept| Instant::now() < kept.on_request_until),
+            is_repeatable: self.job.is_repeatable,
         }
     }
 

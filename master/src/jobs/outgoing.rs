@@ -1,7 +1,9 @@
 //! A job in the forms that minions get, and the sending of it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use salt_rs_model::{Fields, Jid, MinionId, Pack};
 use salt_rs_targeting::{Published, Target, TargetKind};
 use tracing::error;
@@ -19,6 +21,8 @@ pub(super) struct Outgoing {
     pub(super) unlisted: Option<Published>,
     /// Whether the job only shows that a minion is up, and so does no harm if it runs twice.
     pub(super) is_repeatable: bool,
+    /// The least time for which a minion that is sent the job is waited for.
+    pub(super) timeout: Duration,
 }
 
 /// The form of `target` that needs no list of ids, if it has a short one.
@@ -28,11 +32,23 @@ pub(super) fn short_form(target: &Target) -> Option<Published> {
 }
 
 impl Outgoing {
-    /// The copy for `ids`. No other minion would run it, even if it were passed on.
-    pub(super) fn copy_for(&self, ids: &[MinionId], publisher: &Publisher) -> Fields {
+    /// The target of the copy for `ids`. No other minion would run it, even if it were passed on.
+    pub(super) fn target_for(&self, ids: &[MinionId]) -> Published {
         let target = self.unlisted.clone();
-        let target = target.unwrap_or_else(|| self.recipients.limited_to(ids));
-        publisher.job(&self.jid, self.call.clone(), &target)
+        target.unwrap_or_else(|| self.recipients.limited_to(ids))
+    }
+
+    pub(super) fn copy_for(&self, ids: &[MinionId], publisher: &Publisher) -> Fields {
+        publisher.job(&self.jid, self.call.clone(), &self.target_for(ids))
+    }
+
+    /// Splits `ids` into the lists that each get one copy.
+    pub(super) fn parts<'a>(&self, ids: &'a [MinionId]) -> Vec<&'a [MinionId]> {
+        if self.unlisted.is_some() && !ids.is_empty() {
+            vec![ids]
+        } else {
+            delivery::parts(ids).collect()
+        }
     }
 
     /// Whether each minion checks its own data against the target.
@@ -42,18 +58,14 @@ impl Outgoing {
 }
 
 impl Jobs {
-    /// Sends `job` to each subscription of `ids` that is owed it.
+    /// Sends `job` to each subscription of `ids` that is owed it, here or on another master.
     pub(super) async fn send(&self, job: &Outgoing, ids: &[MinionId]) -> Result<(), JobError> {
+        self.send_through_others(job, ids);
         let publisher = &self.uses.publisher;
         let subscribers = publisher.subscribers();
         let is_owed = |id: &&MinionId| self.offers.is_owed(&job.jid, id, &subscribers.routes(id));
         let owed = Vec::from_iter(ids.iter().filter(is_owed).cloned());
-        let parts = if job.unlisted.is_some() && !owed.is_empty() {
-            vec![&owed[..]]
-        } else {
-            delivery::parts(&owed).collect()
-        };
-        for part in parts {
+        for part in job.parts(&owed) {
             let sealing = publisher.seal(job.copy_for(part, publisher));
             let sealed = sealing.await.map_err(JobError::Unsealed)?;
             for id in part {
@@ -67,7 +79,10 @@ impl Jobs {
     /// Sends each minion that subscribes the jobs that it is owed, oldest first.
     pub(crate) async fn keep_delivering(self: Arc<Self>) {
         loop {
-            let ids = self.uses.publisher.subscribers().newly_named().await;
+            let ids = tokio::select! {
+                ids = self.uses.publisher.subscribers().newly_named() => ids,
+                Some(ids) = OptionFuture::from(self.uses.group.as_ref().map(|it| it.arrivals())) => ids,
+            };
             for job in self.offers.jobs() {
                 if let Err(error) = self.send(&job, &ids).await {
                     error!("job {}: {error}", job.jid);

@@ -3,7 +3,7 @@
 use std::slice;
 use std::time::{Duration, SystemTime};
 
-use salt_rs_model::{Fields, Jid, MinionId, Packed, View};
+use salt_rs_model::{Fields, Jid, MinionId, Node, Packed, View};
 use salt_rs_targeting::{Target, TargetKind};
 use tracing::{debug, warn};
 
@@ -41,6 +41,23 @@ pub(crate) enum ReturnedJob {
     Unasked(Fields),
     /// Such a job that is not to be stored.
     Uncached,
+}
+
+/// The one status for a return's `retcode` and `success`. A job of several functions has a code for each,
+/// and has failed if any has.
+pub(crate) fn overall_retcode(retcode: Option<View<'_>>, success: Option<View<'_>>) -> i64 {
+    let code = |code: View<'_>| code.as_int().unwrap_or(code.is_truthy().into());
+    let codes = match retcode.map(|codes| (codes, codes.node())) {
+        Some((_, Node::Map(codes))) => codes.map(|(_, one)| code(one)).collect(),
+        Some((_, Node::List(codes))) => codes.map(code).collect(),
+        Some((one, _)) => vec![code(one)],
+        None => vec![success.is_some_and(|success| !success.is_truthy()).into()],
+    };
+    codes
+        .into_iter()
+        .filter(|code| *code != 0)
+        .max()
+        .unwrap_or(0)
 }
 
 impl Jobs {
@@ -85,6 +102,11 @@ impl Jobs {
         if let Some(job) = self.active.get(jid) {
             return Ok(Some(job));
         }
+        self.recall(jid).await
+    }
+
+    /// Reads a job from the store, and keeps it for its next returns.
+    pub(super) async fn recall(&self, jid: &Jid) -> Result<Option<Entry>, JobStoreError> {
         let Some(load) = self.uses.store.load(jid).await? else {
             return Ok(None);
         };
@@ -92,7 +114,7 @@ impl Jobs {
             expected: self.uses.store.recipients(jid).await?,
             target: self.stored_target(load.view()),
         };
-        Ok(Some(self.active.remember(jid, recipients)))
+        Ok(Some(self.active.remember(jid, Some(recipients))))
     }
 
     fn stored_target(&self, load: View<'_>) -> Option<Target> {
@@ -117,6 +139,9 @@ impl Jobs {
         };
         let Some(recipients) = &job.recipients else {
             job.deliver(answer(Standing::Expected, report.value.clone()));
+            if job.may_be_foreign {
+                self.pass_on_return(id, jid, report);
+            }
             return Ok(());
         };
         let standing = recipients.standing(id);
@@ -131,6 +156,9 @@ impl Jobs {
         if !is_repeat {
             self.announce(id, jid.as_str(), report);
             job.deliver(answer(standing, report.value.clone()));
+            if job.may_be_foreign {
+                self.pass_on_return(id, jid, report);
+            }
         }
         added?.durable.await
     }
@@ -144,11 +172,18 @@ impl Jobs {
         is_foreign: bool,
         report: &Return,
     ) -> Result<(), JobStoreError> {
-        // Its minion has failed over, or is late. It is kept for `jobs.lookup_jid`, and nobody is told.
-        if is_foreign || self.may_have_expired(jid).await {
-            return self.add(id, jid, report).await?.durable.await;
+        let may_be_own = [PING, FIND_JOB, REFRESH, MINE_UPDATE].contains(&function);
+        // In a group, the job may be that of a master that is cut off from the store.
+        let may_be_unseen = self.uses.group.is_some() && !may_be_own;
+        // Its minion has failed over, or is late. It is kept for `jobs.lookup_jid`, and fires no event.
+        if is_foreign || may_be_unseen || self.may_have_expired(jid).await {
+            let added = self.add(id, jid, report).await?;
+            if added.is_first {
+                self.pass_on_return(id, jid, report);
+            }
+            return added.durable.await;
         }
-        if [PING, FIND_JOB, REFRESH, MINE_UPDATE].contains(&function) {
+        if may_be_own {
             debug!("nobody waits for {id} in job {jid}");
         } else {
             warn!("refused a return from {id}: job {jid} is not in this master's job cache");
@@ -162,17 +197,23 @@ impl Jobs {
         call: &Fields,
         report: &Return,
     ) -> Result<(), JobStoreError> {
-        let jid = Jid::generate();
-        let load = call
-            .clone()
-            .with("jid", &jid)
-            .with("tgt", id)
-            .with("tgt_type", "glob");
-        let job_is_durable = self
-            .uses
-            .store
-            .create(&jid, load, slice::from_ref(id))
-            .await?;
+        let (jid, job_is_durable) = loop {
+            let jid = Jid::generate();
+            let load = call
+                .clone()
+                .with("jid", &jid)
+                .with("tgt", id)
+                .with("tgt_type", "glob");
+            match self
+                .uses
+                .store
+                .create(&jid, load, slice::from_ref(id))
+                .await
+            {
+                Err(JobStoreError::Taken(_)) => {}
+                creation => break (jid, creation?),
+            }
+        };
         let added = self.add(id, &jid, report).await?;
         self.announce(id, jid.as_str(), report);
         job_is_durable.await?;

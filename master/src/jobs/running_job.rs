@@ -8,7 +8,7 @@ use salt_rs_model::MinionId;
 use tokio::time::Instant;
 
 use super::active_jobs::Watch;
-use super::offers::Delivery;
+use super::delivery::Delivery;
 use super::outgoing::Outgoing;
 use super::submit::Updates;
 use super::wait::{Reach, Status, Subscribed, Timeouts, Wait};
@@ -76,7 +76,7 @@ impl<'a> RunningJob<'a> {
             return;
         }
         for id in &self.job.recipients.expected {
-            if uses.presence.is_elsewhere(id) {
+            if uses.presence.is_elsewhere(id) && !self.jobs.is_connected_elsewhere(id) {
                 self.jobs.offers.withdraw(&self.job.jid, id);
                 wait.give_up(id, NoReturnReason::NotConnected);
             }
@@ -89,16 +89,18 @@ impl<'a> RunningJob<'a> {
         let jid = &self.job.jid;
         let offers = &self.jobs.offers;
         let publisher = &self.jobs.uses.publisher;
-        let delivery = offers.delivery(jid, &id);
-        let is_same_key = !delivery.predates_key(publisher.key_number());
-        let has_read_it = is_same_key && delivery.is_certain(&publisher.subscribers().routes(&id));
+        let routes = publisher.subscribers().routes(&id);
+        let remote = self.jobs.remote_route(&id);
+        let receipt = offers
+            .delivery(jid, &id)
+            .receipt(&routes, publisher.key_number(), remote);
         // Anything but an empty map, an error included, is no denial.
         let is_denial = value.view().as_map().is_some_and(|job| job.len() == 0);
         let status = if value.view().get("jid").is_some() {
             Status::Running
         } else if !is_denial {
             return Ok(());
-        } else if self.can_be_declined && has_read_it {
+        } else if self.can_be_declined && receipt.is_certain {
             Status::Declined
         } else {
             Status::NotRunning
@@ -106,7 +108,7 @@ impl<'a> RunningJob<'a> {
         wait.answered(&id, status, Instant::now());
         if !wait.awaits(&id) {
             offers.withdraw(jid, &id);
-        } else if is_denial && !is_same_key {
+        } else if is_denial && !receipt.has_same_key {
             offers.note_lost(jid, &id);
             self.jobs.send(self.job, &[id]).await?;
         }
@@ -126,8 +128,7 @@ impl<'a> RunningJob<'a> {
             }
         }
         if !round.ask.is_empty() {
-            let publisher = &self.jobs.uses.publisher;
-            publisher
+            self.jobs
                 .publish_own(&watch.own_job(), FIND_JOB, &[jid.as_str()], &round.ask)
                 .await;
         }
@@ -140,23 +141,27 @@ impl<'a> RunningJob<'a> {
 
     fn reach(&self, id: &MinionId, spares_busy: bool) -> Reach {
         let uses = &self.jobs.uses;
-        // A live minion is heard from once in each heartbeat, give or take.
-        let period = self.jobs.settings.timing.heartbeat().mul_f32(1.2);
-        let contact = match uses.presence.contact(id, period) {
-            Contact::Absent | Contact::Quiet if spares_busy && uses.presence.may_catch_up(id) => {
+        let period = self.jobs.settings.timing.longest_quiet();
+        let elsewhere = uses.group.as_ref().and_then(|group| group.link(id));
+        let contact = match (uses.presence.contact(id, period), elsewhere) {
+            (_, Some(link)) if !link.is_quiet => Contact::Beating,
+            (Contact::Absent | Contact::Quiet, _)
+                if spares_busy && uses.presence.may_catch_up(id) =>
+            {
                 Contact::Reconnecting
             }
-            contact => contact,
+            (Contact::Absent, Some(_)) => Contact::Quiet,
+            (contact, _) => contact,
         };
         let sent_at = match self.jobs.offers.delivery(&self.job.jid, id) {
             Delivery::Unsent => None,
-            Delivery::Sent { at, .. } => Some(at),
+            Delivery::Sent { at, .. } | Delivery::Relayed { at, .. } => Some(at),
             Delivery::Lost | Delivery::Over => Some(self.started),
         };
         let subscribers = uses.publisher.subscribers();
-        let subscribed = if subscribers.includes(id) {
+        let subscribed = if subscribers.includes(id) || self.jobs.remote_route(id).is_some() {
             Subscribed::Yes
-        } else if subscribers.count_unnamed() > 0 {
+        } else if subscribers.count_unnamed() > 0 || elsewhere.is_some() {
             Subscribed::Perhaps
         } else {
             Subscribed::No

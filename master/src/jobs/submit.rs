@@ -16,9 +16,11 @@ use super::active_jobs::Recipients;
 use super::choice::Choice;
 use super::outgoing::{self, Outgoing};
 use super::running_job::RunningJob;
-use super::{Following, JobRequest, JobUpdate, Jobs, NoReturnReason, VERSION};
+use super::store::JobStoreError;
+use super::{Following, JobError, JobRequest, JobUpdate, Jobs, NoReturnReason, VERSION};
 use crate::access::Permit;
 use crate::delivery::PING;
+use crate::group::partial;
 use crate::metrics::{self, Queue};
 
 /// How long a job of Salt's own clients waits for unknown minions' data. They ask again after 5 s.
@@ -72,16 +74,31 @@ impl Jobs {
         // A key that was overwritten a moment ago must not be able to open the job.
         self.uses.revocation.review_overwritten(expected).await;
         let principal = permit.principal();
-        let job = Arc::new(Outgoing {
-            jid: request.jid.clone().unwrap_or_else(Jid::generate),
-            call: (request.call.fields(&principal.name())).with_some("id", principal.minion()),
-            recipients: recipients.clone(),
-            unlisted,
-            is_repeatable: matches!(&request.call.functions[..], [one] if [PING, VERSION].contains(&&*one.name)),
-        });
-        let jid = &job.jid;
         let missing = [&keyless[..], &undecided].concat();
-        self.record(&job, &permit, &missing).await?;
+        let job = loop {
+            let job = Outgoing {
+                jid: request.jid.clone().unwrap_or_else(Jid::generate),
+                call: (request.call.fields(&principal.name())).with_some("id", principal.minion()),
+                recipients: recipients.clone(),
+                unlisted: unlisted.clone(),
+                is_repeatable: matches!(&request.call.functions[..], [one] if [PING, VERSION].contains(&&*one.name)),
+                timeout: request
+                    .waiting
+                    .timeout
+                    .unwrap_or(self.settings.timing.timeout),
+            };
+            match self.record(&job, &permit, &missing).await {
+                Err(JobError::Unstored(JobStoreError::Taken(_))) if request.jid.is_none() => {}
+                recording => break recording.map(|()| Arc::new(job))?,
+            }
+        };
+        let jid = &job.jid;
+        let first_gap = self.gap_since(Instant::now());
+        let is_in_reach = |id| self.uses.presence.contains(id) || self.remote_route(id).is_some();
+        let first_gap = first_gap.filter(|_| !expected.iter().all(is_in_reach));
+        if let Some(gap) = &first_gap {
+            updates.emit(JobUpdate::Note(partial(gap))).await;
+        }
         let watch = (request.following == Following::Master).then(|| self.active.watch_job(jid));
 
         // If the reader is gone by now, nobody would know that the job ran.
@@ -122,12 +139,28 @@ impl Jobs {
         let mut silent = running.follow(request.waiting, &mut watch, updates).await?;
         drop(offer);
         drop(place);
+        self.recover_returns(jid, &mut silent, updates).await;
         metrics::time_since(sent_at, &metrics.job_seconds);
         metrics.unanswered.inc_by(silent.len() as u64);
-        self.explain_refusals(&mut silent, &selection.unknown);
+        self.explain_refusals(&mut silent, &selection.unknown).await;
+        if let Some(gap) = self.gap_since(sent_at).filter(|_| !silent.is_empty()) {
+            if first_gap.is_none() {
+                updates.emit(JobUpdate::Note(partial(&gap))).await;
+            }
+            for why in silent
+                .values_mut()
+                .filter(|why| **why == NoReturnReason::NotConnected)
+            {
+                *why = NoReturnReason::OutOfReach;
+            }
+        }
         silent.extend(keyless.into_iter().map(|id| (id, NoReturnReason::NoKey)));
         self.report_silence(jid, sent_at, silent, updates).await;
         Ok(())
+    }
+
+    fn gap_since(&self, start: Instant) -> Option<String> {
+        self.uses.group.as_ref()?.gap_since(start)
     }
 
     async fn choose_recipients(
@@ -156,7 +189,7 @@ impl Jobs {
         if let Some(size) = request.subset {
             let selected = &mut choice.selection.selected;
             selected.shuffle(&mut rand::rng());
-            selected.sort_by_cached_key(|id| !self.uses.presence.contains(id));
+            selected.sort_by_cached_key(|id| !self.is_connected(id));
             selected.truncate(size.get());
             selected.sort_unstable();
             choice.keyless.clear();
@@ -165,19 +198,23 @@ impl Jobs {
     }
 
     /// A minion that declined the job is asked for its data. If it was `unknown`, it has not failed.
-    fn explain_refusals(
+    async fn explain_refusals(
         &self,
         silent: &mut BTreeMap<MinionId, NoReturnReason>,
         unknown: &[MinionId],
     ) {
-        for (id, why) in silent {
-            if *why == NoReturnReason::Stale {
-                self.uses.data.suspect([id.clone()]);
-                if unknown.binary_search(id).is_ok() {
-                    *why = NoReturnReason::NoMatch;
-                }
+        let mut stale = Vec::new();
+        for (id, why) in silent
+            .iter_mut()
+            .filter(|(_, why)| **why == NoReturnReason::Stale)
+        {
+            stale.push(id.clone());
+            if unknown.binary_search(id).is_ok() {
+                *why = NoReturnReason::NoMatch;
             }
         }
+        self.ask_elsewhere_for_data(&stale).await;
+        self.uses.data.suspect(stale);
     }
 
     /// Tells the reader who stayed silent, and what is known of the absent among them.
@@ -189,6 +226,11 @@ impl Jobs {
         updates: &Updates,
     ) {
         let presence = &self.uses.presence;
+        let others_await = self
+            .uses
+            .group
+            .as_ref()
+            .is_some_and(|it| it.awaits_minions());
         let mut moved = Vec::new();
         let mut is_early = false;
         for (id, why) in &mut silent {
@@ -198,7 +240,7 @@ impl Jobs {
             if presence.is_elsewhere(id) {
                 *why = NoReturnReason::Elsewhere;
                 moved.push(id);
-            } else if presence.was_not_back_yet(id, sent_at) {
+            } else if others_await || presence.was_not_back_yet(id, sent_at) {
                 *why = NoReturnReason::NotBackYet;
                 is_early = true;
             }

@@ -84,6 +84,8 @@ pub enum NoReturnReason {
     NoKey,
     /// The minion has no connection to this master, but has one to another on the same cache.
     Elsewhere,
+    /// The minion has no connection to any master that this one reaches, and it does not reach them all.
+    OutOfReach,
 }
 
 impl NoReturnReason {
@@ -91,7 +93,7 @@ impl NoReturnReason {
     pub fn is_absence(self) -> bool {
         matches!(
             self,
-            Self::NotConnected | Self::NotBackYet | Self::Elsewhere
+            Self::NotConnected | Self::NotBackYet | Self::Elsewhere | Self::OutOfReach
         )
     }
 }

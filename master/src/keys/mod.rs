@@ -9,7 +9,7 @@ mod pair;
 use std::error::Error;
 use std::sync::Arc;
 
-use salt_rs_fleet::keys::{self, KeyState, KeyStore};
+use salt_rs_fleet::keys::{KeyState, KeyStore};
 use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::{Config, ConfigError, HashType, MinionId};
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use change::{Changes, SeenKey};
 pub(crate) use explain::explain_denied;
 pub(crate) use own::OwnKeys;
-pub use own::generate_pair;
+pub use own::{generate_pair, group_secret};
 
 /// What an operator can do to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,21 +65,19 @@ fn unavailable(error: impl Into<Box<dyn Error + Send + Sync>>) -> FleetError {
 }
 
 impl<'a> Keys<'a> {
-    /// The keys in the store that `config` names. Nothing is read yet.
-    pub fn new(config: &'a Config) -> Result<Self, ConfigError> {
-        Self::in_store(config, keys::open(config)?)
-    }
-
-    pub(crate) fn in_store(
-        config: &'a Config,
-        store: Arc<dyn KeyStore>,
-    ) -> Result<Self, ConfigError> {
+    /// The keys in `store`. Nothing is read yet.
+    pub fn new(config: &'a Config, store: Arc<dyn KeyStore>) -> Result<Self, ConfigError> {
         let hash = HashType::from_config(config)?;
         Ok(Self {
             config,
             store,
             hash,
         })
+    }
+
+    /// Why what was last read may be out of date, if it may.
+    pub fn caveat(&self) -> Option<String> {
+        self.store.caveat()
     }
 
     /// The ids in one state, sorted.

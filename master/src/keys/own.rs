@@ -202,6 +202,21 @@ impl<'a> OwnKeys<'a> {
     }
 }
 
+/// What the masters of a group have in common, and nobody else has. It comes from their key pair.
+pub fn group_secret(config: &Config) -> Result<Vec<u8>, FleetError> {
+    let dir = config.pki_dir()?;
+    let own = OwnKeys::find(config, &dir)?;
+    let key = own
+        .existing_key(&own.key_name()?, KEY_PASS)?
+        .ok_or_else(|| {
+            FleetErrorKind::Config.because(format!(
+                "{} has no master.pem, and a master in a group needs the group's key pair",
+                dir.display()
+            ))
+        })?;
+    Ok(key.secret())
+}
+
 /// Writes the new pair `name` in `dir`, and never replaces a private key. Among the master's own keys
 /// it gets their passphrase. Anywhere else it is for a minion, which could not open one that had any.
 pub fn generate_pair(

@@ -41,9 +41,14 @@ impl MinionData {
         }
     }
 
+    /// The setting `minion_data_cache`.
+    pub(crate) fn is_cached(&self) -> bool {
+        self.minions.caches_minion_data()
+    }
+
     /// Whether asking `id` for its data could put that in the cache.
     pub(crate) fn can_ask(&self, id: &MinionId) -> bool {
-        self.minions.caches_minion_data() && self.presence.contains(id)
+        self.is_cached() && self.presence.contains(id)
     }
 }
 

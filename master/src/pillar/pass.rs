@@ -3,8 +3,7 @@
 //! A render cannot wait for another minion's data, which may be waiting for its own. So it goes on
 //! with what there is, and is run again once the rest has come.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -12,7 +11,7 @@ use salt_rs_cache::async_trait;
 use salt_rs_fleet::{FleetError, MineQuery, Reporter};
 use salt_rs_model::{MinionId, Packed};
 
-use crate::liveness::Liveness;
+use crate::liveness::{Liveness, Present};
 use crate::minion_data::MinionData;
 use crate::runners::TemplateData;
 
@@ -58,8 +57,8 @@ impl Reporter for RenderPass {
 
 #[async_trait]
 impl TemplateData for RenderPass {
-    async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
-        Ok(self.liveness.confirmed().await.into_iter().collect())
+    async fn present(&self) -> Result<Present, FleetError> {
+        Ok(self.liveness.present().await)
     }
 
     async fn read_mine(&self, query: MineQuery<'_>) -> Result<Packed, FleetError> {

@@ -7,6 +7,7 @@ mod startup_grace;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -41,6 +42,7 @@ pub(crate) struct Presence {
     catching_up: Mutex<HashMap<MinionId, Instant>>,
     accepted: Mutex<Arc<[MinionId]>>,
     elsewhere: Mutex<Elsewhere>,
+    changes: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -68,7 +70,22 @@ impl Presence {
             catching_up: Mutex::default(),
             accepted: Mutex::default(),
             elsewhere: Mutex::default(),
+            changes: 0.into(),
         }
+    }
+
+    /// A number that changes when a minion comes, goes, or first asks for missed jobs.
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes.load(Ordering::SeqCst)
+    }
+
+    fn note_change(&self) {
+        self.changes.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// Whether minions may still be on their way back after a start.
+    pub(crate) fn is_starting(&self) -> bool {
+        self.startup_grace.lock().lasts(Instant::now())
     }
 
     /// Whether, at that time, `id` may only have been waiting to reconnect to a new master.
@@ -127,7 +144,11 @@ impl Presence {
     }
 
     pub(crate) fn asked_for_jobs(&self, id: &MinionId) {
+        let was_known = self.may_catch_up(id);
         self.catching_up.lock().insert(id.clone(), Instant::now());
+        if !was_known {
+            self.note_change();
+        }
     }
 
     /// Whether `id` asks for missed jobs, and has not been out of touch for longer than it takes to reconnect.
@@ -166,6 +187,7 @@ impl Presence {
         for connection in theirs {
             connection.close.cancel();
         }
+        self.note_change();
     }
 }
 
@@ -185,7 +207,12 @@ impl ConnectionPresence<'_> {
             .find(|one| one.number == self.connection.number)
         {
             Some(this) => this.heard = self.connection.heard,
-            None => all.push(self.connection.clone()),
+            None => {
+                all.push(self.connection.clone());
+                if all.len() == 1 {
+                    self.presence.note_change();
+                }
+            }
         }
     }
 
@@ -225,6 +252,7 @@ impl Drop for ConnectionPresence<'_> {
                 all.retain(|one| one.number != self.connection.number);
                 if all.is_empty() {
                     connections.remove(id);
+                    self.presence.note_change();
                 }
             }
         }

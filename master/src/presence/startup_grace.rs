@@ -29,14 +29,18 @@ impl StartupGrace {
     }
 
     pub(super) fn note_arrival(&mut self, id: &MinionId, now: Instant) {
-        if now < self.end() && !self.arrivals.contains_key(id) {
+        if self.lasts(now) && !self.arrivals.contains_key(id) {
             self.arrivals.insert(id.clone(), now);
             self.last_arrival = now;
         }
     }
 
     pub(super) fn awaited(&self, id: &MinionId, at: Instant) -> bool {
-        at < self.end() && self.arrivals.get(id).is_none_or(|arrival| *arrival > at)
+        self.lasts(at) && self.arrivals.get(id).is_none_or(|arrival| *arrival > at)
+    }
+
+    pub(super) fn lasts(&self, now: Instant) -> bool {
+        now < self.end()
     }
 
     fn end(&self) -> Instant {

@@ -1,19 +1,20 @@
 //! What a runner works with.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_cache::async_trait;
 use salt_rs_fleet::keys::{self, KeyStore};
-use salt_rs_fleet::{Cleared, ClearingListener, Fleet, FleetError, Minions, OpenCache, Reporter};
+use salt_rs_fleet::{Cleared, ClearingListener, Drivers, Fleet, FleetError, Minions, Reporter};
 use salt_rs_model::{Config, ConfigError, MinionId};
 use salt_rs_python::Host;
 
 use super::{TemplateData, TemplateHost};
 use crate::control::{Client, Request};
 use crate::events::Event;
+use crate::group::Overview;
+use crate::jobs::store::{self, JobStore};
+use crate::liveness::Present;
 
 /// Shows an event at once, over several lines if the flag is set. Returns false if nobody is reading.
 pub type ShowEvent<'a> = dyn Fn(&Event, bool) -> bool + Sync + 'a;
@@ -21,7 +22,7 @@ pub type ShowEvent<'a> = dyn Fn(&Event, bool) -> bool + Sync + 'a;
 /// The surroundings of one call of a runner.
 pub struct Context<'a> {
     pub(crate) config: &'a Config,
-    pub(super) open_cache: &'a OpenCache<'a>,
+    pub(crate) drivers: &'a dyn Drivers,
     pub(crate) reporter: &'a dyn Reporter,
     /// What `state.event` does with each event.
     pub show_event: &'a ShowEvent<'a>,
@@ -40,6 +41,7 @@ pub struct Context<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct InDaemon<'a> {
     pub(super) minions: &'a Arc<Minions>,
+    pub(super) job_store: &'a Arc<dyn JobStore>,
     /// Whom the runner's jobs are recorded as coming from.
     pub(super) caller: &'a str,
 }
@@ -52,14 +54,10 @@ pub(super) struct InTemplate<'a> {
 
 impl<'a> Context<'a> {
     /// The context of a command. Notes go to `reporter`.
-    pub fn new(
-        config: &'a Config,
-        open_cache: &'a OpenCache<'a>,
-        reporter: &'a dyn Reporter,
-    ) -> Self {
+    pub fn new(config: &'a Config, drivers: &'a dyn Drivers, reporter: &'a dyn Reporter) -> Self {
         Self {
             config,
-            open_cache,
+            drivers,
             reporter,
             show_event: &|_, _| false,
             timeout: None,
@@ -87,7 +85,7 @@ impl<'a> Context<'a> {
     pub(super) fn minions(&self) -> Result<Arc<Minions>, ConfigError> {
         match self.open_minions() {
             Some(minions) => Ok(minions.clone()),
-            None => Ok(Minions::new(self.config, (self.open_cache)(self.config)?)?.into()),
+            None => Ok(Minions::open(self.config, self.drivers)?.into()),
         }
     }
 
@@ -95,12 +93,31 @@ impl<'a> Context<'a> {
     pub(super) fn keys(&self) -> Result<Arc<dyn KeyStore>, ConfigError> {
         match self.open_minions() {
             Some(minions) => Ok(minions.keys().clone()),
-            None => keys::open(self.config),
+            None => keys::open(self.config, self.drivers.group(self.config)?),
         }
     }
 
+    pub(super) fn job_store(&self) -> Result<Arc<dyn JobStore>, ConfigError> {
+        match self.daemon {
+            Some(daemon) => Ok(daemon.job_store.clone()),
+            None => store::open(self.config, self.drivers.group(self.config)?),
+        }
+    }
+
+    /// The group as the daemon sees it. `None` if there is no group, or no daemon.
+    pub(super) async fn overview(&self) -> Result<Option<Overview>, FleetError> {
+        if salt_rs_fleet::group::name(self.config)?.is_none() {
+            return Ok(None);
+        }
+        Ok(self
+            .client()?
+            .status()
+            .await?
+            .and_then(|status| status.group))
+    }
+
     pub(super) fn fleet(&self) -> Result<Fleet<'_>, ConfigError> {
-        let fleet = Fleet::of(self.minions()?, self.config, self.open_cache, self.reporter);
+        let fleet = Fleet::of(self.minions()?, self.config, self.drivers, self.reporter);
         Ok(match self.template {
             Some(_) => fleet.without_aliases(),
             None => fleet
@@ -114,11 +131,10 @@ impl<'a> Context<'a> {
         TemplateHost::new(self.config, self.minions()?, self.python.clone())
     }
 
-    /// Who is present, each with the address that it connects from.
-    pub(super) async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
+    pub(super) async fn present(&self) -> Result<Present, FleetError> {
         match self.template {
-            Some(template) => template.data.connected().await,
-            None => self.client()?.connected().await,
+            Some(template) => template.data.present().await,
+            None => self.client()?.present().await,
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, Outcome, Reporter, Status};
+use salt_rs_fleet::{FleetError, FleetErrorKind, Minions, NoDrivers, Outcome, Reporter, Status};
 use salt_rs_model::{Config, Document, Fields, Jid, Pack, Packed, Value, View};
 use salt_rs_python::{Call, Host};
 use tokio::runtime::Handle;
@@ -16,22 +16,29 @@ use super::masking::{is_secret, mask, masked};
 use super::{Context, History, Kind, RunnerCall};
 use crate::access::Permit;
 use crate::events::{Events, Origin};
+use crate::jobs::store::JobStore;
 use crate::python::Workers;
 use crate::tasks::on_own_thread;
 
 /// Each has a thread, and may wait long for minions.
 const RUNS_AT_ONCE: usize = 32;
 /// These use a terminal, or open other caches than the daemon's.
-const FOR_COMMAND_LINE: [&str; 4] = [
+const FOR_COMMAND_LINE: [&str; 9] = [
     "cache.export",
     "cache.import",
     "cache.migrate",
+    "cache.seal",
+    "cache.unseal",
+    "group.forget",
+    "group.join",
+    "group.leave",
     "state.event",
 ];
 
 pub(crate) struct HostedRunners {
     config: Config,
     minions: Arc<Minions>,
+    job_store: Arc<dyn JobStore>,
     events: Arc<Events>,
     python: Option<Workers>,
     history: Option<History>,
@@ -115,6 +122,7 @@ impl HostedRunners {
     pub(crate) fn new(
         config: Config,
         minions: Arc<Minions>,
+        job_store: Arc<dyn JobStore>,
         events: Arc<Events>,
         python: Option<&Arc<Host>>,
         history: Option<History>,
@@ -122,6 +130,7 @@ impl HostedRunners {
         Self {
             config,
             minions,
+            job_store,
             events,
             python: python.map(|host| Workers::new(host, RUNS_AT_ONCE)),
             history,
@@ -202,12 +211,12 @@ impl HostedRunners {
         if FOR_COMMAND_LINE.contains(&&*permit.request().name) {
             return Err(FleetErrorKind::Call.because("it is only for the command line"));
         }
-        let refuse = |config: &Config| Err(config.error("cache", "the daemon cannot open another"));
         let caller = permit.principal().name();
-        let mut context = Context::new(&self.config, &refuse, &Logged);
+        let mut context = Context::new(&self.config, &NoDrivers, &Logged);
         context.python = self.python.as_ref().map(|python| python.host.clone());
         context.daemon = Some(InDaemon {
             minions: &self.minions,
+            job_store: &self.job_store,
             caller: &caller,
         });
         let Outcome {

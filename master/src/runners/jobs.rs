@@ -9,7 +9,9 @@ use salt_rs_model::{Fields, Jid, Map, MinionId, Pack, Packed, Value, View, pytho
 use salt_rs_targeting::NamePattern;
 
 use super::Context;
-use crate::jobs::store::{self, JobStore, JobStoreError};
+use super::manage::status_given;
+use super::poll::has_gap;
+use crate::jobs::store::{JobStore, JobStoreError};
 use crate::jobs::{Call, Selector, Waiting};
 
 impl From<JobStoreError> for FleetError {
@@ -22,16 +24,35 @@ impl From<JobStoreError> for FleetError {
 struct Reader<'a> {
     store: Arc<dyn JobStore>,
     context: &'a Context<'a>,
-    status: Status,
+    is_short: bool,
+    /// Why the group's store may have lacked something when the reading began.
+    gap: Option<String>,
 }
 
 impl<'a> Reader<'a> {
-    fn new(context: &'a Context<'a>) -> Result<Self, FleetError> {
+    async fn new(context: &'a Context<'a>) -> Result<Self, FleetError> {
+        let store = context.job_store()?;
+        // In a daemon, that of an earlier reading may be left.
+        store.take_caveat();
+        let overview = context.overview().await?;
+        if overview.is_none() && salt_rs_fleet::group::name(context.config)?.is_some() {
+            let note = "no master is running here, so returns that another has not stored yet go unnoticed";
+            context.reporter.note(note);
+        }
         Ok(Self {
-            store: store::open(context.config)?,
+            store,
             context,
-            status: Status::Success,
+            is_short: false,
+            gap: overview.and_then(|it| it.gap_in_jobs()),
         })
+    }
+
+    /// Whether all that was read is whole. This says why not.
+    fn status(&mut self) -> Status {
+        match status_given(self.store.take_caveat().or(self.gap.take()), self.context) {
+            _ if self.is_short => Status::Incomplete,
+            status => status,
+        }
     }
 
     fn unless_damaged<T>(
@@ -41,7 +62,7 @@ impl<'a> Reader<'a> {
         match read {
             Err(error @ JobStoreError::Damaged { .. }) => {
                 self.context.reporter.note(&error.to_string());
-                self.status = Status::Incomplete;
+                self.is_short = true;
                 Ok(None)
             }
             read => Ok(Some(read?)),
@@ -83,7 +104,7 @@ impl<'a> Reader<'a> {
         let job = summary(jid, load.view())
             .with("Minions", self.store.recipients(jid).await?)
             .with("Result", results);
-        Outcome::of_entries([(jid, job)], self.status)
+        Outcome::of_entries([(jid, job)], self.status())
     }
 }
 
@@ -157,7 +178,7 @@ pub(super) async fn list(
     let search = Search::of(arguments, "search_")?;
     let period = time(arguments, "start_time")?.unwrap_or(Timestamp::MIN)
         ..=time(arguments, "end_time")?.unwrap_or(Timestamp::MAX);
-    let mut reader = Reader::new(context)?;
+    let mut reader = Reader::new(context).await?;
     let mut jobs = Vec::new();
     for jid in reader.store.jids().await? {
         if jid.time().is_none_or(|time| period.contains(&time))
@@ -167,7 +188,7 @@ pub(super) async fn list(
             jobs.push((jid.clone(), summary(&jid, load.view())));
         }
     }
-    Outcome::of_entries(jobs, reader.status)
+    Outcome::of_entries(jobs, reader.status())
 }
 
 pub(super) async fn last_run(
@@ -175,7 +196,7 @@ pub(super) async fn last_run(
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
     let search = Search::of(arguments, "")?;
-    let mut reader = Reader::new(context)?;
+    let mut reader = Reader::new(context).await?;
     for jid in reader.store.jids().await?.into_iter().rev() {
         if let Some(load) = reader.load(&jid).await?
             && search.finds(load.view())
@@ -183,14 +204,14 @@ pub(super) async fn last_run(
             return reader.print(&jid, &load).await;
         }
     }
-    Outcome::of(false, reader.status)
+    Outcome::of(false, reader.status())
 }
 
 pub(super) async fn print(
     context: &Context<'_>,
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let mut reader = Reader::new(context)?;
+    let mut reader = Reader::new(context).await?;
     let (jid, load) = reader.named(arguments).await?;
     reader.print(&jid, &load).await
 }
@@ -200,7 +221,7 @@ pub(super) async fn exit_success(
     context: &Context<'_>,
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let mut reader = Reader::new(context)?;
+    let mut reader = Reader::new(context).await?;
     let (jid, _) = reader.named(arguments).await?;
     let recipients = reader.store.recipients(&jid).await?;
     let mut verdicts = BTreeMap::from_iter(recipients.into_iter().map(|id| (id, false)));
@@ -208,7 +229,7 @@ pub(super) async fn exit_success(
         let is_truthy = |name| result.view().get(name).is_some_and(View::is_truthy);
         verdicts.insert(id, is_truthy("return") && !is_truthy("retcode"));
     }
-    Outcome::of_entries(verdicts, reader.status)
+    Outcome::of_entries(verdicts, reader.status())
 }
 
 fn globs(arguments: &Arguments, name: &str) -> Result<Option<Vec<NamePattern>>, FleetError> {
@@ -245,12 +266,12 @@ pub(super) async fn describe(
     context: &Context<'_>,
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let mut reader = Reader::new(context)?;
+    let mut reader = Reader::new(context).await?;
     let (jid, load) = reader.named(arguments).await?;
     let job = (summary(&jid, load.view()).with("jid", &jid))
         .with("Minions", reader.store.recipients(&jid).await?)
         .with("Result", Fields::from_iter(reader.results(&jid).await?));
-    Outcome::of(job, reader.status)
+    Outcome::of(job, reader.status())
 }
 
 pub(super) async fn look_up(
@@ -259,7 +280,7 @@ pub(super) async fn look_up(
 ) -> Result<Outcome, FleetError> {
     let shows_returned = arguments.given("returned").is_none() || arguments.flag("returned")?;
     let shows_missing = arguments.flag("missing")?;
-    let mut reader = Reader::new(context)?;
+    let mut reader = Reader::new(context).await?;
     let (jid, _) = reader.named(arguments).await?;
     let mut shown = BTreeMap::new();
     if shows_missing {
@@ -281,7 +302,7 @@ pub(super) async fn look_up(
         shown
             .into_iter()
             .filter_map(|(id, value)| Some((id, value?))),
-        reader.status,
+        reader.status(),
     )
 }
 
@@ -293,7 +314,7 @@ pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError>
             Waiting::default(),
         )
         .await?;
-    let mut reader = Reader::new(context)?;
+    let mut reader = Reader::new(context).await?;
     let silent = poll.silent.iter().filter(|(_, why)| !why.is_absence());
     let failed = poll
         .answers
@@ -305,8 +326,9 @@ pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError>
             "connected, but did not say what they run: {}",
             first_few(&unheard)
         ));
-        reader.status = Status::Incomplete;
+        reader.is_short = true;
     }
+    reader.is_short |= has_gap(&poll.silent);
     let mut running = BTreeMap::<Jid, (View<'_>, Vec<Fields>)>::new();
     for answer in &poll.answers {
         for job in answer.value.view().as_list().into_iter().flatten() {
@@ -333,5 +355,5 @@ pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError>
                 .with("Returned", returned),
         ));
     }
-    Outcome::of_entries(jobs, reader.status)
+    Outcome::of_entries(jobs, reader.status())
 }

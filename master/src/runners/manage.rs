@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use salt_rs_fleet::keys::KeyState;
-use salt_rs_fleet::{Arguments, FleetError, Outcome, Status, first_few};
+use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Status, first_few};
 use salt_rs_model::{Fields, MinionId, SALT_VERSION};
 use salt_rs_targeting::TargetKind;
 
 use super::Context;
-use super::poll::Poll;
+use super::poll::{Poll, has_gap};
 use crate::control::announce_key_changes;
 use crate::delivery::PING;
+use crate::group::partial;
 use crate::jobs::{Call, NoReturnReason, Selector, TargetText, VERSION, Waiting};
 use crate::keys::{KeyAction, Keys};
+use crate::liveness::Present;
 
 /// Which minions a runner that pings them lists.
 #[derive(Clone, Copy, Debug)]
@@ -44,26 +46,51 @@ pub(super) async fn present(
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
     let shows_address = arguments.flag("show_ip")?;
-    let connected = context.connected().await?;
+    let Present {
+        minions: connected,
+        gap,
+    } = context.present().await?;
     let candidates = candidates(context, arguments).await?;
+    let has_absent = candidates.iter().any(|id| !connected.contains_key(id));
+    let status = status_of_presence(gap.filter(|_| has_absent), context)?;
     let present = candidates
         .iter()
         .filter_map(|id| connected.get_key_value(id));
     if shows_address {
         let addresses = present.map(|(id, address)| (id, address.to_string()));
-        return Outcome::of_entries(addresses, Status::Success);
+        return Outcome::of_entries(addresses, status);
     }
-    Outcome::of(Vec::from_iter(present.map(|(id, _)| id)), Status::Success)
+    Outcome::of(Vec::from_iter(present.map(|(id, _)| id)), status)
 }
 
 pub(super) async fn absent(
     context: &Context<'_>,
     arguments: &Arguments,
 ) -> Result<Outcome, FleetError> {
-    let connected = context.connected().await?;
+    let Present { minions, gap } = context.present().await?;
     let mut ids = candidates(context, arguments).await?;
-    ids.retain(|id| !connected.contains_key(id));
-    Outcome::of(ids, Status::Success)
+    ids.retain(|id| !minions.contains_key(id));
+    let status = status_of_presence(gap.filter(|_| !ids.is_empty()), context)?;
+    Outcome::of(ids, status)
+}
+
+/// A template sees neither a note nor a status, so for one a partial answer is an error.
+fn status_of_presence(gap: Option<String>, context: &Context<'_>) -> Result<Status, FleetError> {
+    match gap {
+        Some(gap) if context.template.is_some() => {
+            Err(FleetErrorKind::Outage.because(partial(&gap)))
+        }
+        gap => Ok(status_given(gap, context)),
+    }
+}
+
+/// Says so if a `gap` in the view of the group makes the answer partial.
+pub(super) fn status_given(gap: Option<String>, context: &Context<'_>) -> Status {
+    let Some(gap) = gap else {
+        return Status::Success;
+    };
+    context.reporter.note(&partial(&gap));
+    Status::Incomplete
 }
 
 pub(super) async fn ping(
@@ -119,6 +146,8 @@ pub(super) async fn ping(
             first_few(&undecided)
         ));
         Status::Incomplete
+    } else if has_gap(&silent) {
+        Status::Incomplete
     } else if is_empty && target.is_some() {
         Status::NothingMatched
     } else {
@@ -138,6 +167,10 @@ pub(super) async fn ping(
         }
     };
     set_apart(NoReturnReason::NoKey, "they have no accepted key");
+    set_apart(
+        NoReturnReason::OutOfReach,
+        "they may be connected to a master that is out of reach",
+    );
     set_apart(NoReturnReason::Stale, "they no longer match the target");
     let (absent, mute): (Vec<_>, Vec<_>) = silent.iter().partition(|(_, why)| why.is_absence());
     if !mute.is_empty() {
@@ -163,13 +196,20 @@ async fn remove_keys(
     context: &Context<'_>,
     absent: &[&(MinionId, NoReturnReason)],
 ) -> Result<(), FleetError> {
+    if let Some(doubt) = context
+        .overview()
+        .await?
+        .and_then(|it| it.doubt_about_the_absent())
+    {
+        return Err(FleetErrorKind::Outage.because(format!("no key was removed, because {doubt}")));
+    }
     let minions = context.minions()?;
     let ids = Vec::from_iter(absent.iter().map(|(id, _)| id.clone()));
     let elsewhere = minions.masters().may_be_elsewhere(&ids).await;
     let elsewhere =
         elsewhere.map_err(|error| error.kind().in_context("no key was removed", error))?;
     // The wait for the others may have been long.
-    let connected = context.connected().await?;
+    let connected = context.present().await?.minions;
     let (spared, to_delete): (Vec<_>, Vec<_>) = absent.iter().copied().partition(|(id, why)| {
         *why == NoReturnReason::Elsewhere || elsewhere.contains(id) || connected.contains_key(id)
     });
@@ -179,7 +219,7 @@ async fn remove_keys(
             "kept the keys of those that may be connected, here or to another master: {ids}"
         ));
     }
-    let keys = Keys::new(context.config)?;
+    let keys = Keys::new(context.config, context.keys()?)?;
     let to_delete = Vec::from_iter(
         to_delete
             .iter()
@@ -187,12 +227,8 @@ async fn remove_keys(
     );
     let seen = keys.look_at(&to_delete).await?;
     let (changes, outcome) = keys.change(KeyAction::Delete, &seen, |_| {}).await;
-    let announcing = announce_key_changes(
-        changes,
-        context.config,
-        context.open_cache,
-        context.reporter,
-    );
+    let announcing =
+        announce_key_changes(changes, context.config, context.drivers, context.reporter);
     outcome.and(announcing.await)
 }
 
@@ -220,9 +256,14 @@ pub(super) async fn versions(context: &Context<'_>) -> Result<Outcome, FleetErro
     if !offline.is_empty() {
         groups.insert("Minion offline", Fields::from_iter(offline));
     }
+    let status = if has_gap(&poll.silent) {
+        Status::Incomplete
+    } else {
+        Status::Success
+    };
     Outcome::of(
         Fields::from_iter(groups).with("Master", SALT_VERSION),
-        Status::Success,
+        status,
     )
 }
 

@@ -7,20 +7,22 @@ const MASK: &str = "**********";
 /// Whether a setting or a keyword of this name holds a credential.
 pub(super) fn is_secret(name: &str) -> bool {
     let mut words = name.split(['_', '.', ':', '-']);
-    words.any(|word| {
-        matches!(
-            word,
-            "pass"
-                | "passphrase"
-                | "passwd"
-                | "password"
-                | "bindpw"
-                | "priv"
-                | "secret"
-                | "sharedsecret"
-                | "token"
-        )
-    })
+    // Such a URL can have a password in several places.
+    name == "cache.postgres.url"
+        || words.any(|word| {
+            matches!(
+                word,
+                "pass"
+                    | "passphrase"
+                    | "passwd"
+                    | "password"
+                    | "bindpw"
+                    | "priv"
+                    | "secret"
+                    | "sharedsecret"
+                    | "token"
+            )
+        })
 }
 
 /// `value`, less what is under the name of a credential, and less the logins in URLs.
@@ -60,10 +62,10 @@ mod tests {
         let load = |text: &str| yaml::load(&text.replace("MASK", MASK)).unwrap();
         assert_eq!(
             masked(load(
-                "{consul.token: a, passive: b, r: ['https://u:c@h/x': [password: d]], key_pass: ''}"
+                "{cache.postgres.url: 'postgres://h?password=e', consul.token: a, passive: b, r: ['https://u:c@h/x': [password: d]], key_pass: ''}"
             )),
             load(
-                "{consul.token: 'MASK', passive: b, r: ['https://MASK@h/x': [password: 'MASK']], key_pass: ''}"
+                "{cache.postgres.url: 'MASK', consul.token: 'MASK', passive: b, r: ['https://MASK@h/x': [password: 'MASK']], key_pass: ''}"
             )
         );
     }

@@ -118,6 +118,6 @@ async fn read(
     if answer.is_whole() {
         return Ok(answer.found);
     }
-    let connected = context.client()?.connected_if_running().await?;
+    let connected = context.client()?.present_if_running().await?.minions;
     answer.unless_lacking(|id| connected.contains_key(id))
 }

@@ -7,6 +7,7 @@ mod context;
 mod events;
 mod fileserver;
 mod git;
+mod group;
 mod history;
 mod hosted;
 mod jobs;
@@ -16,6 +17,7 @@ mod mine;
 mod pillar;
 mod poll;
 mod registry;
+mod sealing;
 mod templates;
 mod wheel;
 

@@ -18,6 +18,13 @@ pub(super) struct Poll {
     pub(super) undecided: Vec<MinionId>,
 }
 
+/// Whether any of the `silent` may be connected to a master that is out of reach.
+pub(super) fn has_gap(silent: &[(MinionId, NoReturnReason)]) -> bool {
+    silent
+        .iter()
+        .any(|(_, why)| *why == NoReturnReason::OutOfReach)
+}
+
 impl Context<'_> {
     /// Has the minions run `call`. None is given the time that a busy one would get.
     pub(super) async fn poll(

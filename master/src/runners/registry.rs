@@ -4,7 +4,7 @@ use futures_util::future::LocalBoxFuture;
 use salt_rs_fleet::{Arguments, FleetError, Kind, Outcome, Signature, Status, runners as cache};
 
 use super::fileserver::{self, Names};
-use super::{Context, config, events, git, jobs, manage, mine, pillar};
+use super::{Context, config, events, git, group, jobs, manage, mine, pillar, sealing};
 
 type Function =
     for<'a> fn(&'a Context<'a>, &'a Arguments) -> LocalBoxFuture<'a, Result<Outcome, FleetError>>;
@@ -129,7 +129,19 @@ pub(super) static ALL: &[Runner] = &[
         "[src_driver] dst_driver [bank] [cachedir] [dry_run] [src_layout] [dst_layout] \
                      [src_options] [dst_options] [overwrite]",
         "Copy the cache to another backend or layout, and verify the copy.",
-        |context, arguments| Box::pin(async { cache::migrate(&context.fleet()?, arguments).await }),
+        |context, arguments| {
+            Box::pin(async {
+                let keys = context.keys()?;
+                cache::migrate(
+                    context.config,
+                    context.drivers,
+                    &*keys,
+                    context.reporter,
+                    arguments,
+                )
+                .await
+            })
+        },
     ),
     runner(
         "cache.summary",
@@ -157,7 +169,7 @@ pub(super) static ALL: &[Runner] = &[
     ),
     runner(
         "cache.export",
-        "[file]",
+        "[file] [sealed]",
         "Back the cache up, to a file or to stdout.",
         |context, arguments| Box::pin(async { cache::export(&context.fleet()?, arguments).await }),
     ),
@@ -166,6 +178,18 @@ pub(super) static ALL: &[Runner] = &[
         "file [dry_run] [overwrite]",
         "Restore an export, or cache the JSON of grains.items. The file '-' is stdin.",
         |context, arguments| Box::pin(async { cache::import(&context.fleet()?, arguments).await }),
+    ),
+    runner(
+        "cache.seal",
+        "[accept_plain]",
+        "Encrypt every record under the newest key in cache.encryption_key_file.",
+        |context, arguments| Box::pin(sealing::seal(context, arguments)),
+    ),
+    runner(
+        "cache.unseal",
+        "",
+        "Store every record in clear again. The master must be stopped.",
+        |context, _| Box::pin(sealing::unseal(context)),
     ),
     runner(
         "config.get",
@@ -226,6 +250,30 @@ pub(super) static ALL: &[Runner] = &[
         "[branch] [repo]",
         "Fetch the remotes of git_pillar now.",
         |context, arguments| Box::pin(git::update_pillar(context, arguments)),
+    ),
+    runner(
+        "group.status",
+        "",
+        "The masters of the group. It exits with 1 if this one does not hear them all.",
+        |context, _| Box::pin(group::status(context)),
+    ),
+    runner(
+        "group.join",
+        "",
+        "Move this master's keys and jobs into its group.",
+        |context, _| Box::pin(group::join(context)),
+    ),
+    runner(
+        "group.leave",
+        "",
+        "Copy the group's keys and jobs to this master's disk, and leave. It must be stopped.",
+        |context, _| Box::pin(group::leave(context)),
+    ),
+    runner(
+        "group.forget",
+        "master",
+        "Stop waiting for a master that is gone for good.",
+        |context, arguments| Box::pin(group::forget(context, arguments)),
     ),
     runner(
         "jobs.list_jobs",

@@ -1,11 +1,9 @@
 //! Runners as a pillar template reaches them, through `saltutil.runner`.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use salt_rs_cache::async_trait;
-use salt_rs_fleet::{FleetError, MineQuery, Minions, Reporter};
+use salt_rs_fleet::{FleetError, MineQuery, Minions, NoDrivers, Reporter};
 use salt_rs_model::{Config, ConfigError, Document, Map, MinionId, Packed, Value};
 use salt_rs_pillar::{Compiler, PillarRequest, Runners};
 use salt_rs_python::{Host, Pool};
@@ -15,13 +13,13 @@ use super::context::InTemplate;
 use super::{Context, Kind, RunnerCall};
 use crate::access::{Access, Principal};
 use crate::control::Client;
+use crate::liveness::Present;
 use crate::python;
 
 /// What a template's runners know beside the cache. As their [`Reporter`], it hears what they lacked.
 #[async_trait]
 pub(crate) trait TemplateData: Reporter + Send {
-    /// Who is present, each with the address that it connects from.
-    async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError>;
+    async fn present(&self) -> Result<Present, FleetError>;
 
     /// The answer to `mine.get`.
     async fn read_mine(&self, query: MineQuery<'_>) -> Result<Packed, FleetError>;
@@ -78,8 +76,8 @@ impl TemplateHost {
 /// Outside the daemon, the mine is what the cache has, and presence is the daemon's to tell.
 #[async_trait]
 impl TemplateData for TemplateHost {
-    async fn connected(&self) -> Result<BTreeMap<MinionId, IpAddr>, FleetError> {
-        Client::new(&self.config)?.connected().await
+    async fn present(&self) -> Result<Present, FleetError> {
+        Client::new(&self.config)?.present().await
     }
 
     async fn read_mine(&self, query: MineQuery<'_>) -> Result<Packed, FleetError> {
@@ -100,8 +98,7 @@ struct TemplateRunners {
 impl TemplateRunners {
     async fn call(&self, call: RunnerCall) -> Result<Value, FleetError> {
         let permit = Access::default().authorize(&Principal::PillarTemplate, call)?;
-        let refuse = |config: &Config| Err(config.error("cache", "a template cannot open another"));
-        let mut context = Context::new(&self.host.config, &refuse, &*self.data);
+        let mut context = Context::new(&self.host.config, &NoDrivers, &*self.data);
         context.template = Some(InTemplate {
             minions: &self.host.minions,
             data: &*self.data,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use salt_rs_fleet::keys::KeyState;
 use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Status, blocking};
-use salt_rs_model::{Config, Map, MinionId, Value};
+use salt_rs_model::{Config, HashType, Map, MinionId, Value};
 use salt_rs_targeting::NamePattern;
 use salt_rs_wire::PrivateKey;
 
@@ -99,14 +99,14 @@ pub(super) static ALL: &[Runner] = &[
         "[hash_type]",
         "The fingerprint of the master's key.",
         |context, arguments| {
-            Box::pin(async { own_key(&with_hash_type(context, arguments)?, true) })
+            Box::pin(async { own_key(context, &with_hash_type(context, arguments)?, true) })
         },
     ),
     runner(
         "key.master_key_str",
         "",
         "The text of the master's public key.",
-        |context, _| Box::pin(async { own_key(context.config, false) }),
+        |context, _| Box::pin(async { own_key(context, context.config, false) }),
     ),
     runner(
         "key.gen",
@@ -133,7 +133,7 @@ pub(super) static ALL: &[Runner] = &[
         |context, _| {
             Box::pin(async {
                 Outcome::of(
-                    Vec::from_iter(context.connected().await?.keys()),
+                    Vec::from_iter(context.present().await?.minions.keys()),
                     Status::Success,
                 )
             })
@@ -197,7 +197,7 @@ fn globs(arguments: &Arguments) -> Result<impl Fn(&str) -> bool, FleetError> {
 }
 
 async fn list(context: &Context<'_>, wanted: String) -> Result<Outcome, FleetError> {
-    let keys = Keys::in_store(context.config, context.keys()?)?;
+    let keys = Keys::new(context.config, context.keys()?)?;
     let states: &[_] = match wanted.get(..3).unwrap_or(&wanted) {
         "acc" => &[KeyState::Accepted],
         "pre" | "una" | "un" => &[KeyState::Pending],
@@ -227,7 +227,7 @@ async fn list(context: &Context<'_>, wanted: String) -> Result<Outcome, FleetErr
 }
 
 async fn matching(context: &Context<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
-    let keys = Keys::in_store(context.config, context.keys()?)?;
+    let keys = Keys::new(context.config, context.keys()?)?;
     let matches = globs(arguments)?;
     Outcome::of(
         names(find(&keys, |(_, id)| matches(id.as_str())).await?),
@@ -249,7 +249,7 @@ async fn matching_texts(
 }
 
 async fn texts(context: &Context<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
-    let keys = Keys::in_store(context.config, context.keys()?)?;
+    let keys = Keys::new(context.config, context.keys()?)?;
     Outcome::of(
         details(&matching_texts(&keys, arguments).await?),
         Status::Success,
@@ -266,7 +266,7 @@ fn with_hash_type(context: &Context<'_>, arguments: &Arguments) -> Result<Config
 
 async fn fingerprints(context: &Context<'_>, arguments: &Arguments) -> Result<Outcome, FleetError> {
     let config = with_hash_type(context, arguments)?;
-    let keys = Keys::in_store(&config, context.keys()?)?;
+    let keys = Keys::new(&config, context.keys()?)?;
     let mut found = matching_texts(&keys, arguments).await?;
     for (_, text) in &mut found {
         *text = keys.fingerprint(text);
@@ -279,8 +279,12 @@ async fn fingerprints(context: &Context<'_>, arguments: &Arguments) -> Result<Ou
     Outcome::of(all, Status::Success)
 }
 
-fn own_key(config: &Config, as_fingerprint: bool) -> Result<Outcome, FleetError> {
-    let keys = Keys::new(config)?;
+fn own_key(
+    context: &Context<'_>,
+    config: &Config,
+    as_fingerprint: bool,
+) -> Result<Outcome, FleetError> {
+    let keys = Keys::new(config, context.keys()?)?;
     let own = keys
         .local()?
         .into_iter()
@@ -304,7 +308,7 @@ async fn change(
     arguments: &Arguments,
     action: KeyAction,
 ) -> Result<Outcome, FleetError> {
-    let keys = Keys::in_store(context.config, context.keys()?)?;
+    let keys = Keys::new(context.config, context.keys()?)?;
     let mut found = match arguments.value("match") {
         Value::Map(lists) => {
             let is_listed = |(state, id): &Key| {
@@ -343,13 +347,7 @@ async fn change(
 }
 
 async fn announce(context: &Context<'_>, changes: Changes) -> Result<(), FleetError> {
-    announce_key_changes(
-        changes,
-        context.config,
-        context.open_cache,
-        context.reporter,
-    )
-    .await
+    announce_key_changes(changes, context.config, context.drivers, context.reporter).await
 }
 
 fn key_size(arguments: &Arguments) -> Result<usize, FleetError> {
@@ -384,7 +382,7 @@ async fn generate_accepted(
         MinionId::new(&arguments.required_text("id_")?).map_err(|error| arguments.error(error))?;
     let is_forced = arguments.flag("force")?;
     let key = generate(arguments).await?;
-    let keys = Keys::in_store(context.config, context.keys()?)?;
+    let keys = Keys::new(context.config, context.keys()?)?;
     let Some(changes) = keys
         .accept_new(&id, key.public().to_pem(), is_forced)
         .await?
@@ -405,7 +403,7 @@ fn write_pair(config: &Config, arguments: &Arguments) -> Result<Outcome, FleetEr
     let name = MinionId::new(&name).map_err(|error| arguments.error(error))?;
     let key = keys::generate_pair(config, &folder, name.as_str(), key_size(arguments)?)?;
     Outcome::of(
-        Keys::new(config)?.fingerprint(&key.public().to_pem()),
+        key.public().fingerprint(HashType::from_config(config)?),
         Status::Success,
     )
 }

@@ -121,7 +121,7 @@ async fn an_operator_changes_only_the_key_that_was_shown() {
     let master = TestMaster::start("{}").await;
     master.put_key(Pending, "web1", 1).await;
     let config = salt_rs_model::Config::default();
-    let keys = crate::keys::Keys::in_store(&config, master.keys.clone()).unwrap();
+    let keys = crate::keys::Keys::new(&config, master.keys.clone()).unwrap();
     let seen = keys.look_at(&[(Pending, id("web1"))]).await.unwrap();
     master.put_key(Pending, "web1", 2).await;
     let (changes, outcome) = keys.change(KeyAction::Accept, &seen, |_| {}).await;

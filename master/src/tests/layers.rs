@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// Each module may use only those before it.
-const ORDER: [&str; 25] = [
+const ORDER: [&str; 26] = [
     "outbox",
     "tasks",
     "timing",
@@ -19,6 +19,7 @@ const ORDER: [&str; 25] = [
     "git",
     "minion_data",
     "auth",
+    "group",
     "jobs",
     "liveness",
     "control",

@@ -43,6 +43,13 @@ def run(name: str, **keywords: object) -> Any:
     return ask("runner", name=name, keywords=keywords)
 
 
+def load_hidden(module: dict[str, Any]) -> dict[str, Any]:
+    """Add to a module all that is in the one of Salt's that it hides, and return a copy of that."""
+    hidden = Path(salt.__file__).parent.joinpath(*Path(module["__file__"]).parts[-2:])
+    exec(compile(hidden.read_bytes(), hidden, "exec"), module)  # noqa: S102
+    return dict(module)
+
+
 def give_way_if_down(module: dict[str, Any]) -> None:
     """With no salt-rs to ask, turn a module into the one of Salt's that it hides.
 
@@ -54,10 +61,9 @@ def give_way_if_down(module: dict[str, Any]) -> None:
         for name in [name for name, value in module.items() if isinstance(value, FunctionType)]:
             del module[name]
         module["__func_alias__"] = {}
-        hidden = Path(salt.__file__).parent.joinpath(*Path(module["__file__"]).parts[-2:])
-        if hidden.exists():
-            exec(compile(hidden.read_bytes(), hidden, "exec"), module)  # noqa: S102
-        else:
+        try:
+            load_hidden(module)
+        except FileNotFoundError:
             module["__virtual__"] = lambda: (False, "salt-rs is not running")
 
 

@@ -1,3 +1,5 @@
 //! Groups of masters.
 
+mod faults;
+mod serving;
 pub(crate) mod stores;

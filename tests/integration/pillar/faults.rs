@@ -363,3 +363,12 @@ fn check_lists_what_would_change_and_no_value() {
     assert_eq!(master.dump(), before);
     assert!(!fs::exists(master.path("pki/master.pem")).unwrap());
 }
+
+#[test]
+fn a_synced_module_is_not_taken_for_missing_whatever_the_cachedir() {
+    let master = Master::with_web1("");
+    master.give_all("a: {{ 'site.role' in salt }}");
+    master.pillar_of_web1().answers(r#"{"a": false}"#);
+    master.write("var/cache/salt/master/extmods/modules/site.py", "");
+    master.pillar_of_web1().exits(1).says("cannot tell whether");
+}

@@ -25,10 +25,10 @@ impl Reporter for Notes {
 fn warm_and_cold(master: &Master) -> [Minions; 2] {
     let config = master.config();
     let cache = || Registry::builtin().open(&config).unwrap();
-    let keys = salt_rs_fleet::keys::open(&config).unwrap();
+    let keys = salt_rs_fleet::keys::open(&config, None).unwrap();
     [
-        Minions::warmed(&config, cache(), keys),
-        Minions::new(&config, cache()),
+        Minions::warmed(&config, cache(), keys.clone()),
+        Minions::new(&config, cache(), keys),
     ]
     .map(Result::unwrap)
 }

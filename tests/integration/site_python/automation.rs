@@ -6,7 +6,7 @@ use super::{comes_to_hold, lines_of, master_with};
 use crate::support::{Master, Minion, Python};
 
 /// Gives the site a runner, `notes.add`, that appends a line to the file `notes`.
-fn add_notes(master: &Master) {
+pub(super) fn add_notes(master: &Master) {
     let file = master.path("notes");
     master.write(
         "ext/runners/notes.py",

@@ -28,6 +28,13 @@ fn salt_run_works_on_sqlite(python: Python) {
     python_reads_and_writes(python, &Master::new("cache: sqlite"));
 }
 
+with_every_salt!(salt_run_works_on_sealed_files);
+fn salt_run_works_on_sealed_files(python: Python) {
+    let master = Master::new("cache.encryption_key_file: keys");
+    master.write("keys", "ab".repeat(32));
+    python_reads_and_writes(python, &master);
+}
+
 #[test]
 #[ignore = "needs Python Salt and redis-server"]
 fn salt_run_works_on_sentinel_and_cluster() {

@@ -35,7 +35,9 @@ macro_rules! with_every_salt {
 mod automation;
 mod cache;
 mod check;
+mod drivers;
 mod faults;
+mod group;
 mod minion;
 mod natives;
 mod pillar;

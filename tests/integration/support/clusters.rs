@@ -31,7 +31,7 @@ impl Server {
         self.query(&Vec::from_iter(words.split(' ')))
     }
 
-    fn replication(&self, name: &str) -> String {
+    pub(crate) fn replication(&self, name: &str) -> String {
         (self
             .query::<redis::InfoDict>(&["INFO", "replication"])
             .get(name))

@@ -3,6 +3,7 @@
 mod bad_network;
 mod clusters;
 mod daemon;
+mod group;
 mod impostor;
 mod load;
 mod master;

@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::Duration;
 
 use super::eventually;
 
@@ -30,6 +31,7 @@ struct Shared {
     faults: Faults,
     requests: AtomicUsize,
     is_holding: AtomicBool,
+    is_cut_off: AtomicBool,
     released: OnceLock<()>,
 }
 
@@ -81,7 +83,9 @@ impl Relay {
         let shared = relay.shared.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let server = TcpStream::connect(("127.0.0.1", server_port)).unwrap();
+                let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else {
+                    continue;
+                };
                 let [inward, outward] = [(); 2].map(|()| shared.clone());
                 pump(&client, &server, move |request| {
                     Some(inward.pass_request(request))
@@ -101,6 +105,11 @@ impl Relay {
         self.shared.requests.load(Ordering::SeqCst)
     }
 
+    /// While it is cut off, nothing passes and no connection closes. What was held up then arrives late.
+    pub(crate) fn set_cut_off(&self, is_cut_off: bool) {
+        self.shared.is_cut_off.store(is_cut_off, Ordering::SeqCst);
+    }
+
     #[track_caller]
     pub(crate) fn comes_to_hold(&self) {
         eventually(|| {
@@ -114,7 +123,14 @@ impl Relay {
 }
 
 impl Shared {
+    fn wait_while_cut_off(&self) {
+        while self.is_cut_off.load(Ordering::SeqCst) {
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     fn pass_request(&self, request: &[u8]) -> Vec<u8> {
+        self.wait_while_cut_off();
         self.requests.fetch_add(1, Ordering::SeqCst);
         let is_held =
             (self.faults.held).is_some_and(|part| String::from_utf8_lossy(request).contains(part));
@@ -133,6 +149,7 @@ impl Shared {
             header,
             ..
         } = &self.faults;
+        self.wait_while_cut_off();
         let take_one = |left: usize| left.checked_sub(1);
         if carried > *limit
             && cuts
@@ -154,6 +171,7 @@ fn pump(
     mut pass: impl FnMut(&[u8]) -> Option<Vec<u8>> + Send + 'static,
 ) {
     let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
+    let _ = to.set_nodelay(true);
     thread::spawn(move || {
         let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {

@@ -47,7 +47,7 @@ impl Server {
         *self = Self::redis_on(self.port, &[]);
     }
 
-    fn redis_on(port: u16, options: &[&str]) -> Self {
+    pub(crate) fn redis_on(port: u16, options: &[&str]) -> Self {
         let mut command = Command::new("redis-server");
         command.args([
             "--bind",
@@ -58,6 +58,17 @@ impl Server {
             &port.to_string(),
         ]);
         Self::start("redis", port, command.args(options)).listening()
+    }
+
+    /// It serves version 2 of the API, which is all that Salt's driver speaks.
+    pub(crate) fn etcd() -> Self {
+        let [port, peer] = [(); 2].map(|()| free_port());
+        let [client, peer] = [port, peer].map(|port| format!("http://127.0.0.1:{port}"));
+        let line = format!(
+            "--enable-v2 --listen-client-urls {client} --advertise-client-urls {client} \
+             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+        );
+        Self::start("etcd", port, Command::new("etcd").args(line.split(' '))).listening()
     }
 
     pub(super) fn listening(self) -> Self {

@@ -87,13 +87,13 @@ impl Server {
         Self::start_in(dir, "postgres", port, &mut command).answering()
     }
 
-    /// A standby that follows this PostgreSQL.
-    pub(crate) fn standby(&self) -> Self {
+    /// A standby on `port` that follows this PostgreSQL.
+    pub(crate) fn standby(&self, port: u16) -> Self {
         let dir = Arc::new(tempfile::tempdir().unwrap());
         let mut copy = unprivileged("pg_basebackup", dir.path());
         copy.args(["-D", "data", "-R", "-N", "-c", "fast", "-d"]);
         Run::of(copy.arg(Self::postgres_url(&[self.port]))).exits(0);
-        Self::postgres_in(dir, free_port(), &[])
+        Self::postgres_in(dir, port, &[])
     }
 
     /// PgBouncer in front of this PostgreSQL. It gives each transaction another connection.

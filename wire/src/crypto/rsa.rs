@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rsa::BoxedUint;
 use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey, EncodeRsaPrivateKey};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePublicKey};
-use rsa::traits::PublicKeyParts;
+use rsa::traits::{PrivateKeyParts, PublicKeyParts};
 use salt_rs_model::HashType;
 
 use super::{engine, passphrase};
@@ -208,6 +208,14 @@ impl PrivateKey {
     pub fn to_encrypted_pem(&self, passphrase: &str) -> Result<String, InvalidKey> {
         let der = self.0.key.to_pkcs1_der().map_err(|_| InvalidKey::NotAKey)?;
         passphrase::encrypt(der.as_bytes(), passphrase)
+    }
+
+    /// Bytes that only a holder of this key knows, and that do not depend on how it was saved.
+    pub fn secret(&self) -> Vec<u8> {
+        let primes = self.0.key.primes().iter();
+        let mut primes = Vec::from_iter(primes.map(|prime| prime.to_be_bytes_trimmed_vartime()));
+        primes.sort_unstable();
+        primes.concat()
     }
 
     /// The public half.

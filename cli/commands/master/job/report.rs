@@ -40,6 +40,7 @@ pub(super) struct Report<'a> {
 /// In the brackets of Salt's message.
 pub(in crate::commands::master) fn reason(why: NoReturnReason) -> &'static str {
     match why {
+        NoReturnReason::OutOfReach => "Not connected to a master that is within reach",
         _ if why.is_absence() => "Not connected",
         NoReturnReason::NotSubscribed => "Connected, but not subscribed: the job was not sent",
         NoReturnReason::NotRun => "Connected, but not running the job",

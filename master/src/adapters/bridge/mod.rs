@@ -1,9 +1,10 @@
-//! The socket through which Python Salt reaches the cache, git remotes and our runners.
+//! The socket through which Python Salt reaches the cache, jobs, git remotes and our runners.
 //!
 //! A connection carries one question and its answer, each as four bytes of length and a msgpack map.
 
 mod cache;
 mod git_pillar;
+mod jobs;
 mod links;
 
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use futures_util::{SinkExt, StreamExt};
 use salt_rs_cache::CacheBackend;
+use salt_rs_fleet::group::Group;
 use salt_rs_fleet::{FleetError, FleetErrorKind, blocking};
 use salt_rs_model::{Config, ConfigError, Fields, Pack, Packed};
 use salt_rs_roots::{Backend, Backends};
@@ -24,14 +26,22 @@ use super::local_socket::{LocalSocket, OpenTo};
 use super::requests::files;
 use crate::access::{Access, Principal};
 use crate::files::{FileServer, FileSettings};
+use crate::jobs::store::JobStore;
 use crate::runners::{HostedRunners, RunnerCall};
 use crate::tasks::Tasks;
 
 /// Whom the jobs of a runner that Python calls are recorded as coming from.
 const USER: &str = "salt-rs";
 
+/// The stores that Python Salt reaches.
+pub(crate) struct BridgedStores {
+    pub(crate) cache: Arc<dyn CacheBackend>,
+    pub(crate) jobs: Arc<dyn JobStore>,
+    pub(crate) group: Option<Arc<Group>>,
+}
+
 pub(crate) struct Bridge {
-    cache: Arc<dyn CacheBackend>,
+    stores: BridgedStores,
     gitfs: FileServer,
     git_pillar: GitPillar,
     runners: Arc<HostedRunners>,
@@ -66,14 +76,14 @@ impl Bridge {
     /// The files of git_pillar are written under `folder`.
     pub(crate) fn new(
         config: &Config,
-        cache: Arc<dyn CacheBackend>,
+        stores: BridgedStores,
         runners: Arc<HostedRunners>,
         folder: PathBuf,
     ) -> Result<Self, ConfigError> {
         let mut backends = Backend::configured(config);
         backends.retain(|backend| *backend == Backend::Gitfs);
         Ok(Self {
-            cache,
+            stores,
             gitfs: FileServer::new(
                 FileSettings::from_config(config)?,
                 Backends::of(&backends, config)?.source(),
@@ -107,7 +117,10 @@ impl Bridge {
         let unknown =
             || FleetErrorKind::Call.because("salt-rs has no such question; restart this program");
         match view.text("ask").unwrap_or_default() {
-            "cache" => packed(cache::answer(&*self.cache, view).await?),
+            "cache" => packed(
+                cache::answer(&*self.stores.cache, self.stores.group.as_deref(), view).await?,
+            ),
+            "jobs" => packed(jobs::answer(&*self.stores.jobs, view).await?),
             "gitfs" => {
                 let command = view
                     .text("command")

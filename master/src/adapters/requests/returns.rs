@@ -1,12 +1,12 @@
 //! `_return`.
 
-use salt_rs_model::{Fields, InvalidJid, Jid, Node, View};
+use salt_rs_model::{Fields, InvalidJid, Jid, View};
 use salt_rs_wire::request::{Request, SENT_BY};
 use tracing::warn;
 
 use super::reply::{Reply, RequestError};
 use crate::auth::{VerifiedMinion, VerifiedRequest};
-use crate::jobs::{Jobs, Return, ReturnedJob};
+use crate::jobs::{Jobs, Return, ReturnedJob, overall_retcode};
 
 #[derive(Debug, thiserror::Error)]
 enum InvalidReturn {
@@ -62,7 +62,7 @@ fn read(request: &Request) -> Result<Return, InvalidReturn> {
     Ok(Return {
         job,
         value: value.into(),
-        retcode: retcode(request),
+        retcode: overall_retcode(request.get("retcode"), request.get("success")),
         outputter: request.text("out").map(String::from),
         status: Fields::new()
             .with_some("retcode", request.get("retcode"))
@@ -70,25 +70,4 @@ fn read(request: &Request) -> Result<Return, InvalidReturn> {
         // A map can repeat a key, and Python would believe the last.
         details: request.public_fields(&["id", "jid", "_stamp"]),
     })
-}
-
-/// A job of several functions has a code for each, and has failed if any has.
-fn retcode(request: &Request) -> i64 {
-    let code = |code: View<'_>| code.as_int().unwrap_or(code.is_truthy().into());
-    let codes = match request.get("retcode").map(|codes| (codes, codes.node())) {
-        Some((_, Node::Map(codes))) => codes.map(|(_, one)| code(one)).collect(),
-        Some((_, Node::List(codes))) => codes.map(code).collect(),
-        Some((one, _)) => vec![code(one)],
-        None => vec![
-            request
-                .get("success")
-                .is_some_and(|success| !success.is_truthy())
-                .into(),
-        ],
-    };
-    codes
-        .into_iter()
-        .filter(|code| *code != 0)
-        .max()
-        .unwrap_or(0)
 }

@@ -1,10 +1,11 @@
 //! The promises of [`JobStore`], checked on each implementation. A new one adds a test at the end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_model::{Config, Fields, Jid, MinionId, Pack, python};
 
-use super::{FileJobs, JobStore, MemoryJobs, StoredReturn};
+use super::{FileJobs, GroupJobs, JobStore, MemoryJobs, StoredReturn};
 
 /// `store` must be new and empty.
 async fn check(store: &dyn JobStore) {
@@ -82,6 +83,9 @@ async fn the_first_return_stands(store: &dyn JobStore) {
     assert!(add_return(store, &jid, &web1, "first").await);
     assert!(!add_return(store, &jid, &web1, "second").await);
     assert!(add_return(store, &jid, &odd, "odd").await);
+    let stored = store.read_return(&jid, &web1).await.unwrap().unwrap();
+    assert_eq!(stored.value.view().as_str(), Some("first"));
+    assert_eq!(stored.outputter.as_deref(), Some("txt"));
     assert_eq!(store.returned(&jid).await.unwrap(), [odd, web1]);
     assert_eq!(
         returns(store, &jid).await,
@@ -124,4 +128,10 @@ async fn files_conform() {
 #[tokio::test]
 async fn memory_conforms() {
     check(&MemoryJobs::default()).await;
+}
+
+#[tokio::test]
+async fn a_group_conforms() {
+    let group = crate::tests::support::group(Arc::default());
+    check(&*GroupJobs::new(group, Arc::new(MemoryJobs::default()))).await;
 }

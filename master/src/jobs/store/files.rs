@@ -24,6 +24,7 @@ const FOLDER_OF_MINION_JID: &str = ".jid";
 const LOAD_FILE: &str = ".load.p";
 const MINIONS_FILE: &str = ".minions.p";
 const RETURN_FILE: &str = "return.p";
+const OUTPUTTER_FILE: &str = "out.p";
 
 pub(super) struct FileJobs {
     dir: Arc<Path>,
@@ -103,10 +104,7 @@ impl JobStore for FileJobs {
     ) -> Result<AddedReturn, JobStoreError> {
         let job = self.folder(jid);
         let jid = jid.clone();
-        let folder = job.join(match id.as_str() {
-            JID_FILE => FOLDER_OF_MINION_JID,
-            name => name,
-        });
+        let folder = folder_of(&job, id);
         let (is_first, unsynced) =
             blocking(move || write_return(job, &jid, folder, &stored)).await?;
         let durable = self.sync(unsynced);
@@ -149,6 +147,22 @@ impl JobStore for FileJobs {
         .await
     }
 
+    async fn read_return(
+        &self,
+        jid: &Jid,
+        id: &MinionId,
+    ) -> Result<Option<StoredReturn>, JobStoreError> {
+        let folder = folder_of(&self.folder(jid), id);
+        blocking(move || {
+            // Without its outputter a return is still whole.
+            let outputter = read(&folder.join(OUTPUTTER_FILE)).ok().flatten();
+            let outputter = outputter.and_then(|name| name.view().as_str().map(String::from));
+            let record = read(&folder.join(RETURN_FILE))?;
+            Ok(record.map(|record| StoredReturn::from_record(&record, outputter)))
+        })
+        .await
+    }
+
     async fn jids(&self) -> Result<Vec<Jid>, JobStoreError> {
         let dir = self.dir.clone();
         Ok(blocking(move || read_jids(&dir)).await?)
@@ -164,6 +178,13 @@ impl JobStore for FileJobs {
         // Some file systems do not know when a folder was made.
         blocking(move || dir.parent()?.metadata().ok()?.created().ok()).await
     }
+}
+
+fn folder_of(job: &Path, id: &MinionId) -> PathBuf {
+    job.join(match id.as_str() {
+        JID_FILE => FOLDER_OF_MINION_JID,
+        name => name,
+    })
 }
 
 /// Returns the paths to sync.
@@ -193,7 +214,7 @@ fn write_return(
     let file = folder.join(RETURN_FILE);
     let is_first = write_first(&file, &stored.record()?)?;
     if is_first && let Some(outputter) = &stored.outputter {
-        let file = folder.join("out.p");
+        let file = folder.join(OUTPUTTER_FILE);
         write_first(&file, outputter)?;
         unsynced.push(file);
     }

@@ -24,7 +24,7 @@ struct State {
 struct Job {
     load: Option<Packed>,
     recipients: Vec<MinionId>,
-    returns: BTreeMap<MinionId, Packed>,
+    returns: BTreeMap<MinionId, (Packed, Option<String>)>,
     written: Option<Instant>,
 }
 
@@ -82,7 +82,9 @@ impl JobStore for MemoryJobs {
         let mut jobs = self.jobs()?;
         let job = jobs.entry(jid.clone()).or_default();
         let is_first = !job.returns.contains_key(id);
-        job.returns.entry(id.clone()).or_insert(stored.record()?);
+        job.returns
+            .entry(id.clone())
+            .or_insert((stored.record()?, stored.outputter));
         job.written = Some(Instant::now());
         let durable = Box::pin(async { Ok(()) });
         Ok(AddedReturn { is_first, durable })
@@ -105,7 +107,16 @@ impl JobStore for MemoryJobs {
         jid: &Jid,
     ) -> Result<Vec<(MinionId, Result<Packed, JobStoreError>)>, JobStoreError> {
         let returns = self.read(jid)?.returns.into_iter();
-        Ok(returns.map(|(id, record)| (id, Ok(record))).collect())
+        Ok(returns.map(|(id, (record, _))| (id, Ok(record))).collect())
+    }
+
+    async fn read_return(
+        &self,
+        jid: &Jid,
+        id: &MinionId,
+    ) -> Result<Option<StoredReturn>, JobStoreError> {
+        let found = self.read(jid)?.returns.remove(id);
+        Ok(found.map(|(record, outputter)| StoredReturn::from_record(&record, outputter)))
     }
 
     async fn jids(&self) -> Result<Vec<Jid>, JobStoreError> {

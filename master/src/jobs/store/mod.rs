@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod conformance;
 mod files;
+mod group;
 #[cfg(test)]
 mod memory;
 mod syncer;
@@ -13,15 +14,24 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use salt_rs_cache::async_trait;
+use salt_rs_fleet::group::Group;
 use salt_rs_model::{Config, ConfigError, Fields, Jid, MinionId, Pack, Packed};
 
 use files::FileJobs;
+pub(crate) use group::GroupJobs;
 #[cfg(test)]
 pub(crate) use memory::MemoryJobs;
 
-/// The job store that the config names. Nothing is read yet.
-pub(crate) fn open(config: &Config) -> Result<Arc<dyn JobStore>, ConfigError> {
-    Ok(Arc::new(FileJobs::from_config(config)?))
+/// The job store of a master with this config, which is in `group` or alone. Nothing is read yet.
+pub(crate) fn open(
+    config: &Config,
+    group: Option<Arc<Group>>,
+) -> Result<Arc<dyn JobStore>, ConfigError> {
+    let own = Arc::new(FileJobs::from_config(config)?);
+    Ok(match group {
+        Some(group) => GroupJobs::new(group, own),
+        None => own,
+    })
 }
 
 /// Holds jobs, and at most one return of each minion for each.
@@ -77,6 +87,13 @@ pub(crate) trait JobStore: Send + Sync {
         jid: &Jid,
     ) -> Result<Vec<(MinionId, Result<Packed, JobStoreError>)>, JobStoreError>;
 
+    /// One return, as it was added.
+    async fn read_return(
+        &self,
+        jid: &Jid,
+        id: &MinionId,
+    ) -> Result<Option<StoredReturn>, JobStoreError>;
+
     /// Every job that was created or has a return, oldest first.
     async fn jids(&self) -> Result<Vec<Jid>, JobStoreError>;
 
@@ -85,6 +102,23 @@ pub(crate) trait JobStore: Send + Sync {
 
     /// When the store came to be, if it knows. It cannot have held an earlier job.
     async fn began(&self) -> Option<SystemTime>;
+
+    /// Makes sure that this master can read another master's job through an outage.
+    async fn keep_nearby(&self, jid: &Jid) -> Result<(), JobStoreError> {
+        let _ = jid;
+        Ok(())
+    }
+
+    /// Takes in what Python Salt has written for a job, to the files of its own job cache.
+    async fn take_from_files(&self, jid: &Jid) -> Result<(), JobStoreError> {
+        let _ = jid;
+        Ok(())
+    }
+
+    /// Why an answer since the last call of this may have lacked other masters' jobs, if one may.
+    fn take_caveat(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Resolves once a write would outlive a power cut. The work goes on if this is dropped.
@@ -99,6 +133,15 @@ pub(crate) struct StoredReturn {
 }
 
 impl StoredReturn {
+    fn from_record(record: &Packed, outputter: Option<String>) -> Self {
+        let view = record.view();
+        Self {
+            value: record.share(view.get("return").unwrap_or(view)),
+            status: Fields::copy(view, &["return"]),
+            outputter,
+        }
+    }
+
     /// The map that Salt keeps: `return`, and then the status.
     fn record(&self) -> Result<Packed, JobStoreError> {
         let status = self.status.packed().map_err(JobStoreError::unavailable)?;
@@ -123,6 +166,9 @@ pub(crate) enum JobStoreError {
         place: String,
         source: Box<dyn Error + Send + Sync>,
     },
+    /// Another master has just made a job with the same id.
+    #[error("the jid {0} is in use")]
+    Taken(Jid),
     #[error("{0}")]
     Unavailable(#[source] Box<dyn Error + Send + Sync>),
 }

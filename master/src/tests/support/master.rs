@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use salt_rs_cache::group::MemoryGroupStore;
 use salt_rs_cache::{Address, async_trait};
 use salt_rs_fleet::keys::{KeyEdit, KeyState, KeyStore, MemoryKeys, Transition};
 use salt_rs_fleet::{FleetError, Minions};
@@ -18,7 +19,7 @@ use tokio::time::Instant;
 use super::cache::MemoryCache;
 use super::{TestMinion, WORK, id, key_pair, pass_seconds};
 use crate::access::{Access, LocalUser, Principal};
-use crate::daemon::{Parts, Services, Settings};
+use crate::daemon::{Parts, Services, Settings, Stores};
 use crate::files::{FileServer, FileSettings};
 use crate::jobs::store::MemoryJobs;
 use crate::jobs::{Call, JobRequest, JobUpdate, NoReturnReason, Selector, Standing, TargetText};
@@ -33,6 +34,9 @@ pub(crate) struct TestMaster {
     pub(crate) keys: Arc<MemoryKeys>,
     pub(crate) cache: Arc<MemoryCache>,
     pub(crate) job_store: Arc<MemoryJobs>,
+    /// `keys`, unless the master is in a group.
+    key_store: Arc<dyn KeyStore>,
+    pub(crate) tasks: Tasks,
     config: Config,
     /// For `pki_dir`, where the register leaves a note.
     _dir: TempDir,
@@ -71,6 +75,23 @@ impl Renderer for TimedRenderer {
 impl TestMaster {
     /// A master that has been up for long enough not to expect anyone back. `settings` is a map in YAML.
     pub(crate) async fn start(settings: &str) -> Self {
+        Self::on(settings, MemoryCache::new().into(), None).await
+    }
+
+    /// Another master on the same cache, in the group that has `store`.
+    pub(crate) async fn beside(&self, settings: &str, store: Arc<MemoryGroupStore>) -> Self {
+        Self::on(settings, self.cache.clone(), Some(store)).await
+    }
+
+    pub(crate) async fn first_of_group(settings: &str, store: Arc<MemoryGroupStore>) -> Self {
+        Self::on(settings, MemoryCache::new().into(), Some(store)).await
+    }
+
+    async fn on(
+        settings: &str,
+        cache: Arc<MemoryCache>,
+        store: Option<Arc<MemoryGroupStore>>,
+    ) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut config = Config::default();
         config.set("pki_dir", dir.path().to_str().unwrap());
@@ -80,9 +101,18 @@ impl TestMaster {
             config.set(name.as_str().unwrap(), value.clone());
         }
         let keys = Arc::new(MemoryKeys::default());
-        keys.prepare().await.unwrap();
-        let cache = Arc::new(MemoryCache::new());
         let job_store = Arc::new(MemoryJobs::default());
+        let stores = match store {
+            Some(store) => {
+                Stores::in_group(&config, super::group(store), job_store.clone()).unwrap()
+            }
+            None => Stores {
+                keys: keys.clone(),
+                jobs: job_store.clone(),
+                shared: None,
+            },
+        };
+        stores.keys.prepare().await.unwrap();
         let parts = Parts {
             config: config.clone(),
             git_remotes: Vec::new(),
@@ -92,10 +122,11 @@ impl TestMaster {
                 endorsement: None,
                 publish_port: 4505,
             },
-            minions: Minions::warmed(&config, cache.clone(), keys.clone())
+            minions: Minions::warmed(&config, cache.clone(), stores.keys.clone())
                 .unwrap()
                 .into(),
-            job_store: job_store.clone(),
+            job_store: stores.jobs,
+            shared: stores.shared,
             files: FileServer::new(
                 FileSettings::from_config(&config).unwrap(),
                 Arc::new(MemorySource::default()),
@@ -104,12 +135,9 @@ impl TestMaster {
             python: None,
             metrics: Metrics::new().into(),
         };
-        let services = Services::start(
-            Settings::from_config(&config).unwrap(),
-            parts,
-            &Tasks::default(),
-        )
-        .unwrap();
+        let tasks = Tasks::default();
+        let services =
+            Services::start(Settings::from_config(&config).unwrap(), parts, &tasks).unwrap();
         tokio::spawn(services.data.clone().keep_writing());
         pass_seconds(20).await;
         Self {
@@ -117,6 +145,8 @@ impl TestMaster {
             keys,
             cache,
             job_store,
+            key_store: stores.keys,
+            tasks,
             config,
             _dir: dir,
         }
@@ -133,7 +163,7 @@ impl TestMaster {
     /// Writes a key as another program would, without telling the master.
     pub(crate) async fn put_key(&self, state: KeyState, name: &str, key: usize) {
         let write = KeyEdit::Write(state, key_pair(key).public().to_pem());
-        self.keys
+        self.key_store
             .transition(Transition::new(&id(name), [write]))
             .await
             .unwrap();
@@ -141,7 +171,7 @@ impl TestMaster {
 
     /// Does what `salt-rs key` does.
     pub(crate) async fn change_key(&self, action: KeyAction, state: KeyState, name: &str) {
-        let keys = Keys::in_store(&self.config, self.keys.clone()).unwrap();
+        let keys = Keys::new(&self.config, self.key_store.clone()).unwrap();
         let seen = keys.look_at(&[(state, id(name))]).await.unwrap();
         let (changes, outcome) = keys.change(action, &seen, |_| {}).await;
         outcome.unwrap();
@@ -160,7 +190,13 @@ impl TestMaster {
     pub(crate) async fn key_states(&self, name: &str) -> Vec<KeyState> {
         let mut states = Vec::new();
         for state in KeyState::ALL {
-            if self.keys.get(state, &id(name)).await.unwrap().is_some() {
+            if self
+                .key_store
+                .get(state, &id(name))
+                .await
+                .unwrap()
+                .is_some()
+            {
                 states.push(state);
             }
         }
@@ -244,6 +280,7 @@ pub(crate) struct JobReport {
     pub(crate) undecided: Vec<MinionId>,
     pub(crate) returned: Vec<MinionId>,
     pub(crate) silent: Vec<(MinionId, NoReturnReason)>,
+    pub(crate) notes: Vec<String>,
     pub(crate) error: Option<FleetError>,
     /// How long the job took, on the paused clock.
     pub(crate) seconds: u64,
@@ -261,7 +298,8 @@ impl JobReport {
                 self.returned.push(answer.id)
             }
             Ok(JobUpdate::Silent { id, why, .. }) => self.silent.push((id, why)),
-            Ok(JobUpdate::Returned(_) | JobUpdate::Note(_)) => {}
+            Ok(JobUpdate::Note(note)) => self.notes.push(note),
+            Ok(JobUpdate::Returned(_)) => {}
             Err(error) => self.error = Some(error),
         }
     }

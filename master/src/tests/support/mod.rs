@@ -4,9 +4,11 @@ mod cache;
 mod master;
 mod minion;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use salt_rs_cache::group::MemoryGroupStore;
+use salt_rs_fleet::group::Group;
 use salt_rs_model::{Fields, MinionId, Pack, yaml};
 use salt_rs_wire::PrivateKey;
 
@@ -34,4 +36,9 @@ pub(super) fn fields(text: &str) -> Fields {
 
 pub(super) async fn pass_seconds(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
+}
+
+pub(crate) fn group(store: Arc<MemoryGroupStore>) -> Arc<Group> {
+    let read_secret = Box::new(|| Ok(key_pair(0).secret()));
+    Group::new("g".into(), store, Duration::from_secs(5), read_secret).into()
 }

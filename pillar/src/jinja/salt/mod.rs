@@ -114,8 +114,10 @@ impl Name {
 
     /// Whether Salt would have this module or function, even if salt-rs cannot call it.
     pub(super) fn exists(&self) -> Result<bool> {
-        let config = &self.globals.session.settings.config;
-        Ok(self.path.is_empty() || presence::exists(&self.path, config)?)
+        let session = &self.globals.session;
+        let is_masterless = session.request.runners.is_none();
+        Ok(self.path.is_empty()
+            || presence::exists(&self.path, &session.settings.config, is_masterless)?)
     }
 
     pub(super) fn function(&self) -> Result<&'static Builtin> {

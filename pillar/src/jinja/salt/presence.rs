@@ -9,7 +9,7 @@ use crate::jinja::{Result, problem};
 const MODULES: &str = include_str!("modules.txt");
 
 /// Whether Salt would load `path`, which is a module or a function in one.
-pub(super) fn exists(path: &str, config: &Config) -> Result<bool> {
+pub(super) fn exists(path: &str, config: &Config, is_masterless: bool) -> Result<bool> {
     if disabled_by(path, config)?.is_some() {
         return Ok(false);
     }
@@ -27,18 +27,18 @@ pub(super) fn exists(path: &str, config: &Config) -> Result<bool> {
     };
     match known {
         Some(true) => Ok(true),
-        Some(false) if !may_have_custom_modules(config)? => Ok(false),
+        Some(false) if !may_have_custom_modules(config, is_masterless)? => Ok(false),
         _ => Err(problem(format!(
             "salt-rs cannot tell whether Salt would load '{path}' on this host"
         ))),
     }
 }
 
-fn may_have_custom_modules(config: &Config) -> Result<bool> {
-    let synced = match config.text("extension_modules")? {
-        Some(_) => config.under_root_dir("extension_modules", ""),
-        None => config.cachedir().map(|cache| cache.join("extmods")),
-    };
+fn may_have_custom_modules(config: &Config, is_masterless: bool) -> Result<bool> {
+    // Salt's default does not follow `cachedir`.
+    let program = if is_masterless { "minion" } else { "master" };
+    let usual = format!("/var/cache/salt/{program}/extmods");
+    let synced = config.under_root_dir("extension_modules", &usual);
     let has_synced = match synced?.join("modules").read_dir() {
         Ok(mut entries) => entries.next().is_some(),
         Err(error) => !salt_rs_roots::is_absence(&error),
