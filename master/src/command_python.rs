@@ -53,6 +53,7 @@ impl CommandPython {
             cache: drivers.cache(config)?,
             jobs: store::open(config, group.clone())?,
             group: group.clone(),
+            membership: None,
         };
         let minions = Minions::new(config, stores.cache.clone(), keys::open(config, group)?)?;
         let runners = HostedRunners::new(

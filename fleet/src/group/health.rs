@@ -18,6 +18,8 @@ pub(super) struct Health {
     outage: Option<(CacheError, Instant)>,
     /// How often the store has come back, or has shown that it may have lost writes.
     disruptions: u64,
+    /// What the store last said that it is.
+    identity: Option<String>,
     /// Whether a task finds out when an outage ends. In a command, none does.
     is_checked: bool,
 }
@@ -32,6 +34,22 @@ impl Group {
     /// A number that changes whenever the store may lack something that was written, or meant to be.
     pub fn disruptions(&self) -> u64 {
         self.health.borrow().disruptions
+    }
+
+    /// Like [`disruptions`](Self::disruptions), once the store has said who it is. A failover can be too
+    /// quick for any request to fail.
+    pub async fn confirmed_disruptions(&self) -> Result<u64, CacheError> {
+        self.note_identity(self.call(self.store.identity()).await?);
+        Ok(self.disruptions())
+    }
+
+    fn note_identity(&self, identity: String) {
+        self.health.send_if_modified(|health| {
+            let is_another = health.identity.as_ref().is_some_and(|it| *it != identity);
+            health.identity = Some(identity);
+            health.disruptions += u64::from(is_another);
+            is_another
+        });
     }
 
     /// Resolves when the store is not known to be down.
@@ -86,7 +104,9 @@ impl Group {
     ) -> Result<T, CacheError> {
         self.health.send_if_modified(|health| {
             let is_old = |(_, at): &mut (_, Instant)| at.elapsed() > self.timeout;
-            !health.is_checked && health.outage.take_if(is_old).is_some()
+            let tries_again = !health.is_checked && health.outage.take_if(is_old).is_some();
+            health.disruptions += u64::from(tries_again);
+            tries_again
         });
         let outage = async {
             let mut health = self.health.subscribe();
@@ -103,7 +123,6 @@ impl Group {
     /// Notices when the store fails, comes back, or has been replaced.
     pub async fn keep_checking(self: Arc<Self>) {
         self.health.send_modify(|health| health.is_checked = true);
-        let mut known = None;
         loop {
             let was_down = self.outage().is_some();
             let check = async {
@@ -117,16 +136,13 @@ impl Group {
                 sleep(RETRY_PERIOD).await;
                 continue;
             };
-            let is_another = known.as_ref().is_some_and(|known| *known != identity);
-            known = Some(identity);
+            self.note_identity(identity);
             if was_down {
                 info!("the store of the group {} is back", self.name);
                 self.health.send_modify(|health| {
                     health.outage = None;
                     health.disruptions += 1;
                 });
-            } else if is_another {
-                self.note_disruption();
             }
             let mut health = self.health.subscribe();
             let failure = async { health.wait_for(|it| it.outage.is_some()).await.is_ok() };

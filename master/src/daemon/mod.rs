@@ -166,11 +166,6 @@ impl Daemon {
         // Python's runners note their jobs there, and fail without it.
         create_dirs(&config.cachedir()?.join("proc"))
             .map_err(|error| FleetErrorKind::Outage.because(error))?;
-        let bridged = BridgedStores {
-            cache: self.cache,
-            jobs: self.stores.jobs.clone(),
-            group: self.stores.shared.as_ref().map(|it| it.group.clone()),
-        };
         let parts = Parts {
             identity,
             config: config.clone(),
@@ -179,8 +174,8 @@ impl Daemon {
             renderer: Arc::new(self.renderer),
             python: host.clone(),
             metrics: metrics.clone(),
-            job_store: self.stores.jobs,
-            shared: self.stores.shared,
+            job_store: self.stores.jobs.clone(),
+            shared: self.stores.shared.clone(),
             files,
         };
         settle_cache(&minions).await?;
@@ -195,6 +190,12 @@ impl Daemon {
         let tasks = Tasks::default();
         let services = Services::start(self.settings, parts, &tasks)?;
         if let Some(python) = self.python {
+            let bridged = BridgedStores {
+                cache: self.cache,
+                jobs: self.stores.jobs,
+                group: self.stores.shared.map(|shared| shared.group),
+                membership: services.group.clone(),
+            };
             python.serve(&config, bridged, services.runners.clone(), &tasks)?;
         }
         let writer = tokio::spawn(services.data.clone().keep_writing());

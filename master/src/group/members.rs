@@ -97,6 +97,11 @@ impl Members {
         Some(envelope.messages)
     }
 
+    pub(super) fn is_new_call(&self, envelope: &Envelope) -> bool {
+        let known = self.all.get(&envelope.from).map_or(0, |it| it.status.call);
+        envelope.from != self.own && envelope.status.call > known
+    }
+
     /// The masters that are there.
     pub(super) fn live(&self, now: Instant) -> impl Iterator<Item = (MemberId, &Member)> {
         let is_live = move |member: &Member| {

@@ -112,7 +112,10 @@ impl Membership {
     /// The group as it is now, and not as it last seemed.
     pub(crate) async fn confirmed_overview(&self) -> Overview {
         let start = Instant::now();
-        self.call_the_roll().await;
+        let _ = tokio::join!(
+            self.call_the_roll(),
+            self.uses.group.confirmed_disruptions()
+        );
         let mut overview = self.overview();
         overview.passing_gap = self.gap_since(start);
         overview

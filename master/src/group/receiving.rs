@@ -27,7 +27,14 @@ impl Membership {
         loop {
             match group.read::<Envelope>(&mut cursor, HEARTBEAT).await {
                 Ok(Entries::Next(envelopes)) => {
-                    envelopes.into_iter().for_each(|it| self.open(it, &take))
+                    // The answer to a call says whether the store may lack something of this master's.
+                    if envelopes
+                        .iter()
+                        .any(|it| self.members.lock().is_new_call(it))
+                    {
+                        let _ = group.confirmed_disruptions().await;
+                    }
+                    envelopes.into_iter().for_each(|it| self.open(it, &take));
                 }
                 // The numbers of the envelopes show whose were lost.
                 Ok(Entries::None | Entries::Gap) => {}

@@ -11,7 +11,7 @@ use salt_rs_targeting::NamePattern;
 use super::Context;
 use super::manage::status_given;
 use super::poll::has_gap;
-use crate::jobs::store::{JobStore, JobStoreError};
+use crate::jobs::store::{JobStore, JobStoreError, Steadiness};
 use crate::jobs::{Call, Selector, Waiting};
 
 impl From<JobStoreError> for FleetError {
@@ -25,6 +25,7 @@ struct Reader<'a> {
     store: Arc<dyn JobStore>,
     context: &'a Context<'a>,
     is_short: bool,
+    steadiness: Steadiness,
     /// Why the group's store may have lacked something when the reading began.
     gap: Option<String>,
 }
@@ -32,8 +33,7 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     async fn new(context: &'a Context<'a>) -> Result<Self, FleetError> {
         let store = context.job_store()?;
-        // In a daemon, that of an earlier reading may be left.
-        store.take_caveat();
+        let steadiness = Steadiness::of(&*store).await;
         let overview = context.overview().await?;
         if overview.is_none() && salt_rs_fleet::group::name(context.config)?.is_some() {
             let note = "no master is running here, so returns that another has not stored yet go unnoticed";
@@ -43,13 +43,15 @@ impl<'a> Reader<'a> {
             store,
             context,
             is_short: false,
+            steadiness,
             gap: overview.and_then(|it| it.gap_in_jobs()),
         })
     }
 
     /// Whether all that was read is whole. This says why not.
-    fn status(&mut self) -> Status {
-        match status_given(self.store.take_caveat().or(self.gap.take()), self.context) {
+    async fn status(&mut self) -> Status {
+        let gap = self.steadiness.gap(&*self.store).await;
+        match status_given(gap.or(self.gap.take()), self.context) {
             _ if self.is_short => Status::Incomplete,
             status => status,
         }
@@ -104,7 +106,7 @@ impl<'a> Reader<'a> {
         let job = summary(jid, load.view())
             .with("Minions", self.store.recipients(jid).await?)
             .with("Result", results);
-        Outcome::of_entries([(jid, job)], self.status())
+        Outcome::of_entries([(jid, job)], self.status().await)
     }
 }
 
@@ -188,7 +190,7 @@ pub(super) async fn list(
             jobs.push((jid.clone(), summary(&jid, load.view())));
         }
     }
-    Outcome::of_entries(jobs, reader.status())
+    Outcome::of_entries(jobs, reader.status().await)
 }
 
 pub(super) async fn last_run(
@@ -204,7 +206,7 @@ pub(super) async fn last_run(
             return reader.print(&jid, &load).await;
         }
     }
-    Outcome::of(false, reader.status())
+    Outcome::of(false, reader.status().await)
 }
 
 pub(super) async fn print(
@@ -229,7 +231,7 @@ pub(super) async fn exit_success(
         let is_truthy = |name| result.view().get(name).is_some_and(View::is_truthy);
         verdicts.insert(id, is_truthy("return") && !is_truthy("retcode"));
     }
-    Outcome::of_entries(verdicts, reader.status())
+    Outcome::of_entries(verdicts, reader.status().await)
 }
 
 fn globs(arguments: &Arguments, name: &str) -> Result<Option<Vec<NamePattern>>, FleetError> {
@@ -271,7 +273,7 @@ pub(super) async fn describe(
     let job = (summary(&jid, load.view()).with("jid", &jid))
         .with("Minions", reader.store.recipients(&jid).await?)
         .with("Result", Fields::from_iter(reader.results(&jid).await?));
-    Outcome::of(job, reader.status())
+    Outcome::of(job, reader.status().await)
 }
 
 pub(super) async fn look_up(
@@ -302,7 +304,7 @@ pub(super) async fn look_up(
         shown
             .into_iter()
             .filter_map(|(id, value)| Some((id, value?))),
-        reader.status(),
+        reader.status().await,
     )
 }
 
@@ -355,5 +357,5 @@ pub(super) async fn active(context: &Context<'_>) -> Result<Outcome, FleetError>
                 .with("Returned", returned),
         ));
     }
-    Outcome::of_entries(jobs, reader.status())
+    Outcome::of_entries(jobs, reader.status().await)
 }

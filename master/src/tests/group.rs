@@ -134,7 +134,7 @@ async fn a_master_that_is_cut_off_serves_its_own_says_so_and_catches_up() {
             .into_iter()
             .map(|id| (id, NoReturnReason::OutOfReach));
         assert_eq!(report.silent, Vec::from_iter(out_of_reach));
-        assert!(report.notes[0].contains("partial"), "{report:?}");
+        assert!(report.notes.concat().contains("partial"), "{report:?}");
     }
     site.stores[1].set_cut_off(false);
     pass_seconds(30).await;

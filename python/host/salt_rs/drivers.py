@@ -26,12 +26,15 @@ class Driver:
         self._seen: set[str] = set()
         if not self._has("fetch"):
             raise CallError(self._cache.modules.missing_fun_string(f"{name}.fetch"))
+        self._keywords = {}
+        if self._has("init_kwargs"):
+            self._keywords = self._cache.modules[f"{name}.init_kwargs"]({"cachedir": self._cache.cachedir})
 
     def _has(self, function: str) -> bool:
         return f"{self._name}.{function}" in self._cache.modules
 
     def _call(self, function: str, *arguments: str) -> Any:
-        return self._cache.modules[f"{self._name}.{function}"](*arguments, **self._cache.kwargs)
+        return self._cache.modules[f"{self._name}.{function}"](*arguments, **self._keywords)
 
     def _names(self, bank: str) -> list[str]:
         return sorted({os.fsdecode(name) for name in self._call("list", bank)})

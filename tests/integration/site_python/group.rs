@@ -64,35 +64,41 @@ fn a_reaction_and_a_scheduled_job_run_once() {
         );
     }
     let mut daemons = masters.each_ref().map(|master| Some(master.start()));
-    let minions = [
-        Minion::accepted(&masters[0], None, "web1", ""),
-        Minion::new(&masters[1], None, "web1", ""),
-    ];
+    let both = Master::all_of(&[&masters[0], &masters[1]]);
+    let minion = Minion::accepted(&masters[0], None, "web1", &both);
     masters[1].comes_to("key -l acc", r#"{"minions": ["web1"]}"#);
-    for name in ["pki/minion.pem", "pki/minion.pub"] {
-        minions[1].write(
-            name,
-            &std::fs::read_to_string(minions[0].path(name)).unwrap(),
-        );
-    }
-    // This is what `salt-call event.send` does on a minion with two masters.
-    for minion in &minions {
-        minion.call("event.send site/both").exits(0);
-    }
-    minions[1].call("event.send site/last").exits(0);
+    minion.call("event.send site/both").exits(0);
+    let last = Minion::accepted(&masters[1], None, "web2", "");
+    masters[1].comes_to("key -l acc", r#"{"minions": ["web1", "web2"]}"#);
+    last.call("event.send site/last").exits(0);
     let notes = masters.each_ref().map(|master| master.path("notes"));
-    comes_to_hold(&notes[0], "site/both");
     comes_to_hold(&notes[1], "site/last");
     let count = |line| {
         notes
             .each_ref()
             .map(|it| lines_of(it).iter().filter(|found| *found == line).count())
     };
-    assert_eq!([count("site/both"), count("site/last")], [[1, 0], [0, 1]]);
-
     eventually(|| Some(count("tick")).filter(|[a, b]| a + b < 4));
+    eventually(|| Some(count("site/both")).filter(|[a, b]| a + b == 0));
     let leader = count("tick").iter().position(|ticks| *ticks > 0).unwrap();
     assert_eq!(count("tick")[1 - leader], 0);
     daemons[leader] = None;
     comes_to_hold(&notes[1 - leader], "tick");
+    assert_eq!(count("site/both").iter().sum::<usize>(), 1);
+    assert_eq!(count("site/last"), [0, 1]);
+}
+
+#[test]
+#[ignore = "needs Python Salt and redis-server"]
+fn a_login_token_holds_on_every_master_unless_it_was_put_straight_into_the_store() {
+    let python = Python::Salt3008;
+    let redis = Server::redis(&[]);
+    let [a, b] = [(); 2].map(|()| member(python, &redis, ""));
+    let _daemons = [&a, &b].map(Master::start);
+    python
+        .run("salt-run", &a, "cache.store tokens ours x")
+        .exits(0);
+    a.ask("run cache.store tokens forged x").exits(0);
+    let token = |name| python.ask("salt-run", &b, &format!("cache.fetch tokens {name}"));
+    assert_eq!(["ours", "forged"].map(token), [json!("x"), json!({})]);
 }

@@ -34,6 +34,6 @@ impl Master {
                 .iter()
                 .map(|it| format!("127.0.0.1:{}", it.request_port)),
         );
-        format!("master: {addresses:?}\npublish_port: ~\n")
+        format!("master: {addresses:?}\n")
     }
 }

@@ -27,14 +27,19 @@ impl Minion {
     ) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let transport = master.config().text("transport").unwrap();
+        // Each of several masters names its own.
+        let publish_port = if settings.contains("master: [") {
+            String::new()
+        } else {
+            format!("publish_port: {}\n", master.publish_port)
+        };
         let base = format!(
-            "id: {id}\nmaster: 127.0.0.1\nmaster_port: {}\npublish_port: {}\ntransport: {}\n\
+            "id: {id}\nmaster: 127.0.0.1\nmaster_port: {}\n{publish_port}transport: {}\n\
              root_dir: {}\npki_dir: pki\ncachedir: cache\nsock_dir: run\n\
              enable_fqdns_grains: False\nenable_gpu_grains: False\nlog_level: info\n\
              acceptance_wait_time: 1\nrecon_default: 200\nrecon_max: 300\nrandom_reauth_delay: 0\n\
              master_tries: -1\n{}",
             master.request_port,
-            master.publish_port,
             transport.as_deref().unwrap_or("zeromq"),
             dir.path().display(),
             own_user(),

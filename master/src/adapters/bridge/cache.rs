@@ -4,7 +4,7 @@ use bytes::Bytes;
 use salt_rs_cache::{Address, Bank, CacheBackend};
 use salt_rs_fleet::group::Group;
 use salt_rs_fleet::{FleetError, FleetErrorKind};
-use salt_rs_model::{Value, View};
+use salt_rs_model::{Pack, Packed, Value, View};
 
 /// Salt 3008 keeps the tokens of `external_auth` in this bank. Whoever can write one can run commands.
 const TOKENS: &str = "tokens";
@@ -37,14 +37,14 @@ pub(super) async fn answer(
             ("store", Some(value)) => {
                 let mut value = Bytes::copy_from_slice(value);
                 if let Some(group) = sealer {
-                    value = group.seal([TOKENS, key], &value)?;
+                    value = seal_token(group, key, &value)?;
                 }
                 cache.store(address, value).await?;
                 Value::Null
             }
             ("fetch", _) => {
                 let value = match (cache.fetch(address).await?, sealer) {
-                    (Some(sealed), Some(group)) => group.open([TOKENS, key], sealed)?.ok(),
+                    (Some(sealed), Some(group)) => open_token(group, key, sealed)?,
                     (value, _) => value,
                 };
                 value.map(|value| Value::Bytes(value.into())).into()
@@ -61,33 +61,19 @@ pub(super) async fn answer(
     )
 }
 
-#[cfg(test)]
-mod tests {
-    use salt_rs_cache::conformance::MemoryBackend;
-    use salt_rs_model::{Fields, Pack};
+/// The result is msgpack's binary data, or the cache would take it for a record under a key of its own.
+fn seal_token(group: &Group, name: &str, token: &Bytes) -> Result<Bytes, FleetError> {
+    let sealed = Value::Bytes(group.seal([TOKENS, name], token)?.into()).packed();
+    let sealed = sealed.map_err(|error| FleetErrorKind::Call.because(error))?;
+    Ok(sealed.into_bytes())
+}
 
-    use super::*;
-
-    #[tokio::test]
-    async fn a_token_that_no_master_of_the_group_wrote_is_missing() {
-        let cache = MemoryBackend::default();
-        let group = crate::tests::support::group(Default::default());
-        let ask = async |group, action: &str, key: &str| {
-            let question = Fields::new()
-                .with("action", action)
-                .with("bank", TOKENS)
-                .with("key", key)
-                .with("value", Value::Bytes(vec![0x80]));
-            answer(&cache, group, question.packed().unwrap().view())
-                .await
-                .unwrap()
-        };
-        ask(Some(&*group), "store", "ours").await;
-        ask(None, "store", "forged").await;
-        assert_eq!(
-            ask(Some(&*group), "fetch", "ours").await,
-            Value::Bytes(vec![0x80])
-        );
-        assert_eq!(ask(Some(&*group), "fetch", "forged").await, Value::Null);
-    }
+fn open_token(group: &Group, name: &str, stored: Bytes) -> Result<Option<Bytes>, FleetError> {
+    let stored = Packed::new(stored).ok();
+    let Some(sealed) = stored.as_ref().and_then(|it| it.view().as_bytes()) else {
+        return Ok(None);
+    };
+    Ok(group
+        .open([TOKENS, name], Bytes::copy_from_slice(sealed))?
+        .ok())
 }

@@ -1,16 +1,36 @@
 //! What Salt's job cache cannot find in its own files, because it is on other masters of the group.
 
+use futures_util::future::OptionFuture;
 use salt_rs_fleet::{FleetError, FleetErrorKind};
 use salt_rs_model::{Fields, Jid, View};
 
-use crate::jobs::store::JobStore;
+use crate::group::Membership;
+use crate::jobs::store::{JobStore, Steadiness};
 
-pub(super) async fn answer(store: &dyn JobStore, question: View<'_>) -> Result<Fields, FleetError> {
+pub(super) async fn answer(
+    store: &dyn JobStore,
+    group: Option<&Membership>,
+    question: View<'_>,
+) -> Result<Fields, FleetError> {
+    let action = question.text("action").unwrap_or_default();
     let jid = question.text("jid").and_then(|jid| Jid::new(jid).ok());
-    // That of an earlier reading may be left.
-    store.take_caveat();
+    if action == "written" {
+        if let Some(jid) = jid {
+            store.take_from_files(&jid).await?;
+        }
+        return Ok(Fields::new());
+    }
+    let steadiness = Steadiness::of(store).await;
+    let overview = OptionFuture::from(group.map(Membership::confirmed_overview)).await;
+    let found = read(store, action, jid).await?;
+    let gap = steadiness.gap(store).await;
+    let gap = gap.or_else(|| overview?.gap_in_jobs());
+    Ok(Fields::new().with("found", found).with_some("gap", gap))
+}
+
+async fn read(store: &dyn JobStore, action: &str, jid: Option<Jid>) -> Result<Fields, FleetError> {
     let mut found = Fields::new();
-    match (question.text("action").unwrap_or_default(), jid) {
+    match (action, jid) {
         ("loads", _) => {
             for jid in store.jids().await? {
                 found = found.with_some(jid.as_str(), store.load(&jid).await?);
@@ -27,11 +47,8 @@ pub(super) async fn answer(store: &dyn JobStore, question: View<'_>) -> Result<F
                 found = found.with(id.as_str(), record?);
             }
         }
-        ("written", Some(jid)) => store.take_from_files(&jid).await?,
-        ("load" | "returns" | "written", None) => {}
+        ("load" | "returns", None) => {}
         _ => return Err(FleetErrorKind::Call.because("a job cache has no such function")),
     }
-    Ok(Fields::new()
-        .with("found", found)
-        .with("caveat", store.take_caveat()))
+    Ok(found)
 }

@@ -26,6 +26,7 @@ use super::local_socket::{LocalSocket, OpenTo};
 use super::requests::files;
 use crate::access::{Access, Principal};
 use crate::files::{FileServer, FileSettings};
+use crate::group::Membership;
 use crate::jobs::store::JobStore;
 use crate::runners::{HostedRunners, RunnerCall};
 use crate::tasks::Tasks;
@@ -38,6 +39,8 @@ pub(crate) struct BridgedStores {
     pub(crate) cache: Arc<dyn CacheBackend>,
     pub(crate) jobs: Arc<dyn JobStore>,
     pub(crate) group: Option<Arc<Group>>,
+    /// Only the daemon knows of the other masters.
+    pub(crate) membership: Option<Arc<Membership>>,
 }
 
 pub(crate) struct Bridge {
@@ -116,11 +119,12 @@ impl Bridge {
         let view = question.view();
         let unknown =
             || FleetErrorKind::Call.because("salt-rs has no such question; restart this program");
+        let stores = &self.stores;
         match view.text("ask").unwrap_or_default() {
-            "cache" => packed(
-                cache::answer(&*self.stores.cache, self.stores.group.as_deref(), view).await?,
-            ),
-            "jobs" => packed(jobs::answer(&*self.stores.jobs, view).await?),
+            "cache" => packed(cache::answer(&*stores.cache, stores.group.as_deref(), view).await?),
+            "jobs" => {
+                packed(jobs::answer(&*stores.jobs, stores.membership.as_deref(), view).await?)
+            }
             "gitfs" => {
                 let command = view
                     .text("command")

@@ -115,9 +115,9 @@ pub(crate) trait JobStore: Send + Sync {
         Ok(())
     }
 
-    /// Why an answer since the last call of this may have lacked other masters' jobs, if one may.
-    fn take_caveat(&self) -> Option<String> {
-        None
+    /// A number that changes whenever the store may have lost something, or a read had to do without it.
+    async fn disruptions(&self) -> Result<u64, JobStoreError> {
+        Ok(0)
     }
 }
 
@@ -176,5 +176,26 @@ pub(crate) enum JobStoreError {
 impl JobStoreError {
     fn unavailable(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Self::Unavailable(error.into())
+    }
+}
+
+/// Tells whether the reads from a group's store, from its making on, have had all that is there.
+pub(crate) struct Steadiness(Result<u64, JobStoreError>);
+
+impl Steadiness {
+    pub(crate) async fn of(store: &dyn JobStore) -> Self {
+        Self(store.disruptions().await)
+    }
+
+    /// Why the reads may have missed something, if they may.
+    pub(crate) async fn gap(&self, store: &dyn JobStore) -> Option<String> {
+        match (&self.0, &store.disruptions().await) {
+            (Err(error), _) | (_, Err(error)) => {
+                Some(format!("this master is cut off from its group: {error}"))
+            }
+            (Ok(before), Ok(now)) => {
+                (before != now).then(|| "the group's store failed during the reading".into())
+            }
+        }
     }
 }

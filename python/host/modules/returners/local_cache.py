@@ -17,9 +17,9 @@ _own = bridge.load_hidden(globals())
 
 def _ask(action: str, jid: object = None) -> Any:
     answer = bridge.ask("jobs", salt.exceptions.SaltCacheError, action=action, jid=str(jid))
-    if answer["caveat"]:
-        logging.getLogger(__name__).warning("The answer is partial, because %s", answer["caveat"])
-    return answer["found"]
+    if "gap" in answer:
+        logging.getLogger(__name__).warning("The answer is partial, because %s", answer["gap"])
+    return answer.get("found")
 
 
 def returner(load: dict[str, Any]) -> Any:

@@ -36,8 +36,6 @@ pub(crate) struct GroupJobs {
     own: Arc<dyn JobStore>,
     batcher: Arc<Batcher>,
     backlog: Mutex<Backlog>,
-    /// Why a read had to do without the store.
-    caveat: Mutex<Option<String>>,
 }
 
 fn table(jid: &Jid) -> String {
@@ -57,6 +55,11 @@ fn genuine<T>(jid: &Jid, key: &str, row: Stored<T>) -> Result<T, JobStoreError> 
     })
 }
 
+/// What the store has said, or nothing if it is down. [`Steadiness`](super::Steadiness) tells which.
+fn or_nothing<T: Default>(answer: Result<T, CacheError>) -> T {
+    answer.unwrap_or_default()
+}
+
 fn minions_among(keys: Vec<String>) -> impl Iterator<Item = MinionId> {
     keys.into_iter().flat_map(|key| MinionId::new(&key))
 }
@@ -68,15 +71,6 @@ impl GroupJobs {
             group,
             own,
             backlog: Mutex::default(),
-            caveat: Mutex::default(),
-        })
-    }
-
-    /// What the store has said, or nothing if it is down. The answer then comes from this master alone.
-    fn or_nothing<T: Default>(&self, answer: Result<T, CacheError>) -> T {
-        answer.unwrap_or_else(|error| {
-            *self.caveat.lock() = Some(format!("this master is cut off from its group: {error}"));
-            T::default()
         })
     }
 
@@ -85,7 +79,7 @@ impl GroupJobs {
         jid: &Jid,
         key: &str,
     ) -> Result<Option<T>, JobStoreError> {
-        let row = self.or_nothing(self.group.get(&table(jid), key).await);
+        let row = or_nothing(self.group.get(&table(jid), key).await);
         row.map(|row| genuine(jid, key, row)).transpose()
     }
 
@@ -201,9 +195,9 @@ impl JobStore for GroupJobs {
 
     async fn returned(&self, jid: &Jid) -> Result<Vec<MinionId>, JobStoreError> {
         let mut all = BTreeSet::from_iter(self.own.returned(jid).await?);
-        all.extend(minions_among(
-            self.or_nothing(self.group.keys(&table(jid)).await),
-        ));
+        all.extend(minions_among(or_nothing(
+            self.group.keys(&table(jid)).await,
+        )));
         Ok(all.into_iter().collect())
     }
 
@@ -213,9 +207,9 @@ impl JobStore for GroupJobs {
     ) -> Result<Vec<(MinionId, Result<Packed, JobStoreError>)>, JobStoreError> {
         let mut all = BTreeMap::from_iter(self.own.returns(jid).await?);
         let table = table(jid);
-        let mut keys = self.or_nothing(self.group.keys(&table).await);
+        let mut keys = or_nothing(self.group.keys(&table).await);
         keys.retain(|key| MinionId::new(key).is_ok_and(|id| !matches!(all.get(&id), Some(Ok(_)))));
-        for (key, row) in self.or_nothing(self.group.get_many::<ReturnRow>(&table, &keys).await) {
+        for (key, row) in or_nothing(self.group.get_many::<ReturnRow>(&table, &keys).await) {
             let record = genuine(jid, &key, row).map(|(record, _)| record);
             all.extend(MinionId::new(&key).map(|id| (id, record)));
         }
@@ -235,7 +229,7 @@ impl JobStore for GroupJobs {
 
     async fn jids(&self) -> Result<Vec<Jid>, JobStoreError> {
         let mut all = BTreeSet::from_iter(self.own.jids().await?);
-        let names = self.or_nothing(self.group.tables(PREFIX).await);
+        let names = or_nothing(self.group.tables(PREFIX).await);
         all.extend(names.iter().flat_map(|name| Jid::new(name)));
         Ok(all.into_iter().collect())
     }
@@ -262,7 +256,7 @@ impl JobStore for GroupJobs {
         Ok(())
     }
 
-    fn take_caveat(&self) -> Option<String> {
-        self.caveat.lock().take()
+    async fn disruptions(&self) -> Result<u64, JobStoreError> {
+        Ok(self.group.confirmed_disruptions().await?)
     }
 }
