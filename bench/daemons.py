@@ -15,8 +15,8 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from servers import free_ports
 
+from servers import free_ports
 
 Command = Sequence[str | Path]
 SETTLE_SECONDS = 15
