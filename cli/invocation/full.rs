@@ -48,7 +48,7 @@ impl MasterCommand {
     }
 }
 
-/// A Salt master, minion and commands, with minion data on localfs, Consul, Redis or SQLite
+/// A Salt master, minion and commands, with minion data on localfs, SQLite, Redis, Consul, PostgreSQL or MySQL
 #[derive(Parser)]
 #[command(name = "salt-rs", version, args_override_self = true, after_help = help::TARGETS)]
 #[command(disable_help_subcommand = true, arg_required_else_help = true)]

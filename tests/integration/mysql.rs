@@ -1,7 +1,8 @@
 //! What is particular to MySQL, and to the table that Salt makes.
 
+use futures_util::TryStreamExt;
 use salt_rs::Registry;
-use salt_rs_cache::Address;
+use salt_rs_cache::{Address, Bytes, Record};
 
 use crate::support::{Certificates, Layout, Master, Python, Server};
 
@@ -116,4 +117,41 @@ fn refusals_are_named_and_tls_is_checked() {
     ask("mysql.database: other").fails(78, "Unknown database");
     ask(&format!("mysql.ssl_ca: {}", other.path("ca.pem"))).fails(69, "certificate");
     ask("mysql.table_name: a;b").fails(78, "mysql.table_name");
+}
+
+#[test]
+#[ignore = "needs MariaDB and Python Salt"]
+fn a_bulk_read_finds_each_record_however_the_table_sorts_names() {
+    let master = Master::on(Server::mariadb(&[]), "");
+    Python::Salt3008.peer("call", &master, &[r#"("store", "a", "b", 1)"#]);
+    let names = (0..900).map(|n| format!("{}{n}", ["a", "B", "_", "é"][n % 4]));
+    let mut all = Vec::from_iter(names.map(|name| Address::new("bank", &name).unwrap()));
+    all.sort();
+    master.with_cache(async |cache| {
+        let value = |at: &Address| Bytes::from(at.to_string());
+        let records = Vec::from_iter(all.iter().map(|at| Record::new(at.clone(), value(at))));
+        cache.store_many(&records).await.unwrap();
+        for step in [1, 2, 7] {
+            let wanted = Vec::from_iter(all.iter().step_by(step).cloned());
+            let mut found = cache.fetch_many(&wanted).try_concat().await.unwrap();
+            found.sort_by_key(|(position, _)| *position);
+            let found = found
+                .into_iter()
+                .map(|(position, it)| (position, it.unwrap()));
+            assert!(found.eq(wanted.iter().map(value).enumerate()), "{step}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_table_with_no_times_is_named_with_its_remedy() {
+    let master = Master::on(Server::mariadb(&[]), "");
+    master.enrol_three(Layout::Salt3008);
+    master.server().sql("ALTER TABLE salt DROP last_update");
+    let refusal = master.ask("run cache.status").fails(78, "ALTER TABLE");
+    master
+        .server()
+        .sql(refusal.stderr.split_once("run: ").unwrap().1);
+    master.ask("run cache.status").exits(0);
 }

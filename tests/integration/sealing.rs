@@ -1,6 +1,6 @@
 //! Encryption around any backend.
 
-use salt_rs_cache::{Address, seal};
+use salt_rs_cache::{Address, ErrorKind, seal};
 
 use crate::conformance::keeps_every_promise;
 use crate::support::{Layout, Master, Minion, packed};
@@ -81,12 +81,65 @@ fn a_record_that_is_plain_or_moved_is_not_accepted() {
             .says("db1")
             .says(cause);
     }
-    master.ask("run cache.seal").exits(1).shows("pillar/db1");
+    for call in ["run cache.seal", "run cache.unseal"] {
+        master
+            .ask(call)
+            .exits(1)
+            .shows("pillar/db1")
+            .never_says("now remove");
+    }
     master.ask("-I role:web").prints(WEB);
     master.ask("run cache.seal accept_plain=True").exits(0);
     master
         .ask("-I role:web")
         .answers(r#"["db1", "web1", "web10"]"#);
+}
+
+#[test]
+fn a_host_holds_to_the_key_when_the_store_has_lost_its_mark() {
+    let master = Master::new(ON);
+    write_keys(&master, "a");
+    master.enrol_three(Layout::Salt3008);
+    std::fs::remove_dir_all(master.path("cache/salt-rs")).unwrap();
+    write_keys(&master, "b");
+    for setting in [ON, OFF] {
+        master
+            .set(setting)
+            .ask("run cache.store a b 1")
+            .fails(78, "pki/.salt-rs-sealed");
+    }
+}
+
+#[test]
+fn a_process_stops_writing_as_soon_as_its_key_is_replaced() {
+    let master = Master::new(ON);
+    write_keys(&master, "a");
+    master.with_cache(async |cache| {
+        let address = Address::new("a", "b").unwrap();
+        let write = || cache.store(&address, packed("1").into_bytes());
+        write().await.unwrap();
+        write_keys(&master, "b");
+        assert_eq!(write().await.unwrap_err().kind(), ErrorKind::Misconfigured);
+    });
+}
+
+#[test]
+fn sealing_passes_over_other_programs_files_and_names_a_record_under_a_lost_key() {
+    let master = Master::new("");
+    master.enrol_three(Layout::Salt3008);
+    master.write("cache/other/hello.p", "program hello;");
+    write_keys(&master, "a");
+    master.set(ON).ask("run cache.seal").exits(0);
+    let read = |name| std::fs::read(master.path(name)).unwrap();
+    assert_eq!(read("cache/other/hello.p"), b"program hello;");
+
+    let mut record = read("cache/pillar/db1.p");
+    record[8] ^= 1;
+    master.write("cache/pillar/db1.p", record);
+    master.ask("-I role:web").fails(78, "pillar/db1");
+    master.ask("run cache.seal").exits(1).shows("pillar/db1");
+    master.ask("run cache.flush pillar db1").exits(0);
+    master.ask("-I role:web").prints(WEB);
 }
 
 #[test]

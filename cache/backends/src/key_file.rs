@@ -3,37 +3,33 @@
 use std::io;
 use std::path::PathBuf;
 
-use salt_rs_cache::Location;
 use salt_rs_cache::layers::KeySource;
 use salt_rs_cache::seal::Keyring;
+use salt_rs_cache::{Bytes, Location};
 use salt_rs_model::{Config, ConfigError, HashType, files, text};
 
 const SETTING: &str = "cache.encryption_key_file";
 const MOST_KEYS: usize = 100;
 
 pub(crate) struct KeyFile {
-    path: PathBuf,
-    /// An empty file in `pki_dir`, which is there once the store is known to be sealed.
+    /// `None` if the setting is not there.
+    path: Option<PathBuf>,
+    /// This host's copy of the store's mark, in `pki_dir`.
     note: PathBuf,
 }
 
 impl KeyFile {
     /// The file is not read yet: a user who only asks the daemon may have no right to.
-    pub(crate) fn from_config(
-        config: &Config,
-        store: &Location,
-    ) -> Result<Option<Self>, ConfigError> {
-        let Some(name) = config.nonempty_text(SETTING)? else {
-            return Ok(None);
-        };
-        if key_in(&name).is_some() {
+    pub(crate) fn from_config(config: &Config, store: &Location) -> Result<Self, ConfigError> {
+        let name = config.nonempty_text(SETTING)?;
+        if name.as_deref().and_then(key_in).is_some() {
             return Err(config.error(SETTING, "expected the name of a file, not a key"));
         }
         let digest = HashType::SHA256.hex(store.to_string());
-        Ok(Some(Self {
-            path: config.main_file().with_file_name("").join(name),
+        Ok(Self {
+            path: name.map(|name| config.main_file().with_file_name("").join(name)),
             note: (config.pki_dir()?).join(format!(".salt-rs-sealed-1-{digest:.16}")),
-        }))
+        })
     }
 }
 
@@ -60,21 +56,30 @@ fn parse(text: &str) -> Result<Vec<[u8; 32]>, String> {
 }
 
 impl KeySource for KeyFile {
+    fn has_keys(&self) -> bool {
+        self.path.is_some()
+    }
+
     fn keyring(&self) -> Result<Keyring, String> {
-        let text = text::read(&self.path).map_err(|error| format!("{SETTING}: {error}"))?;
-        let problem = |why: &str| format!("{SETTING}: {}: {why}", self.path.display());
+        let path = (self.path.as_ref()).ok_or_else(|| format!("{SETTING} is not set"))?;
+        let text = text::read(path).map_err(|error| format!("{SETTING}: {error}"))?;
+        let problem = |why: &str| format!("{SETTING}: {}: {why}", path.display());
         let keys = parse(&text).map_err(|why| problem(&why))?;
         let (newest, older) = keys.split_first().ok_or_else(|| problem("it has no key"))?;
         Ok(Keyring::new(newest, older.iter().map(|key| &key[..])))
     }
 
-    fn was_sealed(&self) -> bool {
-        self.note.exists()
+    fn kept_mark(&self) -> Option<Bytes> {
+        std::fs::read(&self.note).ok().map(Bytes::from)
     }
 
-    fn set_sealed(&self, is_sealed: bool) -> io::Result<()> {
-        if is_sealed {
-            return files::replace_durably(&self.note, b"", 0o644);
+    fn place_of_mark(&self) -> String {
+        self.note.display().to_string()
+    }
+
+    fn keep_mark(&self, mark: Option<&[u8]>) -> io::Result<()> {
+        if let Some(mark) = mark {
+            return files::replace_durably(&self.note, mark, 0o644);
         }
         let removal = files::if_present(std::fs::remove_file(&self.note));
         (removal.map(drop)).map_err(|error| files::error_at(&self.note, error))

@@ -121,7 +121,7 @@ impl Registry {
         let retrying = Arc::new(Retry::new(constructor(config)?, retries));
         let timed = Arc::new(Timeout::new(retrying, timeout(config)?));
         let keys = KeyFile::from_config(config, timed.location())?;
-        Ok(Sealed::new(timed, keys.map(|file| Box::new(file) as _)).into())
+        Ok(Sealed::new(timed, Box::new(keys)).into())
     }
 }
 

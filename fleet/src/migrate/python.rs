@@ -29,7 +29,7 @@ pub(super) async fn read(
             "no backend is called '{name}', and Salt's own drivers need Python Salt; {HOW_TO_SET_UP}"
         )));
     };
-    let location = Location::new(name, "the place in its settings");
+    let location = Location::new(name, "the address that Python Salt uses");
     let unspooled =
         |error| FleetErrorKind::Operation.in_context("cannot use the temporary folder", error);
     let folder = tempfile::tempdir().map_err(unspooled)?;

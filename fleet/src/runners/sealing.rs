@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use salt_rs_cache::CacheBackend;
 use salt_rs_cache::layers::{Conversion, Converted, Phase, Sealed};
-use salt_rs_model::Fields;
+use salt_rs_cache::{Address, Bytes, CacheBackend};
+use salt_rs_model::{Fields, Packed};
 
 use crate::command::{Arguments, Outcome, Status};
 use crate::migrate::salts_entries;
+use crate::storage::layout::Layout;
 use crate::{Fleet, FleetError, FleetErrorKind};
 
 const SETTING: &str = "cache.encryption_key_file";
@@ -48,10 +49,22 @@ pub async fn seal(fleet: &Fleet<'_>, arguments: &Arguments) -> Result<Outcome, F
 pub async fn unseal(fleet: &Fleet<'_>) -> Result<Outcome, FleetError> {
     let mut tally = Tally::default();
     for store in stores_with_keys(fleet)? {
-        // If this is interrupted, what it has converted must stay readable.
-        store.phase().await?;
-        store.set_phase(Phase::Mixed).await?;
-        convert(fleet, &store, Conversion::Unseal, &mut tally).await?;
+        // Afterwards, a record that anybody has put there could not be told from ours.
+        if store.phase().await? == Phase::Sealed {
+            let mut check = Tally::default();
+            convert(fleet, &store, Conversion::Reseal, &mut check).await?;
+            tally.failed.extend(check.failed);
+        }
+        if tally.failed.is_empty() {
+            // If this is interrupted, what it has converted must stay readable.
+            store.set_phase(Phase::Mixed).await?;
+            convert(fleet, &store, Conversion::Unseal, &mut tally).await?;
+        }
+        if !tally.failed.is_empty() {
+            let advice = "it is still sealed; remove the records that failed with cache.flush, and run this again";
+            fleet.reporter.note(advice);
+            return tally.into_outcome("unsealed");
+        }
         store.set_phase(Phase::Off).await?;
     }
     fleet
@@ -68,6 +81,15 @@ fn stores_with_keys(fleet: &Fleet<'_>) -> Result<Vec<std::sync::Arc<Sealed>>, Fl
             .into());
     }
     Ok(fleet.drivers.stores(fleet.config)?)
+}
+
+/// Other programs may keep files in `cachedir`. A minion's record is ours even if it is damaged.
+fn is_foreign(address: &Address, value: &Bytes) -> bool {
+    let layouts = [Layout::Salt3006, Layout::Salt3008];
+    layouts
+        .iter()
+        .all(|layout| layout.identify(address).is_none())
+        && Packed::new(value.clone()).is_err()
 }
 
 /// Goes over the store until a pass after the first finds nothing to do.
@@ -87,7 +109,7 @@ async fn convert(
             fleet
                 .reporter
                 .progress("converting", number * BATCH, addresses.len());
-            for (address, outcome) in store.convert(batch, conversion).await? {
+            for (address, outcome) in store.convert(batch, conversion, is_foreign).await? {
                 is_settled &= matches!(outcome, Converted::Unchanged | Converted::Failed(_));
                 match outcome {
                     Converted::Rewritten => tally.rewritten += 1,

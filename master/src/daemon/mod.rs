@@ -32,7 +32,7 @@ use crate::adapters::local_clients::{ClientFiles, ExternalAuth, LocalClients};
 use crate::adapters::metrics_endpoint::{MetricsEndpoint, MetricsPort};
 use crate::adapters::ports::{BoundPorts, ConnectionLimiter, MinionPorts, PortSettings};
 use crate::files::{FileServer, FileSettings};
-use crate::keys::OwnKeys;
+use crate::keys::{OwnKeys, group_secret};
 use crate::metrics::{Measured, Metrics};
 use crate::pillar::CompilerPool;
 use crate::tasks::Tasks;
@@ -160,7 +160,15 @@ impl Daemon {
         }
         let host = self.python.as_ref().map(|python| python.host.clone());
         let files = FileServer::new(FileSettings::from_config(&config)?, self.backends.source());
-        // A group's keys can be read only with the master's own.
+        if self.stores.shared.is_some() {
+            // A pair that was made here would not be the group's.
+            group_secret(&config)?;
+            if !self.cache.capabilities().is_on_network {
+                warn!(
+                    "the cache is not shared, so targets on grains and pillar miss the minions of the group's other masters"
+                );
+            }
+        }
         let identity = OwnKeys::find(&config, &config.pki_dir()?)?.load(publish_port)?;
         minions.keys().prepare().await?;
         // Python's runners note their jobs there, and fail without it.

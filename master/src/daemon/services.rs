@@ -257,6 +257,7 @@ fn join(
     let Shared {
         group,
         own_name,
+        roll_file,
         keys,
         jobs,
     } = shared;
@@ -266,6 +267,7 @@ fn join(
     let uses = GroupDependencies {
         group,
         keys,
+        roll_file,
         presence: presence.clone(),
         publisher: publisher.clone(),
         has_backlog: Box::new(move || jobs.has_backlog()),

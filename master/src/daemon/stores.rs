@@ -6,7 +6,7 @@ use salt_rs_fleet::group::Group;
 use salt_rs_fleet::keys::{self, GroupKeys, KeyStore};
 use salt_rs_model::{Config, ConfigError};
 
-use crate::group::own_name;
+use crate::group::{RollFile, own_name};
 use crate::jobs::store::{self, GroupJobs, JobStore};
 
 pub(crate) struct Stores {
@@ -20,6 +20,7 @@ pub(crate) struct Stores {
 pub(crate) struct Shared {
     pub(crate) group: Arc<Group>,
     pub(crate) own_name: String,
+    pub(crate) roll_file: RollFile,
     pub(crate) keys: Arc<GroupKeys>,
     pub(crate) jobs: Arc<GroupJobs>,
 }
@@ -45,6 +46,7 @@ impl Stores {
     ) -> Result<Self, ConfigError> {
         let shared = Shared {
             own_name: own_name(config)?,
+            roll_file: RollFile::of(config, &group)?,
             keys: GroupKeys::new(config, group.clone())?,
             jobs: GroupJobs::new(group.clone(), own_jobs),
             group,

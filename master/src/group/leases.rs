@@ -12,8 +12,8 @@ const LEASE_TIME: Duration = Duration::from_secs(10);
 impl Membership {
     /// Whether this master is the one for `task` now. No other is, for some seconds.
     pub(crate) async fn claim(&self, task: &str) -> Result<bool, CacheError> {
-        let holder = format!("{:x}", self.id.0);
-        self.uses.group.claim(task, &holder, LEASE_TIME).await
+        // By its name, so that a master that has restarted need not wait for its own lease to end.
+        self.uses.group.claim(task, &self.name(), LEASE_TIME).await
     }
 
     /// Like [`claim`](Self::claim), and it stays the one for as long as it reaches the store.

@@ -8,16 +8,17 @@ mod messages;
 mod overview;
 mod receiving;
 mod roll;
+mod roll_file;
 mod sending;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use salt_rs_fleet::group::Group;
 use salt_rs_fleet::keys::GroupKeys;
 use salt_rs_model::MinionId;
@@ -29,6 +30,7 @@ pub(crate) use members::RemoteRoute;
 pub(crate) use messages::{Link, MemberId, Message, Relay, RelayPart, RelayedReturn};
 pub(crate) use overview::{MemberState, Overview, partial};
 pub(crate) use roll::{Roll, Standing, own_name};
+pub(crate) use roll_file::RollFile;
 use sending::{Queue, Sender};
 
 use crate::delivery::Publisher;
@@ -42,6 +44,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 pub(crate) struct GroupDependencies {
     pub(crate) group: Arc<Group>,
     pub(crate) keys: Arc<GroupKeys>,
+    pub(crate) roll_file: RollFile,
     pub(crate) presence: Arc<Presence>,
     pub(crate) publisher: Arc<Publisher>,
     /// Whether this master has jobs or returns that the store may lack.
@@ -52,13 +55,16 @@ pub(crate) struct Membership {
     uses: GroupDependencies,
     timing: Timing,
     id: MemberId,
-    name: String,
+    /// It changes only if another master turns out to have it.
+    name: Mutex<String>,
     started: Instant,
     /// The number of the last [roll call](Self::call_the_roll).
     call: AtomicU64,
     members: Mutex<Members>,
     /// `None` until it has been read from the store.
     roll: Mutex<Option<Roll>>,
+    /// The count of the store's disruptions that the roll has been told of.
+    faults_on_roll: AtomicU64,
     /// When this master last lacked a view of the whole group, and why.
     last_gap: Mutex<Option<(Instant, String)>>,
     queue: Mutex<Queue>,
@@ -77,10 +83,11 @@ impl Membership {
             uses,
             timing,
             id,
-            name,
+            name: name.into(),
             started: Instant::now(),
             call: 0.into(),
             roll: Mutex::default(),
+            faults_on_roll: 0.into(),
             last_gap: Mutex::default(),
             queue: Mutex::default(),
             sender: Default::default(),
@@ -88,6 +95,20 @@ impl Membership {
             has_arrivals: Notify::new(),
             leases: Mutex::default(),
         }
+    }
+
+    fn name(&self) -> String {
+        self.name.lock().clone()
+    }
+
+    /// The roll, once it has been told of the store's last disruption.
+    fn roll(&self) -> MutexGuard<'_, Option<Roll>> {
+        let mut roll = self.roll.lock();
+        let faults = self.uses.group.disruptions();
+        if self.faults_on_roll.swap(faults, Ordering::SeqCst) != faults {
+            roll.iter_mut().for_each(Roll::note_fault);
+        }
+        roll
     }
 
     /// This master's clock, which [`deadline`](Self::deadline) on another master estimates.

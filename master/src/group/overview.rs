@@ -15,6 +15,7 @@ const LOOK_PERIOD: Duration = Duration::from_millis(5);
 /// The group, as one master sees it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Overview {
+    pub(crate) own_name: String,
     pub(crate) members: BTreeMap<String, MemberState>,
     /// Why this master cannot use the store, if it cannot.
     outage: Option<String>,
@@ -30,7 +31,10 @@ pub(crate) enum MemberState {
     },
     /// It has died, or is cut off from the store and serves minions that the others cannot reach.
     Silent,
-    Stopped,
+    Stopped {
+        /// Whether the store may have lost jobs or returns that only its disk has.
+        may_have_backlog: bool,
+    },
 }
 
 /// The note for an answer that `gap` has made partial.
@@ -57,8 +61,8 @@ impl Overview {
 
     /// Why the store may lack jobs or returns.
     pub(crate) fn gap_in_jobs(&self) -> Option<String> {
-        self.gap().or_else(|| {
-            let busy = self.names(|it| {
+        let catching_up = || {
+            let names = self.names(|it| {
                 matches!(
                     it,
                     MemberState::Up {
@@ -68,15 +72,26 @@ impl Overview {
                 )
             })?;
             Some(format!(
-                "these masters of the group are still catching up: {busy}"
+                "these masters of the group are still catching up: {names}"
             ))
-        })
+        };
+        let stopped = || {
+            let names = self.names(|it| {
+                it == MemberState::Stopped {
+                    may_have_backlog: true,
+                }
+            })?;
+            Some(format!(
+                "these masters of the group have been stopped since before the store last failed: {names}"
+            ))
+        };
+        self.gap().or_else(catching_up).or_else(stopped)
     }
 
     /// Why a minion that is absent may only be waiting for its master.
     pub(crate) fn doubt_about_the_absent(&self) -> Option<String> {
         self.gap().or_else(|| {
-            let stopped = self.names(|state| state == MemberState::Stopped)?;
+            let stopped = self.names(|state| matches!(state, MemberState::Stopped { .. }))?;
             Some(format!("these masters of the group are stopped: {stopped}"))
         })
     }
@@ -122,10 +137,15 @@ impl Membership {
     }
 
     pub(super) fn overview(&self) -> Overview {
-        let roll = self.roll.lock().clone();
-        let state = |(name, standing): (&str, _)| match standing {
-            Standing::Stopped => (name.to_owned(), MemberState::Stopped),
-            _ => (name.to_owned(), MemberState::Silent),
+        let roll = self.roll().clone();
+        let state = |(name, standing): (&str, _)| {
+            let state = match standing {
+                Standing::Stopped | Standing::StoppedBeforeFault => MemberState::Stopped {
+                    may_have_backlog: standing == Standing::StoppedBeforeFault,
+                },
+                Standing::Running | Standing::Left => MemberState::Silent,
+            };
+            (name.to_owned(), state)
         };
         let mut members = BTreeMap::from_iter(roll.iter().flat_map(|it| it.members()).map(state));
         for (_, member) in self.members.lock().live(Instant::now()) {
@@ -148,13 +168,14 @@ impl Membership {
             minions: self.uses.presence.count(),
             has_backlog: (self.uses.has_backlog)(),
         };
-        members.insert(self.name.clone(), own);
+        members.insert(self.name(), own);
         let outage = self.uses.group.outage().map(|error| error.to_string());
         let unread = || {
             roll.is_none()
                 .then(|| "its store has not answered yet".into())
         };
         Overview {
+            own_name: self.name(),
             members,
             outage: outage.or_else(unread),
             passing_gap: None,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use salt_rs_fleet::group::Entries;
 use tokio::time::{Instant, sleep};
+use tracing::warn;
 
 use super::messages::{Envelope, LOG, MemberId, Message};
 use super::{HEARTBEAT, Membership, Standing};
@@ -43,8 +44,18 @@ impl Membership {
         }
     }
 
+    /// Two masters under one name would hide each other's silence.
+    fn give_way_to_namesake(&self, other: &str) {
+        let mut name = self.name.lock();
+        if *name == other {
+            *name = format!("{other}~{:04x}", self.id.0 as u16);
+            warn!("another master has this host name and port, so this one is now {name}");
+        }
+    }
+
     fn open(&self, envelope: Envelope, take: impl Fn(MemberId, Message)) {
         let from = envelope.from;
+        let is_older = envelope.clock > self.clock();
         let status = &envelope.status;
         let name = status.name.clone();
         let standing = if status.is_stopping && !status.has_backlog {
@@ -60,7 +71,10 @@ impl Membership {
         // It may be waiting to be named, or for the list of minions.
         self.has_news.notify_one();
         let Some(messages) = messages else { return };
-        if let Some(roll) = &mut *self.roll.lock() {
+        if is_older {
+            self.give_way_to_namesake(&name);
+        }
+        if let Some(roll) = &mut *self.roll() {
             roll.note(&name, standing);
         }
         if self.members.lock().arrivals.len() > known {

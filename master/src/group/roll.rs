@@ -21,10 +21,12 @@ pub(crate) enum Standing {
     Running,
     /// It has stopped in good order, so it has no minions and holds nothing back.
     Stopped,
+    /// The store may have lost something since it stopped, which only its disk has.
+    StoppedBeforeFault,
     Left,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Entry {
     standing: Standing,
     /// In Unix seconds.
@@ -37,12 +39,28 @@ impl Entry {
         Self { standing, since }
     }
 
+    /// Within one second, only an operator's word and a fault outrank what was heard.
+    fn rank(self) -> (i64, bool, bool) {
+        let standing = self.standing;
+        (
+            self.since,
+            standing == Standing::Left,
+            standing == Standing::StoppedBeforeFault,
+        )
+    }
+
+    fn note_fault(&mut self) {
+        if self.standing == Standing::Stopped {
+            self.standing = Standing::StoppedBeforeFault;
+        }
+    }
+
     fn age(self) -> i64 {
         Timestamp::now().unix_seconds().saturating_sub(self.since)
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Roll(BTreeMap<String, Entry>);
 
 /// The name of this master in its group: its host, and the address that minions reach it at.
@@ -86,26 +104,49 @@ impl Roll {
         if !stored.0.get(own).is_some_and(is_fresh) {
             Self::write(group, own, Standing::Running).await?;
         }
-        let lost = self
+        for (name, entry) in self
             .0
             .iter()
-            .filter(|(name, entry)| !stored.0.contains_key(*name) && entry.age() < LIFETIME);
-        let rows = lost.map(|(name, entry)| group.row(TABLE, name, entry));
-        group
-            .insert(&rows.collect::<Result<Vec<_>, _>>()?)
-            .await
-            .map(drop)
+            .filter(|(name, it)| *name != own && it.age() < LIFETIME)
+        {
+            let row = || group.row(TABLE, name, entry);
+            match stored.0.get(name) {
+                None => _ = group.insert(&[row()?]).await?,
+                // Every master hears one that is running, so only these are news.
+                Some(old) if entry.standing != Standing::Running && old.rank() < entry.rank() => {
+                    group.put(row()?).await?;
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that the store may have lost what the stopped masters gave it.
+    pub(super) fn note_fault(&mut self) {
+        self.0.values_mut().for_each(Entry::note_fault);
+    }
+
+    /// Whether `other` says the same, give or take when each master was last heard.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let rough =
+            |(name, entry): (&String, &Entry)| (name.clone(), entry.standing, entry.since / 600);
+        self.0.iter().map(rough).eq(other.0.iter().map(rough))
     }
 
     pub(super) fn note(&mut self, name: &str, standing: Standing) {
         self.0.insert(name.into(), Entry::now(standing));
     }
 
-    pub(super) fn take_newer(&mut self, other: &Self) {
-        for (name, entry) in &other.0 {
-            // Within one second, only an operator's word outranks what was heard.
-            let rank = |entry: &Entry| (entry.since, entry.standing == Standing::Left);
-            if self.0.get(name).is_none_or(|own| rank(own) < rank(entry)) {
+    /// Takes what the `stored` roll has newer. A row that it lacks shows that the store has lost data.
+    pub(super) fn take_newer(&mut self, stored: &Self) {
+        for (name, entry) in &mut self.0 {
+            if !stored.0.contains_key(name) {
+                entry.note_fault();
+            }
+        }
+        for (name, entry) in &stored.0 {
+            if self.0.get(name).is_none_or(|own| own.rank() < entry.rank()) {
                 self.0.insert(name.clone(), *entry);
             }
         }

@@ -103,7 +103,7 @@ impl Membership {
             }
         }
         if !sender.status.has_backlog {
-            let _ = Roll::write(group, &self.name, Standing::Stopped).await;
+            let _ = Roll::write(group, &self.name(), Standing::Stopped).await;
         }
     }
 
@@ -111,7 +111,7 @@ impl Membership {
     fn next_envelope(&self, sender: &mut Sender, is_stopping: bool) -> Option<Envelope> {
         let (hears, wants_lists_of) = self.members.lock().echo(Instant::now());
         let status = Status {
-            name: self.name.clone(),
+            name: self.name(),
             call: self.call.load(Ordering::SeqCst),
             hears,
             wants_lists_of,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_rs_cache::CacheError;
+use salt_rs_fleet::blocking;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
@@ -84,12 +85,17 @@ impl Membership {
     pub(crate) async fn keep_house(self: Arc<Self>) {
         let mut timer = every(ROLL_PERIOD);
         let mut trimmed = Instant::now();
+        let file = self.uses.roll_file.clone();
+        let reading = blocking(move || file.read()).await;
+        let reading =
+            reading.inspect_err(|error| warn!("cannot read the group's masters: {error}"));
+        let mut saved = reading.unwrap_or_default();
         loop {
             timer.tick().await;
             self.uses.group.is_up().await;
             let work = async {
                 self.renew_leases().await?;
-                self.compare_rolls().await?;
+                self.compare_rolls(&mut saved).await?;
                 if trimmed.elapsed() >= TRIM_PERIOD {
                     self.uses.group.trim(LOG).await?;
                     trimmed = Instant::now();
@@ -102,15 +108,24 @@ impl Membership {
         }
     }
 
-    async fn compare_rolls(&self) -> Result<(), CacheError> {
+    /// `saved` is what this master's file has.
+    async fn compare_rolls(&self, saved: &mut Roll) -> Result<(), CacheError> {
         let group = &self.uses.group;
         let stored = Roll::read(group).await?;
         let known = {
-            let mut roll = self.roll.lock();
-            let roll = roll.get_or_insert_default();
+            let mut roll = self.roll();
+            let roll = roll.get_or_insert_with(|| saved.clone());
             roll.take_newer(&stored);
             roll.clone()
         };
-        known.complete(&stored, group, &self.name).await
+        known.complete(&stored, group, &self.name()).await?;
+        if !known.is_like(saved) {
+            *saved = known.clone();
+            let file = self.uses.roll_file.clone();
+            if let Err(error) = blocking(move || file.write(&known)).await {
+                warn!("cannot note the group's masters: {error}");
+            }
+        }
+        Ok(())
     }
 }

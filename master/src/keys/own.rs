@@ -210,7 +210,8 @@ pub fn group_secret(config: &Config) -> Result<Vec<u8>, FleetError> {
         .existing_key(&own.key_name()?, KEY_PASS)?
         .ok_or_else(|| {
             FleetErrorKind::Config.because(format!(
-                "{} has no master.pem, and a master in a group needs the group's key pair",
+                "{0} has no master.pem; copy the group's key pair there, or for a new group run: \
+                 salt-rs key --gen-keys master --gen-keys-dir {0}",
                 dir.display()
             ))
         })?;

@@ -8,7 +8,7 @@ use salt_rs_fleet::{Arguments, FleetError, FleetErrorKind, Outcome, Status, firs
 use salt_rs_model::Fields;
 
 use super::Context;
-use crate::group::{MemberState, Roll, Standing, own_name};
+use crate::group::{MemberState, Roll, RollFile, Standing, own_name};
 use crate::jobs::store::{self, GroupJobs};
 
 fn no_group(context: &Context<'_>) -> FleetError {
@@ -42,7 +42,7 @@ pub(super) async fn status(context: &Context<'_>) -> Result<Outcome, FleetError>
             .with("state", if has_backlog { "catching up" } else { "up" })
             .with("minions", minions as u64),
         MemberState::Silent => Fields::new().with("state", "silent"),
-        MemberState::Stopped => Fields::new().with("state", "stopped"),
+        MemberState::Stopped { .. } => Fields::new().with("state", "stopped"),
     };
     let masters = overview
         .members
@@ -55,13 +55,18 @@ pub(super) async fn status(context: &Context<'_>) -> Result<Outcome, FleetError>
     let report = Fields::new()
         .with("status", summary)
         .with("group", name)
-        .with("this master", own_name(context.config)?)
+        .with("this master", &overview.own_name)
         .with("masters", Fields::from_iter(masters));
     Outcome::of(report, status)
 }
 
 pub(super) async fn join(context: &Context<'_>) -> Result<Outcome, FleetError> {
     let group = open(context)?;
+    // It would go on with its own keys, and miss every change to the group's.
+    let daemon = context.client()?.status().await?;
+    if daemon.is_some_and(|daemon| daemon.group.is_none()) {
+        return Err(FleetErrorKind::Call.because("stop this master first"));
+    }
     let joined = GroupKeys::new(context.config, group.clone())?
         .join()
         .await?;
@@ -78,6 +83,7 @@ pub(super) async fn join(context: &Context<'_>) -> Result<Outcome, FleetError> {
     let report = Fields::new()
         .with("keys_added", joined.added as u64)
         .with("keys_known", joined.known as u64)
+        .with("keys_gained", joined.gained as u64)
         .with("keys_left_out", joined.left_out)
         .with("jobs", jobs as u64);
     Outcome::of(report, status)
@@ -85,13 +91,16 @@ pub(super) async fn join(context: &Context<'_>) -> Result<Outcome, FleetError> {
 
 pub(super) async fn leave(context: &Context<'_>) -> Result<Outcome, FleetError> {
     let group = open(context)?;
-    if context.overview().await?.is_some() {
+    if context.client()?.status().await?.is_some() {
         return Err(FleetErrorKind::Call.because("stop this master first"));
     }
     let jobs = jobs(context, group.clone())?;
     jobs.copy_all_in(context.reporter).await?;
     let count = jobs.copy_all_out(context.reporter).await?;
     Roll::write(&group, &own_name(context.config)?, Standing::Left).await?;
+    RollFile::of(context.config, &group)?
+        .remove()
+        .map_err(|error| FleetErrorKind::Outage.because(error))?;
     let accepted = GroupKeys::new(context.config, group)?.leave().await?;
     context
         .reporter

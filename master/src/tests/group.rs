@@ -174,6 +174,43 @@ async fn a_master_that_has_only_just_gone_makes_the_overview_partial() {
             .unwrap()
             .contains("stopped")
     );
+
+    // Only its disk now has what it gave the store. A master that comes later is told so too.
+    site.stores[0].restore();
+    pass_seconds(10).await;
+    let store = site.stores[0].connect().into();
+    let newcomer = site.masters[0]
+        .beside("{master_group: g, ret_port: 4}", store)
+        .await;
+    pass_seconds(5).await;
+    for master in [&site.masters[0], &newcomer] {
+        let overview = master
+            .services
+            .group
+            .as_ref()
+            .unwrap()
+            .confirmed_overview()
+            .await;
+        assert_eq!(overview.gap(), None);
+        assert!(overview.gap_in_jobs().unwrap().ends_with(":2"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn masters_with_one_host_name_do_not_hide_each_others_silence() {
+    for victim in 0..2 {
+        let site = Site::start().await;
+        let store = site.stores[0].connect().into();
+        let namesake = site.masters[0]
+            .beside("{master_group: g, ret_port: 1}", store)
+            .await;
+        pass_seconds(5).await;
+        let pair = [&site.masters[0], &namesake];
+        let survivor = pair[1 - victim].services.group.as_ref().unwrap();
+        assert_eq!(survivor.confirmed_overview().await.gap(), None);
+        pair[victim].tasks.stop.cancel();
+        assert!(survivor.confirmed_overview().await.gap().is_some());
+    }
 }
 
 #[tokio::test(start_paused = true)]

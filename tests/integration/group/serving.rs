@@ -146,9 +146,10 @@ fn a_site_goes_from_one_master_to_a_group_and_back() {
     let daemon = first.start();
     let _minion = Minion::ours(&first, "web1", "");
     first.ask("web1 test.echo alone").exits(0);
-    daemon.stop();
 
     first.set("master_group: site");
+    first.ask("run group.join").fails(64, "stop this master");
+    daemon.stop();
     first.run(&["master"]).fails(78, "group.join");
     first.ask("key -L").fails(78, "group.join");
     let joined = first.ask("run group.join").exits(0).json();
@@ -158,6 +159,10 @@ fn a_site_goes_from_one_master_to_a_group_and_back() {
     );
     let daemon = first.start();
     let stranger = Master::in_group(&redis.settings());
+    fs::remove_file(stranger.path("pki/master.pem")).unwrap();
+    stranger
+        .run(&["master"])
+        .fails(78, "copy the group's key pair");
     stranger.write("pki/master.pem", key_pair(4).to_pem().unwrap());
     stranger.run(&["master"]).fails(78, "another key pair");
     let second = Master::in_group(&redis.settings());
@@ -249,4 +254,29 @@ fn masters_restart_and_serve_without_the_store_and_refill_an_empty_one() {
     a.comes_to_see_its_group();
     a.ask("run pillar.show_pillar near")
         .answers(r#"{"up": ["near"]}"#);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_master_that_starts_alone_on_an_emptied_store_says_whom_it_lacks_and_takes_the_store_back() {
+    let mut redis = Server::redis(&[]);
+    let [a, b, stranger, newcomer] = [(); 4].map(|()| Master::in_group(&redis.settings()));
+    let daemons = [&a, &b].map(Master::start);
+    let roll = || fs::read_to_string(a.path("pki/.salt-rs-group-site.masters"));
+    let name = b.request_port.to_string();
+    eventually(|| {
+        roll()
+            .ok()
+            .is_none_or(|it| !it.contains(&name))
+            .then_some("no roll")
+    });
+    drop(daemons);
+    redis.restart_redis();
+    stranger.write("pki/master.pem", key_pair(4).to_pem().unwrap());
+    stranger.ask("key -L").exits(0);
+
+    let daemon = a.start();
+    a.ask("run group.status").exits(1).shows(&name);
+    daemon.comes_to_say("another key pair");
+    eventually(|| Some(newcomer.ask("key -L")).filter(|run| run.status != Some(0)));
 }

@@ -5,9 +5,12 @@ mod table;
 mod write;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use async_stream::try_stream;
 use futures_util::TryStreamExt;
+use futures_util::{StreamExt, stream};
 use mysql_async::{DriverError, Error};
 use salt_rs_cache::{
     Address, Bank, Batches, Bytes, CacheBackend, CacheError, Capabilities, Changes, ErrorKind,
@@ -18,11 +21,13 @@ use salt_rs_model::{Config, ConfigError};
 use crate::batching::{Batching, by_bytes};
 use crate::pool::{Pool, Turn};
 use settings::Settings;
-use table::{Columns, EXACT_BANK, Failure, TIME, Table, within};
+use table::{Columns, EXACT_BANK, Failure, TIME, TIME_COLUMN, Table, within};
 use write::Conditional;
 
 /// From 1,000 names, MariaDB turns a list into a join, which is slower.
 const BATCH: usize = 900;
+/// The server reads one batch while we take in the other.
+const READS_IN_FLIGHT: usize = 2;
 /// A MEDIUMBLOB holds 16 MiB, and so does MariaDB's usual packet, which needs room for the names.
 const MAX_VALUE_BYTES: usize = (16 << 20) - (64 << 10);
 
@@ -72,6 +77,15 @@ impl Mysql {
     fn error(&self, failure: Failure) -> CacheError {
         let (kind, cause) = match failure {
             Failure::Refused(cause) => (ErrorKind::Rejected, cause),
+            Failure::Sql(Error::Server(error))
+                if error.message.contains("column 'last_update'") =>
+            {
+                let cause = format!(
+                    "an old Salt has made the table; run: ALTER TABLE {} ADD {TIME_COLUMN}",
+                    self.settings.table
+                );
+                (ErrorKind::Misconfigured, cause)
+            }
             Failure::Sql(Error::Server(error)) => (kind_of(error.code), error.message),
             Failure::Sql(Error::Io(error)) => (ErrorKind::Unavailable, error.to_string()),
             // The library's own words would quote what was sent.
@@ -102,18 +116,27 @@ impl Mysql {
         column: &'a str,
         read: fn(Columns) -> Option<(T, usize)>,
     ) -> Batches<'a, (usize, T)> {
-        Box::pin(try_stream! {
-            let batching = Batching::new(BATCH);
-            for range in batching.ranges(addresses.len()) {
+        let batching = Batching::new(BATCH);
+        let is_dense = Arc::new(AtomicBool::new(true));
+        let reads = stream::iter(batching.ranges(addresses.len())).map(move |range| {
+            let batching = batching.clone();
+            let is_dense = is_dense.clone();
+            async move {
                 let mut session = self.open().await?;
-                let outcome = session.table.find(&addresses[range.clone()], column, "").await;
+                let finding =
+                    session
+                        .table
+                        .find_in_bulk(&addresses[range.clone()], column, &is_dense);
+                let outcome = finding.await;
                 let rows = self.close(session, outcome)?.into_iter();
-                let placed = |(at, row)| read(row).map(|(item, size)| ((range.start + at, item), size));
+                let placed =
+                    |(at, row)| read(row).map(|(item, size)| ((range.start + at, item), size));
                 let (batch, sizes): (Vec<_>, Vec<_>) = rows.filter_map(placed).unzip();
                 batching.note(sizes.into_iter());
-                yield batch;
+                Ok(batch)
             }
-        })
+        });
+        Box::pin(reads.buffered(READS_IN_FLIGHT))
     }
 
     async fn delete(&self, addresses: &[Address]) -> Result<bool, CacheError> {

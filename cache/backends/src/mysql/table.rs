@@ -4,6 +4,7 @@
 //! a search, and each name that it gives back is compared here, byte for byte.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Value};
@@ -18,6 +19,10 @@ const FOREIGN_CHARACTER: [u16; 4] = [1267, 1270, 1271, 3988];
 /// The bank as UTF-8, which compares exactly.
 pub(super) const EXACT_BANK: &str = "CAST(CONVERT(bank USING utf8mb4) AS BINARY)";
 pub(super) const TIME: &str = "UNIX_TIMESTAMP(last_update)";
+pub(super) const TIME_COLUMN: &str =
+    "last_update TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP";
+/// Fewer names than this are looked up one by one.
+const LEAST_FOR_RANGE: usize = 32;
 const MAX_NAME_CHARS: usize = 255;
 
 #[derive(Debug)]
@@ -123,6 +128,15 @@ fn among<'a>(addresses: impl IntoIterator<Item = &'a Address>) -> String {
     terms.join(" OR ")
 }
 
+/// A condition on `column` that holds for `names`, if the table sorts them as their bytes do.
+fn spanning<'a>(column: &str, names: impl Iterator<Item = &'a str> + Clone) -> String {
+    let [first, last] = [names.clone().min(), names.max()].map(Option::unwrap_or_default);
+    if first == last {
+        return format!("{column} = {}", literal(first));
+    }
+    format!("{column} BETWEEN {} AND {}", literal(first), literal(last))
+}
+
 fn check_names(address: &Address) -> Result<(), Failure> {
     for name in [address.bank().as_str(), address.key().as_str()] {
         if name.chars().count() > MAX_NAME_CHARS || name.ends_with(' ') {
@@ -209,6 +223,41 @@ impl Table {
         Ok(found)
     }
 
+    /// Like [`find`](Self::find). The server reads a range of rows five times as fast as it looks each up, so
+    /// this tries a range first, for as long as `is_dense` says that those hold mostly wanted rows.
+    pub(super) async fn find_in_bulk(
+        &mut self,
+        addresses: &[Address],
+        columns: &str,
+        is_dense: &AtomicBool,
+    ) -> Result<Vec<(usize, Columns)>, Error> {
+        let count = addresses.len();
+        if count < LEAST_FOR_RANGE || !is_dense.load(Ordering::Relaxed) {
+            return self.find(addresses, columns, "").await;
+        }
+        let range = format!(
+            "WHERE {} AND {} LIMIT {}",
+            spanning("bank", addresses.iter().map(|at| at.bank().as_str())),
+            spanning("etcd_key", addresses.iter().map(|at| at.key().as_str())),
+            count + count / 4
+        );
+        let rows = self
+            .select(&format!("bank, etcd_key, {columns}"), &range)
+            .await?;
+        let mut wanted = HashMap::<_, _>::from_iter(addresses.iter().zip(0..));
+        let placed = |mut row: Columns| Some((wanted.remove(&row.address()?)?, row));
+        let mut found = Vec::from_iter(rows.into_iter().filter_map(placed));
+        is_dense.fetch_and(found.len() >= count / 2, Ordering::Relaxed);
+
+        let (rest, positions): (Vec<_>, Vec<usize>) = wanted
+            .into_iter()
+            .map(|(at, position)| (at.clone(), position))
+            .unzip();
+        let others = self.find(&rest, columns, "").await?;
+        found.extend(others.into_iter().map(|(at, row)| (positions[at], row)));
+        Ok(found)
+    }
+
     /// Those of `addresses` that have a row.
     pub(super) async fn existing(&mut self, addresses: &[Address]) -> Result<Vec<Address>, Error> {
         let found = self.find(addresses, "NULL", "").await?;
@@ -232,7 +281,7 @@ impl Table {
                  bank CHAR(255),
                  etcd_key CHAR(255),
                  data MEDIUMBLOB,
-                 last_update TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP,
+                 {TIME_COLUMN},
                  PRIMARY KEY (bank, etcd_key)
              ) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
         );

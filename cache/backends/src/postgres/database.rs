@@ -47,9 +47,9 @@ impl Drop for Session {
 }
 
 fn lacks_schema(error: &Error) -> bool {
-    [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME]
-        .iter()
-        .any(|state| error.code() == Some(state))
+    let states = [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME];
+    // An error inside a trigger says where, and is about a schema that is there but damaged.
+    (error.as_db_error()).is_some_and(|it| states.contains(it.code()) && it.where_().is_none())
 }
 
 /// The kind of an error, and its words. The server's details are left out, since they may quote a value.

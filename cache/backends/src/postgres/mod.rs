@@ -26,6 +26,8 @@ pub(crate) use group::PostgresGroup;
 /// The condition for the bank `$1` and all below it. `0` is the character after `/`.
 const WITHIN: &str = "bank >= $1 AND bank < $1 || '0' AND (bank = $1 OR bank >= $1 || '/')";
 const READ_BATCH: usize = 2000;
+/// The server reads one batch while we take in the other.
+const READS_IN_FLIGHT: usize = 2;
 const WALK_BATCH: usize = 20_000;
 
 pub(crate) struct Postgres(Database);
@@ -225,7 +227,7 @@ impl CacheBackend for Postgres {
                 Ok(found.into_iter().map(placed).collect())
             }
         });
-        Box::pin(reads.buffered(1))
+        Box::pin(reads.buffered(READS_IN_FLIGHT))
     }
 
     fn updated_many<'a>(&'a self, addresses: &'a [Address]) -> Batches<'a, (usize, Timestamp)> {

@@ -87,8 +87,11 @@ fn take_own_parameters(url: &str) -> Result<(String, OwnParameters), String> {
         return Err(format!("expected a URL such as {EXAMPLE}"));
     }
     let (login, place) = url.split_at(url.find('@').map_or(0, |at| at + 1));
-    if place.contains('@') {
-        return Err(format!("write an @ in it as %40, or use {PASSWORD}"));
+    // Otherwise a part of a password could pass for a host, or a parameter for a login.
+    if place.contains('@') || login.contains('?') || login.matches('/').count() > 2 {
+        return Err(format!(
+            "write @, / and ? in a user or a password as %40, %2F and %3F, or use {PASSWORD}"
+        ));
     }
     let (path, query) = place.split_once('?').unwrap_or((place, ""));
     let mut own = OwnParameters::default();
@@ -117,14 +120,16 @@ fn servers(login: &tokio_postgres::Config) -> Result<Vec<Server>, &'static str> 
     if hosts.is_empty() {
         return Err("it names no host");
     }
+    // The ports of a `port` parameter come after those of the hosts.
+    let ports = ports
+        .get(hosts.len()..)
+        .filter(|rest| !rest.is_empty())
+        .unwrap_or(ports);
+    if ports.len() > 1 && ports.len() != hosts.len() {
+        return Err("it must have one port, or one for each host");
+    }
     let server = |(index, host): (usize, &Host)| {
-        // A `port` parameter comes after the default ports of the hosts.
-        let given = if ports.len() == hosts.len() {
-            ports.get(index)
-        } else {
-            ports.last()
-        };
-        let port = given.copied().unwrap_or(5432);
+        let port = (ports.get(index).or(ports.first())).map_or(5432, |port| *port);
         match host {
             Host::Tcp(name) => Endpoint::new(name, port).map(Server::Tcp),
             Host::Unix(folder) => Some(Server::Unix(folder.join(format!(".s.PGSQL.{port}")))),
@@ -167,6 +172,8 @@ mod tests {
                 "postgresql://u:p@a:1,[::1]:2,c/d?sslmode=require",
                 "a:1,[::1]:2,c:5432/d",
             ),
+            ("postgres://a,b/d?port=7,8", "a:7,b:8/d"),
+            ("postgres://a,b/d?port=7", "a:7,b:7/d"),
             ("postgres://a/d?port=7&target_session_attrs=any", "a:7/d"),
             (
                 "postgres:///d?host=/run/postgresql",
@@ -178,6 +185,11 @@ mod tests {
         for (url, cause) in [
             ("host=a", "expected a URL"),
             ("postgres:///d", "names no host"),
+            ("postgres://a/d?password=b@c", "%40"),
+            (
+                "postgres://a/d?sslmode=require&sslrootcert=system",
+                "verify-full",
+            ),
             ("postgres://a/d?sslmode=yes", "sslmode"),
             ("postgres://a/d?colour=red", "colour"),
         ] {

@@ -57,6 +57,9 @@ impl TlsOptions {
                 ));
             }
         };
+        if self.authorities.as_deref() == Some("system") && name != "verify-full" {
+            return Err(bad(&"sslrootcert=system needs sslmode=verify-full"));
+        }
         let provider = Arc::new(tls::provider());
         let builder = ClientConfig::builder_with_provider(provider.clone());
         let builder =

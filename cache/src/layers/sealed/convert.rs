@@ -34,10 +34,13 @@ pub enum Converted {
 
 impl Sealed {
     /// Converts those of `addresses` that exist, and keeps their write times. They are all held in memory.
+    ///
+    /// A plain value that `is_foreign` takes for another program's is passed over.
     pub async fn convert(
         &self,
         addresses: &[Address],
         conversion: Conversion,
+        is_foreign: impl Fn(&Address, &Bytes) -> bool,
     ) -> Result<Vec<(Address, Converted)>, CacheError> {
         let keyring = self.keyring()?;
         let keyring = keyring.ok_or_else(|| self.misconfigured(format!("{SETTING} is not set")))?;
@@ -49,7 +52,10 @@ impl Sealed {
             let expected = Version::of(stored.as_deref().ok(), times[index]);
             let new_form = match stored {
                 _ if address == mark() => continue,
-                Ok(stored) => self.new_form(&keyring, &address, stored, conversion)?,
+                Ok(stored) if !seal::is_sealed(&stored) && is_foreign(&address, &stored) => {
+                    continue;
+                }
+                Ok(stored) => new_form(&keyring, &address, stored, conversion),
                 Err(cause) => Err(cause),
             };
             match new_form {
@@ -94,26 +100,27 @@ impl Sealed {
         }
         Ok(())
     }
+}
 
-    /// `None` if the record is right as it is.
-    fn new_form(
-        &self,
-        keyring: &Keyring,
-        address: &Address,
-        stored: Bytes,
-        conversion: Conversion,
-    ) -> Result<Result<Option<Bytes>, Unreadable>, CacheError> {
-        let is_current = keyring.is_under_newest(&stored);
-        let opened = match conversion {
-            _ if seal::is_sealed(&stored) => self.open(address, stored)?,
-            Conversion::SealAll => Ok(stored),
-            Conversion::Reseal => Err(Unreadable::new("it is not sealed, and the store is")),
-            Conversion::Unseal => return Ok(Ok(None)),
-        };
-        Ok(opened.map(|value| match conversion {
-            Conversion::Unseal => Some(value),
-            _ if is_current => None,
-            _ => Some(keyring.seal(&place(address), &value)),
-        }))
-    }
+/// `None` if the record is right as it is.
+fn new_form(
+    keyring: &Keyring,
+    address: &Address,
+    stored: Bytes,
+    conversion: Conversion,
+) -> Result<Option<Bytes>, Unreadable> {
+    let is_current = keyring.is_under_newest(&stored);
+    let value = match conversion {
+        _ if seal::is_sealed(&stored) => keyring
+            .open(&place(address), stored)
+            .map_err(Unreadable::new)?,
+        Conversion::SealAll => stored,
+        Conversion::Reseal => return Err(Unreadable::new("it is not sealed, and the store is")),
+        Conversion::Unseal => return Ok(None),
+    };
+    Ok(match conversion {
+        Conversion::Unseal => Some(value),
+        _ if is_current => None,
+        _ => Some(keyring.seal(&place(address), &value)),
+    })
 }

@@ -26,14 +26,20 @@ const SETTING: &str = "cache.encryption_key_file";
 
 /// What [`Sealed`] keeps outside the store, where a writer to the store cannot change it.
 pub trait KeySource: Send + Sync {
+    /// Whether the config names any keys.
+    fn has_keys(&self) -> bool;
+
     /// The keys as they are now. An error names the file, and quotes none of it.
     fn keyring(&self) -> Result<Keyring, String>;
 
-    /// Whether this host has ever found the store [sealed](Phase::Sealed).
-    fn was_sealed(&self) -> bool;
+    /// This host's copy of the store's mark, once it has found the store [sealed](Phase::Sealed).
+    fn kept_mark(&self) -> Option<Bytes>;
 
-    /// Sets the answer of [`was_sealed`](Self::was_sealed).
-    fn set_sealed(&self, is_sealed: bool) -> io::Result<()>;
+    /// Sets the answer of [`kept_mark`](Self::kept_mark).
+    fn keep_mark(&self, mark: Option<&[u8]>) -> io::Result<()>;
+
+    /// Where that copy is, for an operator.
+    fn place_of_mark(&self) -> String;
 }
 
 /// Seals each value, and binds it to its bank and key. Names and write times stay in clear.
@@ -41,7 +47,7 @@ pub trait KeySource: Send + Sync {
 /// With no keys it passes values through, but neither reads nor writes a store that has sealed ones.
 pub struct Sealed {
     inner: Arc<dyn CacheBackend>,
-    source: Option<Box<dyn KeySource>>,
+    source: Box<dyn KeySource>,
     keyring: Mutex<Option<Arc<Keyring>>>,
     known: Mutex<Knowledge>,
 }
@@ -52,7 +58,7 @@ fn place(address: &Address) -> [&str; 2] {
 
 impl Sealed {
     /// Neither `inner` nor the keys are read yet.
-    pub fn new(inner: Arc<dyn CacheBackend>, source: Option<Box<dyn KeySource>>) -> Self {
+    pub fn new(inner: Arc<dyn CacheBackend>, source: Box<dyn KeySource>) -> Self {
         Self {
             inner,
             source,
@@ -63,7 +69,7 @@ impl Sealed {
 
     /// The keys, read afresh so that a rotation needs no restart. `None` if there are none.
     pub fn keyring(&self) -> Result<Option<Arc<Keyring>>, CacheError> {
-        let read = self.source.as_ref().map(|source| source.keyring());
+        let read = self.source.has_keys().then(|| self.source.keyring());
         let keyring = read
             .transpose()
             .map_err(|cause| self.misconfigured(cause))?;
@@ -83,7 +89,7 @@ impl Sealed {
             Some(keyring) => keyring,
             None => self.keyring()?.ok_or_else(|| {
                 self.known.lock().doubt();
-                self.misconfigured(format!("it is sealed, and {SETTING} is not set"))
+                self.misconfigured(format!("{at} is sealed, and {SETTING} is not set"))
             })?,
         };
         match keyring.open(&place(at), stored) {
@@ -148,7 +154,9 @@ impl CacheBackend for Sealed {
 
     fn capabilities(&self) -> Capabilities {
         let mut capabilities = self.inner.capabilities();
-        if let (Some(limit), Some(_)) = (&mut capabilities.max_value_bytes, &self.source) {
+        if let Some(limit) = &mut capabilities.max_value_bytes
+            && self.source.has_keys()
+        {
             *limit = limit.saturating_sub(seal::OVERHEAD);
         }
         capabilities

@@ -1,12 +1,13 @@
-//! How far a store is sealed. A sealed record in the store says so, and each host remembers it, because
+//! How far a store is sealed. A sealed record in the store says so, and each host keeps a copy, because
 //! a writer to the store could remove that record.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::TryStreamExt;
 
-use super::{Sealed, place};
+use super::{SETTING, Sealed, place};
 use crate::seal::{self, Keyring};
 use crate::{Address, CacheBackend, CacheError, ErrorKind};
 
@@ -31,12 +32,20 @@ pub(super) struct Knowledge {
     is_sealed: bool,
     /// When the mark was last found to fit the keys.
     checked: Option<Instant>,
+    /// The mark as it was then.
+    mark: Option<Bytes>,
 }
 
 impl Knowledge {
     /// Has the next write look at the mark.
     pub(super) fn doubt(&mut self) {
         self.checked = None;
+    }
+
+    /// Whether `keyring` is known to fit the store. The file of keys can change at any time.
+    fn trusts(&self, keyring: Option<&Keyring>) -> bool {
+        let opens = |mark: &Bytes| keyring.is_some_and(|keyring| keyring.has_key_of(mark));
+        self.checked.is_some_and(|at| at.elapsed() < TRUST) && self.mark.as_ref().is_none_or(opens)
     }
 }
 
@@ -64,7 +73,7 @@ impl Sealed {
     }
 
     pub(super) async fn accepts_plain(&self) -> Result<bool, CacheError> {
-        if self.source.is_none() {
+        if !self.source.has_keys() {
             return Ok(true);
         }
         Ok(!self.is_known_to_be_sealed() && self.phase().await? != Phase::Sealed)
@@ -72,7 +81,7 @@ impl Sealed {
 
     fn is_known_to_be_sealed(&self) -> bool {
         let mut known = self.known.lock();
-        known.is_sealed = known.is_sealed || self.source.as_ref().is_some_and(|it| it.was_sealed());
+        known.is_sealed = known.is_sealed || self.source.kept_mark().is_some();
         known.is_sealed
     }
 
@@ -84,31 +93,42 @@ impl Sealed {
             .flatten()
             .find_map(|(_, value)| value.ok());
         let Some(stored) = stored.filter(|stored| seal::is_sealed(stored)) else {
-            return Ok(None);
+            return self.check_kept_mark().map(|()| None);
         };
-        if self.open(&address[0], stored)?.is_ok_and(|it| it == MIXED) {
-            return Ok(Some(Phase::Mixed));
+        let opened = self.open(&address[0], stored.clone())?;
+        self.known.lock().mark = Some(stored.clone());
+        match opened {
+            Ok(value) if value == MIXED => return Ok(Some(Phase::Mixed)),
+            // A user who may only read goes by the store's mark each time.
+            Ok(_) if self.source.kept_mark().as_ref() != Some(&stored) => {
+                _ = self.source.keep_mark(Some(&stored));
+            }
+            _ => {}
         }
-        if !self.is_known_to_be_sealed() {
-            // A user who may only read goes by the mark each time.
-            let _ = self.remember_sealed(true);
-        }
+        self.known.lock().is_sealed = true;
         Ok(Some(Phase::Sealed))
     }
 
-    fn remember_sealed(&self, is_sealed: bool) -> Result<(), CacheError> {
-        self.known.lock().is_sealed = is_sealed;
-        let noting = self
-            .source
-            .iter()
-            .try_for_each(|it| it.set_sealed(is_sealed));
-        noting.map_err(|error| self.location().error(ErrorKind::Other, error))
+    /// Fails if the store was sealed under a key that this host no longer has.
+    fn check_kept_mark(&self) -> Result<(), CacheError> {
+        let Some(kept) = self.source.kept_mark() else {
+            return Ok(());
+        };
+        if !self.keyring()?.is_some_and(|it| it.has_key_of(&kept)) {
+            return Err(self.misconfigured(format!(
+                "it was sealed with a key that is not in {SETTING}; \
+                 if it has since been unsealed or emptied, remove {}",
+                self.source.place_of_mark()
+            )));
+        }
+        self.known.lock().mark = Some(kept);
+        Ok(())
     }
 
     /// The keys to seal with. A writer whose keys do not fit the store would leak or hide its data.
     pub(super) async fn keys_for_writing(&self) -> Result<Option<Arc<Keyring>>, CacheError> {
         let keyring = self.keyring()?;
-        if (self.known.lock().checked).is_some_and(|at| at.elapsed() < TRUST) {
+        if self.known.lock().trusts(keyring.as_deref()) {
             return Ok(keyring);
         }
         if let (None, Some(keyring)) = (self.marked_phase().await?, &keyring) {
@@ -129,13 +149,15 @@ impl Sealed {
         } else {
             MIXED
         };
-        match self.keyring()?.filter(|_| phase != Phase::Off) {
-            Some(keyring) => {
-                let value = keyring.seal(&place(&mark()), value);
-                self.inner.store(&mark(), value).await?;
-            }
+        let keyring = self.keyring()?.filter(|_| phase != Phase::Off);
+        let sealed = keyring.map(|keyring| keyring.seal(&place(&mark()), value));
+        match &sealed {
+            Some(sealed) => self.inner.store(&mark(), sealed.clone()).await?,
             None => _ = self.inner.flush(&mark()).await?,
         }
-        self.remember_sealed(phase == Phase::Sealed)
+        *self.known.lock() = Knowledge::default();
+        let kept = sealed.filter(|_| phase == Phase::Sealed);
+        let keeping = self.source.keep_mark(kept.as_deref());
+        keeping.map_err(|error| self.location().error(ErrorKind::Other, error))
     }
 }

@@ -1,7 +1,10 @@
 //! Taking a master's keys into its group, and out again.
 
+use std::collections::BTreeSet;
+
 use salt_rs_cache::seal::OpenError;
 use salt_rs_model::{MinionId, files};
+use tracing::error;
 
 use super::record::Record;
 use super::{Failure, GroupKeys};
@@ -22,6 +25,8 @@ pub struct Joined {
     pub added: usize,
     /// How many it had already.
     pub known: usize,
+    /// How many minions the group accepts that it did not.
+    pub gained: usize,
     /// Where each was put that the group has otherwise, or has deleted.
     pub left_out: Vec<String>,
 }
@@ -92,28 +97,34 @@ impl GroupKeys {
         .await
     }
 
+    /// Says in the store whose it is, unless that is said. Gives whether another key pair has said it.
+    async fn is_held_by_another_pair(&self) -> Result<bool, Failure> {
+        let group = &self.group;
+        group.insert(&[group.row(ABOUT, ABOUT, &())?]).await?;
+        let about = group.get::<()>(ABOUT, ABOUT).await?;
+        Ok(about.is_some_and(|row| row.value == Err(Unusable::Seal(OpenError::OtherKey))))
+    }
+
+    /// A stranger that found the store empty must not keep the group's new masters out for good.
     pub(super) async fn announce_key_pair(&self) -> Result<(), Failure> {
-        self.group
-            .insert(&[self.group.row(ABOUT, ABOUT, &())?])
-            .await?;
+        if self.is_held_by_another_pair().await? {
+            let name = self.group.name();
+            error!("a master with another key pair has used the name of the group {name}; stop it");
+            self.group.put(self.group.row(ABOUT, ABOUT, &())?).await?;
+        }
         Ok(())
     }
 
     async fn check_key_pair(&self) -> Result<(), KeyError> {
-        self.announce_key_pair().await?;
-        let about = self
-            .group
-            .get::<()>(ABOUT, ABOUT)
-            .await
-            .map_err(Failure::Store)?;
-        match about.map(|row| row.value) {
-            Some(Err(Unusable::Seal(OpenError::OtherKey))) => Err(KeyError::Misfit(format!(
-                "the group {} has another key pair; copy master.pem and master.pub from one of its masters to {}",
-                self.group.name(),
-                self.pki_dir.display()
-            ))),
-            _ => Ok(()),
+        if !self.is_held_by_another_pair().await? {
+            return Ok(());
         }
+        Err(KeyError::Misfit(format!(
+            "the group {} has another key pair; copy that to {} as master.pem and master.pub, \
+             and move away any pair that is named after this master",
+            self.group.name(),
+            self.pki_dir.display()
+        )))
     }
 
     /// Adds the keys in Salt's folders to the group's. It overrules nothing, and can be run again.
@@ -124,6 +135,15 @@ impl GroupKeys {
         self.with_journal(|journal, key_pair| journal.create(key_pair))
             .await?;
         self.refresh_from_store().await?;
+        let own_accepted = own
+            .iter()
+            .filter(|(state, ..)| *state == KeyState::Accepted);
+        let own_accepted = BTreeSet::from_iter(own_accepted.map(|(_, id, _)| id));
+        let accepted = self.records.lock().accepted();
+        joined.gained = accepted
+            .iter()
+            .filter(|id| !own_accepted.contains(id))
+            .count();
         for (state, id, text) in own {
             loop {
                 let record = self.records.lock().get(&id);

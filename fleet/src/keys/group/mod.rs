@@ -220,7 +220,8 @@ impl GroupKeys {
         let known = self.records.lock().get(&transition.id);
         match known.after(transition)? {
             None => Ok(false),
-            Some(next) if next.only_shuts_out_since(&known) => {
+            Some(mut next) if next.only_shuts_out_since(&known) => {
+                next.confirm_deletion();
                 self.learn(vec![(transition.id.clone(), next)]).await?;
                 *self.unshared.lock() = Some(outage);
                 Ok(true)

@@ -23,6 +23,11 @@ struct Slot {
 }
 
 impl Slot {
+    fn renew(&mut self) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.version = self.version.saturating_add(1).max(now.as_micros() as u64);
+    }
+
     /// In a tie, a removal wins.
     fn rank(&self) -> (u64, bool, &Option<String>) {
         (self.version, self.text.is_none(), &self.text)
@@ -53,8 +58,7 @@ impl Record {
     fn set(&mut self, state: KeyState, text: Option<String>) {
         let slot = &mut self.0[state as usize];
         if slot.text != text {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            slot.version = slot.version.saturating_add(1).max(now.as_micros() as u64);
+            slot.renew();
             slot.text = text;
         }
     }
@@ -90,6 +94,13 @@ impl Record {
             && ![KeyState::Accepted, KeyState::Pending, KeyState::Denied]
                 .into_iter()
                 .any(is_new)
+    }
+
+    /// If the id has no key left, has that outrank an acceptance that this master has not heard of.
+    pub(super) fn confirm_deletion(&mut self) {
+        if self.0.iter().all(|slot| slot.text.is_none()) {
+            self.0[KeyState::Accepted as usize].renew();
+        }
     }
 
     /// Takes each state in which `other` is newer, and says whether there was one.

@@ -107,6 +107,19 @@ async fn two_masters_never_accept_different_keys() {
 }
 
 #[tokio::test]
+async fn a_deletion_during_an_outage_outranks_an_acceptance_that_it_has_missed() {
+    let store = MemoryGroupStore::default();
+    let [a, mut b] = [1, 1].map(|secret| Member::of(&store, secret));
+    b.edit("web1", KeyEdit::Write(Pending, pem("key"))).await;
+    b.store.set_cut_off(true);
+    a.accept("web1", "key").await.unwrap();
+    b.edit("web1", KeyEdit::Remove(Pending)).await;
+    b.restart().store.set_cut_off(false);
+    b.keys.repair().await.unwrap();
+    assert_eq!(a.accepted().await, "");
+}
+
+#[tokio::test]
 async fn a_row_that_is_replayed_moved_or_forged_admits_nobody() {
     let store = MemoryGroupStore::default();
     let mut a = Member::of(&store, 1);
