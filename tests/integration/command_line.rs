@@ -303,8 +303,8 @@ fn a_closed_pipe_is_not_a_failure() {
 fn bad_config_names_the_file_and_the_setting() {
     let cases = [
         (
-            "cache: mysql",
-            "line 1: cache: no backend is called 'mysql'",
+            "cache: etcd",
+            "line 1: cache: no backend is called 'etcd'",
         ),
         (
             "cache: redis\ncache.redis.port: 70000",

@@ -148,7 +148,7 @@ fn check_names_whatever_would_stop_the_master_beside_the_rest() {
         "autoreject_file: missing",
         "batch: lots",
         "batch_safe_size: abc",
-        "cache: mysql",
+        "cache: etcd",
         "ext_pillar: [nonsense]",
         "file_ignore_regex: ['(']",
         "jinja_env: {line_statement_prefix: '%'}",

@@ -90,7 +90,7 @@ fn a_damaged_import_names_the_record_and_changes_nothing() {
         ),
         (text.replace("{\"records\":9}", ""), "cut short"),
         (text.repeat(2), "more after the last line"),
-        (text.replace("export\":1", "export\":2"), "format 2"),
+        (text.replace("export\":1", "export\":3"), "format 3"),
         (
             r#"{"web1": {"os": "A"}} {"web2": {"os": hunter2}}"#.into(),
             "the grains of 'web2'",

@@ -234,7 +234,7 @@ fn a_pillar_driver_takes_the_3008_layout() {
         .ask("run cache.migrate localfs localfs dst_layout=3006")
         .fails(64, "needs the 3008 layout");
     master
-        .set("pillar.cache_driver: mysql")
+        .set("pillar.cache_driver: etcd")
         .ask("-I role:db")
         .fails(78, "pillar.cache_driver: no backend");
 }
