@@ -302,10 +302,7 @@ fn a_closed_pipe_is_not_a_failure() {
 #[test]
 fn bad_config_names_the_file_and_the_setting() {
     let cases = [
-        (
-            "cache: etcd",
-            "line 1: cache: no backend is called 'etcd'",
-        ),
+        ("cache: etcd", "line 1: cache: no backend is called 'etcd'"),
         (
             "cache: redis\ncache.redis.port: 70000",
             "line 2: cache.redis.port: expected a number",
