@@ -7,10 +7,13 @@ use salt_rs_cache::group::Row;
 use salt_rs_fleet::group::Group;
 use tokio::sync::oneshot;
 
+/// Rows, each with whom to tell whether its key was free.
+type Batch = Vec<(Row, oneshot::Sender<bool>)>;
+
 pub(super) struct Batcher {
     group: Arc<Group>,
     /// `None` while no task is writing.
-    waiting: Mutex<Option<Vec<(Row, oneshot::Sender<bool>)>>>,
+    waiting: Mutex<Option<Batch>>,
 }
 
 impl Batcher {
@@ -43,7 +46,7 @@ impl Batcher {
         }
     }
 
-    fn next_batch(&self) -> Option<Vec<(Row, oneshot::Sender<bool>)>> {
+    fn next_batch(&self) -> Option<Batch> {
         let mut waiting = self.waiting.lock();
         let batch = waiting.take().filter(|batch| !batch.is_empty())?;
         *waiting = Some(Vec::new());
