@@ -74,6 +74,19 @@ pub(super) async fn absent(
     Outcome::of(ids, status)
 }
 
+/// The wheel function `minions.connected`.
+pub(super) async fn connected(context: &Context<'_>) -> Result<Outcome, FleetError> {
+    let Present { minions, mut gap } = context.present().await?;
+    if gap.is_some() {
+        let accepted = context.keys()?.accepted().await?.ids.unwrap_or_default();
+        gap = gap.filter(|_| accepted.iter().any(|id| !minions.contains_key(id)));
+    }
+    Outcome::of(
+        Vec::from_iter(minions.keys()),
+        status_of_presence(gap, context)?,
+    )
+}
+
 /// A template sees neither a note nor a status, so for one a partial answer is an error.
 fn status_of_presence(gap: Option<String>, context: &Context<'_>) -> Result<Status, FleetError> {
     match gap {

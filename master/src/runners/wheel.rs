@@ -130,14 +130,7 @@ pub(super) static ALL: &[Runner] = &[
         "minions.connected",
         "",
         "The minions that are connected.",
-        |context, _| {
-            Box::pin(async {
-                Outcome::of(
-                    Vec::from_iter(context.present().await?.minions.keys()),
-                    Status::Success,
-                )
-            })
-        },
+        |context, _| Box::pin(super::manage::connected(context)),
     ),
 ];
 

@@ -212,10 +212,9 @@ fn masters_restart_and_serve_without_the_store_and_refill_an_empty_one() {
         .says("partial")
         .shows("within reach")
         .shows(r#""near": "down""#);
-    a.ask("run manage.present")
-        .exits(1)
-        .prints(r#"["near"]"#)
-        .says("cut off");
+    for call in ["run manage.present", "run minions.connected"] {
+        a.ask(call).exits(1).prints(r#"["near"]"#).says("cut off");
+    }
     a.ask("run manage.down timeout=1")
         .exits(1)
         .prints("[]")
